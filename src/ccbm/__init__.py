@@ -1,0 +1,40 @@
+"""Image classifiers that give their reasons and keep learning.
+
+The names in `__all__` are the public API. They load on first use, because the `cc` launcher
+imports this file on its way to the C compiler.
+"""
+
+import os
+
+__version__ = "0.1.0"
+__all__ = ["CcbmError", "LanguageModel", "Prediction", "Predictor", "Project"]
+
+# onnxruntime reads this when it is imported, and otherwise reports usage to its maker.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from ccbm.conceptbank.sources.chat import LanguageModel
+    from ccbm.errors import CcbmError
+    from ccbm.project import Project
+    from ccbm.serve.predictor import Prediction, Predictor
+
+_HOMES = {
+    "CcbmError": "ccbm.errors",
+    "LanguageModel": "ccbm.conceptbank.sources.chat",
+    "Prediction": "ccbm.serve.predictor",
+    "Predictor": "ccbm.serve.predictor",
+    "Project": "ccbm.project",
+}
+
+
+def __getattr__(name: str) -> object:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'ccbm' has no attribute {name!r}")
+    from importlib import import_module
+
+    return getattr(import_module(_HOMES[name]), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

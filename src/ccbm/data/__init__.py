@@ -1,0 +1,1 @@
+"""Datasets, and the one image decoder."""

@@ -1,0 +1,97 @@
+"""Precomputed embeddings in an `.npz` file."""
+
+import zipfile
+import zlib
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ccbm.arrays import Floats, Integers
+from ccbm.data.examples import Dataset, Example, check_class_names
+from ccbm.errors import CcbmError
+from ccbm.files import digest_bytes
+from ccbm.names import tidy
+
+
+@dataclass(frozen=True)
+class EmbeddingsFile:
+    """`vectors` maps a model's name to its N x D output: the encoder's, then the backbone's if any."""
+
+    path: Path
+    classes: list[str]
+    labels: Integers
+    vectors: dict[str, Floats]
+
+    def made_by(self, model: str) -> Floats:
+        if model not in self.vectors:
+            raise CcbmError(
+                f"{self.path} holds embeddings from {' and '.join(self.vectors)}, not from {model}. "
+                "Embed the images with that model, or start a project with the file's: cc init --help"
+            )
+        return self.vectors[model]
+
+    def key(self, row: int) -> str:
+        return digest_bytes(b"".join(vectors[row].tobytes() for vectors in self.vectors.values()))
+
+    def dataset(self) -> Dataset:
+        examples = [
+            Example(self.classes[label], self.key(row), self.path, row)
+            for row, label in enumerate(self.labels.tolist())
+        ]
+        return Dataset([self.classes[label] for label in np.unique(self.labels)], examples)
+
+
+def is_embeddings_file(path: Path) -> bool:
+    return path.suffix.lower() == ".npz" and not path.is_dir()
+
+
+def read_embeddings(path: Path) -> EmbeddingsFile:
+    try:
+        status = path.stat()
+    except OSError as error:
+        raise CcbmError(f"Cannot read {path}: {error.strerror}.") from error
+    return _read(path, (status.st_ino, status.st_size, status.st_ctime_ns))
+
+
+@lru_cache(maxsize=2)  # A training file and a test file, each of which many tasks may share.
+def _read(path: Path, version: tuple[int, ...]) -> EmbeddingsFile:
+    if not zipfile.is_zipfile(path):
+        raise CcbmError(f"{path} is not an .npz file, or is cut short. Write it with numpy.savez.")
+    try:
+        with np.load(path, allow_pickle=False) as archive:
+            arrays = dict(archive)
+    except (OSError, ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+        raise CcbmError(f"Cannot read {path}: {error}. It must hold only numbers and strings.") from error
+    wanted = ["embeddings", "labels", "classes", "encoder", *(["backbone"] if "features" in arrays else [])]
+    if missing := [name for name in wanted if name not in arrays]:
+        raise CcbmError(f"{path} lacks {', '.join(missing)}. It has: {', '.join(arrays) or 'nothing'}.")
+    classes = _strings(arrays["classes"])
+    check_class_names(classes, path)
+    labels = arrays["labels"]
+    if labels.ndim != 1 or labels.dtype.kind not in "iu" or not len(labels):
+        raise CcbmError(f"{path}: labels must be one whole number an image, not {labels.shape} {labels.dtype}.")
+    if labels.min() < 0 or labels.max() >= len(classes):
+        raise CcbmError(f"{path}: labels run from {labels.min()} to {labels.max()} for {len(classes)} classes.")
+    vectors = {
+        "".join(_strings(arrays[model])): _checked(arrays[name], name, len(labels), path)
+        for name, model in (("embeddings", "encoder"), ("features", "backbone"))
+        if name in arrays
+    }
+    return EmbeddingsFile(path, classes, labels, vectors)
+
+
+def _strings(array: Any) -> list[str]:
+    values = np.ravel(array).tolist()
+    return [tidy(value.decode(errors="replace") if isinstance(value, bytes) else str(value)) for value in values]
+
+
+def _checked(vectors: Floats, name: str, count: int, path: Path) -> Floats:
+    if vectors.ndim != 2 or len(vectors) != count or vectors.dtype.kind != "f":
+        raise CcbmError(f"{path}: {name} must be {count} rows of floats, not {vectors.shape} {vectors.dtype}.")
+    bad = ~np.isfinite(vectors).all(axis=1) | ~vectors.any(axis=1)
+    if bad.any():
+        raise CcbmError(f"{path}: row {bad.argmax()} of {name} is all zeros or holds NaN or infinity.")
+    return vectors

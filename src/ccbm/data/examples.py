@@ -1,0 +1,91 @@
+"""Labelled examples, and how they are cut into tasks and splits."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from ccbm.errors import CcbmError
+from ccbm.names import name_key
+
+VALIDATION_SHARE = 0.2
+MOST_VALIDATION = 50
+
+
+@dataclass(frozen=True, slots=True)
+class Example:
+    """An image file, or one row of an embeddings file. `key` is the digest of its content."""
+
+    label: str
+    key: str
+    path: Path
+    row: int | None = None
+    problem: str | None = None
+
+    @property
+    def location(self) -> str:
+        return str(self.path) if self.row is None else f"{self.path}#{self.row}"
+
+
+@dataclass(frozen=True)
+class Dataset:
+    classes: list[str]
+    examples: list[Example]
+
+
+def usable(examples: Sequence[Example]) -> list[Example]:
+    return [example for example in examples if example.problem is None]
+
+
+def check_class_names(classes: Sequence[str], source: Path) -> None:
+    """Classes match by `name_key`, so two names with one key could not be told apart."""
+    seen: dict[str, str] = {}
+    for name in classes:
+        key = name_key(name)
+        if not key:
+            raise CcbmError(f"{source} has a class named {name!r}. Give it a name in words.")
+        if key in seen:
+            raise CcbmError(f"{source} has both {seen[key]!r} and {name!r}. Merge them or rename one.")
+        seen[key] = name
+
+
+def split_validation(examples: Sequence[Example]) -> tuple[list[Example], list[Example]]:
+    """Return (fitting, validation): a fifth of each class is held out, 50 at most, none of fewer than 3.
+
+    The choice depends on content alone, so renaming files changes nothing and copies stay on one side.
+    """
+    keys: dict[str, set[str]] = defaultdict(set)
+    for example in examples:
+        keys[example.label].add(example.key)
+    held_out = {
+        label: set(sorted(own)[: min(MOST_VALIDATION, round(VALIDATION_SHARE * len(own)))])
+        for label, own in keys.items()
+    }
+    return (
+        [example for example in examples if example.key not in held_out[example.label]],
+        [example for example in examples if example.key in held_out[example.label]],
+    )
+
+
+def cut_into_tasks(
+    classes: Sequence[str], first: int | None, increment: int | None, seed: int | None
+) -> list[list[str]]:
+    """`first` classes, then `increment` at a time. Either stands in for the other when it is missing.
+
+    A seed shuffles with NumPy's legacy generator, as the continual-learning literature does.
+    """
+    for name, size in (("first", first), ("increment", increment)):
+        if size is not None and size < 1:
+            raise CcbmError(f"--{name} must be 1 or more, not {size}.")
+    if first is not None and first > len(classes):
+        raise CcbmError(f"--first is {first}, but the data has only {len(classes)} new classes.")
+    if seed is not None:
+        if not 0 <= seed < 2**32:
+            raise CcbmError(f"--seed must be between 0 and {2**32 - 1}, not {seed}.")
+        classes = [classes[index] for index in np.random.RandomState(seed).permutation(len(classes))]
+    first = first or increment or len(classes)
+    increment = increment or first
+    later = range(first, len(classes), increment)
+    return [list(classes[:first]), *(list(classes[start : start + increment]) for start in later)]

@@ -1,0 +1,89 @@
+"""Hashes, atomic writes, and reading the text files that people make."""
+
+import hashlib
+import json
+import os
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from ccbm.errors import CcbmError
+
+PathLike = str | os.PathLike[str]
+DIGEST_LENGTH = 32
+
+
+def digest_bytes(data: bytes) -> str:
+    """128 bits of SHA-256, in hex."""
+    return hashlib.sha256(data).hexdigest()[:DIGEST_LENGTH]
+
+
+def digest_file(path: Path) -> str:
+    """`digest_bytes` of a file, without holding it in memory."""
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:DIGEST_LENGTH]
+
+
+def digest(value: object) -> str:
+    """The digest of a JSON value."""
+    return digest_bytes(json.dumps(value, sort_keys=True).encode())
+
+
+def user_cache() -> Path:
+    """The folder for what all of a user's projects share."""
+    if chosen := os.environ.get("CCBM_CACHE_DIR"):
+        return Path(chosen)
+    import platformdirs
+
+    return platformdirs.user_cache_path("ccbm")
+
+
+@contextmanager
+def atomic(path: Path) -> Iterator[Path]:
+    """Yield a hidden sibling to write. It becomes `path` only if the block ends without an error."""
+    if path.is_dir():
+        raise CcbmError(f"{path} is a folder. Name a file to write.")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".{secrets.token_hex(6)}-{path.name}")
+    try:
+        yield draft
+        with draft.open("rb+") as file:
+            os.fsync(file.fileno())
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def write_bytes(path: Path, data: bytes) -> None:
+    with atomic(path) as draft:
+        draft.write_bytes(data)
+
+
+def write_json(path: Path, value: object, indent: int | None = 1) -> None:
+    # A file name that is not UTF-8 holds lone surrogates; escaped, they are still valid JSON.
+    text = json.dumps(value, indent=indent, ensure_ascii=False, allow_nan=False)
+    write_bytes(path, f"{text}\n".encode(errors="backslashreplace"))
+
+
+def read_json(path: Path) -> Any:
+    """Read a JSON file that `write_json` wrote."""
+    try:
+        return json.loads(path.read_bytes())
+    except ValueError as error:
+        raise CcbmError(f"{path} is damaged ({error}). Restore it from a backup.") from error
+
+
+def read_text(path: Path) -> str:
+    """Read a user's text file in UTF-8, UTF-16 or Windows-1252, with any line ending."""
+    import charset_normalizer
+
+    try:
+        data = path.read_bytes()
+    except OSError as error:
+        raise CcbmError(f"Cannot read {path}: {error.strerror}.") from error
+    text = charset_normalizer.from_bytes(data, threshold=1, cp_isolation=["utf_8", "utf_16", "cp1252"]).best()
+    if text is None or "\0" in str(text):
+        raise CcbmError(f"{path} is not a text file. Save it as UTF-8.")
+    return "\n".join(str(text).splitlines())
