@@ -1,0 +1,50 @@
+"""Image-concept activations: the cosine of each image with each phrase."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from ccbm.arrays import Floats, unit_length
+from ccbm.conceptbank.cache import map_array, save_array
+from ccbm.conceptbank.images import ImageEmbedder
+from ccbm.data.examples import Example
+from ccbm.errors import CcbmError
+from ccbm.files import digest, digest_bytes
+
+_BLOCK = 16384
+
+
+def activate(images: Floats, texts: Floats) -> Floats:
+    """N x K cosines of N image embeddings with K unit text embeddings, on the GPU when there is one."""
+    import torch
+
+    from ccbm.conceptbank.encoders.towers import best_device
+
+    check_width(images, texts)
+    device = best_device()
+    columns = torch.tensor(texts.T, device=device)
+    blocks = (unit_length(images[start : start + _BLOCK]) for start in range(0, len(images), _BLOCK))
+    return np.concatenate([(torch.from_numpy(block).to(device) @ columns).cpu().numpy() for block in blocks])
+
+
+def check_width(images: Floats, texts: Floats) -> None:
+    if images.shape[1] != texts.shape[1]:
+        raise CcbmError(
+            f"The image embeddings have {images.shape[1]} numbers each, but the encoder gives {texts.shape[1]}. "
+            "They were made by another model: embed the images again."
+        )
+
+
+def cached_activations(root: Path, embed: ImageEmbedder, examples: Sequence[Example], texts: Floats) -> Floats:
+    """`activate`, memory-mapped from a file named by the content of both sides.
+
+    It is computed from cached embeddings, so a new concept never encodes an image again.
+    """
+    name = digest([[example.key for example in examples], digest_bytes(texts.tobytes())])
+    path = root / "activations" / f"{name}.npy"
+    activations = map_array(path)
+    if activations is None:
+        activations = activate(embed(examples), texts)
+        save_array(path, activations)
+    return activations

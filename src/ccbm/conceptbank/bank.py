@@ -1,0 +1,69 @@
+"""One task's concepts: every candidate, with each filter's verdict."""
+
+from typing import Literal
+
+from pydantic import BaseModel
+
+Source = Literal["llm", "file", "vocabulary"]
+Filter = Literal["unassigned", "length", "class_name", "activation", "projection", "duplicate", "repeat"]
+
+
+class Reply(BaseModel):
+    """What the language model answered to one prompt about one class."""
+
+    class_name: str
+    prompt: str
+    text: str
+    outcome: Literal["complete", "truncated", "refused"]
+
+
+class Concept(BaseModel):
+    """`owners` are the classes that proposed it, and those of the duplicates merged into it.
+
+    `verdicts` gives the reason of each filter that rejects it. A `duplicate` (within the task) or a
+    `repeat` (of an earlier task's concept) hands its owners to `merged_into`.
+    """
+
+    text: str
+    owners: list[str]
+    source: Source
+    verdicts: dict[Filter, str] = {}
+    merged_into: str | None = None
+
+    @property
+    def kept(self) -> bool:
+        return not self.verdicts
+
+    @property
+    def reason(self) -> str:
+        return "; ".join(self.verdicts.values())
+
+
+class Bank(BaseModel):
+    """`origin` names the model or file. `request` and `earlier` are digests of what it was made from."""
+
+    source: Source
+    origin: str
+    concepts: list[Concept]
+    notices: list[str] = []
+    replies: list[Reply] = []
+    request: str = ""
+    earlier: str = ""
+
+    @property
+    def kept(self) -> list[Concept]:
+        return [concept for concept in self.concepts if concept.kept]
+
+    @property
+    def dropped(self) -> list[Concept]:
+        return [concept for concept in self.concepts if not concept.kept]
+
+
+def owned(concepts: list[Concept], classes: list[str]) -> dict[str, list[str]]:
+    """Each class's surviving concepts, those that it shares with earlier tasks included."""
+    texts: dict[str, dict[str, None]] = {name: {} for name in classes}
+    for concept in concepts:
+        if concept.kept or concept.merged_into:
+            for owner in concept.owners:
+                texts[owner][concept.merged_into or concept.text] = None
+    return {name: list(own) for name, own in texts.items()}

@@ -1,0 +1,40 @@
+"""What the choice of a task's concepts rests on."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from ccbm.arrays import Floats, Integers, class_means, unit_length
+
+Embed = Callable[[Sequence[str]], Floats]
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """A task's N training images, the text models, and what earlier tasks left.
+
+    `embeddings` (N x E) are the encoder's; `features` (N x D) a separate backbone's, if there is one.
+    `embed_text` is the encoder's text tower and `embed_sentence` the sentence model.
+    """
+
+    classes: list[str]
+    labels: Integers
+    embeddings: Floats
+    embed_text: Embed
+    embed_sentence: Embed
+    features: Floats | None = None
+    earlier_classes: list[str] = field(default_factory=list)
+    earlier_concepts: list[str] = field(default_factory=list)
+    earlier_centroids: list[Floats] = field(default_factory=list)
+
+    @cached_property
+    def centroids(self) -> Floats:
+        """Each class's mean unit embedding, C x E. Its product with a phrase is the mean activation."""
+        return class_means(unit_length(self.embeddings), self.labels, len(self.classes))
+
+    def contrast(self, label: int) -> Floats | None:
+        """A class's centroid minus the mean of all others so far, or None while it is the only class."""
+        others = np.concatenate([*self.earlier_centroids, np.delete(self.centroids, label, axis=0)])
+        return self.centroids[label] - others.mean(axis=0) if len(others) else None

@@ -1,0 +1,1 @@
+"""Where candidate concepts come from: a language model, a file, or the built-in vocabulary."""

@@ -1,0 +1,137 @@
+"""Concepts from a user's file: a mapping, a table or a plain list."""
+
+import csv
+import io
+import json
+import re
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from ccbm.conceptbank.sources.lines import without_marker
+from ccbm.errors import CcbmError, listing, suggestion
+from ccbm.files import read_text
+from ccbm.names import name_key
+
+ConceptsFile = dict[str, list[str]] | list[str]
+
+_CLASS_HEADERS = ("class", "classes", "class name", "label", "category")
+_CONCEPT_HEADERS = ("concept", "concepts")
+_FORMS = '{"class": ["concept", ...]} or ["concept", ...]'
+
+
+def read_concepts_file(path: Path) -> ConceptsFile:
+    """Each class's concepts, or a plain list. The suffix decides the form; any other is a list of lines."""
+    text, suffix = read_text(path), path.suffix.lower()
+    content: ConceptsFile
+    if suffix in (".json", ".yaml", ".yml"):
+        content = _structured(text, path)
+    elif suffix in (".csv", ".tsv"):
+        content = _table(text, path)
+    else:
+        content = _phrases(line for line in text.splitlines() if not line.lstrip().startswith("#"))
+    if not (any(content.values()) if isinstance(content, dict) else content):
+        raise CcbmError(f"{path} holds no concepts.")
+    return content
+
+
+def for_classes(content: dict[str, list[str]], classes: list[str], path: Path) -> dict[str, list[str]]:
+    """The entries of these classes, matched by name. Other classes in the file are passed over."""
+    by_key: dict[str, list[str]] = {}
+    for name, phrases in content.items():
+        by_key.setdefault(name_key(name), []).extend(phrases)
+    found = {name: by_key.get(name_key(name), []) for name in classes}
+    if not any(found.values()):
+        raise CcbmError(
+            f"{path} has concepts for {listing(content)}, but for none of {listing(classes)}."
+            f"{suggestion(classes[0], content)}"
+        )
+    return found
+
+
+def _phrases(lines: Iterable[str]) -> list[str]:
+    return list(dict.fromkeys(phrase for line in lines if (phrase := without_marker(line))))
+
+
+def _merged(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
+    """A class that is listed twice keeps both lists, where a parser would keep the last."""
+    merged: dict[str, Any] = {}
+    for name, value in pairs:
+        both = isinstance(merged.get(name), list) and isinstance(value, list)
+        merged[name] = merged[name] + value if both else value
+    return merged
+
+
+class _Loader(yaml.BaseLoader):
+    """Every scalar stays a string, so that the classes `no` and `007` keep their names."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> Any:
+        return _merged(self.construct_pairs(node, deep=True))
+
+
+def _structured(text: str, path: Path) -> ConceptsFile:
+    try:
+        is_json = path.suffix.lower() == ".json"
+        content = json.loads(text, object_pairs_hook=_merged) if is_json else yaml.load(text, _Loader)
+    except (ValueError, TypeError, yaml.YAMLError) as error:
+        raise CcbmError(f"{path} cannot be parsed: {' '.join(str(error).split())}") from error
+    if isinstance(content, dict):
+        return {name: _strings(value or [], f"{path}: {name!r}") for name, value in content.items()}
+    return _strings(content or [], str(path))
+
+
+def _strings(value: object, where: str) -> list[str]:
+    if not isinstance(value, list) or not all(isinstance(item, str) for item in value):
+        raise CcbmError(f"{where} must be a list of phrases, not {value!r:.60}. The forms are {_FORMS}.")
+    return _phrases(value)
+
+
+def _table(text: str, path: Path) -> ConceptsFile:
+    text = re.sub(r"\Asep=.\n", "", text)
+    try:
+        tables = [_rows(text, delimiter) for delimiter in "\t;,"]
+    except csv.Error as error:
+        raise CcbmError(f"{path} cannot be parsed: {error}.") from error
+    for rows in tables:
+        for position, (_, cells) in enumerate(rows):
+            headers = [name_key(cell) for cell in cells]
+            classes = [column for column, name in enumerate(headers) if name in _CLASS_HEADERS]
+            concepts = [column for column, name in enumerate(headers) if name in _CONCEPT_HEADERS]
+            if classes and concepts:
+                body = [row for row in rows[position + 1 :] if row[1] != cells]
+                return _pairs(body, classes[0], concepts[0], len(cells), path)
+    rows = max(tables, key=lambda rows: sum(len(cells) > 1 for _, cells in rows))
+    if all(len(cells) == 1 for _, cells in rows):
+        return _phrases(cells[0] for _, cells in rows if name_key(cells[0]) not in _CONCEPT_HEADERS)
+    return _pairs(rows, 0, 1, 2, path)
+
+
+def _rows(text: str, delimiter: str) -> list[tuple[int, list[str]]]:
+    """Each row that is not blank, with its line number and without empty cells at its end."""
+    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
+    rows = []
+    for row in reader:
+        cells = [cell.strip() for cell in row]
+        while cells and not cells[-1]:
+            cells.pop()
+        if cells:
+            rows.append((reader.line_num, cells))
+    return rows
+
+
+def _pairs(rows: list[tuple[int, list[str]]], owner: int, concept: int, width: int, path: Path) -> ConceptsFile:
+    table: dict[str, list[str]] = {}
+    for line, cells in rows:
+        if len(cells) > width:
+            raise CcbmError(
+                f"{path}, line {line}: {len(cells)} cells where {width} are expected. "
+                'Put one class and one concept in each row, under the header "class,concept", '
+                "and quote a concept that has a comma."
+            )
+        name, phrase = ([*cells, *[""] * width][column] for column in (owner, concept))
+        if phrase and not name:
+            raise CcbmError(f"{path}, line {line}: the concept {phrase!r} has no class.")
+        table.setdefault(name, []).append(phrase)
+    return {name: _phrases(phrases) for name, phrases in table.items()}

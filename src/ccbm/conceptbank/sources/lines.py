@@ -1,0 +1,52 @@
+"""Phrases out of the lists that people and language models write."""
+
+import json
+import re
+
+from ccbm.names import tidy
+
+_MARKER = re.compile(r"^(?:[-*+\u2013\u2014]\s+|-(?=[^\W\d])|[\u2022\u00b7\u25e6]\s*|\(?\d+[.)]\s+)")
+_THOUGHTS = re.compile(r"<think>.*?(?:</think>|\Z)", re.DOTALL)
+_DECLINING = re.compile(r"(?:i|i'm|i\u2019m|sorry|as an ai|unfortunately)\b", re.IGNORECASE)
+_MOST_PER_REPLY = 15
+
+
+def without_marker(line: str) -> str:
+    """A line without its bullet or number."""
+    return _MARKER.sub("", tidy(line))
+
+
+def phrases_in_reply(text: str, truncated: bool = False) -> list[str]:
+    """The items of a reply: a marked list, bare lines, a JSON list or one line with commas.
+
+    The last item of a `truncated` reply may be half a phrase, and is left out.
+    """
+    text = _THOUGHTS.sub("", text).strip()
+    if truncated:
+        text = text.rpartition("\n")[0]
+    lines = [tidy(line) for line in text.splitlines() if line.strip() and not line.startswith("```")]
+    items = _json_items("\n".join(lines))
+    if items is None:
+        # Where some lines are marked as items, the others are talk around the list.
+        items = [without_marker(line) for line in lines if _MARKER.match(line)]
+    if not items and lines and not _DECLINING.match(lines[0]):
+        items = lines[0].rpartition(":")[2].split(",") if len(lines) == 1 else lines
+    phrases = (_cleaned(item) for item in items)
+    return list(dict.fromkeys(phrase for phrase in phrases if phrase))[:_MOST_PER_REPLY]
+
+
+def _json_items(text: str) -> list[str] | None:
+    try:
+        value = json.loads(text)
+    except ValueError:
+        return None
+    lists = value.values() if isinstance(value, dict) else [value]
+    return [item for items in lists if isinstance(items, list) for item in items if isinstance(item, str)]
+
+
+def _cleaned(item: str) -> str:
+    """Without emphasis, quotes or a label ("Colour: deep red"). A heading ("Colours:") comes out empty."""
+    phrase = tidy(re.sub(r"[*`\"#\[\]{}]", "", item)).rpartition(":")[2].strip(" .,;")
+    if not any(char.isalpha() for char in phrase):
+        return ""
+    return phrase[0].lower() + phrase[1:] if phrase[1:].islower() else phrase

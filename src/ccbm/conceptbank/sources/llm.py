@@ -1,0 +1,104 @@
+"""Concepts from a language model. Each reply is stored as it arrives, so nothing is asked twice."""
+
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from dataclasses import dataclass
+from pathlib import Path
+
+from ccbm.conceptbank.bank import Reply
+from ccbm.conceptbank.sources.chat import Chat, LanguageModel
+from ccbm.conceptbank.sources.lines import phrases_in_reply
+from ccbm.conceptbank.sources.prompts import Message, conversation
+from ccbm.errors import CcbmError, listing
+from ccbm.files import digest, write_json
+from ccbm.progress import OnProgress, Progress, silent
+
+SAMPLES = 2
+
+
+@dataclass(frozen=True)
+class _Request:
+    class_name: str
+    prompt: str
+    messages: list[Message]
+    path: Path
+
+
+def ask_about(llm: LanguageModel, classes: list[str], folder: Path, on_progress: OnProgress = silent) -> list[Reply]:
+    """Every prompt's replies for every class, from `folder` where they are there."""
+    requests = []
+    for name in classes:
+        for prompt in dict.fromkeys(llm.prompts):
+            for sample in range(SAMPLES):
+                messages = conversation(prompt, name, sample, llm.domain, llm.visual_only)
+                # The address is not in the key: a local server gets a new port, and stays the same model.
+                path = folder / f"{digest([llm.model, name, messages])}.json"
+                requests.append(_Request(name, prompt, messages, path))
+    replies = {request.path: reply for request in requests if (reply := _stored(request.path))}
+    if missing := [request for request in requests if request.path not in replies]:
+        replies |= _ask(llm, missing, on_progress)
+    return [replies[request.path] for request in requests]
+
+
+def _stored(path: Path) -> Reply | None:
+    try:
+        return Reply.model_validate_json(path.read_bytes())
+    except (FileNotFoundError, ValueError):
+        return None
+
+
+def _ask(llm: LanguageModel, requests: list[_Request], on_progress: OnProgress) -> dict[Path, Reply]:
+    chat = Chat(llm)
+    replies: dict[Path, Reply] = {}
+    faults: list[CcbmError] = []
+
+    def ask(request: _Request) -> None:
+        if chat.stopped.is_set():
+            return
+        try:
+            text, outcome = chat.ask(request.messages)
+        except CcbmError as fault:
+            faults.append(fault)
+            chat.stopped.set()
+            return
+        reply = Reply(class_name=request.class_name, prompt=request.prompt, text=text, outcome=outcome)
+        write_json(request.path, reply.model_dump())
+        replies[request.path] = reply
+
+    stage = f"Asking {llm.model}"
+    on_progress(Progress(stage, 0, len(requests), "replies"))
+    with ThreadPoolExecutor(llm.concurrency) as pool:
+        try:
+            for future in as_completed([pool.submit(ask, request) for request in requests]):
+                future.result()
+                if replies:
+                    on_progress(Progress(stage, len(replies), len(requests), "replies"))
+        finally:
+            chat.stopped.set()  # Requests under way still finish and are stored.
+    if faults:
+        stored = (
+            f" {len(replies)} of {len(requests)} replies are stored and will not be asked again." if replies else ""
+        )
+        raise CcbmError(f"{faults[0]}{stored}")
+    return replies
+
+
+def read_replies(replies: list[Reply], classes: list[str]) -> tuple[dict[str, list[str]], list[str]]:
+    """Each class's phrases, and notices about the replies that gave less than they should."""
+    phrases: dict[str, list[str]] = {name: [] for name in classes}
+    trouble: dict[str, list[str]] = {}
+    for reply in replies:
+        found = [] if reply.outcome == "refused" else phrases_in_reply(reply.text, reply.outcome == "truncated")
+        phrases[reply.class_name] += found
+        if reply.outcome != "complete" or not found:
+            kind = "without a list" if reply.outcome == "complete" else reply.outcome
+            trouble.setdefault(kind, []).append(reply.class_name)
+    notices = [
+        f"{len(names)} of {len(replies)} replies were {kind} ({listing(dict.fromkeys(names))})."
+        for kind, names in trouble.items()
+    ]
+    if not any(phrases.values()):
+        raise CcbmError(
+            f"The language model gave no concepts. {' '.join(notices)} "
+            "Try another model, or delete the project's replies folder to ask again."
+        )
+    return phrases, notices

@@ -1,0 +1,62 @@
+"""LF-CBM's three questions about a class, as few-shot conversations."""
+
+from dataclasses import dataclass
+
+from ccbm.names import spoken
+
+Message = dict[str, str]
+
+
+@dataclass(frozen=True)
+class Prompt:
+    question: str
+    examples: dict[str, list[str]]
+
+
+_VISUAL = {
+    "features": Prompt(
+        'What does "{}" look like? List the visible features that best tell it apart in a photo.',
+        {
+            "flamingo": ["pink feathers", "long thin legs", "a long curved neck", "a hooked bill", "webbed feet"],
+            "accordion": ["pleated bellows", "rows of round buttons", "a boxy body", "leather straps"],
+        },
+    ),
+    "context": Prompt(
+        'Which things are usually visible around "{}" in a photo?',
+        {
+            "flamingo": ["shallow water", "mud flats", "reeds", "a blue sky"],
+            "accordion": ["a musician", "a stage", "sheet music", "a street corner"],
+        },
+    ),
+    "superclass": Prompt(
+        'Which broader kinds of thing would someone recognise on seeing "{}"?',
+        {"flamingo": ["wading bird", "bird", "animal"], "accordion": ["musical instrument", "keyboard instrument"]},
+    ),
+}
+_ANY_FEATURES = Prompt(
+    'What are the most important features of "{}"? Its looks, parts, uses and habits all count.',
+    {
+        "flamingo": ["pink feathers", "long thin legs", "stands on one leg", "lives in flocks"],
+        "accordion": ["pleated bellows", "rows of round buttons", "played by squeezing", "a reedy sound"],
+    },
+)
+PROMPT_NAMES = tuple(_VISUAL)
+
+
+def conversation(name: str, class_name: str, sample: int, domain: str | None, visual_only: bool) -> list[Message]:
+    """The messages for one request. Each `sample` turns the examples, so even a greedy model varies."""
+    prompt = _ANY_FEATURES if name == "features" and not visual_only else _VISUAL[name]
+    rules = (
+        "You describe classes for an image classifier. Answer with a list of at most eight items, one a line. "
+        "Keep each item under 30 characters, and never use the name of the class."
+    )
+    if visual_only:
+        rules += " Name only what can be seen in a photo: no taste, smell, sound, use or origin."
+    messages = [{"role": "system", "content": rules}]
+    examples = list(prompt.examples.items())
+    turn = sample % len(examples)
+    for example, items in examples[turn:] + examples[:turn]:
+        messages.append({"role": "user", "content": prompt.question.format(example)})
+        messages.append({"role": "assistant", "content": "\n".join(f"- {item}" for item in items)})
+    hint = f"The photos show {domain}. " if domain else ""
+    return [*messages, {"role": "user", "content": hint + prompt.question.format(spoken(class_name))}]

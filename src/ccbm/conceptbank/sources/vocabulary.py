@@ -1,0 +1,63 @@
+"""The built-in vocabulary, for when there is neither a language model nor a file."""
+
+from dataclasses import dataclass
+from functools import cache
+from importlib import resources
+
+import yaml
+
+from ccbm.conceptbank.evidence import Evidence
+from ccbm.conceptbank.matching import rank, shown, standardised, varied
+
+_REFERENCE_STEP = 32
+_NAME_WEIGHT = 0.5  # Against 1 for the images.
+_SUBJECT_NAME_WEIGHT = 0.2  # Lower, as a name can mislead: strawberry yoghurt is no fruit.
+_SUBJECT_MARGIN = 0.25  # In standard deviations over the subjects' examples.
+_MOST_PER_NOUN = 3
+
+
+@dataclass(frozen=True)
+class Vocabulary:
+    """`subjects` gives each kind of thing's examples; `phrases` the subjects that each phrase fits."""
+
+    subjects: dict[str, list[str]]
+    phrases: dict[str, frozenset[str]]
+
+
+@cache
+def vocabulary() -> Vocabulary:
+    content = yaml.safe_load(resources.files(__package__).joinpath("vocabulary.yaml").read_bytes())
+    phrases = {phrase: frozenset(group["subjects"]) for group in content["groups"] for phrase in group["phrases"]}
+    return Vocabulary(content["subjects"], phrases)
+
+
+def reference_phrases() -> list[str]:
+    """An even sample of the vocabulary. It shows what an encoder gives for unrelated phrases."""
+    return list(vocabulary().phrases)[::_REFERENCE_STEP]
+
+
+def subjects_of(evidence: Evidence, label: int) -> set[str]:
+    """What kind of thing a class is. Without this step a carrot gets "orange wings"."""
+    pairs = [(subject, example) for subject, examples in vocabulary().subjects.items() for example in examples]
+    texts = evidence.embed_text([example for _, example in pairs])
+    name = evidence.embed_text([evidence.classes[label]])[0]
+    scores = standardised(texts @ evidence.centroids[label])
+    scores += _SUBJECT_NAME_WEIGHT * standardised(texts @ (name - texts.mean(axis=0)))
+    return {pair[0] for pair, score in zip(pairs, scores, strict=True) if score >= scores.max() - _SUBJECT_MARGIN}
+
+
+def suggest(evidence: Evidence, labels: list[int]) -> dict[str, list[str]]:
+    """For each class, the phrases that its images show more than others' do and that suit its name, best first."""
+    pools = {}
+    for label in labels:
+        subjects = subjects_of(evidence, label) | {"any"}
+        pools[label] = [phrase for phrase, fits in vocabulary().phrases.items() if fits & subjects]
+    evidence.embed_text([phrase for pool in pools.values() for phrase in pool])  # One job, one progress bar.
+    suggestions = {}
+    for label, pool in pools.items():
+        texts = evidence.embed_text(pool)
+        name = evidence.embed_text([evidence.classes[label]])[0]
+        suits_name = standardised(texts @ (name - texts.mean(axis=0)))
+        ranked = rank(evidence, label, pool, shown(evidence, label, texts) + _NAME_WEIGHT * suits_name)
+        suggestions[evidence.classes[label]] = varied(ranked, _MOST_PER_NOUN)
+    return suggestions

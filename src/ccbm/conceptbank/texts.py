@@ -1,0 +1,49 @@
+"""Text embeddings, cached once per user."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Protocol
+
+from ccbm.arrays import Floats, unit_length
+from ccbm.conceptbank.cache import VectorCache
+from ccbm.files import digest
+from ccbm.names import spoken
+from ccbm.progress import OnProgress, Progress, silent
+
+_BATCH = 32
+
+
+class TextModel(Protocol):
+    @property
+    def key(self) -> str: ...
+    @property
+    def device_name(self) -> str: ...
+    def embed_texts(self, texts: Sequence[str]) -> Floats: ...
+
+
+class TextEmbedder:
+    """Call it with N phrases for N x D unit vectors. `encoded` counts the cache's misses."""
+
+    def __init__(self, model: TextModel, root: Path, on_progress: OnProgress = silent) -> None:
+        self._model = model
+        self._cache = VectorCache(root / "texts" / model.key)
+        self._on_progress = on_progress
+        self.encoded = 0
+
+    def __call__(self, phrases: Sequence[str]) -> Floats:
+        texts = [spoken(phrase).lower() for phrase in phrases]
+        keys = [digest(text) for text in texts]
+        missing = self._cache.missing(keys)
+        if missing:
+            self._encode({key: text for key, text in zip(keys, texts, strict=True) if key in missing})
+        return unit_length(self._cache.get(keys))
+
+    def _encode(self, texts: dict[str, str]) -> None:
+        keys, device = list(texts), self._model.device_name
+        self._on_progress(Progress("Embedding phrases", 0, len(keys), "phrases", device))
+        with self._cache.writer() as writer:
+            for start in range(0, len(keys), _BATCH):
+                batch = keys[start : start + _BATCH]
+                writer.add(batch, self._model.embed_texts([texts[key] for key in batch]))
+                self.encoded += len(batch)
+                self._on_progress(Progress("Embedding phrases", start + len(batch), len(keys), "phrases", device))
