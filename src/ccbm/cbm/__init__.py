@@ -1,0 +1,1 @@
+"""The concept bottleneck model: learning it, measuring it and exporting it."""

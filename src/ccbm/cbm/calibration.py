@@ -1,0 +1,37 @@
+"""Temperature scaling without old images: each task adds its validation loss to a stored curve."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ccbm.arrays import Floats, Integers
+
+TEMPERATURES = np.geomspace(0.25, 4, 81)
+# Earlier tasks were measured among fewer classes, with a head that has since been refitted.
+_FADING = 0.7
+
+
+def log_softmax(logits: Floats) -> Floats:
+    shifted = logits - logits.max(axis=-1, keepdims=True)
+    result: Floats = shifted - np.log(np.exp(shifted).sum(axis=-1, keepdims=True))
+    return result
+
+
+def add_losses(earlier: NDArray[np.float64] | None, logits: Floats, labels: Integers) -> NDArray[np.float64]:
+    """The curve of cross-entropy against temperature, with N x C validation logits added.
+
+    One imaginary mistake, spread over the images' runners-up, keeps a small and flawless validation
+    set from asking for certainty.
+    """
+    losses = np.zeros(len(TEMPERATURES)) if earlier is None else _FADING * earlier
+    if not len(labels) or logits.shape[1] == 1:
+        return losses
+    rows = np.arange(len(labels))
+    rivals = np.where(np.arange(logits.shape[1]) == labels[:, None], -np.inf, logits).argmax(axis=1)
+    for index, temperature in enumerate(TEMPERATURES):
+        log_probabilities = log_softmax(logits.astype(np.float64) / temperature)
+        losses[index] -= log_probabilities[rows, labels].sum() + log_probabilities[rows, rivals].mean()
+    return losses
+
+
+def best_temperature(losses: NDArray[np.float64]) -> float:
+    return float(TEMPERATURES[losses.argmin()]) if losses.any() else 1.0

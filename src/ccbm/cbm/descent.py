@@ -1,0 +1,127 @@
+"""Fit new concept rows and the whole head by gradient descent, on samples from the remembered classes."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch.nn import functional
+
+from ccbm.arrays import Floats
+from ccbm.cbm.lesson import Schedule
+from ccbm.cbm.whitened import Whitened
+
+_NOISE_POOL = 4096
+_NOISE_BATCH = 256
+_FEWEST_SAMPLES = 1024
+_PRUNING = (0.2, 0.6)  # The part of the run in which classes shed concepts.
+_START_WEIGHT = 3.0  # Shared among a class's concepts.
+
+
+@dataclass(frozen=True)
+class Descent:
+    """In whitened coordinates: all K unit rows, and the head over their scores."""
+
+    rows: Floats
+    weights: Floats
+    support: NDArray[np.bool_]
+    biases: Floats
+
+
+def descend(
+    space: Whitened,
+    frozen: Floats,
+    anchors: Floats,
+    candidates: list[list[int]],
+    most: int,
+    schedule: Schedule,
+    seed: int,
+    on_step: Callable[[], None],
+) -> Descent:
+    """Rows are `frozen`, then one for each of `anchors`. Class c may use `most` of `candidates[c]`.
+
+    Minimises cross-entropy + anchor * mean(1 - cos(row, its anchor)) + decay * mean(|class weights|^2),
+    keeping every weight at 0 or more and every cosine at `least_correlation` or more.
+    """
+    generator = torch.Generator().manual_seed(seed)
+    means, directions, fixed, start = (
+        torch.tensor(array, dtype=torch.float32) for array in (space.means, space.directions, frozen, anchors)
+    )
+    noise = torch.randn(_NOISE_POOL, means.shape[1], generator=generator) @ torch.tensor(space.noise)
+    classes, concepts = len(means), len(fixed) + len(start)
+    widest = max(map(len, candidates))
+    ids = torch.tensor([own + [0] * (widest - len(own)) for own in candidates])
+    alive = torch.tensor([[slot < len(own) for slot in range(widest)] for own in candidates])
+    if classes == 1:  # Nothing to tell apart, so nothing to choose concepts or weights by.
+        alive[:, most:] = False
+    weights = (_START_WEIGHT * alive / alive.sum(dim=1, keepdim=True)).requires_grad_()
+    shifts = torch.zeros(classes, requires_grad=True)
+    drift = torch.zeros_like(start, requires_grad=True)
+
+    def current() -> tuple[torch.Tensor, torch.Tensor, torch.Tensor, torch.Tensor]:
+        rows = torch.cat([fixed, functional.normalize(start + drift, dim=1)])
+        head = torch.zeros(classes, concepts).scatter_add(1, ids, weights * alive)
+        classifier = head @ rows
+        # The second term is the bias that equal Gaussians would have, which leaves `shifts` little to learn.
+        return rows, head, classifier, shifts - (means * classifier).sum(dim=1) / 2
+
+    groups = [{"params": [weights, shifts], "lr": schedule.head_rate}, {"params": [drift], "lr": schedule.row_rate}]
+    optimiser = torch.optim.Adam(groups, betas=(0.9, 0.99))
+    rates = torch.optim.lr_scheduler.LambdaLR(optimiser, lambda step: min(1, 2 - 2 * step / schedule.steps))
+    samples = max(schedule.samples_per_class, _FEWEST_SAMPLES // classes)
+    labels = torch.arange(classes).repeat_interleave(samples)
+    for step in range(schedule.steps):
+        if classes > 1:
+            rows, _, classifier, biases = current()
+            logits = _sample_logits(means, directions, noise, classifier, samples, generator) + biases
+            strayed = (1 - (rows[len(fixed) :] * start).sum(dim=1)).sum() / concepts
+            decay = weights.square().sum() / classes
+            loss = functional.cross_entropy(logits, labels) + schedule.anchor * strayed + schedule.weight_decay * decay
+            optimiser.zero_grad()
+            loss.backward()  # type: ignore[no-untyped-call]
+            optimiser.step()
+            rates.step()
+            with torch.no_grad():
+                _rein_in(drift, start, schedule.least_correlation)
+                alive = _pruned(weights.clamp_(min=0), alive, most, (step + 1) / schedule.steps)
+                weights *= alive
+        on_step()
+    with torch.no_grad():
+        rows, head, _, biases = current()
+    support = torch.zeros(classes, concepts).scatter_add(1, ids, alive.float()) > 0
+    return Descent(rows.numpy(), head.numpy(), support.numpy(), biases.numpy())
+
+
+def _sample_logits(
+    means: torch.Tensor,
+    directions: torch.Tensor,
+    noise: torch.Tensor,
+    classifier: torch.Tensor,
+    samples: int,
+    generator: torch.Generator,
+) -> torch.Tensor:
+    """(C * samples) x C. The model is linear, so each part of an image is projected before they are summed."""
+    classes, count, _ = directions.shape
+    own = torch.randn(classes, samples, count, generator=generator) @ (directions @ classifier.T)
+    shared = noise[torch.randint(len(noise), (_NOISE_BATCH,), generator=generator)] @ classifier.T
+    picks = torch.randint(_NOISE_BATCH, (classes * samples,), generator=generator)
+    return ((means @ classifier.T)[:, None] + own).view(-1, classes) + shared.index_select(0, picks)
+
+
+def _rein_in(drift: torch.Tensor, start: torch.Tensor, least_correlation: float) -> None:
+    """Keep each row's drift at right angles to its anchor, and no longer than the correlation allows."""
+    longest = (1 / least_correlation**2 - 1) ** 0.5
+    drift -= (drift * start).sum(dim=1, keepdim=True) * start
+    drift *= (longest / drift.norm(dim=1, keepdim=True).clamp(min=1e-9)).clamp(max=1)
+
+
+def _pruned(weights: torch.Tensor, alive: torch.Tensor, most: int, progress: float) -> torch.Tensor:
+    """Shed each class's weakest concepts a few at a time, so that the rest can take over their work."""
+    widest = alive.shape[1]
+    share = min(max((progress - _PRUNING[0]) / (_PRUNING[1] - _PRUNING[0]), 0), 1)
+    keep = round(widest - (widest - most) * share)
+    if keep >= widest:
+        return alive
+    strongest = (weights + 1).masked_fill(~alive, 0).topk(keep).indices
+    return alive & torch.zeros_like(alive).scatter(1, strongest, True)

@@ -1,0 +1,56 @@
+"""The trained model: concept rows, and a head that sees nothing but their scores."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ccbm.arrays import Floats, Integers, unit_length
+from ccbm.cbm.novelty import Novelty
+
+
+@dataclass(frozen=True)
+class Bottleneck:
+    """K concepts. `rows` (K x D) and `offsets` (K) hold each one's scale too, so freezing them fixes it."""
+
+    concepts: list[str]
+    rows: Floats
+    offsets: Floats
+
+    def scores(self, features: Floats) -> Floats:
+        """N x D features, as the backbone gives them, to N x K."""
+        return unit_length(features) @ self.rows.T + self.offsets
+
+
+@dataclass(frozen=True)
+class Head:
+    """`logits = (scores - concept_means) @ weights.T + biases`, for C classes.
+
+    `support` (C x K) marks the concepts that each class may use. `weights` is zero elsewhere.
+    """
+
+    classes: list[str]
+    weights: Floats
+    support: NDArray[np.bool_]
+    biases: Floats
+    concept_means: Floats
+
+    def logits(self, scores: Floats) -> Floats:
+        return (scores - self.concept_means) @ self.weights.T + self.biases
+
+
+@dataclass(frozen=True)
+class ConceptModel:
+    """Probabilities are the softmax of `logits / temperature`."""
+
+    bottleneck: Bottleneck
+    head: Head
+    temperature: float
+    novelty: Novelty
+
+    def logits(self, features: Floats) -> Floats:
+        return self.head.logits(self.bottleneck.scores(features))
+
+    def labels(self, features: Floats) -> Integers:
+        labels: Integers = self.logits(features).argmax(axis=1)
+        return labels

@@ -1,0 +1,73 @@
+"""Tell images of classes that were never learned."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ccbm.arrays import Floats, unit_length
+from ccbm.cbm.lesson import Embedded
+from ccbm.cbm.memory import ClassMemory, matrix_power, remember, widened
+
+FALSE_ALARMS = 0.05
+_PRIOR_IMAGES = 100
+_WIDENING = 1.0
+_HELD_OUT_SHARE = 0.25
+_QUANTILES = (np.arange(50) + 0.5) / 50
+# Few photos show few of the ways in which a class can look, so the threshold gives way by this over
+# the root of their number.
+_SMALL_CLASS_MARGIN = 1.0
+
+
+@dataclass(frozen=True)
+class Novelty:
+    """An image's familiarity is its highest cosine with a class mean, after centring and whitening.
+
+    `whitening` is D x D and `prototypes` (unit length) C x D. Below `threshold` an image is unknown.
+    `held_out` samples the familiarity of known images, for later tasks to set their threshold by.
+    """
+
+    centre: Floats
+    whitening: Floats
+    prototypes: Floats
+    threshold: float
+    held_out: Floats
+
+    def familiarity(self, features: Floats) -> Floats:
+        whitened = unit_length((unit_length(features) - self.centre) @ self.whitening)
+        highest: Floats = (whitened @ self.prototypes.T).max(axis=1)
+        return highest
+
+
+def _novelty(memory: ClassMemory, held_out: Floats) -> Novelty:
+    # The only class's mean is the centre, and has no direction from it.
+    centre = memory.centre if len(memory.means) > 1 else np.zeros_like(memory.centre)
+    whitening = matrix_power(widened(memory.within(_PRIOR_IMAGES), _WIDENING), -0.5)
+    threshold = float(np.quantile(held_out, FALSE_ALARMS)) if len(held_out) else -2.0
+    return Novelty(centre, whitening, unit_length((memory.means - centre) @ whitening), threshold, held_out)
+
+
+def fit_novelty(
+    memory: ClassMemory, images: Embedded, earlier_memory: ClassMemory | None, earlier: Novelty | None
+) -> Novelty:
+    """The detector for `memory`, which is `earlier_memory` plus `images`.
+
+    Photos often come in bursts of one scene, so a random held-out photo has a twin among the rest and
+    looks too familiar. Each end of a class's strongest direction is held out instead, as a group.
+    """
+    counts = np.bincount(images.labels)
+    features = unit_length(images.features)
+    position = np.empty(len(images))
+    for label, direction in enumerate(memory.directions[-len(counts) :, 0]):
+        own = images.labels == label
+        position[own] = ((features[own] @ direction).argsort().argsort() + 0.5) / counts[label]
+    familiarity = np.full(len(images), np.nan)
+    for end in (position <= _HELD_OUT_SHARE, position >= 1 - _HELD_OUT_SHARE):
+        if end.any():
+            rest = remember(earlier_memory, Embedded(features[~end], images.labels[~end]), len(counts))
+            familiarity[end] = _novelty(rest, np.empty(0)).familiarity(features[end])
+    samples = [] if earlier is None else [earlier.held_out]
+    for label, count in enumerate(counts):
+        own = familiarity[(images.labels == label) & ~np.isnan(familiarity)]
+        if len(own):
+            samples.append(np.quantile(own, _QUANTILES) * (1 - _SMALL_CLASS_MARGIN / np.sqrt(count)))
+    return _novelty(memory, np.concatenate([np.empty(0), *samples]).astype(np.float32))

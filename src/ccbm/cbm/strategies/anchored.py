@@ -1,0 +1,106 @@
+"""The default learner: statistics in place of images, own concepts only, rows tied to their words."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import count
+
+import numpy as np
+
+from ccbm.arrays import Floats, unit_length
+from ccbm.cbm.calibration import add_losses, best_temperature
+from ccbm.cbm.checkpoint import Checkpoint
+from ccbm.cbm.lesson import Lesson, Schedule, Trial
+from ccbm.cbm.memory import ClassMemory, remember
+from ccbm.cbm.model import Bottleneck, ConceptModel, Head
+from ccbm.cbm.novelty import fit_novelty
+from ccbm.cbm.whitened import anchors, whiten
+from ccbm.progress import OnProgress, Progress, silent
+
+
+@dataclass(frozen=True)
+class Anchored:
+    schedule: Schedule = Schedule()
+
+    def learn(
+        self, earlier: Checkpoint | None, lesson: Lesson, on_progress: OnProgress = silent
+    ) -> tuple[Checkpoint, Trial]:
+        """Learn once without the validation images to calibrate on them, then again from `lesson.final`."""
+        old_memory, old = (earlier.memory, earlier.model) if earlier else (None, None)
+        first = len(old.head.classes) if old else 0
+        owned = own_concepts(old) if old else {}
+        owned |= {
+            name: [lesson.concepts[i] for i in own] for name, own in zip(lesson.classes, lesson.owned, strict=True)
+        }
+        texts = dict(zip(lesson.concepts, lesson.texts, strict=True))
+        rounds = [lesson.fitting] if len(lesson.final) == len(lesson.fitting) else [lesson.fitting, lesson.final]
+        done = count()
+
+        def on_step() -> None:
+            on_progress(Progress("Learning", next(done), len(rounds) * self.schedule.steps, "steps", "cpu"))
+
+        on_step()
+        fits = []
+        for images in rounds:
+            memory = remember(old_memory, images, len(lesson.classes))
+            frozen = old.bottleneck if old else None
+            fits.append(self.fit(memory, frozen, owned, texts, lesson.concepts_per_class, lesson.seed, on_step))
+
+        bottleneck, head = fits[0]
+        scores = bottleneck.scores(lesson.validation.features)
+        logits = head.logits(scores)
+        losses = add_losses(earlier.calibration if earlier else None, logits, first + lesson.validation.labels)
+        novelty = fit_novelty(memory, lesson.final, old_memory, old.novelty if old else None)
+        model = ConceptModel(*fits[-1], best_temperature(losses), novelty)
+        return Checkpoint(model, memory, losses), Trial(logits.argmax(axis=1) - first, bottleneck.concepts, scores)
+
+    def fit(
+        self,
+        memory: ClassMemory,
+        frozen: Bottleneck | None,
+        owned: dict[str, list[str]],
+        texts: dict[str, Floats],
+        most: int,
+        seed: int,
+        on_step: Callable[[], None] = lambda: None,
+    ) -> tuple[Bottleneck, Head]:
+        """Refit the head for all of `memory`'s classes, each on `most` of the concepts that it has `owned`.
+
+        A concept that `frozen` lacks starts from its entry in `texts`, and gets a row if a class keeps it.
+        """
+        from ccbm.cbm.descent import descend
+
+        width = memory.means.shape[1]
+        frozen = frozen or Bottleneck([], np.empty((0, width), np.float32), np.empty(0, np.float32))
+        ids = {text: index for index, text in enumerate(frozen.concepts)}
+        old = len(ids)
+        candidates = [[ids.setdefault(text, len(ids)) for text in own] for own in owned.values()]
+        concepts = list(ids)
+        space = whiten(memory)
+        starts = np.empty((0, width), np.float32)
+        if len(concepts) > old:
+            starts = anchors(memory, space, np.stack([texts[text] for text in concepts[old:]]))
+        whitened = frozen.rows @ space.root
+        found = descend(space, unit_length(whitened), starts, candidates, most, self.schedule, seed, on_step)
+
+        kept = found.support.sum(axis=0) > 0
+        kept[:old] = True
+        added = found.rows[old:][kept[old:]] @ space.inverse_root
+        bottleneck = Bottleneck(
+            [text for text, keep in zip(concepts, kept, strict=True) if keep],
+            np.concatenate([frozen.rows, added]),
+            np.concatenate([frozen.offsets, -added @ memory.centre]),
+        )
+        # Descent saw the frozen rows at unit variance; their own scale stays, so the weights give way.
+        weights = found.weights[:, kept]
+        weights[:, :old] /= np.maximum(np.linalg.norm(whitened, axis=1), 1e-12)
+        concept_means = bottleneck.rows @ memory.centre + bottleneck.offsets
+        return bottleneck, Head(list(owned), weights, found.support[:, kept], found.biases, concept_means)
+
+
+def own_concepts(model: ConceptModel) -> dict[str, list[str]]:
+    """What each class kept. It chooses among these alone from then on, so its reasons stay familiar."""
+    concepts = model.bottleneck.concepts
+    return {
+        name: [concepts[index] for index in np.flatnonzero(support)]
+        for name, support in zip(model.head.classes, model.head.support, strict=True)
+    }

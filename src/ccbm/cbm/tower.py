@@ -1,0 +1,68 @@
+"""The backbone as an ONNX graph. It takes a while to trace, so each is traced once per user."""
+
+import logging
+import warnings
+from pathlib import Path
+from typing import Any
+
+import onnx
+import torch
+from google.protobuf.message import DecodeError
+
+from ccbm.cbm.graph import OPSET, TOWER_INPUT, TOWER_OUTPUT
+from ccbm.errors import CcbmError
+from ccbm.files import write_bytes
+
+_LARGEST = 2**31 - 2**27  # One ONNX file holds 2 GiB, and the head needs some.
+
+
+def traced_tower(module: torch.nn.Module, size: int, path: Path) -> onnx.ModelProto:
+    """`module` (N x 3 x size x size to N x D) with a dynamic batch, from `path` if it is there."""
+    try:
+        stored = onnx.load_model_from_string(path.read_bytes())
+        if stored.graph.node and stored.opset_import:
+            return stored
+    except (FileNotFoundError, DecodeError):
+        pass
+    weight_bytes = sum(tensor.numel() * tensor.element_size() for tensor in module.state_dict().values())
+    if weight_bytes > _LARGEST:
+        raise CcbmError(
+            f"The backbone has {weight_bytes / 2**30:.1f} GiB of weights, and one ONNX file holds 2. "
+            "Export with --head-only."
+        )
+    tower = _trace(module, size)
+    write_bytes(path, tower.SerializeToString())
+    return tower
+
+
+def _trace(module: torch.nn.Module, size: int) -> onnx.ModelProto:
+    levels = {log: log.level for log in map(logging.getLogger, ("torch.onnx", "onnxscript", "onnx_ir"))}
+    for log in levels:
+        log.setLevel(logging.ERROR)
+    try:
+        with warnings.catch_warnings(), torch.no_grad():
+            warnings.simplefilter("ignore")
+            program = torch.onnx.export(
+                module.eval(),
+                (torch.zeros(2, 3, size, size),),
+                input_names=[TOWER_INPUT],
+                output_names=[TOWER_OUTPUT],
+                dynamic_shapes=({0: torch.export.Dim("batch")},),
+                opset_version=OPSET,
+                dynamo=True,
+                verbose=False,
+            )
+    except torch.onnx.OnnxExporterError as error:
+        reason = str(error.__cause__ or error).strip().partition("\n")[0]
+        raise CcbmError(f"torch cannot export this backbone ({reason}). Export with --head-only.") from error
+    finally:
+        for log, level in levels.items():
+            log.setLevel(level)
+    assert program is not None
+    tower: onnx.ModelProto = program.model_proto
+    # The exporter notes stack traces, which would put this machine's paths in every exported file.
+    parts: list[Any] = [tower, tower.graph, *tower.graph.node, *tower.graph.initializer]
+    for part in parts:
+        part.ClearField("metadata_props")
+        part.ClearField("doc_string")
+    return tower

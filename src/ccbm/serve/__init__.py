@@ -1,0 +1,1 @@
+"""Use an exported model. Nothing here imports torch."""

@@ -1,0 +1,82 @@
+"""One self-contained HTML page: each photo, its label, and its reasons as bars."""
+
+import base64
+import io
+from collections.abc import Iterable
+from pathlib import Path
+
+import jinja2
+
+from ccbm.contract import Metadata
+from ccbm.data.images import decode
+from ccbm.errors import CcbmError, ImageError
+from ccbm.files import atomic
+from ccbm.serve.batch import Case
+from ccbm.serve.predictor import Failure, Prediction
+
+_THUMBNAIL = (240, 240)
+_PAGES = jinja2.Environment(
+    loader=jinja2.PackageLoader("ccbm.serve"),
+    autoescape=True,
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+
+
+def check_report_path(path: Path) -> None:
+    if path.suffix.lower() not in (".html", ".htm"):
+        raise CcbmError(f"A report is an HTML file, and {path.name} does not end in .html.")
+
+
+def write_report(cases: Iterable[Case], metadata: Metadata, path: Path, subject: str) -> dict[str, int]:
+    """Write the page, mistakes first. `subject` says which images these are. Returns the counts on it."""
+    check_report_path(path)
+    cases = list(cases)
+    explained = [(case, case.result) for case in cases if isinstance(case.result, Prediction)]
+    failures = [case.result for case in cases if isinstance(case.result, Failure)]
+    if not explained:
+        first = f" {failures[0].path}: {failures[0].error}." if failures else ""
+        raise CcbmError(f"No image could be used, so there is no report.{first}")
+    known = set(metadata.classes)
+    labelled = [result.label == case.truth for case, result in explained if case.truth in known]
+    counts = {
+        "images": len(explained),
+        "labelled": len(labelled),
+        "correct": sum(labelled),
+        "unknown": sum(result.unknown for _, result in explained),
+        "skipped": len(failures),
+    }
+    explained.sort(key=lambda pair: pair[0].truth in (None, pair[1].label))
+    # One scale for all bars, so that lengths compare between photos too.
+    contributions = [reason.contribution for _, result in explained for reason in result.concepts]
+    low, high = min([0.0, *contributions]), max([1e-9, *contributions])
+    page = _PAGES.get_template("report.html").generate(
+        cases=((case, result, _thumbnail(case.photo)) for case, result in explained),
+        failures=failures,
+        counts=counts,
+        known=known,
+        metadata=metadata,
+        subject=subject,
+        low=low,
+        span=high - low,
+        short=lambda location: "/".join(Path(location or "").parts[-2:]),
+    )
+    with atomic(path) as draft, draft.open("w", encoding="utf-8", errors="replace") as file:
+        file.writelines(page)
+    return counts
+
+
+def _thumbnail(photo: Path | None) -> str | None:
+    """A small JPEG in base 64, or None when there is no photo any more."""
+    if photo is None:
+        return None
+    try:
+        image = decode(photo)
+    except ImageError:
+        return None
+    image.thumbnail(_THUMBNAIL)
+    image.info.clear()  # Comments and the like stay behind.
+    buffer = io.BytesIO()
+    image.save(buffer, "JPEG", quality=75)
+    return base64.b64encode(buffer.getvalue()).decode()
