@@ -1,0 +1,5 @@
+"""`python -m ccbm`."""
+
+from ccbm.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,150 @@
+"""Every command and its flags."""
+
+from argparse import SUPPRESS, ArgumentParser, Namespace
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import ccbm
+from ccbm.cli import building, learning, using
+from ccbm.cli.console import Console, Result
+
+Command = Callable[[Namespace, Console], Result]
+
+
+def build_parser() -> ArgumentParser:
+    parser = ArgumentParser(
+        prog="cc",
+        description="Image classifiers that give their reasons and keep learning. Try: cc demo",
+        epilog="Calls that are not listed here go on to the C compiler. `ccbm` is this program without that.",
+    )
+    _common(parser)
+    parser.add_argument("--version", action="version", version=f"ccbm {ccbm.__version__}", help=SUPPRESS)
+    commands = parser.add_subparsers(metavar="COMMAND", required=True)
+
+    run = _command(commands, "run", learning.run, "do everything, from photos to model.onnx and report.html")
+    for add in (_data, _source, _models):
+        add(run)
+    demo = _command(commands, "demo", learning.demo, "draw some images and learn them; needs no key and no data")
+    demo.add_argument("folder", nargs="?", type=Path, metavar="DIR", help="where to work (default: ccbm-demo)")
+    init = _command(commands, "init", building.init, "start a project")
+    init.add_argument("folder", nargs="?", type=Path, metavar="DIR", help="default: the current folder")
+    _models(init)
+
+    tasks = _group(commands, "tasks", "add batches of new classes")
+    _data(_command(tasks, "add", building.add_tasks, "add one task, or cut the data into several"))
+    _command(tasks, "remove", building.remove_task, "take back the last task, if it is not learned").add_argument(
+        "task", type=int
+    )
+
+    concepts = _group(commands, "concepts", "build and show the concept bank")
+    build = _command(concepts, "build", building.build_concepts, "generate, filter and dedup concepts")
+    _task(build, "every task that has no concepts")
+    _source(build)
+    show = _command(concepts, "list", building.list_concepts, "show the bank")
+    _task(show, "all")
+    show.add_argument("--dropped", action="store_true", help="show the dropped concepts, with the reasons")
+
+    cache = _group(commands, "cache", "precompute embeddings and activations")
+    _task(_command(cache, "build", building.build_cache, "embed images and concepts"), "all")
+
+    _cbm(_group(commands, "cbm", "learn, measure and export the model"))
+
+    predict = _command(commands, "predict", using.predict, "label images and give the reasons")
+    predict.add_argument("model", type=Path, metavar="MODEL", help="an exported .onnx file")
+    predict.add_argument("paths", type=Path, nargs="+", metavar="PATH", help="images, folders or .npz files")
+    _top(predict, 5)
+    report = _command(commands, "report", using.report, "write an HTML page of images and their reasons")
+    report.add_argument("model", type=Path, metavar="MODEL", help="an exported .onnx file")
+    report.add_argument(
+        "data", type=Path, metavar="DATA", help="a folder of images or of class folders, or an .npz file"
+    )
+    report.add_argument("-o", "--output", type=Path, required=True, metavar="FILE", help="the .html file to write")
+    _top(report, 5)
+    _command(commands, "status", building.status, "show where each task stands")
+    _command(commands, "version", using.version, "show the version")
+    return parser
+
+
+def _cbm(commands: Any) -> None:
+    one = _command(commands, "train-task", learning.train_task, "learn task N on top of task N-1")
+    one.add_argument("task", type=int, metavar="N")
+    for train in (one, _command(commands, "train", learning.train, "learn every task that is new or stale")):
+        train.add_argument("--strategy", metavar="NAME", help="default: anchored")
+        train.add_argument(
+            "--concepts-per-class", type=int, metavar="K", help="the most that a class may use (default: 10)"
+        )
+    _task(_command(commands, "eval", learning.evaluate, "show accuracy and forgetting"), "the latest learned")
+    export = _command(commands, "export", learning.export, "write the ONNX model")
+    _task(export, "the latest learned")
+    export.add_argument("--head-only", action="store_true", help="take embeddings in place of images")
+    export.add_argument("-o", "--output", type=Path, required=True, metavar="FILE", help="the .onnx file to write")
+    _top(export, 10)
+
+
+def _common(parser: ArgumentParser) -> None:
+    """These may stand before or after the command, so no level may reset them to a default."""
+    parser.add_argument("--project", type=Path, default=SUPPRESS, metavar="DIR", help="default: the current folder")
+    parser.add_argument("--json", action="store_true", default=SUPPRESS, help="print one JSON value")
+    parser.add_argument("--quiet", action="store_true", default=SUPPRESS, help="show no progress")
+
+
+def _parser(commands: Any, name: str, summary: str) -> ArgumentParser:
+    # No abbreviations: each would be one more spelling that later flags must not break.
+    parser: ArgumentParser = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+    _common(parser)
+    return parser
+
+
+def _group(commands: Any, name: str, summary: str) -> Any:
+    return _parser(commands, name, summary).add_subparsers(metavar="COMMAND", required=True)
+
+
+def _command(commands: Any, name: str, command: Command, summary: str) -> ArgumentParser:
+    parser = _parser(commands, name, summary)
+    parser.set_defaults(command=command)
+    return parser
+
+
+def _task(parser: ArgumentParser, default: str) -> None:
+    parser.add_argument("--task", type=int, metavar="N", help=f"default: {default}")
+
+
+def _top(parser: ArgumentParser, default: int) -> None:
+    parser.add_argument(
+        "--top", type=int, default=default, metavar="K", help=f"concepts with each label (default: {default})"
+    )
+
+
+def _models(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--encoder",
+        metavar="NAME",
+        help="a CLIP or SigLIP model: a hub id or folder for transformers, or hf-hub:ID, local-dir:FOLDER "
+        "or open_clip:MODEL/TAG for open_clip (default: google/siglip-base-patch16-224)",
+    )
+    parser.add_argument(
+        "--backbone", metavar="NAME", help="a timm model to predict with, such as timm/resnet18.a1_in1k"
+    )
+
+
+def _data(parser: ArgumentParser) -> None:
+    parser.add_argument("data", type=Path, metavar="DATA", help="a folder of class folders, or an .npz file")
+    parser.add_argument("--test", type=Path, metavar="DATA", help="images to measure on; classes match by name")
+    parser.add_argument("--first", type=int, metavar="N", help="classes in the first task")
+    parser.add_argument("--increment", type=int, metavar="M", help="classes in each later task")
+    parser.add_argument("--seed", type=int, metavar="S", help="shuffle the classes first")
+
+
+def _source(parser: ArgumentParser) -> None:
+    group = parser.add_argument_group("concepts (with neither --from nor --llm, from the built-in vocabulary)")
+    group.add_argument("--from", dest="file", type=Path, metavar="FILE", help="JSON, YAML, CSV, TSV or a list of lines")
+    group.add_argument("--llm", metavar="MODEL", help="a chat model; the key is read from OPENAI_API_KEY")
+    group.add_argument(
+        "--base-url", metavar="URL", help="an OpenAI-compatible server, such as http://127.0.0.1:8080/v1"
+    )
+    group.add_argument("--domain", metavar="TEXT", help='what the photos show, such as "groceries in a shop"')
+    group.add_argument("--prompts", metavar="NAMES", help="some of features,context,superclass (default: all)")
+    group.add_argument("--any-features", action="store_true", help="also ask for features that no photo shows")
+    group.add_argument("--concurrency", type=int, metavar="N", help="requests at a time (default: 4)")
+    group.add_argument("--timeout", type=float, metavar="SECONDS", help="for one request (default: 180)")

@@ -1,0 +1,42 @@
+"""The whole path on drawn images, with no key and no data."""
+
+from pathlib import Path
+
+from ccbm.demo.drawing import COLOURS, write_images
+from ccbm.errors import CcbmError
+from ccbm.files import write_bytes
+from ccbm.progress import OnProgress, silent
+from ccbm.project import Project, RunSummary
+from ccbm.settings import ConceptSettings, Settings
+from ccbm.store import SETTINGS_FILE, Store
+
+# Each phrase with the attribute that it names. The learner gets them as a plain list, without the
+# attributes, and no image has the last few.
+PHRASES = {
+    **{f"{colour} colour": colour for colour in COLOURS},
+    "a circle": "circle",
+    "a square": "square",
+    "a triangle": "triangle",
+    "a star": "star",
+    "stripes": "stripes",
+    "polka dots": "dots",
+    "a plain solid fill": "solid",
+    "brown colour": "brown",
+    "a heart": "heart",
+    "a crescent": "crescent",
+    "a chequered pattern": "chequers",
+}
+_PHRASES_FILE = "demo-concepts.txt"
+
+
+def run_demo(folder: Path, on_progress: OnProgress = silent) -> RunSummary:
+    """Draw nine classes in `folder`, learn them as three tasks, export and report."""
+    phrases = folder / _PHRASES_FILE
+    if folder.exists() and not phrases.exists() and (folder.is_file() or any(folder.iterdir())):
+        raise CcbmError(f"{folder} is in use. Name a new folder: cc demo DIR")
+    write_bytes(phrases, "".join(f"{phrase}\n" for phrase in PHRASES).encode())
+    if not (folder / SETTINGS_FILE).exists():
+        # A drawing has three attributes, so more concepts could only be wrong.
+        Store.create(folder, Settings(concepts=ConceptSettings(min_per_class=1, picks_per_class=3)))
+    training, test = (write_images(folder / "images" / "train", 10), write_images(folder / "images" / "test", 4))
+    return Project(folder, on_progress=on_progress).run(training, test, file=phrases, increment=3)

@@ -1,0 +1,216 @@
+"""The workflow, shared by Python and the command line."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from ccbm.cbm.metrics import Evaluation
+from ccbm.conceptbank.bank import Bank
+from ccbm.conceptbank.encoders import lasting_name
+from ccbm.conceptbank.sources.chat import LanguageModel
+from ccbm.errors import CcbmError, listing
+from ccbm.files import PathLike
+from ccbm.progress import OnProgress, silent
+from ccbm.settings import DEFAULT_ENCODER, Settings
+from ccbm.stages import caching, concepts, status, tasks, training
+from ccbm.stages.models import Models
+from ccbm.store import SETTINGS_FILE, Store
+
+
+@dataclass(frozen=True)
+class RunSummary:
+    """`tasks` hold the data that was given. `evaluation` is None when no image could be held out."""
+
+    tasks: list[int]
+    source: str
+    model: Path
+    report: Path
+    evaluation: Evaluation | None
+
+
+class Project:
+    """A project folder. Tasks count from 1. Mistakes raise `CcbmError`, and notices go to the `ccbm` logger."""
+
+    def __init__(self, path: PathLike = ".", *, on_progress: OnProgress = silent) -> None:
+        """Open an existing project."""
+        self._store = Store(Path(path))
+        self._models = Models(self._store, on_progress)
+
+    @classmethod
+    def create(
+        cls,
+        path: PathLike = ".",
+        *,
+        encoder: str | None = None,
+        backbone: str | None = None,
+        on_progress: OnProgress = silent,
+    ) -> "Project":
+        """Start a project. `backbone` is a timm model that takes the encoder's place at prediction time."""
+        Store.create(Path(path), _settings(encoder, backbone))
+        return cls(path, on_progress=on_progress)
+
+    @classmethod
+    def open_or_create(
+        cls,
+        path: PathLike = ".",
+        *,
+        encoder: str | None = None,
+        backbone: str | None = None,
+        on_progress: OnProgress = silent,
+    ) -> "Project":
+        """An existing project must have any models that are named."""
+        if not Path(path, SETTINGS_FILE).exists():
+            return cls.create(path, encoder=encoder, backbone=backbone, on_progress=on_progress)
+        project, wanted = cls(path, on_progress=on_progress), _settings(encoder, backbone)
+        if (encoder and wanted.encoder != project.encoder) or (backbone and wanted.backbone != project.backbone):
+            raise CcbmError(
+                f"{project.path} has the encoder {project.encoder} and the backbone {project.backbone or '(none)'}. "
+                "For others, start a new project with --project DIR."
+            )
+        return project
+
+    @property
+    def path(self) -> Path:
+        return self._store.root
+
+    @property
+    def encoder(self) -> str:
+        return self._store.settings.encoder
+
+    @property
+    def backbone(self) -> str | None:
+        return self._store.settings.backbone
+
+    def status(self) -> list[status.TaskStatus]:
+        return status.task_statuses(self._store)
+
+    def add_task(self, data: PathLike, test: PathLike | None = None) -> int:
+        """Add the new classes in a folder of class folders, or in an `.npz` file, as the next task."""
+        return self.add_tasks(data, test)[-1]
+
+    def add_tasks(
+        self,
+        data: PathLike,
+        test: PathLike | None = None,
+        *,
+        first: int | None = None,
+        increment: int | None = None,
+        seed: int | None = None,
+    ) -> list[int]:
+        """Cut the data into tasks: `first` classes, then `increment` at a time, shuffled if there is a `seed`."""
+        with self._store.writing():
+            before = [self._store.task(task) for task in self._store.tasks()]
+            added, met = tasks.add_tasks(self._store, Path(data), _path(test), first, increment, seed)
+            changed = added or [task for task in met if self._store.task(task) != before[task - 1]]
+        if not changed:
+            raise CcbmError(f"{data} has no new class: its classes belong to task {listing(met)}. See: cc status")
+        return changed
+
+    def remove_task(self, task: int) -> None:
+        """Take back the last task, if it is not yet learned. Its photos are not touched."""
+        with self._store.writing():
+            tasks.remove_task(self._store, task)
+
+    def build_concepts(
+        self, task: int | None = None, *, file: PathLike | None = None, llm: LanguageModel | None = None
+    ) -> dict[int, Bank]:
+        """Build the bank of one task, or of every task that has none, and return the banks by task.
+
+        The concepts come from `file`, from `llm`, or with neither from the built-in vocabulary.
+        """
+        store = self._store
+        with store.writing():
+            chosen = [number for number in store.tasks() if not store.bank(number)] if task is None else [task]
+            store.task(chosen[0] if chosen else 1)
+            if chosen:
+                concepts.earlier_concepts(store, chosen[0])  # Out of order? Say so before asking anyone.
+            proposed = concepts.propose(store, chosen, _path(file), llm, self._models.on_progress)
+            return {number: concepts.build_bank(store, self._models, number, proposed[number]) for number in chosen}
+
+    def concepts(self, task: int) -> Bank:
+        """A task's bank, with `kept` and `dropped` concepts."""
+        return concepts.bank_of(self._store, task)
+
+    def build_cache(self, task: int | None = None) -> caching.CacheSummary:
+        """Precompute embeddings and activations. The other steps do so when they need to."""
+        with self._store.writing():
+            return caching.build_cache(self._store, self._models, task)
+
+    def train_task(
+        self, task: int, *, strategy: str | None = None, concepts_per_class: int | None = None
+    ) -> training.TrainingSummary:
+        """Learn a task on top of the one before, whose images are not needed."""
+        with self._store.writing():
+            return training.train_task(self._store, self._models, task, strategy, concepts_per_class)
+
+    def train(
+        self, *, strategy: str | None = None, concepts_per_class: int | None = None
+    ) -> list[training.TrainingSummary]:
+        """Learn every task that is not yet learned, or is stale."""
+        with self._store.writing():
+            return [
+                self.train_task(task, strategy=strategy, concepts_per_class=concepts_per_class)
+                for task in training.tasks_to_train(self._store, self._models)
+            ]
+
+    def evaluate(self, task: int | None = None) -> Evaluation:
+        """The figures as of a task, by default the latest learned."""
+        return training.evaluate(self._store, task)
+
+    def export(self, path: PathLike, task: int | None = None, *, head_only: bool = False, top: int = 10) -> Path:
+        """Write a task's ONNX model, whose outputs hold `top` concepts, and return its path."""
+        from ccbm.stages import exporting  # Brings in onnx and onnxruntime, which no other step needs.
+
+        return exporting.export(self._store, self._models, Path(path), task, head_only, top)
+
+    def run(
+        self,
+        data: PathLike,
+        test: PathLike | None = None,
+        *,
+        file: PathLike | None = None,
+        llm: LanguageModel | None = None,
+        first: int | None = None,
+        increment: int | None = None,
+        seed: int | None = None,
+    ) -> RunSummary:
+        """Everything from adding the data to `model.onnx` and `report.html`. A repeat redoes only what changed."""
+        from ccbm.stages import exporting
+
+        store, models = self._store, self._models
+        with store.writing():
+            added, met = tasks.add_tasks(store, Path(data), _path(test), first, increment, seed)
+            try:
+                self._renew_concepts([] if added else met, _path(file), llm)
+            except CcbmError:
+                # Otherwise a mistaken call would leave a task in the way of the next. Replies and cache stay.
+                for task in reversed(added):
+                    store.remove_task(task)
+                raise
+            self.train()
+            model = self.export(self.path / "model.onnx")
+            report = exporting.report_held_out(store, models, self.path / "report.html")
+            measured = any(status.learned(store, None)[1].images)
+            own = added or met
+            return RunSummary(own, self.concepts(own[-1]).origin, model, report, self.evaluate() if measured else None)
+
+    def _renew_concepts(self, repeated: list[int], file: Path | None, llm: LanguageModel | None) -> None:
+        """Build missing banks, and those of `repeated` tasks if a named source now proposes something else."""
+        store = self._store
+        for task in repeated:
+            if not caching.gone(self._models, store.examples(task).all):
+                caching.prepare(store, self._models, task)  # Notices photos that have changed.
+        chosen = [task for task in store.tasks() if not store.bank(task) or (task in repeated and (file or llm))]
+        for task, proposed in concepts.propose(store, chosen, file, llm, self._models.on_progress).items():
+            state, bank = self.status()[task - 1].bank, store.bank(task)
+            if bank is None or state == "stale" or bank.request != concepts.request_digest(store, proposed):
+                concepts.build_bank(store, self._models, task, proposed)
+
+
+def _path(path: PathLike | None) -> Path | None:
+    return None if path is None else Path(path)
+
+
+def _settings(encoder: str | None, backbone: str | None) -> Settings:
+    return Settings(
+        encoder=lasting_name(encoder or DEFAULT_ENCODER), backbone=lasting_name(backbone, "timm") if backbone else None
+    )

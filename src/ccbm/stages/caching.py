@@ -1,0 +1,127 @@
+"""Bring a task's embeddings and activations into the cache."""
+
+import logging
+from dataclasses import dataclass, field, replace
+
+from ccbm.arrays import Floats
+from ccbm.conceptbank.activations import cached_activations
+from ccbm.conceptbank.bank import owned
+from ccbm.data.examples import Example, split_validation, usable
+from ccbm.data.folders import refresh
+from ccbm.errors import CcbmError, DataGoneError, listing
+from ccbm.stages.models import Models
+from ccbm.store import Store, TaskExamples
+
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class CacheSummary:
+    """Of `images`, some were `encoded` now, some `imported` from an embeddings file, and the rest `cached`."""
+
+    tasks: list[int] = field(default_factory=list)
+    images: int = 0
+    encoded: int = 0
+    imported: int = 0
+    cached: int = 0
+    concepts: int = 0
+    phrases_encoded: int = 0
+    skipped: list[dict[str, str]] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """A task's usable examples, all of them in the cache."""
+
+    classes: list[str]
+    fitting: list[Example]
+    validation: list[Example]
+    test: list[Example]
+
+    @property
+    def training(self) -> list[Example]:
+        return self.fitting + self.validation
+
+
+def gone(models: Models, examples: list[Example]) -> list[Example]:
+    """The usable examples that some model has not cached, and whose files are no longer there."""
+    return list(dict.fromkeys(example for embedder in models.images for example in embedder.gone(usable(examples))))
+
+
+def prepare(store: Store, models: Models, task: int, summary: CacheSummary | None = None) -> Prepared:
+    """Look at the task's files as they are now, and embed what the cache lacks."""
+    classes, recorded = store.task(task).classes, store.examples(task)
+    examples = refresh(recorded.all)
+    lost = set(gone(models, examples))
+    present = [example for example in usable(examples) if example not in lost]
+    # A learned task must not be learned again from what is left of its images.
+    if lost and (
+        store.model(task)
+        or set(classes) - {e.label for e in usable(examples[: len(recorded.training)]) if e not in lost}
+    ):
+        raise DataGoneError(
+            f"{len(lost)} images of task {task} are neither on disk nor in the cache, such as "
+            f"{min(example.location for example in lost)}. Put them back"
+            + ("." if store.model(task) else f", or run: cc tasks remove {task}")
+        )
+    encoded: set[str] = set()
+    imported: set[str] = set()
+    problems: dict[str, str] = {}
+    for embedder in models.images:
+        filled = embedder.fill([example for example in present if example.key not in problems])
+        encoded, imported, problems = (encoded | filled.encoded, imported | filled.imported, problems | filled.problems)
+    examples = [replace(e, problem=problems[e.key]) if e.key in problems else e for e in examples]
+    # A missing file keeps its place without its key, so that it counts again if it comes back.
+    examples = [replace(e, key="", problem="the file is gone") if e in lost else e for e in examples]
+    current = TaskExamples(examples[: len(recorded.training)], examples[len(recorded.training) :])
+    if current != recorded:
+        store.save_task(task, classes, current)
+
+    skipped = [example for example in examples if example.problem]
+    if empty := set(classes) - {example.label for example in usable(current.training)}:
+        example = next(example for example in skipped if example.label in empty)
+        raise CcbmError(f"No image of {listing(sorted(empty))} can be used. {example.location}: {example.problem}.")
+    for example in skipped:
+        log.warning("Skipped %s: %s.", example.location, example.problem)
+    if summary is not None:
+        keys = [example.key for example in usable(examples)]
+        summary.tasks.append(task)
+        summary.images += len(keys)
+        summary.encoded += len(encoded)
+        summary.imported += len(imported)
+        summary.cached += len(keys) - len(encoded | imported)
+        summary.skipped += [{"path": example.location, "error": example.problem or ""} for example in skipped]
+    # Ordered by content, so that neither file names nor the order of rows can change the model.
+    training = sorted(usable(current.training), key=lambda example: example.key)
+    return Prepared(classes, *split_validation(training), usable(current.test))
+
+
+def task_concepts(store: Store, task: int) -> list[str]:
+    """The concepts that the task's classes own; none before its bank is built."""
+    bank = store.bank(task)
+    own = owned(bank.concepts, store.task(task).classes).values() if bank else []
+    return list(dict.fromkeys(text for texts in own for text in texts))
+
+
+def activations(store: Store, models: Models, prepared: Prepared, concepts: list[str]) -> Floats:
+    """`prepared.training` x `concepts`."""
+    return cached_activations(store.cache, models.images[0], prepared.training, models.texts(concepts))
+
+
+def build_cache(store: Store, models: Models, task: int | None) -> CacheSummary:
+    """One task, or all. Among all, a learned task whose images are gone is passed over: it needs no cache."""
+    if not store.tasks():
+        raise CcbmError("The project has no tasks yet. Run: cc tasks add DATA")
+    summary, phrases = CacheSummary(), models.texts.encoded
+    for number in store.tasks() if task is None else [task]:
+        try:
+            prepared = prepare(store, models, number, summary)
+        except DataGoneError:
+            if task is not None or not store.model(number):
+                raise
+            log.info("Task %d is learned and its images are gone, so it needs no cache.", number)
+            continue
+        if concepts := task_concepts(store, number):
+            summary.concepts += activations(store, models, prepared, concepts).shape[1]
+    summary.phrases_encoded = models.texts.encoded - phrases
+    return summary

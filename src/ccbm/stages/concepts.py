@@ -1,0 +1,102 @@
+"""Build a task's concept bank from the source that the user chose."""
+
+import logging
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from ccbm.conceptbank.bank import Bank, Reply, Source
+from ccbm.conceptbank.build import Proposals, build_concepts
+from ccbm.conceptbank.evidence import Evidence
+from ccbm.conceptbank.sources.chat import LanguageModel
+from ccbm.conceptbank.sources.file import for_classes, read_concepts_file
+from ccbm.conceptbank.sources.llm import ask_about, read_replies
+from ccbm.errors import CcbmError
+from ccbm.files import digest
+from ccbm.progress import OnProgress
+from ccbm.stages.caching import prepare
+from ccbm.stages.models import Models
+from ccbm.store import Store
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Proposed:
+    source: Source
+    origin: str
+    phrases: Proposals
+    replies: list[Reply] = field(default_factory=list)
+    notices: list[str] = field(default_factory=list)
+
+
+def propose(
+    store: Store, tasks: list[int], file: Path | None, llm: LanguageModel | None, on_progress: OnProgress
+) -> dict[int, Proposed]:
+    """Each task's candidates. This comes before any image is encoded, so a bad file or server fails at once."""
+    if file and llm:
+        raise CcbmError("Concepts come from a file or from a language model. Leave out --from or --llm.")
+    classes = {task: store.task(task).classes for task in tasks}
+    if llm:
+        proposed = {}
+        for task, names in classes.items():
+            replies = ask_about(llm, names, store.replies, on_progress)
+            phrases, notices = read_replies(replies, names)
+            proposed[task] = Proposed("llm", llm.model, phrases, replies, notices)
+        return proposed
+    if file is None:
+        return dict.fromkeys(tasks, Proposed("vocabulary", "built-in vocabulary", None))
+    content = read_concepts_file(file)
+    if isinstance(content, list) or not tasks:
+        return dict.fromkeys(tasks, Proposed("file", file.name, content))
+    found = for_classes(content, [name for names in classes.values() for name in names], file)
+    return {task: Proposed("file", file.name, {name: found[name] for name in names}) for task, names in classes.items()}
+
+
+def earlier_concepts(store: Store, task: int) -> list[str]:
+    texts: list[str] = []
+    for earlier in range(1, task):
+        texts += [concept.text for concept in bank_of(store, earlier).kept]
+    return texts
+
+
+def bank_of(store: Store, task: int) -> Bank:
+    store.task(task)
+    bank = store.bank(task)
+    if bank is None:
+        raise CcbmError(f"Task {task} has no concepts yet. Run: cc concepts build --task {task}")
+    return bank
+
+
+def request_digest(store: Store, proposed: Proposed) -> str:
+    return digest([proposed.source, proposed.phrases, store.settings.concepts.model_dump()])
+
+
+def build_bank(store: Store, models: Models, task: int, proposed: Proposed) -> Bank:
+    earlier = earlier_concepts(store, task)
+    prepared = prepare(store, models, task)
+    images = models.embedded(prepared.training, prepared.classes)
+    evidence = Evidence(
+        classes=prepared.classes,
+        labels=images.labels,
+        embeddings=images.encoded,
+        features=None if images.embeddings is None else images.features,
+        embed_text=models.texts,
+        embed_sentence=models.sentences,
+        earlier_classes=[name for number in range(1, task) for name in store.task(number).classes],
+        earlier_concepts=earlier,
+        earlier_centroids=[store.centroids(number) for number in range(1, task)],
+    )
+    concepts, notices = build_concepts(proposed.phrases, proposed.source, evidence, store.settings.concepts)
+    bank = Bank(
+        source=proposed.source,
+        origin=proposed.origin,
+        concepts=concepts,
+        notices=proposed.notices + notices,
+        replies=proposed.replies,
+        request=request_digest(store, proposed),
+        earlier=digest(earlier),
+    )
+    store.save_bank(task, bank, evidence.centroids)
+    for notice in bank.notices:
+        log.warning("Task %d: %s", task, notice)
+    return bank

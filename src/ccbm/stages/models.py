@@ -1,0 +1,68 @@
+"""A project's pretrained models, each held at the revision that it had on first use."""
+
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import TypeVar
+
+import numpy as np
+
+from ccbm.cbm.lesson import Embedded
+from ccbm.conceptbank.encoders import Backbone, Encoder, PinnedModel, SentenceEncoder, open_encoder
+from ccbm.conceptbank.images import ImageEmbedder
+from ccbm.conceptbank.texts import TextEmbedder
+from ccbm.data.examples import Example
+from ccbm.errors import CcbmError
+from ccbm.files import user_cache
+from ccbm.progress import OnProgress
+from ccbm.store import SETTINGS_FILE, Store
+
+_Model = TypeVar("_Model", bound=PinnedModel)
+
+
+class Models:
+    def __init__(self, store: Store, on_progress: OnProgress) -> None:
+        self._store = store
+        self.on_progress = on_progress
+
+    def _pinned(self, kind: Callable[[str, str | None], _Model], name: str) -> _Model:
+        settings, learned = self._store.settings, self._store.model(1)
+        if learned and (learned.encoder, learned.backbone) != (settings.encoder, settings.backbone):
+            raise CcbmError(
+                f"This project learned with the encoder {learned.encoder} and the backbone {learned.backbone or '(none)'}, "
+                f"but {SETTINGS_FILE} now names others. Put them back, or start a new project: cc init"
+            )
+        model = kind(name, self._store.revisions().get(name))
+        self._store.pin(name, model.revision)
+        return model
+
+    @cached_property
+    def encoder(self) -> Encoder:
+        return self._pinned(open_encoder, self._store.settings.encoder)
+
+    @cached_property
+    def backbone(self) -> Encoder:
+        """The model whose features the concept rows read: the encoder, unless another was chosen."""
+        name = self._store.settings.backbone
+        return self._pinned(Backbone, name) if name else self.encoder
+
+    @cached_property
+    def texts(self) -> TextEmbedder:
+        return TextEmbedder(self.encoder, user_cache(), self.on_progress)
+
+    @cached_property
+    def sentences(self) -> TextEmbedder:
+        model = self._pinned(SentenceEncoder, self._store.settings.concepts.sentence_model)
+        return TextEmbedder(model, user_cache(), self.on_progress)
+
+    @cached_property
+    def images(self) -> list[ImageEmbedder]:
+        """The encoder's, then the separate backbone's if there is one."""
+        models = dict.fromkeys([self.encoder, self.backbone])
+        return [ImageEmbedder(model, self._store.cache, self.on_progress) for model in models]
+
+    def embedded(self, examples: Sequence[Example], classes: list[str]) -> Embedded:
+        """Cached examples, as arrays."""
+        ids = {name: index for index, name in enumerate(classes)}
+        labels = np.array([ids[example.label] for example in examples], dtype=np.int64)
+        embeddings = self.images[0](examples) if len(self.images) > 1 else None
+        return Embedded(self.images[-1](examples), labels, embeddings)

@@ -1,0 +1,77 @@
+"""Where each task stands."""
+
+import logging
+from dataclasses import dataclass
+from typing import Literal
+
+from ccbm.conceptbank.bank import owned
+from ccbm.errors import CcbmError
+from ccbm.files import digest
+from ccbm.store import ModelRecord, Store
+
+log = logging.getLogger(__name__)
+
+State = Literal["missing", "ready", "stale"]
+
+
+@dataclass(frozen=True)
+class TaskStatus:
+    """A `bank` or `model` is stale when something that it was made from has changed since."""
+
+    task: int
+    classes: list[str]
+    images: int
+    test_images: int
+    concepts: int
+    source: str | None
+    bank: State
+    model: State
+    lineage: str
+
+
+def task_statuses(store: Store) -> list[TaskStatus]:
+    statuses = []
+    earlier: list[str] = []
+    chain = ""
+    for task in store.tasks():
+        record, bank, model = store.task(task), store.bank(task), store.model(task)
+        own = owned(bank.concepts, record.classes) if bank else {}
+        lineage = digest([chain, record.data, own])
+        statuses.append(
+            TaskStatus(
+                task=task,
+                classes=record.classes,
+                images=record.images,
+                test_images=record.test_images,
+                concepts=len({text for texts in own.values() for text in texts}),
+                source=bank.origin if bank else None,
+                bank=_state(bank.earlier if bank else None, digest(earlier)),
+                model=_state(model.lineage if model else None, lineage),
+                lineage=lineage,
+            )
+        )
+        earlier += [concept.text for concept in bank.kept] if bank else []
+        chain = digest([lineage, model.weights if model else None])
+    return statuses
+
+
+def _state(made_from: str | None, now: str) -> State:
+    return "missing" if made_from is None else "ready" if made_from == now else "stale"
+
+
+def learned(store: Store, task: int | None) -> tuple[int, ModelRecord]:
+    """A learned task, by default the latest. A stale model is still whole, so it only draws a warning."""
+    statuses = task_statuses(store)
+    if task is None:
+        task = max((status.task for status in statuses if status.model != "missing"), default=None)
+        if task is None:
+            raise CcbmError(f"Nothing is learned yet. Run: {'cc cbm train' if statuses else 'cc tasks add DATA'}")
+    store.task(task)
+    record = store.model(task)
+    if record is None:
+        raise CcbmError(f"Task {task} is not learned yet. Run: cc cbm train-task {task}")
+    if statuses[task - 1].model == "stale":
+        log.warning(
+            "The model of task %d is stale: what it was made from has changed. To renew it, run: cc cbm train", task
+        )
+    return task, record

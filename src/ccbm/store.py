@@ -1,0 +1,237 @@
+"""A project folder: its paths, its lock, and the only code that saves what the stages return."""
+
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal, TypeVar
+
+import filelock
+import numpy as np
+import safetensors.numpy
+from numpy.typing import NDArray
+from pydantic import BaseModel, ValidationError
+from safetensors import SafetensorError
+
+from ccbm.arrays import Floats
+from ccbm.cbm.checkpoint import Checkpoint, flatten, restore
+from ccbm.cbm.lesson import Embedded
+from ccbm.conceptbank.bank import Bank
+from ccbm.data.examples import Example
+from ccbm.errors import CcbmError
+from ccbm.files import digest, digest_bytes, read_json, write_bytes, write_json
+from ccbm.settings import Settings, read_settings, write_settings
+
+SETTINGS_FILE = "ccbm.toml"
+_Record = TypeVar("_Record", bound=BaseModel)
+
+
+class TaskRecord(BaseModel):
+    """`data` is the digest of the task's examples."""
+
+    classes: list[str]
+    images: int
+    test_images: int
+    data: str
+
+
+class ModelRecord(BaseModel):
+    """A learned task. `lineage` is the digest of all that it was made from; `weights` that of its tensors.
+
+    `correct[i][j]` of task j's `images[j]` held-out images were right after task i.
+    """
+
+    strategy: str
+    concepts_per_class: int
+    seed: int
+    encoder: str
+    backbone: str | None
+    revisions: dict[str, str]
+    concept_sources: list[str]
+    lineage: str
+    correct: list[list[int]]
+    images: list[int]
+    measured_on: list[Literal["test", "validation"]]
+    weights: str = ""
+    values: dict[str, Any] = {}
+
+
+@dataclass(frozen=True)
+class TaskExamples:
+    training: list[Example]
+    test: list[Example]
+
+    @property
+    def all(self) -> list[Example]:
+        return self.training + self.test
+
+
+class Store:
+    def __init__(self, root: Path) -> None:
+        self.root = root.resolve()
+        if not (self.root / SETTINGS_FILE).is_file():
+            raise CcbmError(f"{self.root} is not a ccbm project. Run: cc init, or name one with --project DIR")
+        self.settings = read_settings(self.root / SETTINGS_FILE)
+        self.cache = self.root / "cache"
+        self.replies = self.root / "replies"
+        self._lock = filelock.FileLock(self.root / ".lock", timeout=0)
+
+    @classmethod
+    def create(cls, root: Path, settings: Settings) -> "Store":
+        if (root / SETTINGS_FILE).exists():
+            raise CcbmError(f"{root.resolve()} is a ccbm project already. Go on with: cc tasks add DATA")
+        if root.exists() and not root.is_dir():
+            raise CcbmError(f"{root} is a file. Name a folder for the project.")
+        for name in ("tasks", "cache", "replies"):
+            if (root / name).exists():
+                raise CcbmError(
+                    f"{root.resolve()} already has {name!r}, a name that a project needs. Choose another folder."
+                )
+        write_settings(root / SETTINGS_FILE, settings)
+        return cls(root)
+
+    @contextmanager
+    def writing(self) -> Iterator[None]:
+        """Hold the project against other writers. The system lets go when a process dies."""
+        try:
+            self._lock.acquire()
+        except filelock.Timeout as error:
+            raise CcbmError(f"Another command is changing {self.root}. Wait for it to end.") from error
+        try:
+            yield
+        finally:
+            self._lock.release()
+
+    def revisions(self) -> dict[str, str]:
+        """The revision that each pretrained model had when this project first used it."""
+        path = self.root / "revisions.json"
+        return dict(read_json(path)) if path.exists() else {}
+
+    def pin(self, name: str, revision: str) -> None:
+        if name not in (revisions := self.revisions()):
+            write_json(self.root / "revisions.json", revisions | {name: revision})
+
+    def _folder(self, task: int) -> Path:
+        return self.root / "tasks" / str(task)
+
+    def tasks(self) -> list[int]:
+        count = 0
+        while (self._folder(count + 1) / "task.json").exists():
+            count += 1
+        return list(range(1, count + 1))
+
+    def task(self, task: int) -> TaskRecord:
+        tasks = self.tasks()
+        if task not in tasks:
+            there = f"The project has {len(tasks)}, counted from 1." if tasks else "The project has none."
+            raise CcbmError(f"There is no task {task}. {there} To add one, run: cc tasks add DATA")
+        return _read(TaskRecord, self._folder(task) / "task.json")
+
+    def add_tasks(self, tasks: list[tuple[list[str], TaskExamples]]) -> list[int]:
+        """Append tasks, all or none: the first is written last, and the others do not count without it."""
+        first = len(self.tasks()) + 1
+        for folder in self.root.glob("tasks/*"):
+            if folder.name.isdigit() and int(folder.name) >= first:
+                if (folder / "concepts.json").exists():
+                    raise CcbmError(f"{self._folder(first) / 'task.json'} is missing. Restore it from a backup.")
+                (folder / "task.json").unlink(missing_ok=True)  # Left by an interrupted call.
+        numbers = list(range(first, first + len(tasks)))
+        for task, (classes, examples) in reversed(list(zip(numbers, tasks, strict=True))):
+            self.save_task(task, classes, examples)
+        return numbers
+
+    def save_task(self, task: int, classes: list[str], examples: TaskExamples) -> None:
+        rows = {"training": [self._row(e) for e in examples.training], "test": [self._row(e) for e in examples.test]}
+        write_json(self._folder(task) / "examples.json", rows, indent=None)
+        content = [
+            sorted((e.label, e.key) for e in part if not e.problem) for part in (examples.training, examples.test)
+        ]
+        record = TaskRecord(classes=classes, images=len(content[0]), test_images=len(content[1]), data=digest(content))
+        write_json(self._folder(task) / "task.json", record.model_dump())
+
+    def remove_task(self, task: int) -> None:
+        (self._folder(task) / "concepts.json").unlink(missing_ok=True)
+        (self._folder(task) / "task.json").unlink()
+        shutil.rmtree(self._folder(task))
+
+    def examples(self, task: int) -> TaskExamples:
+        rows = read_json(self._folder(task) / "examples.json")
+        parts = (
+            [Example(label, key, self.root / path, row, problem) for label, key, path, row, problem in rows[part]]
+            for part in ("training", "test")
+        )
+        return TaskExamples(*parts)
+
+    def _row(self, example: Example) -> list[object]:
+        # Photos inside the project are named relative to it, so that they move with it.
+        path = str(example.path).removeprefix(f"{self.root}/")
+        return [example.label, example.key, path, example.row, example.problem]
+
+    def bank(self, task: int) -> Bank | None:
+        path = self._folder(task) / "concepts.json"
+        return _read(Bank, path) if path.exists() else None
+
+    def save_bank(self, task: int, bank: Bank, centroids: Floats) -> None:
+        write_bytes(self._folder(task) / "centroids.safetensors", safetensors.numpy.save({"centroids": centroids}))
+        write_json(self._folder(task) / "concepts.json", bank.model_dump())
+
+    def centroids(self, task: int) -> Floats:
+        return _tensors(self._folder(task) / "centroids.safetensors")["centroids"]
+
+    def model(self, task: int) -> ModelRecord | None:
+        path = self._folder(task) / "model.json"
+        return _read(ModelRecord, path) if path.exists() else None
+
+    def checkpoint(self, task: int, record: ModelRecord) -> Checkpoint:
+        return restore(
+            _tensors(self._folder(task) / f"model-{record.weights}.safetensors", record.weights), record.values
+        )
+
+    def save_model(self, task: int, record: ModelRecord, checkpoint: Checkpoint) -> ModelRecord:
+        """The tensors are named by their content and the record comes last, so the old model stays whole until then."""
+        tensors, values = flatten(checkpoint)
+        data = safetensors.numpy.save(tensors)
+        record = record.model_copy(update={"weights": digest_bytes(data), "values": values})
+        path = self._folder(task) / f"model-{record.weights}.safetensors"
+        write_bytes(path, data)
+        write_json(self._folder(task) / "model.json", record.model_dump())
+        for old in set(self._folder(task).glob("model-*.safetensors")) - {path}:
+            old.unlink()
+        return record
+
+    def save_held_out(self, task: int, images: Embedded, keys: list[str]) -> None:
+        """Keep the embeddings that the task is measured on, for when its photos and cache are gone."""
+        tensors = {
+            "features": images.features,
+            "labels": images.labels,
+            "keys": np.frombuffer("".join(keys).encode(), np.uint8),
+        }
+        if images.embeddings is not None:
+            tensors["embeddings"] = images.embeddings
+        write_bytes(self._folder(task) / "held-out.safetensors", safetensors.numpy.save(tensors))
+
+    def held_out(self, task: int) -> tuple[Embedded, list[str]]:
+        tensors = _tensors(self._folder(task) / "held-out.safetensors")
+        images = Embedded(tensors["features"], tensors["labels"], tensors.get("embeddings"))
+        keys = [key.tobytes().decode() for key in np.split(tensors["keys"], len(images))] if len(images) else []
+        return images, keys
+
+
+def _read(kind: type[_Record], path: Path) -> _Record:
+    try:
+        return kind.model_validate(read_json(path))
+    except ValidationError as error:
+        fault = error.errors()[0]
+        where = ".".join(map(str, fault["loc"]))
+        raise CcbmError(f"{path} is damaged ({where}: {fault['msg']}). Restore it from a backup.") from error
+
+
+def _tensors(path: Path, expected: str | None = None) -> dict[str, NDArray[Any]]:
+    try:
+        data = path.read_bytes()
+        if expected in (None, digest_bytes(data)):
+            return safetensors.numpy.load(data)
+    except (FileNotFoundError, SafetensorError):
+        pass
+    raise CcbmError(f"{path} is missing or damaged. Restore it from a backup.")
