@@ -27,7 +27,7 @@ class ConceptSettings(_Section):
     activation_quantile: float = Field(default=0.25, ge=0, le=1)
     min_projection: float = Field(default=0.45, ge=-1, le=1)
     min_per_class: int = Field(default=5, ge=1)
-    picks_per_class: int = Field(default=8, ge=1)
+    picks_per_class: int = Field(default=6, ge=1)
 
 
 class LearningSettings(_Section):

@@ -49,9 +49,10 @@ def evaluate(options: Namespace, console: Console) -> Result:
 
 
 def _headline(evaluation: "Evaluation") -> str:
+    kinds = " and ".join(sorted(set(evaluation.measured_on)))
     return (
         f"Last accuracy {evaluation.last_accuracy:.1f}%, average {evaluation.average_accuracy:.1f}%, forgetting "
-        f"{evaluation.forgetting:.1f} points, on {sum(evaluation.images)} {' and '.join(sorted(set(evaluation.measured_on)))} images."
+        f"{evaluation.forgetting:.1f} points, on {sum(evaluation.images)} {kinds} images."
     )
 
 

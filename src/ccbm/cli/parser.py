@@ -145,6 +145,6 @@ def _source(parser: ArgumentParser) -> None:
     )
     group.add_argument("--domain", metavar="TEXT", help='what the photos show, such as "groceries in a shop"')
     group.add_argument("--prompts", metavar="NAMES", help="some of features,context,superclass (default: all)")
-    group.add_argument("--any-features", action="store_true", help="also ask for features that no photo shows")
+    group.add_argument("--any-features", action="store_true", help="also take concepts that no photo shows")
     group.add_argument("--concurrency", type=int, metavar="N", help="requests at a time (default: 4)")
     group.add_argument("--timeout", type=float, metavar="SECONDS", help="for one request (default: 180)")

@@ -1,11 +1,20 @@
 """One task's concepts: every candidate, with each filter's verdict."""
 
+from dataclasses import dataclass, field
 from typing import Literal
 
 from pydantic import BaseModel
 
 Source = Literal["llm", "file", "vocabulary"]
 Filter = Literal["unassigned", "length", "class_name", "activation", "projection", "duplicate", "repeat"]
+
+
+@dataclass(frozen=True)
+class Proposals:
+    """By class: the phrases that a source vouches for, and those that the class's images must confirm."""
+
+    own: dict[str, list[str]] = field(default_factory=dict)
+    offered: dict[str, list[str]] = field(default_factory=dict)
 
 
 class Reply(BaseModel):

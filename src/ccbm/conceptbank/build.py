@@ -4,34 +4,33 @@ from collections.abc import Sequence
 
 from ccbm.conceptbank import filters
 from ccbm.conceptbank.activations import activate, check_width
-from ccbm.conceptbank.bank import Concept, Filter, Source, owned
+from ccbm.conceptbank.bank import Concept, Filter, Proposals, Source, owned
 from ccbm.conceptbank.closeness import Closeness
 from ccbm.conceptbank.dedup import find_merges
 from ccbm.conceptbank.evidence import Evidence
-from ccbm.conceptbank.matching import assign
+from ccbm.conceptbank.matching import confirm
 from ccbm.conceptbank.sources.vocabulary import reference_phrases, suggest
 from ccbm.errors import CcbmError, listing
 from ccbm.settings import ConceptSettings
-
-# What a source proposes: each class's phrases, a plain list, or nothing, which leaves it to the vocabulary.
-Proposals = dict[str, list[str]] | list[str] | None
 
 _DEEPEST_PICK = 3  # Times `picks_per_class`. Further down, the vocabulary's phrases are rarely true.
 
 
 def build_concepts(
-    proposals: Proposals, source: Source, evidence: Evidence, settings: ConceptSettings
+    proposals: Proposals | None, source: Source, evidence: Evidence, settings: ConceptSettings
 ) -> tuple[list[Concept], list[str]]:
-    """Every candidate with its verdicts, and notices for the user."""
+    """Every candidate with its verdicts, and notices for the user. Without proposals, the vocabulary makes them."""
     pool = _Pool(evidence, settings)
     if proposals is None:
         ranked = suggest(evidence, list(range(len(evidence.classes))))
-        proposals = {name: phrases[: settings.picks_per_class] for name, phrases in ranked.items()}
-    elif isinstance(proposals, list):
-        pool.add(proposals, None, source)
-        proposals = assign(evidence, proposals, settings.picks_per_class)
-    for name, phrases in proposals.items():
+        proposals = Proposals({name: phrases[: settings.picks_per_class] for name, phrases in ranked.items()})
+    for name, phrases in proposals.own.items():
         pool.add(phrases, name, source)
+    if any(proposals.offered.values()):
+        others = [phrase for phrases in proposals.own.values() for phrase in phrases]
+        for name, phrases in confirm(evidence, proposals.offered, others, settings.picks_per_class).items():
+            pool.add(proposals.offered.get(name, []), None, source)
+            pool.add(phrases, name, source)
 
     notices = []
     if added := _top_up(pool, evidence, settings):
@@ -112,7 +111,7 @@ class _Pool:
         concepts = {text: concept.model_copy(deep=True) for text, concept in self._candidates.items()}
         for concept in concepts.values():
             if not concept.owners:
-                concept.verdicts["unassigned"] = "no class's images show it more than the others' do"
+                concept.verdicts["unassigned"] = "the images confirm it for no class"
         # Only survivors take part, so that nothing is merged into a phrase that is then dropped.
         survivors = [text for text, concept in concepts.items() if concept.kept]
         earlier, cutoff = self._evidence.earlier_concepts, self._settings.duplicate_similarity

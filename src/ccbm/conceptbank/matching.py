@@ -9,6 +9,7 @@ from ccbm.conceptbank.evidence import Evidence
 from ccbm.conceptbank.qualifiers import colours, family
 
 _COLOURS = "red orange yellow green blue purple pink brown black white grey beige turquoise".split()  # noqa: SIM905
+_LEAST_SCORE = 0.5  # In standard deviations over the phrases.
 _COLOUR_MARGIN = 1.0  # In standard deviations over the colours.
 
 
@@ -33,10 +34,11 @@ def rank(evidence: Evidence, label: int, phrases: list[str], scores: Floats) -> 
     contrast = evidence.contrast(label)
     above_others = np.ones(len(phrases), bool) if contrast is None else evidence.embed_text(phrases) @ contrast > 0
     palette = standardised(shown(evidence, label, evidence.embed_text([f"{name} colour" for name in _COLOURS])))
-    own = {name for name, score in zip(_COLOURS, palette, strict=True) if score >= palette.max() - _COLOUR_MARGIN}
+    behind = dict(zip(_COLOURS, palette.max() - palette, strict=True))
+    doubts = np.array([max((behind[colour] for colour in colours(phrase)), default=0) for phrase in phrases])
     best: dict[str, str] = {}
-    for index in np.argsort(-scores, kind="stable"):
-        if above_others[index] and scores[index] > 0 and colours(phrases[index]) <= own:
+    for index in np.argsort(doubts - scores, kind="stable"):
+        if above_others[index] and scores[index] > _LEAST_SCORE and doubts[index] <= _COLOUR_MARGIN:
             best.setdefault(family(phrases[index]), phrases[index])
     return list(best.values())
 
@@ -53,10 +55,12 @@ def varied(ranked: list[str], most: int) -> list[str]:
     return kept
 
 
-def assign(evidence: Evidence, phrases: list[str], most: int) -> dict[str, list[str]]:
-    """Give each class the phrases of a plain list that its images show."""
+def confirm(evidence: Evidence, offers: dict[str, list[str]], others: list[str], most: int) -> dict[str, list[str]]:
+    """Of the phrases offered to each class, those that its images show. `others` are also there to compare with."""
+    phrases = list(dict.fromkeys([*(phrase for own in offers.values() for phrase in own), *others]))
     texts = evidence.embed_text(phrases)
-    return {
-        name: rank(evidence, label, phrases, shown(evidence, label, texts))[:most]
-        for label, name in enumerate(evidence.classes)
-    }
+    confirmed = {}
+    for label, name in enumerate(evidence.classes):
+        offered = np.isin(phrases, offers.get(name, []))
+        confirmed[name] = rank(evidence, label, phrases, np.where(offered, shown(evidence, label, texts), 0))[:most]
+    return confirmed

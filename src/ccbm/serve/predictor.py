@@ -182,7 +182,8 @@ def _metadata(session: Any, path: Path) -> Metadata:
         values = {name: json.loads(entries[name]) for name in Metadata.model_fields if name in entries}
         if values.get("format_version", 0) > ONNX_FORMAT_VERSION:
             raise CcbmError(
-                f"{path} has format {values['format_version']}; this ccbm reads up to {ONNX_FORMAT_VERSION}. Upgrade ccbm."
+                f"{path} has format {values['format_version']}; "
+                f"this ccbm reads up to {ONNX_FORMAT_VERSION}. Upgrade ccbm."
             )
         return Metadata.model_validate(values)
     except (ValueError, TypeError) as error:

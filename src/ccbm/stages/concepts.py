@@ -1,11 +1,11 @@
 """Build a task's concept bank from the source that the user chose."""
 
 import logging
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
-from ccbm.conceptbank.bank import Bank, Reply, Source
-from ccbm.conceptbank.build import Proposals, build_concepts
+from ccbm.conceptbank.bank import Bank, Proposals, Reply, Source
+from ccbm.conceptbank.build import build_concepts
 from ccbm.conceptbank.evidence import Evidence
 from ccbm.conceptbank.sources.chat import LanguageModel
 from ccbm.conceptbank.sources.file import for_classes, read_concepts_file
@@ -24,7 +24,7 @@ log = logging.getLogger(__name__)
 class Proposed:
     source: Source
     origin: str
-    phrases: Proposals
+    phrases: Proposals | None
     replies: list[Reply] = field(default_factory=list)
     notices: list[str] = field(default_factory=list)
 
@@ -40,16 +40,18 @@ def propose(
         proposed = {}
         for task, names in classes.items():
             replies = ask_about(llm, names, store.replies, on_progress)
-            phrases, notices = read_replies(replies, names)
+            phrases, notices = read_replies(replies, llm.visual_only)
             proposed[task] = Proposed("llm", llm.model, phrases, replies, notices)
         return proposed
     if file is None:
         return dict.fromkeys(tasks, Proposed("vocabulary", "built-in vocabulary", None))
     content = read_concepts_file(file)
-    if isinstance(content, list) or not tasks:
-        return dict.fromkeys(tasks, Proposed("file", file.name, content))
-    found = for_classes(content, [name for names in classes.values() for name in names], file)
-    return {task: Proposed("file", file.name, {name: found[name] for name in names}) for task, names in classes.items()}
+    if isinstance(content, list):
+        each = {task: Proposals(offered=dict.fromkeys(names, content)) for task, names in classes.items()}
+    else:
+        found = for_classes(content, [name for names in classes.values() for name in names], file) if tasks else {}
+        each = {task: Proposals({name: found[name] for name in names}) for task, names in classes.items()}
+    return {task: Proposed("file", file.name, proposals) for task, proposals in each.items()}
 
 
 def earlier_concepts(store: Store, task: int) -> list[str]:
@@ -68,7 +70,9 @@ def bank_of(store: Store, task: int) -> Bank:
 
 
 def request_digest(store: Store, proposed: Proposed) -> str:
-    return digest([proposed.source, proposed.phrases, store.settings.concepts.model_dump()])
+    return digest(
+        [proposed.source, proposed.phrases and asdict(proposed.phrases), store.settings.concepts.model_dump()]
+    )
 
 
 def build_bank(store: Store, models: Models, task: int, proposed: Proposed) -> Bank:

@@ -28,7 +28,8 @@ class Models:
         settings, learned = self._store.settings, self._store.model(1)
         if learned and (learned.encoder, learned.backbone) != (settings.encoder, settings.backbone):
             raise CcbmError(
-                f"This project learned with the encoder {learned.encoder} and the backbone {learned.backbone or '(none)'}, "
+                f"This project learned with the encoder {learned.encoder} "
+                f"and the backbone {learned.backbone or '(none)'}, "
                 f"but {SETTINGS_FILE} now names others. Put them back, or start a new project: cc init"
             )
         model = kind(name, self._store.revisions().get(name))

@@ -54,9 +54,7 @@ def tasks_to_train(store: Store, models: Models) -> list[int]:
         redone = store.tasks()[stale[0] - 1 :]
         if _can_relearn(store, models, [task for task in redone if task not in missing]):
             return redone
-        log.warning(
-            "Task %d is stale, but images that would renew it are gone. The learned models stay as they are.", stale[0]
-        )
+        log.warning("Task %d is stale, but images that would renew it are gone. Its model stays.", stale[0])
     return missing
 
 
@@ -65,7 +63,8 @@ def _previous(store: Store, models: Models, task: int) -> ModelRecord | None:
     store.task(task)
     if unlearned := [earlier for earlier in range(1, task) if not store.model(earlier)]:
         raise CcbmError(
-            f"Tasks are learned in order, and task {unlearned[0]} comes before task {task}. Run: cc cbm train-task {unlearned[0]}"
+            f"Tasks are learned in order, and task {unlearned[0]} comes before task {task}. "
+            f"Run: cc cbm train-task {unlearned[0]}"
         )
     stale = _stale(store)
     if task - 1 in stale:

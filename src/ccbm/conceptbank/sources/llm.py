@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import dataclass
 from pathlib import Path
 
-from ccbm.conceptbank.bank import Reply
+from ccbm.conceptbank.bank import Proposals, Reply
 from ccbm.conceptbank.sources.chat import Chat, LanguageModel
 from ccbm.conceptbank.sources.lines import phrases_in_reply
 from ccbm.conceptbank.sources.prompts import Message, conversation
@@ -82,13 +82,18 @@ def _ask(llm: LanguageModel, requests: list[_Request], on_progress: OnProgress) 
     return replies
 
 
-def read_replies(replies: list[Reply], classes: list[str]) -> tuple[dict[str, list[str]], list[str]]:
-    """Each class's phrases, and notices about the replies that gave less than they should."""
-    phrases: dict[str, list[str]] = {name: [] for name in classes}
+def read_replies(replies: list[Reply], visual_only: bool = True) -> tuple[Proposals, list[str]]:
+    """The phrases, and notices about the replies that gave less than they should.
+
+    Surroundings and kinds are guesses about the photos ("a cashier" for a banana), so with
+    `visual_only` they count only where the images confirm them.
+    """
+    proposals = Proposals()
     trouble: dict[str, list[str]] = {}
     for reply in replies:
         found = [] if reply.outcome == "refused" else phrases_in_reply(reply.text, reply.outcome == "truncated")
-        phrases[reply.class_name] += found
+        phrases = proposals.offered if visual_only and reply.prompt != "features" else proposals.own
+        phrases.setdefault(reply.class_name, []).extend(found)
         if reply.outcome != "complete" or not found:
             kind = "without a list" if reply.outcome == "complete" else reply.outcome
             trouble.setdefault(kind, []).append(reply.class_name)
@@ -96,9 +101,9 @@ def read_replies(replies: list[Reply], classes: list[str]) -> tuple[dict[str, li
         f"{len(names)} of {len(replies)} replies were {kind} ({listing(dict.fromkeys(names))})."
         for kind, names in trouble.items()
     ]
-    if not any(phrases.values()):
+    if not any([*proposals.own.values(), *proposals.offered.values()]):
         raise CcbmError(
             f"The language model gave no concepts. {' '.join(notices)} "
             "Try another model, or delete the project's replies folder to ask again."
         )
-    return phrases, notices
+    return proposals, notices

@@ -4,8 +4,10 @@ from dataclasses import dataclass
 from functools import cache
 from importlib import resources
 
+import numpy as np
 import yaml
 
+from ccbm.arrays import unit_length
 from ccbm.conceptbank.evidence import Evidence
 from ccbm.conceptbank.matching import rank, shown, standardised, varied
 
@@ -13,6 +15,7 @@ _REFERENCE_STEP = 32
 _NAME_WEIGHT = 0.5  # Against 1 for the images.
 _SUBJECT_NAME_WEIGHT = 0.2  # Lower, as a name can mislead: strawberry yoghurt is no fruit.
 _SUBJECT_MARGIN = 0.25  # In standard deviations over the subjects' examples.
+_KIND_DISCOUNT = 0.7
 _MOST_PER_NOUN = 3
 
 
@@ -48,16 +51,22 @@ def subjects_of(evidence: Evidence, label: int) -> set[str]:
 
 def suggest(evidence: Evidence, labels: list[int]) -> dict[str, list[str]]:
     """For each class, the phrases that its images show more than others' do and that suit its name, best first."""
-    pools = {}
-    for label in labels:
-        subjects = subjects_of(evidence, label) | {"any"}
-        pools[label] = [phrase for phrase, fits in vocabulary().phrases.items() if fits & subjects]
+    subjects = {label: subjects_of(evidence, label) for label in labels}
+    pools = {
+        label: [phrase for phrase, fits in vocabulary().phrases.items() if fits & {"any", *subjects[label]}]
+        for label in labels
+    }
     evidence.embed_text([phrase for pool in pools.values() for phrase in pool])  # One job, one progress bar.
     suggestions = {}
     for label, pool in pools.items():
+        broadest = max((vocabulary().subjects[subject] for subject in sorted(subjects[label])), key=len)
         texts = evidence.embed_text(pool)
-        name = evidence.embed_text([evidence.classes[label]])[0]
-        suits_name = standardised(texts @ (name - texts.mean(axis=0)))
+        centre = texts.mean(axis=0)
+        name, kind = evidence.embed_text([evidence.classes[label], broadest[0]]) - centre
+        # Every phrase with "fruit" in it scores high on any fruit. What counts is the rest of it.
+        kind = unit_length(kind)
+        texts = texts - centre - _KIND_DISCOUNT * np.outer((texts - centre) @ kind, kind)
+        suits_name = standardised(texts @ name)
         ranked = rank(evidence, label, pool, shown(evidence, label, texts) + _NAME_WEIGHT * suits_name)
         suggestions[evidence.classes[label]] = varied(ranked, _MOST_PER_NOUN)
     return suggestions

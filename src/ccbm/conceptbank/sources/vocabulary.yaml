@@ -1,18 +1,24 @@
 # The built-in vocabulary. Model-written.
 
-# Kinds of thing, each with examples by which the encoder recognises it. These are never concepts.
+# Kinds of thing, each with examples by which the encoder recognises it, the most general first.
+# These are never concepts.
 subjects:
   fruit: [
-    fruit, apples, pears, bananas, peaches, plums, melons, mangoes, pineapples, kiwi fruit, avocados, oranges,
-    lemons, strawberries, grapes]
+    fruit, apples, pears, bananas, peaches, plums, melons, watermelons, mangoes, pineapples, kiwi fruit,
+    avocados, oranges, lemons, strawberries, grapes]
   citrus: [oranges, lemons, limes, grapefruit]
   berries: [strawberries, grapes, blueberries, raspberries, cherries]
   slices: [sliced fruit cut open, chopped vegetables]
   nuts: [nuts, coconuts, beans]
   mushroom: [mushrooms]
+  melon: [melons, watermelons, pumpkins]
+  root: [carrots, potatoes, beetroot, ginger]
+  bulb: [onions, garlic, leeks]
+  greens: [cabbages, lettuce, leeks, broccoli]
+  pods: [asparagus, pea pods, sweetcorn]
   vegetable: [
-    vegetables, potatoes, onions, carrots, tomatoes, peppers, cucumbers, aubergines, cabbages, lettuce, leeks,
-    pumpkins, garlic, ginger]
+    vegetables, beetroot, broccoli, asparagus, pea pods, sweetcorn, potatoes, onions, carrots, tomatoes,
+    peppers, cucumbers, aubergines, cabbages, lettuce, leeks, pumpkins, garlic, ginger]
   flower: [flowers, roses, tulips, daisies, orchids, poppies, sunflowers]
   plant: [a plant, leaves, a cactus, a fern, grass]
   tree: [a tree, an oak, a pine tree, a palm tree]
@@ -29,8 +35,8 @@ subjects:
   footwear: [shoes, boots, sandals, trainers]
   accessory: [a handbag, a backpack, a wristwatch, jewellery, a hat, sunglasses, an umbrella]
   container: [
-    product packaging, a carton, a juice carton, a yoghurt pack, a bottle, a can, a jar, a box, a packet,
-    a tub, cosmetics]
+    packaging, a carton, a juice carton, a yoghurt pack, a bottle, a can, a jar, a box, a packet, a tub,
+    cosmetics]
   print: [a document, a book, a poster, a sign, a logo, stationery]
   dish: [a cooked meal, a cake, bread, pizza, pasta, a salad, meat, a dessert, a sandwich, soup]
   drink: [a glass of drink, a cup of coffee, a cocktail]
@@ -78,9 +84,9 @@ groups:
       a star shape, a heart shape, a cross shape, a ring shape, a crescent shape, a hexagonal shape,
       a pentagonal shape, an octagonal shape, an arrow shape, a spiral shape, a cone shape,
       a cylindrical shape, a cube shape, a pyramid shape, a dome shape, a disc shape, a wedge shape,
-      a teardrop shape, a bell shape, a funnel shape, a fan shape, a barrel shape, a kidney shape,
-      an hourglass shape, a horseshoe shape, a bulb shape, a tube shape, a boxy shape, a blocky lobed shape,
-      an arched shape, an S-shaped curve, an L-shaped form, a T-shaped form, a V-shaped form, a U-shaped form,
+      a teardrop shape, a funnel shape, a fan shape, a barrel shape, a kidney shape, an hourglass shape,
+      a horseshoe shape, a bulb shape, a tube shape, a boxy shape, a blocky lobed shape, an arched shape,
+      an S-shaped curve, an L-shaped form, a T-shaped form, a V-shaped form, a U-shaped form,
       a long thin shape, a long curved shape, a long straight shape, a long tapering shape,
       a short stubby shape, a tall narrow shape, a low wide shape, a flat thin shape, a plump rounded shape,
       a flattened round shape, a lumpy irregular shape, a streamlined shape, a symmetrical shape,
@@ -101,6 +107,9 @@ groups:
       a wrinkled surface, a ridged surface, a ribbed surface, a grooved surface, a cracked surface,
       a flaky surface, a scaly surface, a spiky surface, a prickly surface, a hairy surface, a fuzzy surface,
       a fluffy texture, a leathery texture, a papery texture, bright highlights]
+  - subjects: [flower, kitchenware, instrument, clothing]
+    phrases: [
+      a bell shape]
   - subjects: [insect, fish, reptile, clothing, graphic, mammal]
     phrases: [
       black stripes, white stripes, red stripes, blue stripes, green stripes, yellow stripes, brown stripes,
@@ -200,19 +209,30 @@ groups:
       interlocking parts, evenly spaced holes, evenly spaced bars]
   - subjects: [fruit, vegetable, plant]
     phrases: [
-      a bruised patch, brown blemishes, wilted leaves, yellowed leaves, a shrivelled surface]
+      a bruised patch, brown blemishes, a shrivelled surface]
+  - subjects: [plant, greens]
+    phrases: [
+      wilted leaves, yellowed leaves]
   - subjects: [fruit, vegetable]
     phrases: [
       red skin, dark red skin, bright green skin, dark green skin, pale green skin, yellow skin, orange skin,
       dark purple skin, brown skin, pinkish skin, blackish skin, tan earthy skin, red and yellow skin,
       red and green skin, shiny red skin, shiny green skin, shiny dark skin, smooth taut skin,
-      fuzzy brown skin, soft downy skin, papery outer skin, pebbly skin, freckled skin, russet patches,
-      a rosy blush, a dusty blue bloom, yellow peel, green peel, orange peel texture, dimpled peel,
-      thick rind, striped rind, netted rind, spiky rind, scaly golden rind, knobbly green skin, a short stem,
-      a long stem, a thick green stem, a thin brown stalk, a dried stalk, a green leafy cap,
-      a star-shaped calyx, a hollow at the stem, a small nub at the tip, attached green vines,
-      a small fruit sticker, a groove down one side, deep vertical lobes, soil on the skin, packed in rows,
-      piled in a crate]
+      fuzzy brown skin, soft downy skin, pebbly skin, freckled skin, russet patches, a rosy blush,
+      a dusty blue bloom, yellow peel, green peel, orange peel texture, dimpled peel, spiky rind,
+      scaly golden rind, knobbly green skin, a short stem, a long stem, a thick green stem,
+      a thin brown stalk, a dried stalk, a green leafy cap, a star-shaped calyx, a hollow at the stem,
+      a small nub at the tip, attached green vines, a small fruit sticker, a groove down one side,
+      deep vertical lobes, packed in rows, piled in a crate]
+  - subjects: [bulb]
+    phrases: [
+      papery outer skin, a layered bulb, separate cloves]
+  - subjects: [melon, citrus]
+    phrases: [
+      thick rind]
+  - subjects: [melon]
+    phrases: [
+      striped rind, netted rind]
   - subjects: [nuts, shellfish]
     phrases: [
       a hard shell]
@@ -227,15 +247,18 @@ groups:
       a pile of green fruit, a pile of yellow fruit, a pile of orange fruit, a pile of brown fruit,
       a pile of dark fruit, a pile of purple fruit, a pile of pink fruit, diamond-patterned rind,
       fruit with pointed ends]
-  - subjects: [vegetable]
+  - subjects: [root]
     phrases: [
-      feathery green tops, thin root hairs, a tapering root, a knobbly root, a layered bulb, separate cloves,
-      tight florets, tightly wrapped leaves, crinkled leaves, crisp pale stalks, slender green spears,
-      long green pods, rows of kernels, a long green vegetable, a root vegetable, a leafy vegetable,
-      a lobed glossy vegetable, a plump oblong vegetable, long orange roots, a pile of red vegetables,
-      a pile of green vegetables, a pile of purple vegetables, a pile of orange vegetables,
-      a pile of yellow vegetables, a pile of brown vegetables, a pile of white vegetables,
-      a round glossy vegetable, a long thin vegetable, a dense round head]
+      feathery green tops, a tapering root, a knobbly root, a root vegetable, long orange roots]
+  - subjects: [root, bulb]
+    phrases: [
+      thin root hairs]
+  - subjects: [greens]
+    phrases: [
+      tight florets, tightly wrapped leaves, crinkled leaves, crisp pale stalks, a leafy vegetable]
+  - subjects: [pods]
+    phrases: [
+      slender green spears, long green pods, rows of kernels]
   - subjects: [mushroom]
     phrases: [
       a rounded cap, gills under a cap, a brown cap, a spotted cap, a pale thick stalk, a thin fragile stalk,
@@ -251,6 +274,15 @@ groups:
   - subjects: [citrus]
     phrases: [
       citrus fruit, a pitted rind, a pile of citrus, an oily glossy rind]
+  - subjects: [vegetable]
+    phrases: [
+      a long green vegetable, a lobed glossy vegetable, a plump oblong vegetable, a pile of red vegetables,
+      a pile of green vegetables, a pile of purple vegetables, a pile of orange vegetables,
+      a pile of yellow vegetables, a pile of brown vegetables, a pile of white vegetables,
+      a round glossy vegetable, a long thin vegetable, a dense round head]
+  - subjects: [root, mushroom]
+    phrases: [
+      soil on the skin]
   - subjects: [plant, tree, flower]
     phrases: [
       green leaves, broad leaves, narrow leaves, glossy leaves, lobed leaves, heart-shaped leaves,
@@ -588,7 +620,7 @@ groups:
       red leather, white leather, tan leather, red fabric, blue fabric, green fabric, yellow fabric,
       black fabric, white fabric, grey fabric, pink fabric, purple fabric, brown fabric, beige fabric,
       orange fabric, navy fabric]
-  - subjects: [container, furniture, kitchenware, appliance, tool, electronics, toy, instrument, accessory, insect, fish, reptile, shellfish, bird]
+  - subjects: [kitchenware, appliance, tool, electronics, toy, instrument, insect, fish, reptile, shellfish, bird]
     phrases: [
       a red body, a blue body, a green body, a yellow body, an orange body, a black body, a white body,
       a grey body, a brown body, a pink body, a purple body]

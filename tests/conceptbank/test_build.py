@@ -1,0 +1,152 @@
+"""The filters, on a text model that is a bag of words: phrases are as close as the words they share."""
+
+import zlib
+
+import numpy as np
+import pytest
+
+from ccbm import CcbmError
+from ccbm.arrays import unit_length
+from ccbm.conceptbank import dedup, filters
+from ccbm.conceptbank.bank import Proposals, owned
+from ccbm.conceptbank.build import build_concepts
+from ccbm.conceptbank.evidence import Evidence
+from ccbm.conceptbank.sources.vocabulary import vocabulary
+from ccbm.names import phrase_key
+from ccbm.settings import ConceptSettings
+
+SAME = {"sofa": "couch", "tiny": "small", "large": "small", "citron": "lemon"}
+LOOKS = {"lemon": "fruit yellow peel oval small waxy", "settee": "sofa blue fabric cushions waxy"}
+
+
+def embed(phrases):
+    def word(text):
+        return np.random.default_rng(zlib.crc32(SAME.get(text, text).encode())).normal(size=512)
+
+    return unit_length(np.array([sum(map(word, phrase_key(phrase).split())) for phrase in phrases]))
+
+
+def evidence(**options):
+    labels = np.repeat([0, 1], 20)
+    images = embed(LOOKS.values())[labels] + np.random.default_rng(0).normal(0, 0.01, (40, 512))
+    return Evidence(list(LOOKS), labels, images.astype("f"), embed, embed, **options)
+
+
+def build(proposals, settings=None, **options):
+    settings = ConceptSettings(**{"min_per_class": 1, **(settings or {})})
+    proposals = Proposals(proposals) if isinstance(proposals, dict) else proposals
+    concepts, notices = build_concepts(proposals, "file", evidence(**options), settings)
+    return {concept.text: concept for concept in concepts}, notices
+
+
+def test_each_filter_leaves_its_verdict():
+    long = "yellow peel that is waxy and oval"
+    proposals = {
+        "lemon": ["yellow peel", long, "Lemons", "citron", "tall chimney"],
+        "settee": ["blue fabric", "a pear"],
+    }
+    concepts, _ = build(proposals, {"activation_quantile": 0.9}, earlier_classes=["Pear"])
+    assert [text for text, concept in concepts.items() if concept.kept] == ["yellow peel", "blue fabric"]
+    assert concepts[long].verdicts == {"length": "33 characters long (limit 30)"}
+    assert concepts["Lemons"].verdicts["class_name"] == "is the class name 'lemon'"
+    assert "close to the class name 'lemon'" in concepts["citron"].reason
+    assert "class_name" in concepts["a pear"].verdicts
+    assert list(concepts["tall chimney"].verdicts) == ["activation"]
+
+
+def test_the_activation_cut_off_follows_the_encoder_s_scale():
+    random = np.random.default_rng(0)
+    reference, activations = random.normal(size=(50, 40)), random.normal(size=(50, 2)) + np.array([2, -2])
+    for scale, shift in ((1, 0), (0.01, 0.05), (0.03, 0.25)):
+        rejected = filters.not_seen(["seen", "unseen"], activations * scale + shift, reference * scale + shift, 0.25)
+        assert list(rejected) == ["unseen"]
+
+
+def test_the_projection_filter_is_not_fooled_by_more_features_than_images():
+    random = np.random.default_rng(0)
+    hidden = random.normal(size=(60, 4))
+    features = 3 + hidden @ random.normal(size=(4, 200)) + random.normal(size=(60, 200))
+    activations = np.stack([hidden[:, 0], random.normal(size=60)], axis=1)
+    assert list(filters.not_projectable(["learnable", "noise"], activations, features, 0.45)) == ["noise"]
+
+
+def test_a_merged_concept_keeps_all_its_owners():
+    concepts, _ = build({"lemon": ["waxy", "small oval"], "settee": ["Waxy", "tiny oval", "small oval"]})
+    kept = [concept for concept in concepts.values() if concept.kept]
+    assert [sorted(concept.owners) for concept in kept] == [["lemon", "settee"]] * 2
+    merged = [concept for concept in concepts.values() if not concept.kept]
+    assert {concept.merged_into for concept in merged} == {concept.text for concept in kept}
+
+
+def test_opposites_are_not_merged_even_when_their_embeddings_are_equal():
+    concepts, _ = build({"lemon": ["small oval", "large oval"], "settee": ["blue fabric"]})
+    assert all(concept.kept for concept in concepts.values())
+
+
+def test_the_more_general_phrase_stays():
+    concepts, _ = build({"lemon": ["waxy fruit peel", "fruit peel"], "settee": ["sofa"]}, {"duplicate_similarity": 0.7})
+    assert concepts["waxy fruit peel"].merged_into == "fruit peel"
+
+
+def test_a_repeat_of_an_earlier_task_hands_its_owner_to_the_old_concept():
+    concepts, _ = build({"lemon": ["yellow peel"], "settee": ["a sofa"]}, earlier_concepts=["couch"])
+    assert list(concepts["a sofa"].verdicts) == ["repeat"]
+    assert owned(list(concepts.values()), list(LOOKS)) == {"lemon": ["yellow peel"], "settee": ["couch"]}
+
+
+def test_faiss_and_the_matrix_product_find_the_same_neighbours():
+    vectors = unit_length(np.random.default_rng(0).normal(size=(200, 6)))
+    found, exact = (search(vectors[:50], vectors, 0.8) for search in (dedup.neighbours, dedup.neighbours_by_product))
+    assert [sorted(row) for row in found] == [sorted(row) for row in exact]
+    assert sum(map(len, found)) > 100
+
+
+def test_a_short_class_is_topped_up_with_a_notice():
+    proposals = {"lemon": ["yellow peel", "oval", "waxy"], "settee": ["cushions"]}
+    concepts, notices = build(proposals, {"min_per_class": 3})
+    assert [concept.owners for concept in concepts.values() if concept.source == "vocabulary" and concept.kept] == [
+        ["settee"]
+    ] * 2
+    assert "settee (+2)" in notices[0]
+
+
+def test_images_assign_a_plain_list():
+    phrases = ["yellow peel", "blue fabric", "tall chimney", "green peel", "wet sand", "cushions"]
+    concepts, _ = build(Proposals(offered=dict.fromkeys(LOOKS, phrases)))
+    assert owned(list(concepts.values()), list(LOOKS))["lemon"] == ["yellow peel"]
+    assert concepts["cushions"].owners == ["settee"]
+    assert "unassigned" in concepts["green peel"].verdicts
+
+
+def test_an_offer_counts_only_for_the_class_that_got_it_and_shows_it():
+    own = {"lemon": ["small oval"], "settee": ["sofa"]}
+    concepts, _ = build(Proposals(own, {"lemon": ["a cashier", "fruit", "cushions"]}))
+    assert owned(list(concepts.values()), list(LOOKS)) == {"lemon": ["small oval", "fruit"], "settee": ["sofa"]}
+
+
+def test_the_vocabulary_offers_only_what_fits_the_subject_and_its_colours():
+    own = owned(list(build(None)[0].values()), list(LOOKS))
+    assert "yellow peel" in own["lemon"]
+    assert "blue fabric" in own["settee"]
+    assert not {"yellow wings", "yellow fabric", "green peel"} & set(own["lemon"])
+
+
+def test_image_filters_are_waived_rather_than_leave_a_class_without_concepts():
+    noise = np.random.default_rng(1).normal(size=(40, 8))
+    concepts, notices = build(
+        {"lemon": ["yellow peel"], "settee": ["cushions"]}, {"min_projection": 0.99}, features=noise
+    )
+    assert concepts["yellow peel"].kept
+    assert "waived" in notices[-1]
+
+
+def test_a_class_left_with_nothing_is_an_error():
+    with pytest.raises(CcbmError, match="No concept is left for lemon"):
+        build({"lemon": ["yellow peel"], "settee": ["sofa"]}, {"max_length": 4})
+
+
+def test_the_vocabulary_is_large_short_and_well_formed():
+    phrases, subjects = vocabulary().phrases, vocabulary().subjects
+    assert len({phrase_key(phrase) for phrase in phrases}) >= 2000
+    assert max(map(len, phrases)) <= 30
+    assert set().union(*phrases.values()) == {"any", *subjects}

@@ -1,0 +1,63 @@
+import os
+
+import pytest
+
+import ccbm
+from tests.support import tiny
+from tests.support.chat import ChatServer
+from tests.support.photos import SHARED, write_photos
+
+
+@pytest.fixture(scope="session", autouse=True)
+def user_cache(tmp_path_factory):
+    """One user cache for the whole run. Set CCBM_CACHE_DIR to keep it warm between runs."""
+    with pytest.MonkeyPatch.context() as patch:
+        if "CCBM_CACHE_DIR" not in os.environ:
+            patch.setenv("CCBM_CACHE_DIR", str(tmp_path_factory.mktemp("user-cache")))
+        for name in ("OPENAI_API_KEY", "OPENAI_BASE_URL"):
+            patch.delenv(name, raising=False)
+        yield
+
+
+@pytest.fixture(scope="session")
+def shared():
+    if not SHARED.is_dir():
+        pytest.skip("needs the real data in ../shared/data")
+    return SHARED
+
+
+@pytest.fixture(scope="session")
+def models(tmp_path_factory):
+    """Folders of tiny random models."""
+    return tiny.write_all(tmp_path_factory.mktemp("models"))
+
+
+@pytest.fixture(scope="session")
+def new_project(models):
+    def create(path, **options):
+        ccbm.Project.create(path, **{"encoder": str(models.clip), **options})
+        tiny.use_sentence_model(path, models.sentences)
+        return ccbm.Project(path)
+
+    return create
+
+
+@pytest.fixture
+def project(new_project, tmp_path):
+    return new_project(tmp_path / "project")
+
+
+@pytest.fixture(scope="session")
+def trained(new_project, tmp_path_factory):
+    """Six classes learned as three tasks, with `model.onnx` and `head.onnx`. Copy it before changing it."""
+    root = tmp_path_factory.mktemp("trained")
+    project = new_project(root)
+    project.run(write_photos(root / "train"), write_photos(root / "test", count=3), increment=2)
+    project.export(root / "head.onnx", head_only=True)
+    return project
+
+
+@pytest.fixture
+def chat():
+    with ChatServer() as server:
+        yield server

@@ -1,0 +1,64 @@
+import io
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from ccbm.data import images
+from ccbm.data.images import Preprocessing, decode
+from ccbm.errors import ImageError
+from tests.support.photos import photo
+
+
+def encoded(image, kind="PNG", **options):
+    buffer = io.BytesIO()
+    image.save(buffer, kind, **options)
+    return buffer.getvalue()
+
+
+def test_exif_rotation_is_applied():
+    upright, exif = photo("fern", 0), Image.Exif()
+    exif[0x0112] = 6
+    assert np.array_equal(decode(encoded(upright.transpose(Image.Transpose.ROTATE_90), exif=exif)), upright)
+
+
+@pytest.mark.parametrize(
+    ("image", "pixel"),
+    [
+        (Image.new("RGBA", (4, 4), (9, 9, 9, 0)), (255, 255, 255)),
+        (Image.new("L", (4, 4), 77), (77, 77, 77)),
+        (Image.fromarray(np.full((4, 4), 0x8000, np.uint16)), (128, 128, 128)),
+    ],
+)
+def test_other_modes_become_rgb(image, pixel):
+    assert decode(encoded(image)).getpixel((0, 0)) == pixel
+
+
+@pytest.mark.parametrize(
+    ("source", "reason"),
+    [
+        (b"", "empty"),
+        (b"words", "not an image"),
+        (encoded(photo("sun", 0), "JPEG")[:-200], "damaged"),
+        ("no/such/file.jpg", "cannot be read"),
+        (np.zeros((4, 4, 3)), "uint8"),
+    ],
+    ids=["empty", "text", "truncated", "missing", "floats"],
+)
+def test_bad_images_say_why(source, reason):
+    with pytest.raises(ImageError, match=reason):
+        decode(source)
+
+
+def test_too_many_pixels_are_refused(monkeypatch):
+    monkeypatch.setattr(images, "MAX_PIXELS", 100)
+    with pytest.raises(ImageError, match="48 x 40"):
+        decode(encoded(photo("sun", 0)))
+
+
+def test_crop_keeps_the_centre_and_squash_keeps_the_edges():
+    pixels = np.zeros((8, 24, 3), np.uint8)
+    pixels[:, 8:16] = 255
+    crop, squash = (Preprocessing(8, mode, "bicubic", (0,) * 3, (1,) * 3) for mode in ("crop", "squash"))
+    assert crop.resize(decode(pixels)).min() == 255
+    assert squash.resize(decode(pixels))[0, [0, 4], 0].tolist() == [0, 255]

@@ -1,0 +1,51 @@
+"""These need no network, FAISS or open_clip."""
+
+import numpy as np
+import pytest
+import torch
+import transformers
+
+from ccbm.arrays import unit_length
+from ccbm.conceptbank.activations import activate
+from ccbm.conceptbank.encoders import Backbone, open_encoder
+from ccbm.conceptbank.encoders.from_transformers import _Tower
+from ccbm.conceptbank.encoders.towers import Runner, Towers
+from ccbm.conceptbank.images import ImageEmbedder
+from ccbm.data.datasets import read_dataset
+from ccbm.data.images import Preprocessing, decode
+from tests.support.photos import COLOURS, photo, write_photos
+
+pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")]
+
+
+def least_cosine(first, second):
+    return (unit_length(first) * unit_length(second)).sum(axis=1).min()
+
+
+@pytest.mark.parametrize("kind", ["clip", "backbone"])
+def test_the_cache_is_filled_on_the_gpu_in_half_precision(models, tmp_path, kind):
+    encoder = (open_encoder if kind == "clip" else Backbone)(str(getattr(models, kind)))
+    examples, devices = read_dataset(write_photos(tmp_path / "photos", count=100), []).examples, set()
+    embedder = ImageEmbedder(encoder, tmp_path, lambda progress: devices.add(progress.device))
+    assert len(embedder.fill(examples).encoded) == 600
+    assert devices == {torch.cuda.get_device_name()}
+    assert {np.load(path).dtype.name for path in tmp_path.glob("images/*/*.npy") if "keys" not in path.name} == {
+        "float16"
+    }
+    cpu = Runner(encoder.load(), torch.device("cpu"))
+    expected = cpu.embed_pixels(np.stack([cpu.preprocessing.resize(decode(example.path)) for example in examples]))
+    assert least_cosine(embedder(examples), expected) > 0.999
+
+
+def test_a_full_size_siglip_tower_keeps_its_embeddings():
+    tower = _Tower(transformers.SiglipVisionModel(transformers.SiglipVisionConfig()), None)
+    towers = Towers(tower, Preprocessing(224, "squash", "bicubic", (0.5,) * 3, (0.5,) * 3))
+    pixels = np.stack([photo(name, 0, size=(224, 224)) for name in COLOURS])
+    exact, half = (Runner(towers, torch.device(name)).embed_pixels(pixels) for name in ("cpu", "cuda"))
+    assert least_cosine(exact, half) > 0.999
+
+
+def test_activations_on_the_gpu_are_exact():
+    random = np.random.default_rng(0)
+    images, texts = random.normal(size=(20000, 768)).astype("f"), unit_length(random.normal(size=(50, 768)))
+    np.testing.assert_allclose(activate(images, texts), unit_length(images) @ texts.T, atol=1e-5)

@@ -1,0 +1,105 @@
+"""The main path on real photos with the default encoder. The photos are encoded once, for all these tests."""
+
+import shutil
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from ccbm import Predictor, Project
+from ccbm.arrays import unit_length
+from ccbm.files import digest_file
+from tests.support.commands import cc_json
+from tests.support.onnx_checks import assert_adds_up, metadata, open_plain, run, trained_model
+
+pytestmark = pytest.mark.real
+
+
+@pytest.fixture(scope="module")
+def grocery(shared):
+    return shared / "grocery"
+
+
+@pytest.fixture(scope="module")
+def data(grocery):
+    return [grocery / "photos" / "train", "--test", grocery / "photos" / "test"]
+
+
+@pytest.fixture(scope="module")
+def from_file(grocery, data, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("from-file")
+    return folder, cc_json("run", *data, "--from", grocery / "concepts.json", "--project", folder)
+
+
+@pytest.fixture
+def warm(from_file, tmp_path):
+    project = Project.create(tmp_path / "project")
+    shutil.copytree(from_file[0] / "cache", project.path / "cache")
+    return project
+
+
+def top_reasons(model, photo):
+    return " | ".join(reason.name for reason in model.predict(photo, top=3).concepts)
+
+
+def test_with_a_concepts_file(from_file, grocery):
+    folder, result = from_file
+    assert result["last_accuracy"] >= 95
+    assert (folder / "report.html").read_text().count("data:image/jpeg") == 120
+    assert "yellow" in top_reasons(Predictor(result["model"]), min((grocery / "photos/test/Banana").iterdir()))
+
+
+def test_with_the_built_in_vocabulary(warm, data, grocery):
+    result = cc_json("run", *data, "--project", warm.path)
+    assert result["source"] == "built-in vocabulary"
+    assert result["last_accuracy"] >= 90
+    model = Predictor(result["model"])
+    for name, word in {"Aubergine": "purple", "Carrots": "orange", "Pineapple": "spiky", "Lemon": "citrus"}.items():
+        assert word in top_reasons(model, min((grocery / "photos" / "test" / name).iterdir()))
+
+
+def test_a_warm_rerun_encodes_nothing(from_file, grocery):
+    stages = set()
+    project = Project(from_file[0], on_progress=lambda progress: stages.add(progress.stage))
+    project.run(grocery / "photos" / "train", grocery / "photos" / "test", file=grocery / "concepts.json")
+    assert stages == {"Exporting and checking"}
+
+
+def test_three_tasks_give_three_files_that_agree_in_plain_onnxruntime(warm, grocery, tmp_path):
+    warm.add_tasks(grocery / "photos" / "train", grocery / "photos" / "test", increment=5)
+    warm.build_concepts(file=grocery / "concepts.json")
+    warm.train()
+    assert warm.evaluate().last_accuracy >= 95
+
+    photos = [path for path in sorted((grocery / "photos" / "test").glob("*/*")) if Image.open(path).size == (348, 348)]
+    photos = photos[:: len(photos) // 7][:7]
+    batch = np.stack([np.asarray(Image.open(path)) for path in photos])
+    features = warm._models.images[0]._cache.get([digest_file(path) for path in photos])
+    concepts, scores = [], np.empty((7, 0))
+    for task in (1, 2, 3):
+        path = warm.export(tmp_path / f"{task}.onnx", task)
+        session, model = open_plain(path), trained_model(warm, task)
+        for size in (1, 7):
+            outputs = run(session, batch[:size])
+            np.testing.assert_allclose(outputs["logits"], model.logits(features[:size]), atol=0.05)
+            np.testing.assert_allclose(outputs["concept_scores"], model.bottleneck.scores(features[:size]), atol=0.02)
+            assert np.array_equal(outputs["label"], model.labels(features[:size]))
+            assert_adds_up(outputs)
+        assert outputs["logits"].shape[1] == 5 * task
+        assert metadata(session)["concepts"][: len(concepts)] == concepts
+        np.testing.assert_allclose(outputs["concept_scores"][:, : len(concepts)], scores, atol=1e-5)
+        concepts, scores = metadata(session)["concepts"], outputs["concept_scores"]
+        path.unlink()
+
+
+def test_resnet_18_as_the_backbone(from_file, grocery, data, tmp_path):
+    cc_json("init", tmp_path, "--backbone", "resnet18.a1_in1k")
+    shutil.copytree(from_file[0] / "cache", tmp_path / "cache")
+    result = cc_json("run", *data, "--from", grocery / "concepts.json", "--increment", 5, "--project", tmp_path)
+    assert result["last_accuracy"] >= 75
+    counts = cc_json("report", result["model"], data[-1], "-o", tmp_path / "again.html")
+    assert 100 * counts["correct"] / 120 == pytest.approx(result["last_accuracy"], abs=1)
+
+    # Our features are the ones in the embeddings file, so photos and such files can meet in one project.
+    ours = unit_length(Project(tmp_path)._store.held_out(1)[0].features)
+    assert (ours @ unit_length(np.load(grocery / "test.npz")["features"]).T).max(axis=1).min() > 0.99

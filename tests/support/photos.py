@@ -1,0 +1,36 @@
+import zlib
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+SHARED = Path(__file__).resolve().parents[3] / "shared" / "data"
+COLOURS = {
+    "cherry": (220, 20, 20),
+    "fern": (20, 200, 40),
+    "lake": (20, 40, 220),
+    "plum": (150, 20, 170),
+    "snow": (240, 240, 240),
+    "sun": (240, 220, 20),
+}
+
+
+def photo(name, seed, size=(48, 40)):
+    generator = np.random.default_rng(zlib.crc32(f"{name}{seed}".encode()))
+    pixels = np.array(COLOURS[name]) + generator.normal(0, 8, 3) + generator.normal(0, 10, (size[1], size[0], 3))
+    return Image.fromarray(pixels.clip(0, 255).astype(np.uint8))
+
+
+def write_photos(root, classes=tuple(COLOURS), count=6):
+    """Class folders of noisy plain colours. Each folder name gives other photos."""
+    for name in classes:
+        (root / name).mkdir(parents=True, exist_ok=True)
+        for index in range(count):
+            photo(name, f"{root.name}{index}").save(root / name / f"{index}.png")
+    return root
+
+
+def snapshot(root):
+    """Every stored file's bytes, without the cache."""
+    files = (path for path in root.rglob("*") if path.is_file() and path.name != ".lock")
+    return {path: path.read_bytes() for path in files if path.relative_to(root).parts[0] != "cache"}

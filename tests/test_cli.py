@@ -1,0 +1,92 @@
+import re
+
+import pytest
+
+import ccbm
+from ccbm import launcher
+from ccbm.cli.parser import build_parser
+from tests.support import tiny
+from tests.support.chat import completion
+from tests.support.commands import cc, cc_json, cc_process
+from tests.support.photos import snapshot, write_photos
+
+
+def test_step_by_step_in_the_current_folder(models, chat, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("OPENAI_API_KEY", "sk-a-test-key-0123456789")
+    chat.answer = lambda request: completion("- round shape\n- a phrase that is much too long to be of any use")
+    assert cc("init", "--encoder", models.clip).status == 0
+    tiny.use_sentence_model(tmp_path, models.sentences)
+    data = [write_photos(tmp_path / "train"), "--test", write_photos(tmp_path / "test", count=2)]
+    tasks = cc_json("tasks", "add", *data, "--first", 4, "--increment", 1, "--seed", 1993)
+    assert [len(task["classes"]) for task in tasks] == [4, 1, 1]
+
+    built = cc("concepts", "build", "--task", 1, "--llm", "small", "--base-url", chat.url)
+    assert "from the language model small" in built.out
+    assert "topped up from the vocabulary" in built.err
+    assert cc("concepts", "build").out.count("from the built-in vocabulary") == 2
+    assert "47 characters long" in cc("concepts", "list", "--task", 1, "--dropped").out
+    assert {concept["task"] for concept in cc_json("concepts", "list")} == {1, 2, 3}
+
+    assert "Learned task 1" in cc("cbm", "train-task", 1, "--strategy", "anchored").out
+    assert [summary["task"] for summary in cc_json("cbm", "train", "--concepts-per-class", 3)] == [2, 3]
+    figures = cc_json("cbm", "eval")
+    assert [len(row) for row in figures["matrix"]] == [1, 2, 3]
+    assert f"Last accuracy {figures['last_accuracy']:.1f}%" in cc("cbm", "eval").out
+    cc_json("cbm", "export", "-o", "out/model.onnx")
+    assert max(map(len, ccbm.Predictor("out/model.onnx").metadata.class_concepts.values())) <= 3
+    assert "(bias)" in cc("predict", "out/model.onnx", "test/sun/0.png").out
+    assert not any(b"sk-a-test-key" in data for data in snapshot(tmp_path).values())
+
+
+def test_progress_shows_device_rate_and_time_left(project, tmp_path):
+    project.add_task(write_photos(tmp_path / "photos"))
+    assert re.search(
+        r"on \S.*: 36/36 images, +[\d.]+ images/s, \d\d:\d\d left", cc("--project", project.path, "cache", "build").err
+    )
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("init", "already"),
+        ("tasks add nowhere", "does not exist"),
+        ("tasks add train", "no new class"),
+        ("tasks remove 3", "is learned"),
+        ("concepts build --task 9", "no task 9"),
+        ("concepts build --task 1 --from nowhere.json", "Cannot read"),
+        ("concepts build --domain shops", "--llm MODEL"),
+        ("concepts build --task 1 --llm m --base-url 127.0.0.1:1", "must start with http"),
+        ("cache build --task 0", "no task 0"),
+        ("cbm train-task 3 --strategy anchord", "Did you mean 'anchored'"),
+        ("cbm train-task 3 --concepts-per-class 0", "1 or more"),
+        ("cbm export -o ccbm.toml", "must end in .onnx"),
+        ("predict model.onnx test --top 0", "1 or more"),
+        ("report model.onnx test -o model.onnx", "does not end in .html"),
+        ("run train --encoder other/model", "start a new project"),
+        ("demo .", "in use"),
+        ("status --project train", "not a ccbm project"),
+        ("cbm trian", "invalid choice"),
+    ],
+)
+def test_a_mistake_exits_2_with_a_message_and_changes_nothing(trained, monkeypatch, command, message):
+    monkeypatch.chdir(trained.path)
+    before = snapshot(trained.path)
+    result = cc(*command.split())
+    assert (result.status, result.out) == (2, "")
+    assert message in result.err
+    assert snapshot(trained.path) == before
+
+
+def test_status_needs_no_torch(trained):
+    status, modules = cc_process("status", "--project", trained.path)
+    assert [task["model"] for task in status["tasks"]] == ["ready"] * 3
+    assert "torch" not in modules
+
+
+def test_version():
+    assert cc_json("version") == {"version": ccbm.__version__}
+
+
+def test_the_launcher_knows_every_command():
+    assert set(build_parser()._subparsers._group_actions[0].choices) == set(launcher.COMMANDS)
