@@ -16,6 +16,7 @@ from safetensors import SafetensorError
 
 from ccbm.arrays import Floats
 from ccbm.cbm.checkpoint import Checkpoint, flatten, restore
+from ccbm.cbm.edits import Edit
 from ccbm.cbm.lesson import Embedded
 from ccbm.conceptbank.bank import Bank
 from ccbm.data.examples import Example
@@ -49,12 +50,17 @@ class ModelRecord(BaseModel):
     backbone: str | None
     revisions: dict[str, str]
     concept_sources: list[str]
+    edits: list[Edit]
     lineage: str
     correct: list[list[int]]
     images: list[int]
     measured_on: list[Literal["test", "validation"]]
     weights: str = ""
     values: dict[str, Any] = {}
+
+
+class _EditLog(BaseModel):
+    edits: list[Edit]
 
 
 @dataclass(frozen=True)
@@ -111,6 +117,13 @@ class Store:
     def pin(self, name: str, revision: str) -> None:
         if name not in (revisions := self.revisions()):
             write_json(self.root / "revisions.json", revisions | {name: revision})
+
+    def edits(self) -> list[Edit]:
+        path = self.root / "edits.json"
+        return _read(_EditLog, path).edits if path.exists() else []
+
+    def save_edits(self, edits: list[Edit]) -> None:
+        write_json(self.root / "edits.json", _EditLog(edits=edits).model_dump())
 
     def _folder(self, task: int) -> Path:
         return self.root / "tasks" / str(task)

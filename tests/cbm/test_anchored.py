@@ -83,7 +83,7 @@ def test_a_later_class_can_share_an_old_concept():
     world = World()
     (first,) = world.learn([[0, 1]])
     lesson = world.lesson([2])
-    lesson = replace(lesson, concepts=["concept 0", *lesson.concepts[1:]])
+    lesson = replace(lesson, owned={"class 2": ["concept 0", "concept 12", "concept 13"]})
     model = QUICK.learn(first, lesson)[0].model
     assert model.bottleneck.concepts.count("concept 0") == 1
     assert model.head.support[:, 0].tolist() == [True, False, True]

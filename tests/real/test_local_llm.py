@@ -59,12 +59,12 @@ def test_concepts_from_smollm2_then_again_without_the_server(server, tmp_path):
         shutil.copytree(drawn / old, tmp_path / "photos" / new)
     project = Project.create(tmp_path / "project")
     project.add_task(tmp_path / "photos")
-    command = ["concepts", "build", "--task", 1, *source, "--domain", "simple drawings", "--project", project.path]
+    command = ["concepts", "build", "--task", 1, *source, "--prompts", "features", "--project", project.path]
 
     (built,) = cc_json(*command)
     bank = project.concepts(1)
     assert built["source"] == "llm"
-    assert len(bank.replies) == 12
+    assert len(bank.replies) == 4
     assert {owner for concept in bank.concepts if concept.source == "llm" for owner in concept.owners} == {
         "beach ball",
         "starfish",

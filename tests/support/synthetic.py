@@ -3,7 +3,7 @@
 import numpy as np
 
 from ccbm.arrays import unit_length
-from ccbm.cbm.lesson import Embedded, Lesson, Schedule
+from ccbm.cbm.lesson import Embedded, Lesson, Rules, Schedule
 from ccbm.cbm.strategies.anchored import Anchored
 
 WIDTH = 64
@@ -25,19 +25,15 @@ class World:
             return Embedded(vectors, labels)
         return Embedded((vectors @ self.mixing).astype("f"), labels, vectors)
 
-    def lesson(self, classes, count=30, most=10):
+    def lesson(self, classes, count=30, most=10, edits=()):
         """Each class owns its three true concepts and three idle ones."""
-        ids = [index for label in classes for index in range(6 * label, 6 * label + 6)]
         fitting = self.images(classes, count)
         return Lesson(
-            classes=[f"class {label}" for label in classes],
-            concepts=[f"concept {index}" for index in ids],
-            texts=self.texts[ids],
-            owned=[list(range(6 * i, 6 * i + 6)) for i in range(len(classes))],
+            owned={f"class {label}": [f"concept {6 * label + i}" for i in range(6)] for label in classes},
             fitting=fitting,
             validation=self.images(classes, np.minimum(np.asarray(count) // 3, 10)),
             final=fitting,
-            concepts_per_class=most,
+            rules=Rules({f"concept {index}": text for index, text in enumerate(self.texts)}, edits, most),
         )
 
     def learn(self, tasks, **options):

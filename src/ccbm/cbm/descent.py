@@ -17,6 +17,17 @@ _NOISE_BATCH = 256
 _FEWEST_SAMPLES = 1024
 _PRUNING = (0.2, 0.6)  # The part of the run in which classes shed concepts.
 _START_WEIGHT = 3.0  # Shared among a class's concepts.
+_REQUIRED_WEIGHT = 0.25  # The least that a concept added by a person gets, so that it does take part.
+_FIRST = 1e3
+
+
+@dataclass(frozen=True)
+class Choice:
+    """Class c may use `most` of the rows `candidates[c]`, and must use the first `required[c]` of them."""
+
+    candidates: list[list[int]]
+    required: list[int]
+    most: int
 
 
 @dataclass(frozen=True)
@@ -33,13 +44,12 @@ def descend(
     space: Whitened,
     frozen: Floats,
     anchors: Floats,
-    candidates: list[list[int]],
-    most: int,
+    choice: Choice,
     schedule: Schedule,
     seed: int,
     on_step: Callable[[], None],
 ) -> Descent:
-    """Rows are `frozen`, then one for each of `anchors`. Class c may use `most` of `candidates[c]`.
+    """Rows are `frozen`, then one for each of `anchors`.
 
     Minimises cross-entropy + anchor * mean(1 - cos(row, its anchor)) + decay * mean(|class weights|^2),
     keeping every weight at 0 or more and every cosine at `least_correlation` or more.
@@ -50,11 +60,13 @@ def descend(
     )
     noise = torch.randn(_NOISE_POOL, means.shape[1], generator=generator) @ torch.tensor(space.noise)
     classes, concepts = len(means), len(fixed) + len(start)
+    candidates, most = choice.candidates, choice.most
     widest = max(map(len, candidates))
     ids = torch.tensor([own + [0] * (widest - len(own)) for own in candidates])
     alive = torch.tensor([[slot < len(own) for slot in range(widest)] for own in candidates])
+    required = torch.arange(widest) < torch.tensor(choice.required)[:, None]
     if classes == 1:  # Nothing to tell apart, so nothing to choose concepts or weights by.
-        alive[:, most:] = False
+        alive[:, most:] = required[:, most:]
     weights = (_START_WEIGHT * alive / alive.sum(dim=1, keepdim=True)).requires_grad_()
     shifts = torch.zeros(classes, requires_grad=True)
     drift = torch.zeros_like(start, requires_grad=True)
@@ -77,14 +89,16 @@ def descend(
             logits = _sample_logits(means, directions, noise, classifier, samples, generator) + biases
             strayed = (1 - (rows[len(fixed) :] * start).sum(dim=1)).sum() / concepts
             decay = weights.square().sum() / classes
-            loss = functional.cross_entropy(logits, labels) + schedule.anchor * strayed + schedule.weight_decay * decay
+            error = functional.cross_entropy(logits, labels, label_smoothing=schedule.smoothing)
+            loss = error + schedule.anchor * strayed + schedule.weight_decay * decay
             optimiser.zero_grad()
             loss.backward()  # type: ignore[no-untyped-call]
             optimiser.step()
             rates.step()
             with torch.no_grad():
                 _rein_in(drift, start, schedule.least_correlation)
-                alive = _pruned(weights.clamp_(min=0), alive, most, (step + 1) / schedule.steps)
+                weights.clamp_(min=_REQUIRED_WEIGHT * required)
+                alive = required | _pruned(weights + _FIRST * required, alive, most, (step + 1) / schedule.steps)
                 weights *= alive
         on_step()
     with torch.no_grad():

@@ -1,8 +1,10 @@
 """What a strategy is given to learn one task from. It never holds test data."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ccbm.arrays import Floats, Integers
+from ccbm.cbm.edits import Edit
 
 
 @dataclass(frozen=True)
@@ -32,22 +34,28 @@ class Embedded:
 
 
 @dataclass(frozen=True)
+class Rules:
+    """What bounds a fit. `texts` has the text embedding of every concept that may need a new row."""
+
+    texts: dict[str, Floats]
+    edits: Sequence[Edit] = ()
+    concepts_per_class: int = 10
+    seed: int = 0
+
+
+@dataclass(frozen=True)
 class Lesson:
-    """One task: its classes, the K concepts that they own with their K x E text embeddings, and images.
+    """One task: its classes, in order, with the concepts that each has `owned`, and their images.
 
     Choices are made by learning from `fitting` and measuring on `validation`. The model is then
     learned from `final`, which takes in `validation` unless that has to stand in for test data.
     """
 
-    classes: list[str]
-    concepts: list[str]
-    texts: Floats
-    owned: list[list[int]]
+    owned: dict[str, list[str]]
     fitting: Embedded
     validation: Embedded
     final: Embedded
-    concepts_per_class: int = 10
-    seed: int = 0
+    rules: Rules
 
 
 @dataclass(frozen=True)
@@ -70,3 +78,4 @@ class Schedule:
     anchor: float = 3.0
     least_correlation: float = 0.97
     weight_decay: float = 0.005
+    smoothing: float = 0.0

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from ccbm.arrays import Floats
-from ccbm.cbm.lesson import Embedded, Lesson, Trial
+from ccbm.cbm.edits import Edit
+from ccbm.cbm.lesson import Embedded, Lesson, Rules, Trial
 from ccbm.cbm.metrics import Evaluation, fidelity, percent, summarise
 from ccbm.cbm.model import ConceptModel
 from ccbm.cbm.strategies import strategy_named
@@ -99,20 +100,16 @@ def train_task(
         )
     reference = activations(store, models, prepared, concepts)[cut:]
     lesson = Lesson(
-        classes=prepared.classes,
-        concepts=concepts,
-        texts=models.texts(concepts),
-        owned=[[ids[text] for text in own] for own in owned(bank.concepts, prepared.classes).values()],
+        owned=owned(bank.concepts, prepared.classes),
         fitting=images[:cut],
         validation=images[cut:],
         final=images if prepared.test else images[:cut],
-        concepts_per_class=most,
-        seed=settings.seed + task,
+        rules=rules_for(models, concepts, store.edits(), most, settings.seed + task),
     )
     checkpoint, trial = learner.learn(earlier, lesson, models.on_progress)
 
     held_out.append(models.embedded(prepared.test, prepared.classes) if prepared.test else lesson.validation)
-    correct = _correct(store, checkpoint.model, held_out)
+    correct = count_correct(store, checkpoint.model, held_out)
     record = ModelRecord(
         strategy=strategy,
         concepts_per_class=most,
@@ -121,6 +118,7 @@ def train_task(
         backbone=store.settings.backbone,
         revisions={model.name: model.revision for model in (models.encoder, models.backbone)},
         concept_sources=[*(previous.concept_sources if previous else []), bank.origin],
+        edits=store.edits(),
         lineage=task_statuses(store)[task - 1].lineage,
         correct=[*(previous.correct if previous else []), correct],
         images=[len(part) for part in held_out],
@@ -141,7 +139,12 @@ def train_task(
     )
 
 
-def _correct(store: Store, model: ConceptModel, held_out: list[Embedded]) -> list[int]:
+def rules_for(models: Models, concepts: list[str], edits: list[Edit], most: int, seed: int) -> Rules:
+    phrases = [*concepts, *(edit.concept for edit in edits if edit.action == "add")]
+    return Rules(dict(zip(phrases, models.texts(phrases), strict=True)) if phrases else {}, edits, most, seed)
+
+
+def count_correct(store: Store, model: ConceptModel, held_out: list[Embedded]) -> list[int]:
     """How many of each task's images the model gets right, choosing among all its classes."""
     counts, first = [], 0
     for task, images in enumerate(held_out, start=1):

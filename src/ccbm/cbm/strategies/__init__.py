@@ -3,7 +3,7 @@
 from typing import Protocol
 
 from ccbm.cbm.checkpoint import Checkpoint
-from ccbm.cbm.lesson import Lesson, Trial
+from ccbm.cbm.lesson import Lesson, Rules, Trial
 from ccbm.cbm.strategies.anchored import Anchored
 from ccbm.errors import CcbmError, suggestion
 from ccbm.progress import OnProgress
@@ -13,6 +13,8 @@ class Strategy(Protocol):
     def learn(
         self, earlier: Checkpoint | None, lesson: Lesson, on_progress: OnProgress
     ) -> tuple[Checkpoint, Trial]: ...
+
+    def revise(self, checkpoint: Checkpoint, rules: Rules) -> Checkpoint: ...
 
 
 STRATEGIES: dict[str, Strategy] = {"anchored": Anchored()}

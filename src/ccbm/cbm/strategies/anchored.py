@@ -1,15 +1,16 @@
 """The default learner: statistics in place of images, own concepts only, rows tied to their words."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import count
 
 import numpy as np
 
-from ccbm.arrays import Floats, unit_length
+from ccbm.arrays import unit_length
 from ccbm.cbm.calibration import add_losses, best_temperature
 from ccbm.cbm.checkpoint import Checkpoint
-from ccbm.cbm.lesson import Lesson, Schedule, Trial
+from ccbm.cbm.edits import edited
+from ccbm.cbm.lesson import Lesson, Rules, Schedule, Trial
 from ccbm.cbm.memory import ClassMemory, remember
 from ccbm.cbm.model import Bottleneck, ConceptModel, Head
 from ccbm.cbm.novelty import fit_novelty
@@ -27,11 +28,7 @@ class Anchored:
         """Learn once without the validation images to calibrate on them, then again from `lesson.final`."""
         old_memory, old = (earlier.memory, earlier.model) if earlier else (None, None)
         first = len(old.head.classes) if old else 0
-        owned = own_concepts(old) if old else {}
-        owned |= {
-            name: [lesson.concepts[i] for i in own] for name, own in zip(lesson.classes, lesson.owned, strict=True)
-        }
-        texts = dict(zip(lesson.concepts, lesson.texts, strict=True))
+        owned = (own_concepts(old.bottleneck, old.head) if old else {}) | lesson.owned
         rounds = [lesson.fitting] if len(lesson.final) == len(lesson.fitting) else [lesson.fitting, lesson.final]
         done = count()
 
@@ -41,9 +38,9 @@ class Anchored:
         on_step()
         fits = []
         for images in rounds:
-            memory = remember(old_memory, images, len(lesson.classes))
+            memory = remember(old_memory, images, len(lesson.owned))
             frozen = old.bottleneck if old else None
-            fits.append(self.fit(memory, frozen, owned, texts, lesson.concepts_per_class, lesson.seed, on_step))
+            fits.append(self.fit(memory, frozen, owned, lesson.rules, on_step))
 
         bottleneck, head = fits[0]
         scores = bottleneck.scores(lesson.validation.features)
@@ -53,34 +50,41 @@ class Anchored:
         model = ConceptModel(*fits[-1], best_temperature(losses), novelty)
         return Checkpoint(model, memory, losses), Trial(logits.argmax(axis=1) - first, bottleneck.concepts, scores)
 
+    def revise(self, checkpoint: Checkpoint, rules: Rules) -> Checkpoint:
+        """The same classes under other edits, from the statistics alone."""
+        model = checkpoint.model
+        owned = own_concepts(model.bottleneck, model.head)
+        bottleneck, head = self.fit(checkpoint.memory, model.bottleneck, owned, rules)
+        return replace(checkpoint, model=replace(model, bottleneck=bottleneck, head=head))
+
     def fit(
         self,
         memory: ClassMemory,
         frozen: Bottleneck | None,
         owned: dict[str, list[str]],
-        texts: dict[str, Floats],
-        most: int,
-        seed: int,
+        rules: Rules,
         on_step: Callable[[], None] = lambda: None,
     ) -> tuple[Bottleneck, Head]:
-        """Refit the head for all of `memory`'s classes, each on `most` of the concepts that it has `owned`.
+        """Refit the head for all of `memory`'s classes, each on some of the concepts that it has `owned`.
 
-        A concept that `frozen` lacks starts from its entry in `texts`, and gets a row if a class keeps it.
+        A concept that `frozen` lacks starts from its text embedding, and gets a row if a class keeps it.
         """
-        from ccbm.cbm.descent import descend
+        from ccbm.cbm.descent import Choice, descend
 
         width = memory.means.shape[1]
         frozen = frozen or Bottleneck([], np.empty((0, width), np.float32), np.empty(0, np.float32))
         ids = {text: index for index, text in enumerate(frozen.concepts)}
         old = len(ids)
-        candidates = [[ids.setdefault(text, len(ids)) for text in own] for own in owned.values()]
+        ownership = edited(owned, rules.edits).checked()
+        candidates = [[ids.setdefault(text, len(ids)) for text in own] for own in ownership.owned.values()]
+        choice = Choice(candidates, [len(own) for own in ownership.required.values()], rules.concepts_per_class)
         concepts = list(ids)
         space = whiten(memory)
         starts = np.empty((0, width), np.float32)
         if len(concepts) > old:
-            starts = anchors(memory, space, np.stack([texts[text] for text in concepts[old:]]))
+            starts = anchors(memory, space, np.stack([rules.texts[text] for text in concepts[old:]]))
         whitened = frozen.rows @ space.root
-        found = descend(space, unit_length(whitened), starts, candidates, most, self.schedule, seed, on_step)
+        found = descend(space, unit_length(whitened), starts, choice, self.schedule, rules.seed, on_step)
 
         kept = found.support.sum(axis=0) > 0
         kept[:old] = True
@@ -97,10 +101,9 @@ class Anchored:
         return bottleneck, Head(list(owned), weights, found.support[:, kept], found.biases, concept_means)
 
 
-def own_concepts(model: ConceptModel) -> dict[str, list[str]]:
+def own_concepts(bottleneck: Bottleneck, head: Head) -> dict[str, list[str]]:
     """What each class kept. It chooses among these alone from then on, so its reasons stay familiar."""
-    concepts = model.bottleneck.concepts
     return {
-        name: [concepts[index] for index in np.flatnonzero(support)]
-        for name, support in zip(model.head.classes, model.head.support, strict=True)
+        name: [bottleneck.concepts[index] for index in np.flatnonzero(support)]
+        for name, support in zip(head.classes, head.support, strict=True)
     }

@@ -1,0 +1,53 @@
+"""People's changes to which class may use which concept. They apply to every later fit."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+from pydantic import BaseModel
+
+from ccbm.errors import CcbmError, listing
+from ccbm.names import phrase_key
+
+
+class Edit(BaseModel, frozen=True):
+    """A ban without a class holds for all, those still to come included."""
+
+    action: Literal["ban", "add"]
+    concept: str
+    class_name: str | None = None
+
+    def __str__(self) -> str:
+        if self.action == "add":
+            return f"added {self.concept!r} to {self.class_name}"
+        return f"banned {self.concept!r}" + (f" from {self.class_name}" if self.class_name else "")
+
+
+@dataclass(frozen=True)
+class Ownership:
+    """The concepts that each class may choose among, and those of them that it must use."""
+
+    owned: dict[str, list[str]]
+    required: dict[str, list[str]] = field(default_factory=dict)
+
+    def checked(self) -> "Ownership":
+        if empty := [name for name, own in self.owned.items() if not own]:
+            raise CcbmError(
+                f"Bans would leave {listing(empty)} without any concept. "
+                f"First run: cc concepts add PHRASE --class {empty[0]!r}"
+            )
+        return self
+
+
+def edited(owned: dict[str, list[str]], edits: Sequence[Edit]) -> Ownership:
+    """The edits in order, so a later one undoes an earlier. Those for other classes are passed over."""
+    owned = dict(owned)
+    required: dict[str, list[str]] = {name: [] for name in owned}
+    for edit in edits:
+        key = phrase_key(edit.concept)
+        for name in owned:
+            if edit.class_name in (None, name):
+                added = [edit.concept] if edit.action == "add" else []
+                for lists in (owned, required):
+                    lists[name] = added + [text for text in lists[name] if phrase_key(text) != key]
+    return Ownership(owned, required)
