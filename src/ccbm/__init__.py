@@ -17,12 +17,13 @@ if TYPE_CHECKING:
     from ccbm.conceptbank.sources.chat import LanguageModel
     from ccbm.errors import CcbmError
     from ccbm.project import Project
-    from ccbm.serve.predictor import Prediction, Predictor
+    from ccbm.serve.predictor import Predictor
+    from ccbm.serve.reasoning import Prediction
 
 _HOMES = {
     "CcbmError": "ccbm.errors",
     "LanguageModel": "ccbm.conceptbank.sources.chat",
-    "Prediction": "ccbm.serve.predictor",
+    "Prediction": "ccbm.serve.reasoning",
     "Predictor": "ccbm.serve.predictor",
     "Project": "ccbm.project",
 }

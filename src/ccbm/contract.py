@@ -21,12 +21,17 @@ class ImageInput(BaseModel):
 
 
 class HeadTable(BaseModel):
-    """Class c's logit is `biases[c] + sum(weights[c] * (scores - concept_means)[concept_ids[c]])`."""
+    """Class c's logit is `biases[c] + sum(weights[c] * (scores - concept_means)[concept_ids[c]])`.
+
+    `present` and `absent` are each concept's mean score in the classes that own it, and in the others.
+    """
 
     concept_ids: list[list[int]]
     weights: list[list[float]]
     biases: list[float]
     concept_means: list[float]
+    present: list[float]
+    absent: list[float]
     temperature: float
 
 
@@ -40,6 +45,7 @@ class Provenance(BaseModel):
     backbone: str
     revisions: dict[str, str]
     concept_sources: list[str]
+    edits: list[str]
     model_digest: str
 
 

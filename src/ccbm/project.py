@@ -4,14 +4,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ccbm.cbm.metrics import Evaluation
-from ccbm.conceptbank.bank import Bank
+from ccbm.conceptbank.bank import Bank, Concept
 from ccbm.conceptbank.encoders import lasting_name
 from ccbm.conceptbank.sources.chat import LanguageModel
 from ccbm.errors import CcbmError, listing
 from ccbm.files import PathLike
 from ccbm.progress import OnProgress, silent
 from ccbm.settings import DEFAULT_ENCODER, Settings
-from ccbm.stages import caching, concepts, status, tasks, training
+from ccbm.stages import auditing, caching, comparing, concepts, editing, status, tasks, training
 from ccbm.stages.models import Models
 from ccbm.store import SETTINGS_FILE, Store
 
@@ -130,6 +130,20 @@ class Project:
         """A task's bank, with `kept` and `dropped` concepts."""
         return concepts.bank_of(self._store, task)
 
+    def list_concepts(self, task: int | None = None) -> list[tuple[int, Concept]]:
+        """Each concept with its task, and with the owners that later tasks and edits have left it."""
+        return editing.listed_concepts(self._store, task)
+
+    def ban_concept(self, concept: str, class_name: str | None = None) -> editing.EditSummary:
+        """Take a concept from one class or from all, in the latest model and every later one."""
+        with self._store.writing():
+            return editing.ban_concept(self._store, self._models, concept, class_name)
+
+    def add_concept(self, concept: str, class_name: str) -> editing.EditSummary:
+        """Make a class use a concept, in the latest model and every later one. This also lifts a ban for it."""
+        with self._store.writing():
+            return editing.add_concept(self._store, self._models, concept, class_name)
+
     def build_cache(self, task: int | None = None) -> caching.CacheSummary:
         """Precompute embeddings and activations. The other steps do so when they need to."""
         with self._store.writing():
@@ -155,6 +169,14 @@ class Project:
     def evaluate(self, task: int | None = None) -> Evaluation:
         """The figures as of a task, by default the latest learned."""
         return training.evaluate(self._store, task)
+
+    def audit(self, task: int | None = None, *, quick: bool = False) -> auditing.Audit:
+        """Measure how far the reasons can be trusted. `quick` leaves out the baselines that need training."""
+        return auditing.audit(self._store, self._models, task, quick)
+
+    def diff(self, first: int, second: int) -> comparing.Comparison:
+        """What changed from one task's model to another's."""
+        return comparing.compare_tasks(self._store, first, second)
 
     def export(self, path: PathLike, task: int | None = None, *, head_only: bool = False, top: int = 10) -> Path:
         """Write a task's ONNX model, whose outputs hold `top` concepts, and return its path."""

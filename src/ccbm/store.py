@@ -50,7 +50,7 @@ class ModelRecord(BaseModel):
     backbone: str | None
     revisions: dict[str, str]
     concept_sources: list[str]
-    edits: list[Edit]
+    edits: list[Edit] = []
     lineage: str
     correct: list[list[int]]
     images: list[int]

@@ -103,3 +103,18 @@ def test_resnet_18_as_the_backbone(from_file, grocery, data, tmp_path):
     # Our features are the ones in the embeddings file, so photos and such files can meet in one project.
     ours = unit_length(Project(tmp_path)._store.held_out(1)[0].features)
     assert (ours @ unit_length(np.load(grocery / "test.npz")["features"]).T).max(axis=1).min() > 0.99
+
+
+def test_unknown_catches_other_products_and_spares_known_ones(from_file, grocery, tmp_path):
+    model = Predictor(Project(from_file[0]).export(tmp_path / "head.onnx", head_only=True))
+    data = np.load(grocery / "test.npz")
+    unknown = np.array([prediction.unknown for prediction in model.predict_embeddings(data["embeddings"])])
+    known = np.isin(data["classes"][data["labels"]], model.classes)
+    assert unknown[known].mean() <= 0.05
+    assert unknown[~known].mean() >= 0.5
+
+
+def test_the_reasons_are_faithful(from_file):
+    audit = Project(from_file[0]).audit(quick=True)
+    assert audit.fidelity >= 0.97
+    assert audit.faithful_share >= 95

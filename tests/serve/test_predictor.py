@@ -95,3 +95,57 @@ def test_an_absent_concept_with_a_negative_weight_reads_not(model, tmp_path):
     head["concept_means"] = [100.0] * len(head["concept_means"])
     prediction = Predictor(with_metadata(model, tmp_path / "not.onnx", head=head)).predict(photo("sun", 0))
     assert {reason.name[:4] for reason in prediction.concepts} == {"NOT "}
+
+
+def test_a_contrast_adds_up_to_the_lead_over_the_runner_up(model):
+    image, predictor = photo("lake", "new"), Predictor(model)
+    logits = run(model, np.asarray(image)[None])["logits"][0]
+    for versus, rival in ((True, np.argsort(-logits)[1]), ("SUN", 5), ("lake", np.argsort(-logits)[1])):
+        contrast = predictor.predict(image, top=3, versus=versus).contrast
+        parts = sum(reason.contribution for reason in contrast.concepts) + contrast.remainder + contrast.bias
+        assert contrast.label == predictor.classes[rival]
+        assert parts == pytest.approx(contrast.margin, abs=1e-4)
+        assert contrast.margin == pytest.approx(logits.max() - logits[rival], abs=0.05)
+
+
+def test_an_override_moves_the_logit_by_weight_times_change(model):
+    image, predictor = photo("lake", "new"), Predictor(model)
+    plain = predictor.predict(image)
+    reason = plain.concepts[0]
+    same, raised = (predictor.predict(image, overrides={reason.name: reason.score + step}) for step in (0, 2))
+    assert same.probability == pytest.approx(plain.probability, abs=1e-5)
+    assert raised.logit - plain.logit == pytest.approx(
+        2 * predictor.metadata.class_concepts["lake"][reason.name], abs=1e-3
+    )
+    assert (raised.before.label, raised.before.probability) == ("lake", plain.probability)
+
+
+def test_setting_concepts_present_and_absent_changes_the_label(model, trained):
+    own = Predictor(model).metadata.class_concepts
+    values = dict.fromkeys(own["lake"], "absent") | dict.fromkeys(own["sun"], "present")
+    command = [
+        "predict",
+        model,
+        trained.path / "test/lake/0.png",
+        *(f"--set={k}={v}" for k, v in values.items()),
+        "--contrast",
+    ]
+    (result,) = cc_json(*command)
+    assert (result["before"]["label"], result["label"]) == ("lake", "sun")
+    assert result["contrast"]["margin"] > 0
+    assert "from lake" in cc(*command).out
+
+
+@pytest.mark.parametrize(
+    ("flag", "message"),
+    [
+        ("--set=nothing=1", "no concept"),
+        ("--set={}=nan", "must be a number"),
+        ("--set={}", "CONCEPT=SCORE"),
+        ("--versus=sunn", "Did you mean 'sun'"),
+    ],
+)
+def test_bad_overrides_and_rivals(model, trained, flag, message):
+    result = cc("predict", model, trained.path / "test", flag.format(Predictor(model).concepts[0]))
+    assert result.status == 2
+    assert message in result.err

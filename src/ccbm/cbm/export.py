@@ -12,6 +12,8 @@ from PIL import Image
 
 from ccbm.arrays import Floats, Pixels
 from ccbm.cbm.calibration import log_softmax
+from ccbm.cbm.checkpoint import Checkpoint
+from ccbm.cbm.difference import class_weights
 from ccbm.cbm.model import ConceptModel
 from ccbm.contract import HeadTable, ImageInput, Metadata, Provenance
 from ccbm.data.images import Preprocessing
@@ -41,22 +43,33 @@ def probe_images(size: int) -> list[Pixels]:
     return [np.stack([blur(2 * size + 5, size + 31)]), np.stack([blur(size // 2, size - 3) for _ in range(2)])]
 
 
-def describe(model: ConceptModel, preprocessing: Preprocessing | None, provenance: Provenance) -> Metadata:
+def _typical_scores(checkpoint: Checkpoint) -> tuple[list[float], list[float]]:
+    """Each concept's score where it is present and where it is absent, at least a unit apart."""
+    bottleneck, head = checkpoint.model.bottleneck, checkpoint.model.head
+    distances = (checkpoint.memory.means - checkpoint.memory.centre) @ bottleneck.rows.T
+    owners, others = (
+        (distances * mask).sum(axis=0) / np.maximum(mask.sum(axis=0), 1) for mask in (head.support, ~head.support)
+    )
+    absent = head.concept_means + np.minimum(others, 0)
+    return np.maximum(head.concept_means + owners, absent + 1).tolist(), absent.tolist()
+
+
+def describe(checkpoint: Checkpoint, preprocessing: Preprocessing | None, provenance: Provenance) -> Metadata:
+    model, (present, absent) = checkpoint.model, _typical_scores(checkpoint)
     head, concepts = model.head, model.bottleneck.concepts
     ids = [[int(i) for i in np.argsort(-row, kind="stable") if row[i]] for row in head.weights]
     weights = [row[own].tolist() for row, own in zip(head.weights, ids, strict=True)]
     return Metadata(
         classes=head.classes,
         concepts=concepts,
-        class_concepts={
-            name: {concepts[index]: round(weight, 4) for index, weight in zip(own, row, strict=True)}
-            for name, own, row in zip(head.classes, ids, weights, strict=True)
-        },
+        class_concepts=class_weights(model),
         head=HeadTable(
             concept_ids=ids,
             weights=weights,
             biases=head.biases.tolist(),
             concept_means=head.concept_means.tolist(),
+            present=present,
+            absent=absent,
             temperature=model.temperature,
         ),
         preprocessing=ImageInput(**asdict(preprocessing)) if preprocessing else None,

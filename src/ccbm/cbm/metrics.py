@@ -1,14 +1,17 @@
-"""Continual-learning figures. `matrix[i][j]` is the accuracy on task j after task i, in percent."""
+"""Measures of accuracy, forgetting and faithfulness."""
 
 from dataclasses import dataclass
 from statistics import fmean
 
-from ccbm.arrays import Floats, column_cosines
+import numpy as np
+
+from ccbm.arrays import Floats, Integers, class_means, column_cosines
+from ccbm.cbm.model import Head
 
 
 @dataclass(frozen=True)
 class Evaluation:
-    """`accuracies[i]` is the accuracy on all images of the tasks up to i, after task i.
+    """After task i, `matrix[i][j]` is the accuracy on task j and `accuracies[i]` that on all tasks so far.
 
     `last_accuracy` is the last of those and `average_accuracy` their mean, from task 1. `forgetting` is
     the mean over earlier tasks of the best earlier accuracy minus the last. `measured_on` says for each
@@ -45,3 +48,27 @@ def summarise(correct: list[list[int]], images: list[int], measured_on: list[str
 def fidelity(scores: Floats, activations: Floats) -> Floats:
     """Each concept's correlation, over N images, between its score and the encoder's own activation."""
     return column_cosines(scores - scores.mean(axis=0), activations - activations.mean(axis=0))
+
+
+def within_class_fidelity(scores: Floats, activations: Floats, labels: Integers) -> Floats:
+    """`fidelity` after each class's mean is taken away, so that large differences between classes hide no leak."""
+    present, dense = np.unique(labels, return_inverse=True)
+    scores, activations = (part - class_means(part, dense, len(present))[dense] for part in (scores, activations))
+    return column_cosines(scores, activations)
+
+
+def top_agreement(head: Head, scores: Floats, top: int) -> float:
+    """How often, in percent, the label stays when every class may count only its `top` largest contributions."""
+    distances = scores - head.concept_means
+    short = np.empty((len(scores), len(head.classes)))
+    for label, weights in enumerate(head.weights):
+        own = np.flatnonzero(weights)
+        short[:, label] = np.sort(distances[:, own] * weights[own], axis=1)[:, -top:].sum(axis=1)
+    return 100 * float(((short + head.biases).argmax(axis=1) == head.logits(scores).argmax(axis=1)).mean())
+
+
+def calibration_error(probabilities: Floats, labels: Integers, bins: int = 15) -> float:
+    """Expected calibration error: the gap between confidence and accuracy, over equally wide bins of confidence."""
+    confidence, right = probabilities.max(axis=1), probabilities.argmax(axis=1) == labels
+    which = np.minimum((confidence * bins).astype(int), bins - 1)
+    return float(np.abs(np.bincount(which, weights=confidence - right)).sum() / len(labels))

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import ccbm
 from ccbm.cli.console import Console, Result, count, table
 from ccbm.cli.options import language_model, open_project, project_folder
-from ccbm.errors import CcbmError, listing
+from ccbm.errors import listing
 
 if TYPE_CHECKING:
     from ccbm.stages.status import TaskStatus
@@ -55,30 +55,11 @@ def build_concepts(options: Namespace, console: Console) -> Result:
 
 
 def list_concepts(options: Namespace, console: Console) -> Result:
-    project = open_project(options, console)
-    tasks = (
-        [task.task for task in project.status() if task.bank != "missing"] if options.task is None else [options.task]
-    )
-    if not tasks:
-        raise CcbmError("No task has concepts yet. Run: cc concepts build")
-    banks = {task: project.concepts(task) for task in tasks}
-    shown = [
-        (task, concept) for task, bank in banks.items() for concept in (bank.dropped if options.dropped else bank.kept)
-    ]
-    # A kept concept's later owners are recorded with the later task.
-    later: dict[str, list[str]] = {}
-    for bank in banks.values():
-        for concept in bank.concepts:
-            if "repeat" in concept.verdicts and not options.dropped:
-                later.setdefault(concept.merged_into or "", []).extend(concept.owners)
+    listed = open_project(options, console).list_concepts(options.task)
     values: list[dict[str, Any]] = [
-        {
-            "task": task,
-            **concept.model_dump(),
-            "owners": list(dict.fromkeys(concept.owners + later.get(concept.text, []))),
-            "reason": concept.reason or None,
-        }
-        for task, concept in shown
+        {"task": task, **concept.model_dump(), "reason": concept.reason or None}
+        for task, concept in listed
+        if concept.kept != options.dropped
     ]
     last = "reason" if options.dropped else "source"
     rows = ([value["task"], value["text"], listing(value["owners"], most=3), value[last]] for value in values)

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import ccbm
-from ccbm.cli import building, learning, using
+from ccbm.cli import building, checking, learning, using
 from ccbm.cli.console import Console, Result
 
 Command = Callable[[Namespace, Console], Result]
@@ -37,7 +37,7 @@ def build_parser() -> ArgumentParser:
         "task", type=int
     )
 
-    concepts = _group(commands, "concepts", "build and show the concept bank")
+    concepts = _group(commands, "concepts", "build, show and edit the concept bank")
     build = _command(concepts, "build", building.build_concepts, "generate, filter and dedup concepts")
     _task(build, "every task that has no concepts")
     _source(build)
@@ -45,15 +45,27 @@ def build_parser() -> ArgumentParser:
     _task(show, "all")
     show.add_argument("--dropped", action="store_true", help="show the dropped concepts, with the reasons")
 
+    ban = _command(concepts, "ban", checking.ban, "stop using a concept, now and in later tasks")
+    ban.add_argument("concept", metavar="PHRASE")
+    ban.add_argument("--class", dest="class_name", metavar="CLASS", help="default: every class")
+    give = _command(concepts, "add", checking.add, "make a class use a concept, now and in later tasks")
+    give.add_argument("concept", metavar="PHRASE")
+    give.add_argument("--class", dest="class_name", metavar="CLASS", required=True)
+
     cache = _group(commands, "cache", "precompute embeddings and activations")
     _task(_command(cache, "build", building.build_cache, "embed images and concepts"), "all")
 
-    _cbm(_group(commands, "cbm", "learn, measure and export the model"))
+    _cbm(_group(commands, "cbm", "learn, measure, audit and export the model"))
 
     predict = _command(commands, "predict", using.predict, "label images and give the reasons")
     predict.add_argument("model", type=Path, metavar="MODEL", help="an exported .onnx file")
     predict.add_argument("paths", type=Path, nargs="+", metavar="PATH", help="images, folders or .npz files")
     _top(predict, 5)
+    predict.add_argument("--contrast", action="store_true", help="also say why not the runner-up")
+    predict.add_argument("--versus", metavar="CLASS", help="also say why not this class")
+    predict.add_argument(
+        "--set", action="append", default=[], metavar="CONCEPT=SCORE", help="a number, present or absent; repeatable"
+    )
     report = _command(commands, "report", using.report, "write an HTML page of images and their reasons")
     report.add_argument("model", type=Path, metavar="MODEL", help="an exported .onnx file")
     report.add_argument(
@@ -75,6 +87,13 @@ def _cbm(commands: Any) -> None:
             "--concepts-per-class", type=int, metavar="K", help="the most that a class may use (default: 10)"
         )
     _task(_command(commands, "eval", learning.evaluate, "show accuracy and forgetting"), "the latest learned")
+    audit = _command(commands, "audit", checking.audit, "show how far the reasons can be trusted")
+    _task(audit, "the latest learned")
+    audit.add_argument("--quick", action="store_true", help="leave out the baselines that need training")
+    audit.add_argument("--all", action="store_true", help="list every concept in use")
+    diff = _command(commands, "diff", checking.diff, "show what changed between two tasks' models")
+    diff.add_argument("first", type=int, metavar="A")
+    diff.add_argument("second", type=int, metavar="B")
     export = _command(commands, "export", learning.export, "write the ONNX model")
     _task(export, "the latest learned")
     export.add_argument("--head-only", action="store_true", help="take embeddings in place of images")

@@ -5,8 +5,8 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-Source = Literal["llm", "file", "vocabulary"]
-Filter = Literal["unassigned", "length", "class_name", "activation", "projection", "duplicate", "repeat"]
+Source = Literal["llm", "file", "vocabulary", "edit"]
+Filter = Literal["unassigned", "length", "class_name", "activation", "projection", "duplicate", "repeat", "banned"]
 
 
 @dataclass(frozen=True)

@@ -49,6 +49,11 @@ def build_concepts(
             f"No concept is left for {listing(empty)}. Loosen the filters under [concepts] in ccbm.toml, "
             "or give concepts with: cc concepts build --from FILE"
         )
+    if named := pool.earlier_concepts_named():
+        notices.append(
+            f"Concepts of earlier tasks now name a class: {listing(map(repr, named))}. "
+            "To stop using one, run: cc concepts ban PHRASE"
+        )
     return pool.judge(), notices
 
 
@@ -99,6 +104,11 @@ class _Pool:
     def counts(self) -> dict[str, int]:
         return {name: len(texts) for name, texts in owned(self.judge(), self._evidence.classes).items()}
 
+    def earlier_concepts_named(self) -> list[str]:
+        evidence, cutoff = self._evidence, self._settings.class_similarity
+        earlier = [text for text in evidence.earlier_concepts if text not in evidence.banned]
+        return list(filters.names_a_class(earlier, evidence.classes, self._closeness, cutoff)) if earlier else []
+
     def waive_image_filters(self, classes: list[str]) -> None:
         for name in classes:
             own = [concept for concept in self._candidates.values() if name in concept.owners]
@@ -114,9 +124,13 @@ class _Pool:
                 concept.verdicts["unassigned"] = "the images confirm it for no class"
         # Only survivors take part, so that nothing is merged into a phrase that is then dropped.
         survivors = [text for text, concept in concepts.items() if concept.kept]
-        earlier, cutoff = self._evidence.earlier_concepts, self._settings.duplicate_similarity
+        banned, cutoff = self._evidence.banned, self._settings.duplicate_similarity
+        earlier = [*self._evidence.earlier_concepts, *banned]
         for text, merge in find_merges(survivors, earlier, self._closeness, cutoff).items():
             concept = concepts[text]
+            if merge.into in banned:
+                concept.verdicts["banned"] = f"banned as {merge.into!r}"
+                continue
             concept.merged_into = merge.into
             if merge.earlier:
                 concept.verdicts["repeat"] = f"merged into {merge.into!r} of an earlier task ({merge.closeness:.2f})"

@@ -28,6 +28,7 @@ class Evidence:
     earlier_classes: list[str] = field(default_factory=list)
     earlier_concepts: list[str] = field(default_factory=list)
     earlier_centroids: list[Floats] = field(default_factory=list)
+    banned: list[str] = field(default_factory=list)
 
     @cached_property
     def centroids(self) -> Floats:

@@ -46,12 +46,12 @@ class ImageEmbedder:
 
     def gone(self, examples: Sequence[Example]) -> list[Example]:
         """The examples that are neither cached nor still where they were found."""
-        return [example for example in self._missing(examples) if not _is_there(example)]
+        return [example for example in self.missing(examples) if not _is_there(example)]
 
     def fill(self, examples: Sequence[Example]) -> Filled:
         """Cache every example. None may be gone."""
         filled = Filled()
-        missing = {example.key: example for example in self._missing(examples)}.values()
+        missing = {example.key: example for example in self.missing(examples)}.values()
         by_file = defaultdict(list)
         for example in missing:
             if example.row is not None:
@@ -64,7 +64,7 @@ class ImageEmbedder:
             self._encode(photos, filled)
         return filled
 
-    def _missing(self, examples: Sequence[Example]) -> list[Example]:
+    def missing(self, examples: Sequence[Example]) -> list[Example]:
         keys = self._cache.missing([example.key for example in examples])
         return [example for example in examples if example.key in keys]
 

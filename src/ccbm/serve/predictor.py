@@ -12,40 +12,15 @@ import numpy as np
 import onnxruntime
 from numpy.typing import ArrayLike, NDArray
 
-from ccbm.arrays import Floats, Pixels
+from ccbm.arrays import Pixels
 from ccbm.contract import EMBEDDING_INPUT, IMAGE_INPUT, ONNX_FORMAT_VERSION, Metadata
 from ccbm.data.images import ImageSource, Preprocessing, decode
 from ccbm.errors import CcbmError, ImageError
 from ccbm.files import PathLike
+from ccbm.serve.reasoning import Overrides, Prediction, Reasoner
 
 _IMAGE_BATCH = 8
 _EMBEDDING_BATCH = 1024
-
-
-@dataclass(frozen=True)
-class Reason:
-    """`contribution` is the concept's weight times its `score`'s distance from the mean over all classes."""
-
-    name: str
-    score: float
-    contribution: float
-
-
-@dataclass(frozen=True)
-class Prediction:
-    """The contributions of `concepts` (largest first), `remainder` and `bias` add up to `logit`."""
-
-    path: str | None
-    label: str
-    probability: float
-    unknown: bool
-    logit: float
-    bias: float
-    remainder: float
-    concepts: list[Reason]
-
-    def to_dict(self) -> dict[str, Any]:
-        return asdict(self)
 
 
 @dataclass(frozen=True)
@@ -60,7 +35,11 @@ class Failure:
 
 
 class Predictor:
-    """Runs a file from `cc cbm export`. `top` is the number of reasons to give with each label."""
+    """Runs a file from `cc cbm export`.
+
+    `top` is the number of reasons to give with each label. `overrides` sets concepts' scores, by name, to
+    a number, "present" or "absent". `versus` adds why not the runner-up (True), or why not a named class.
+    """
 
     def __init__(self, model: PathLike) -> None:
         self._path = Path(model)
@@ -69,7 +48,6 @@ class Predictor:
         self.metadata = _metadata(self._session, self._path)
         image = self.metadata.preprocessing
         self._preprocessing = Preprocessing(**image.model_dump()) if image else None
-        self._concept_means = np.array(self.metadata.head.concept_means)
 
     @property
     def classes(self) -> list[str]:
@@ -79,25 +57,36 @@ class Predictor:
     def concepts(self) -> list[str]:
         return self.metadata.concepts
 
-    def predict(self, image: ImageSource, *, top: int = 5) -> Prediction:
+    def predict(
+        self, image: ImageSource, *, top: int = 5, overrides: Overrides | None = None, versus: bool | str = False
+    ) -> Prediction:
         """Explain a path, a file's bytes, a Pillow image or an H x W x 3 uint8 array."""
-        (result,) = self.predict_many([image], top=top)
+        (result,) = self.predict_many([image], top=top, overrides=overrides, versus=versus)
         if isinstance(result, Failure):
             raise ImageError(f"{result.path or 'The image'}: {result.error}.")
         return result
 
-    def predict_many(self, images: Iterable[ImageSource], *, top: int = 5) -> Iterator[Prediction | Failure]:
+    def predict_many(
+        self,
+        images: Iterable[ImageSource],
+        *,
+        top: int = 5,
+        overrides: Overrides | None = None,
+        versus: bool | str = False,
+    ) -> Iterator[Prediction | Failure]:
         """One result an image, in order and as they come. A bad image fails only itself."""
-        _check_top(top)
+        reasoner = Reasoner(self.metadata, top, overrides, versus)
         if self._preprocessing is None:
             raise CcbmError(
                 f"{self._path} is head-only: it takes embeddings, not images. Export again without --head-only."
             )
-        return self._batches(iter(images), self._preprocessing, top)
+        return self._batches(iter(images), self._preprocessing, reasoner)
 
-    def predict_embeddings(self, embeddings: ArrayLike, *, top: int = 5) -> list[Prediction]:
+    def predict_embeddings(
+        self, embeddings: ArrayLike, *, top: int = 5, overrides: Overrides | None = None, versus: bool | str = False
+    ) -> list[Prediction]:
         """Explain N x D outputs of the backbone with a head-only file."""
-        _check_top(top)
+        reasoner = Reasoner(self.metadata, top, overrides, versus)
         if self._preprocessing is not None:
             raise CcbmError(f"{self._path} takes images. For embeddings, run: cc cbm export --head-only -o FILE")
         rows = np.asarray(embeddings, dtype=np.float32)
@@ -109,11 +98,11 @@ class Predictor:
         predictions = []
         for start in range(0, len(rows), _EMBEDDING_BATCH):
             outputs = self._run(EMBEDDING_INPUT, rows[start : start + _EMBEDDING_BATCH])
-            predictions += [self._explain(row, None, top) for row in outputs]
+            predictions += [reasoner.explain(row, None) for row in outputs]
         return predictions
 
     def _batches(
-        self, images: Iterator[ImageSource], preprocessing: Preprocessing, top: int
+        self, images: Iterator[ImageSource], preprocessing: Preprocessing, reasoner: Reasoner
     ) -> Iterator[Prediction | Failure]:
         while batch := list(islice(images, _IMAGE_BATCH)):
             # Resizing here lets images of any sizes share a batch; the graph then has nothing to resize.
@@ -122,39 +111,11 @@ class Predictor:
             outputs = iter(self._run(IMAGE_INPUT, np.stack(good)) if good else [])
             for image, pixels in zip(batch, decoded, strict=True):
                 path = os.fspath(image) if isinstance(image, str | os.PathLike) else None
-                yield (Failure(path, pixels) if isinstance(pixels, str) else self._explain(next(outputs), path, top))
+                yield (Failure(path, pixels) if isinstance(pixels, str) else reasoner.explain(next(outputs), path))
 
     def _run(self, name: str, batch: NDArray[Any]) -> list[dict[str, Any]]:
         columns = self._session.run(None, {name: batch})
         return [dict(zip(self._outputs, row, strict=True)) for row in zip(*columns, strict=True)]
-
-    def _explain(self, outputs: dict[str, Any], path: str | None, top: int) -> Prediction:
-        label = int(outputs["label"])
-        reasons = self._reasons(outputs["concept_scores"], label)
-        return Prediction(
-            path=path,
-            label=self.classes[label],
-            probability=float(outputs["probabilities"][label]),
-            unknown=bool(outputs["unknown"]),
-            logit=float(outputs["logits"][label]),
-            bias=float(outputs["bias"]),
-            remainder=float(sum(reason.contribution for reason in reasons[top:])),
-            concepts=reasons[:top],
-        )
-
-    def _reasons(self, scores: Floats, label: int) -> list[Reason]:
-        head = self.metadata.head
-        reasons = []
-        for index, weight in zip(head.concept_ids[label], head.weights[label], strict=True):
-            distance = float(scores[index] - self._concept_means[index])
-            name = f"NOT {self.concepts[index]}" if weight < 0 and distance < 0 else self.concepts[index]
-            reasons.append(Reason(name, float(scores[index]), weight * distance))
-        return sorted(reasons, key=lambda reason: -reason.contribution)
-
-
-def _check_top(top: int) -> None:
-    if top < 1:
-        raise CcbmError(f"--top must be 1 or more, not {top}.")
 
 
 def _pixels(image: ImageSource, preprocessing: Preprocessing) -> Pixels | str:

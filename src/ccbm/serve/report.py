@@ -12,7 +12,8 @@ from ccbm.data.images import decode
 from ccbm.errors import CcbmError, ImageError
 from ccbm.files import atomic
 from ccbm.serve.batch import Case
-from ccbm.serve.predictor import Failure, Prediction
+from ccbm.serve.predictor import Failure
+from ccbm.serve.reasoning import Prediction
 
 _THUMBNAIL = (240, 240)
 _PAGES = jinja2.Environment(

@@ -89,6 +89,7 @@ def build_bank(store: Store, models: Models, task: int, proposed: Proposed) -> B
         earlier_classes=[name for number in range(1, task) for name in store.task(number).classes],
         earlier_concepts=earlier,
         earlier_centroids=[store.centroids(number) for number in range(1, task)],
+        banned=[edit.concept for edit in store.edits() if edit.class_name is None],
     )
     concepts, notices = build_concepts(proposed.phrases, proposed.source, evidence, store.settings.concepts)
     bank = Bank(

@@ -47,7 +47,7 @@ def export(store: Store, models: Models, path: Path, task: int | None, head_only
     else:
         models.on_progress(Progress("Exporting and checking", 0, 1, "files"))
         graph, preprocessing, probes = _with_backbone(model, models.backbone, top)
-    write_checked(graph, describe(model, preprocessing, _provenance(task, record)), model, probes, path)
+    write_checked(graph, describe(checkpoint, preprocessing, _provenance(task, record)), model, probes, path)
     if not head_only:
         models.on_progress(Progress("Exporting and checking", 1, 1, "files"))
     return path
@@ -86,6 +86,7 @@ def _provenance(task: int, record: ModelRecord) -> Provenance:
         backbone=record.backbone or record.encoder,
         revisions=record.revisions,
         concept_sources=record.concept_sources,
+        edits=[str(edit) for edit in record.edits],
         model_digest=record.weights,
     )
 

@@ -1,0 +1,64 @@
+"""What changed from one model to another."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ccbm.cbm.model import Bottleneck, ConceptModel
+
+
+@dataclass(frozen=True)
+class ClassChange:
+    """Concepts with their weights; a `reweighted` one has the weight before and after."""
+
+    name: str
+    gained: dict[str, float]
+    lost: dict[str, float]
+    reweighted: dict[str, tuple[float, float]]
+
+
+@dataclass(frozen=True)
+class Difference:
+    """`rows_changed` are concepts of both models that score differently. Along one line of tasks there are none."""
+
+    classes_added: list[str]
+    classes_removed: list[str]
+    concepts_added: list[str]
+    concepts_removed: list[str]
+    rows_changed: list[str]
+    classes_changed: list[ClassChange]
+
+
+def class_weights(model: ConceptModel) -> dict[str, dict[str, float]]:
+    """Each class's concepts and their weights to four places, heaviest first."""
+    return {
+        name: {model.bottleneck.concepts[i]: round(float(row[i]), 4) for i in np.argsort(-row, kind="stable") if row[i]}
+        for name, row in zip(model.head.classes, model.head.weights, strict=True)
+    }
+
+
+def _rows(bottleneck: Bottleneck) -> dict[str, bytes]:
+    parts = zip(bottleneck.concepts, bottleneck.rows, bottleneck.offsets, strict=True)
+    return {text: row.tobytes() + offset.tobytes() for text, row, offset in parts}
+
+
+def compare(before: ConceptModel, after: ConceptModel) -> Difference:
+    old, new = class_weights(before), class_weights(after)
+    old_rows, new_rows = _rows(before.bottleneck), _rows(after.bottleneck)
+    return Difference(
+        classes_added=[name for name in new if name not in old],
+        classes_removed=[name for name in old if name not in new],
+        concepts_added=[text for text in new_rows if text not in old_rows],
+        concepts_removed=[text for text in old_rows if text not in new_rows],
+        rows_changed=[text for text, row in new_rows.items() if old_rows.get(text, row) != row],
+        classes_changed=[_change(name, old[name], own) for name, own in new.items() if old.get(name, own) != own],
+    )
+
+
+def _change(name: str, old: dict[str, float], new: dict[str, float]) -> ClassChange:
+    return ClassChange(
+        name,
+        gained={text: weight for text, weight in new.items() if text not in old},
+        lost={text: weight for text, weight in old.items() if text not in new},
+        reweighted={text: (old[text], weight) for text, weight in new.items() if old.get(text, weight) != weight},
+    )

@@ -1,0 +1,146 @@
+"""From concept scores to an explained answer, by the head that the file's metadata holds."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+
+from ccbm.arrays import Floats
+from ccbm.contract import Metadata
+from ccbm.errors import CcbmError, suggestion
+from ccbm.names import name_key, phrase_key
+
+# A concept's name to its new score, or to "present" or "absent".
+Overrides = Mapping[str, float | str]
+
+
+@dataclass(frozen=True)
+class Reason:
+    """`contribution` is the concept's weight times its `score`'s distance from the mean over all classes."""
+
+    name: str
+    score: float
+    contribution: float
+
+
+@dataclass(frozen=True)
+class Answer:
+    label: str
+    probability: float
+
+
+@dataclass(frozen=True)
+class Contrast:
+    """Why not `label`. `concepts`, `remainder` and `bias` add up to `margin`, the winner's lead in logits."""
+
+    label: str
+    probability: float
+    margin: float
+    bias: float
+    remainder: float
+    concepts: list[Reason]
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """The contributions of `concepts` (largest first), `remainder` and `bias` add up to `logit`.
+
+    `contrast` is there when it was asked for. With overrides, `before` is the answer without them.
+    """
+
+    path: str | None
+    label: str
+    probability: float
+    unknown: bool
+    logit: float
+    bias: float
+    remainder: float
+    concepts: list[Reason]
+    contrast: Contrast | None = None
+    before: Answer | None = None
+
+    def to_dict(self) -> dict[str, Any]:
+        """As `cc predict --json` prints it."""
+        return {name: value for name, value in asdict(self).items() if value is not None or name == "path"}
+
+
+class Reasoner:
+    """One way of explaining, checked once and then applied to any number of images."""
+
+    def __init__(self, metadata: Metadata, top: int, overrides: Overrides | None, versus: bool | str) -> None:
+        if top < 1:
+            raise CcbmError(f"--top must be 1 or more, not {top}.")
+        self._metadata, self._head, self._top = metadata, metadata.head, top
+        self._overrides = dict(self._override(name, value) for name, value in (overrides or {}).items())
+        self._contrast = bool(versus) and len(metadata.classes) > 1
+        self._rival = None
+        if isinstance(versus, str):
+            keys = [name_key(name) for name in metadata.classes]
+            if name_key(versus) not in keys:
+                raise CcbmError(f"The model has no class {versus!r}.{suggestion(versus, metadata.classes)}")
+            self._rival = keys.index(name_key(versus))
+
+    def _override(self, name: str, value: float | str) -> tuple[int, float]:
+        concepts = self._metadata.concepts
+        matches = [index for index, text in enumerate(concepts) if phrase_key(text) == phrase_key(name)]
+        if not matches:
+            raise CcbmError(f"The model has no concept {name!r}.{suggestion(name, concepts)}")
+        if value in ("present", "absent"):
+            return matches[0], (self._head.present if value == "present" else self._head.absent)[matches[0]]
+        try:
+            if math.isfinite(float(value)) and abs(float(value)) <= 1e6:
+                return matches[0], float(value)
+        except (TypeError, ValueError):
+            pass
+        raise CcbmError(f"The score of {name!r} must be a number, present or absent, not {value!r}.")
+
+    def explain(self, outputs: dict[str, Any], path: str | None) -> Prediction:
+        """`outputs` are the graph's for one image."""
+        classes, biases = self._metadata.classes, self._head.biases
+        scores, logits = (outputs[name].astype(np.float64) for name in ("concept_scores", "logits"))
+        probabilities, before = outputs["probabilities"], None
+        if self._overrides:
+            before = Answer(classes[outputs["label"]], float(probabilities[outputs["label"]]))
+            scores[list(self._overrides)] = list(self._overrides.values())
+            distances = scores - self._head.concept_means
+            rows = zip(self._head.concept_ids, self._head.weights, strict=True)
+            logits = np.array([distances[ids] @ weights for ids, weights in rows]) + biases
+            probabilities = np.exp((logits - logits.max()) / self._head.temperature)
+            probabilities /= probabilities.sum()
+        order = np.argsort(-logits, kind="stable").tolist()
+        label, contrast = order[0], None
+        weights = self._weights(label)
+        if self._contrast:
+            rival = order[1] if self._rival in (None, label) else self._rival
+            theirs = self._weights(rival)
+            lead = {index: weights.get(index, 0) - theirs.get(index, 0) for index in weights | theirs}
+            margin, bias = float(logits[label] - logits[rival]), biases[label] - biases[rival]
+            contrast = Contrast(classes[rival], float(probabilities[rival]), margin, bias, *self._reasons(scores, lead))
+        remainder, reasons = self._reasons(scores, weights)
+        return Prediction(
+            path=path,
+            label=classes[label],
+            probability=float(probabilities[label]),
+            unknown=bool(outputs["unknown"]),
+            logit=float(logits[label]),
+            bias=biases[label],
+            remainder=remainder,
+            concepts=reasons,
+            contrast=contrast,
+            before=before,
+        )
+
+    def _weights(self, label: int) -> dict[int, float]:
+        return dict(zip(self._head.concept_ids[label], self._head.weights[label], strict=True))
+
+    def _reasons(self, scores: Floats, weights: dict[int, float]) -> tuple[float, list[Reason]]:
+        """What lies beyond the top reasons, and those."""
+        reasons = []
+        for index, weight in weights.items():
+            distance, text = float(scores[index] - self._head.concept_means[index]), self._metadata.concepts[index]
+            name = f"NOT {text}" if weight < 0 and distance < 0 else text
+            reasons.append(Reason(name, float(scores[index]), weight * distance))
+        reasons.sort(key=lambda reason: -reason.contribution)
+        return float(sum(reason.contribution for reason in reasons[self._top :])), reasons[: self._top]

@@ -1,0 +1,140 @@
+"""Ban a concept, or add one to a class. The latest model is refitted from its statistics, without photos."""
+
+import logging
+from dataclasses import dataclass
+
+from ccbm.cbm.checkpoint import Checkpoint
+from ccbm.cbm.difference import compare
+from ccbm.cbm.edits import Edit, edited
+from ccbm.cbm.strategies import strategy_named
+from ccbm.conceptbank.bank import Concept, owned
+from ccbm.errors import CcbmError, suggestion
+from ccbm.names import name_key, phrase_key, tidy
+from ccbm.stages.comparing import Comparison, comparison
+from ccbm.stages.concepts import bank_of
+from ccbm.stages.models import Models
+from ccbm.stages.training import count_correct, rules_for
+from ccbm.store import Store
+
+log = logging.getLogger(__name__)
+
+_LONGEST_PHRASE = 100  # Well within any encoder's context.
+
+
+@dataclass(frozen=True)
+class EditSummary:
+    """`task` is the one whose model was refitted, with the `change`. Before anything is learned there is none."""
+
+    edit: str
+    task: int | None
+    change: Comparison | None
+
+
+def bank_ownership(store: Store, last: int | None = None) -> dict[str, list[str]]:
+    """Each class's concepts by the banks, before any edit. A class whose task has no bank is left out."""
+    ownership: dict[str, list[str]] = {}
+    for task in store.tasks()[:last]:
+        if bank := store.bank(task):
+            ownership |= owned(bank.concepts, store.task(task).classes)
+    return ownership
+
+
+def _class_named(store: Store, name: str) -> str:
+    classes = {name_key(known): known for task in store.tasks() for known in store.task(task).classes}
+    if name_key(name) not in classes:
+        raise CcbmError(f"There is no class {name!r}.{suggestion(name, classes.values())} See: cc status --json")
+    return classes[name_key(name)]
+
+
+def _latest(store: Store) -> int:
+    return max((task for task in store.tasks() if store.model(task)), default=0)
+
+
+def _spellings(store: Store) -> dict[str, str]:
+    """The project's spelling of each concept; the model's own comes first."""
+    texts = [text for own in bank_ownership(store).values() for text in own] + [e.concept for e in store.edits()]
+    if record := store.model(_latest(store)):
+        texts += record.values["bottleneck.concepts"]
+    return {phrase_key(text): text for text in texts}
+
+
+def ban_concept(store: Store, models: Models, concept: str, class_name: str | None) -> EditSummary:
+    known = _spellings(store)
+    if phrase_key(concept) not in known:
+        raise CcbmError(f"There is no concept {concept!r}.{suggestion(concept, known.values())} See: cc concepts list")
+    name = None if class_name is None else _class_named(store, class_name)
+    edit, ownership = Edit(action="ban", concept=known[phrase_key(concept)], class_name=name), bank_ownership(store)
+    if (
+        name in ownership
+        and edit not in store.edits()
+        and edit.concept not in edited(ownership, store.edits()).owned[name]
+    ):
+        raise CcbmError(f"{edit.concept!r} is not a concept of {name}. See: cc concepts list")
+    return _apply(store, models, edit)
+
+
+def add_concept(store: Store, models: Models, concept: str, class_name: str) -> EditSummary:
+    name, text, key = _class_named(store, class_name), tidy(concept), phrase_key(concept)
+    if not any(char.isalnum() for char in text) or len(text) > _LONGEST_PHRASE:
+        raise CcbmError(f"A concept is a few words, {_LONGEST_PHRASE} characters at most, unlike {concept!r}.")
+    if any(key == phrase_key(known) for task in store.tasks() for known in store.task(task).classes):
+        raise CcbmError(f"{text!r} is a class name, which explains nothing. Name something that the photos show.")
+    return _apply(store, models, Edit(action="add", concept=_spellings(store).get(key, text), class_name=name))
+
+
+def _apply(store: Store, models: Models, edit: Edit) -> EditSummary:
+    edits = store.edits()
+    edits += [] if edits[-1:] == [edit] else [edit]
+    edited(bank_ownership(store), edits).checked()
+    task = _latest(store)
+    record = store.model(task)
+    if record is None:
+        store.save_edits(edits)
+        return EditSummary(str(edit), None, None)
+    before = store.checkpoint(task, record)
+    rules = rules_for(models, [], edits, record.concepts_per_class, record.seed + task)
+    after = strategy_named(record.strategy).revise(before, rules)
+    correct = count_correct(store, after.model, [store.held_out(number)[0] for number in range(1, task + 1)])
+    revised = record.model_copy(update={"edits": edits, "correct": [*record.correct[:-1], correct]})
+    store.save_edits(edits)
+    store.save_model(task, revised, after)
+    _warn_if_not_shown(after, edit)
+    return EditSummary(str(edit), task, comparison(compare(before.model, after.model), record, revised))
+
+
+def _warn_if_not_shown(checkpoint: Checkpoint, edit: Edit) -> None:
+    bottleneck, head = checkpoint.model.bottleneck, checkpoint.model.head
+    if edit.action == "add" and edit.class_name in head.classes and len(head.classes) > 1:
+        offset = checkpoint.memory.means[head.classes.index(edit.class_name)] - checkpoint.memory.centre
+        if bottleneck.rows[bottleneck.concepts.index(edit.concept)] @ offset <= 0:
+            log.warning(
+                "The encoder sees less of %r in %s than in other classes, so it will mostly count against that class.",
+                edit.concept,
+                edit.class_name,
+            )
+
+
+def listed_concepts(store: Store, task: int | None) -> list[tuple[int, Concept]]:
+    """The banks' concepts with their tasks, as later tasks' owners and people's edits leave them."""
+    tasks = [number for number in store.tasks() if store.bank(number)] if task is None else [task]
+    if not tasks:
+        raise CcbmError("No task has concepts yet. Run: cc concepts build")
+    owners: dict[str, list[str]] = {}
+    for name, own in edited(bank_ownership(store), store.edits()).owned.items():
+        for text in own:
+            owners.setdefault(text, []).append(name)
+    listed = [(number, concept) for number in tasks for concept in bank_of(store, number).concepts]
+    for _, concept in listed:
+        if concept.kept and concept.text in owners:
+            concept.owners = owners[concept.text]
+        elif concept.kept:
+            concept.verdicts["banned"] = "banned"
+    shown = {concept.text for _, concept in listed if concept.kept}
+    task_of = {name: number for number in tasks for name in store.task(number).classes}
+    for edit in store.edits():
+        if edit.action == "add" and edit.class_name in task_of and edit.concept in owners.keys() - shown:
+            shown.add(edit.concept)
+            listed.append(
+                (task_of[edit.class_name], Concept(text=edit.concept, owners=owners[edit.concept], source="edit"))
+            )
+    return listed
