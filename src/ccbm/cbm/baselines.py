@@ -12,7 +12,7 @@ from ccbm.cbm.memory import ClassMemory, matrix_power
 from ccbm.cbm.model import Bottleneck, Head
 from ccbm.cbm.strategies.anchored import Anchored, own_concepts
 
-_STRENGTHS = (0.003, 0.03, 0.3)  # scikit-learn's C, for features of unit variance.
+_STRENGTHS = (0.003, 0.03, 0.3, 3.0)  # scikit-learn's C, for features of unit variance.
 _SAMPLES_PER_CLASS = 200
 
 
@@ -34,11 +34,13 @@ def linear_probe(fitting: Embedded, validation: Embedded, features: Floats) -> I
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)
         warnings.filterwarnings("ignore", "The number of unique classes")
-        if len(held):
-            scores = [
-                probe.set_params(C=c).fit(seen, fitting.labels).score(held, validation.labels) for c in _STRENGTHS
-            ]
-            probe.set_params(C=_STRENGTHS[int(np.argmax(scores))])
+        best, chosen = -1.0, _STRENGTHS[1]
+        for strength in _STRENGTHS if len(held) else ():
+            accuracy = probe.set_params(C=strength).fit(seen, fitting.labels).score(held, validation.labels)
+            if accuracy < best:  # Past the peak, and weaker penalties are the slowest to fit.
+                break
+            best, chosen = accuracy, strength
+        probe.set_params(C=chosen)
         probe.fit(np.concatenate([seen, held]), np.concatenate([fitting.labels, validation.labels]))
     labels: Integers = probe.predict(wanted)
     return labels

@@ -89,7 +89,7 @@ def descend(
             logits = _sample_logits(means, directions, noise, classifier, samples, generator) + biases
             strayed = (1 - (rows[len(fixed) :] * start).sum(dim=1)).sum() / concepts
             decay = weights.square().sum() / classes
-            error = functional.cross_entropy(logits, labels, label_smoothing=schedule.smoothing)
+            error = functional.cross_entropy(logits, labels)
             loss = error + schedule.anchor * strayed + schedule.weight_decay * decay
             optimiser.zero_grad()
             loss.backward()  # type: ignore[no-untyped-call]

@@ -78,4 +78,3 @@ class Schedule:
     anchor: float = 3.0
     least_correlation: float = 0.97
     weight_decay: float = 0.005
-    smoothing: float = 0.0

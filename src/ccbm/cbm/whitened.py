@@ -13,14 +13,14 @@ from ccbm.cbm.memory import ClassMemory, matrix_power, widened
 # Pretend images that vary in every direction, which steady the covariance of a small task.
 PRIOR_IMAGES = 100
 # A class's own directions count in full only when it has many more images than this.
-_OWN_DIRECTIONS_PRIOR = 16
+_OWN_DIRECTIONS_PRIOR = 4
 # Later classes will vary in directions that are quiet so far. Counting some variance there keeps a row
 # from drifting along them for free, and losing its fidelity once they come.
 _FUTURE_VARIANCE = 0.3
 # New photos of a class also differ in ways that its training photos never did.
 _UNSEEN_VARIANCE = 0.3
 # Real classes have heavier tails than Gaussians, and few photos understate a class's spread.
-_SPREAD, _SPREAD_OF_FEW, _WIDEST_SPREAD = 1.1, 2.0, 1.6
+_SPREAD, _SPREAD_OF_FEW, _WIDEST_SPREAD = 1.0, 4.0, 2.0
 
 
 @dataclass(frozen=True)
