@@ -53,9 +53,10 @@ def test_arguments_input_and_status_pass_through(tmp_path):
     assert (result.stdout, result.returncode) == ("code|-E|two words\n", 3)
 
 
-def test_two_environments_and_a_shim_do_not_hand_the_call_round_for_ever(tmp_path):
+@pytest.mark.parametrize("handover", ['exec {}/cc -O2 "$@"', '{}/cc "$@"; exit $?'])
+def test_two_environments_and_a_shim_do_not_hand_the_call_round_for_ever(tmp_path, handover):
     second = script(tmp_path / "second", (BIN / "cc").read_text())
-    shim = script(tmp_path / "shim", f'#!/bin/sh\nexec {BIN}/cc "$@"')
+    shim = script(tmp_path / "shim", f"#!/bin/sh\n{handover.format(BIN)}")
     compiler = script(tmp_path / "real", "#!/bin/sh\necho compiled")
     assert run(["cc", "a.c"], BIN, second, shim, compiler).stdout == "compiled\n"
     result = run(["cc", "a.c"], BIN, second, shim)

@@ -31,18 +31,20 @@ def _is_launcher(path: str) -> bool:
         return False
 
 
-def find_compiler() -> str | None:
+def find_compiler(arguments: list[str]) -> str | None:
     """The first `cc` on PATH that is no copy of this launcher and was not tried before.
 
-    Wrappers such as ccache and pyenv's shims look `cc` up again and so come back here. The
-    environment lists what this same call has been handed to, which ends such a loop.
+    Wrappers such as ccache and pyenv's shims look `cc` up again and so come back here, in the same
+    process or with the same arguments. The environment lists what that call has been handed to.
     """
-    call, _, handed = os.environ.get("CCBM_CC_TRIED", "").partition(os.pathsep)
-    tried = handed.split(os.pathsep) if call == str(os.getpid()) else []
-    for folder in os.get_exec_path():
+    checksum = int.from_bytes(os.fsencode("\0".join(arguments))) % (2**61 - 1)
+    call = [f"process {os.getpid()}", f"arguments {checksum}"]
+    earlier = os.environ.get("CCBM_CC_TRIED", "").split(os.pathsep)
+    tried = earlier[2:] if set(call) & set(earlier[:2]) else []
+    for folder in os.environ.get("PATH", os.defpath).split(os.pathsep):
         path = os.path.join(folder, "cc")
         if path not in tried and os.path.isfile(path) and os.access(path, os.X_OK) and not _is_launcher(path):
-            os.environ["CCBM_CC_TRIED"] = os.pathsep.join([str(os.getpid()), *tried, path])
+            os.environ["CCBM_CC_TRIED"] = os.pathsep.join([*call, *tried, path])
             return path
     return None
 
@@ -50,7 +52,7 @@ def find_compiler() -> str | None:
 def main() -> int:
     arguments = sys.argv[1:]
     if not is_ours(arguments):
-        if compiler := find_compiler():
+        if compiler := find_compiler(arguments):
             _restore_signals()
             # The full path as argv[0]: given a bare `cc`, gcc looks for its own files beside this script.
             os.execv(compiler, [compiler, *arguments])

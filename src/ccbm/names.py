@@ -3,11 +3,12 @@
 import re
 import unicodedata
 
+_INVISIBLE = re.compile(r"\x1b\[[\d;]*m|[\x00-\x08\x0e-\x1b\x7f\u00ad\u200b\u200e\u200f\u2060\ufeff]")
+
 
 def tidy(text: str) -> str:
-    """One Unicode form, no invisible format characters, and single spaces."""
-    visible = "".join(char for char in text if unicodedata.category(char) != "Cf")
-    return " ".join(unicodedata.normalize("NFC", visible).split())
+    """One Unicode form, single spaces, and no terminal colours, control codes or invisible marks."""
+    return " ".join(unicodedata.normalize("NFC", _INVISIBLE.sub("", text)).split())
 
 
 def spoken(name: str) -> str:
@@ -17,7 +18,7 @@ def spoken(name: str) -> str:
 
 def name_key(name: str) -> str:
     """Equal for `Red-Apple`, `red_apple` and `red apple`."""
-    return spoken(name).casefold()
+    return spoken(unicodedata.normalize("NFKC", name)).casefold().rstrip(".")
 
 
 def phrase_key(phrase: str) -> str:

@@ -11,7 +11,7 @@ from ccbm.errors import CcbmError, listing
 from ccbm.files import PathLike
 from ccbm.progress import OnProgress, silent
 from ccbm.settings import DEFAULT_ENCODER, Settings
-from ccbm.stages import auditing, caching, comparing, concepts, editing, status, tasks, training
+from ccbm.stages import auditing, caching, comparing, concepts, editing, ownership, status, tasks, training
 from ccbm.stages.models import Models
 from ccbm.store import SETTINGS_FILE, Store
 
@@ -132,7 +132,7 @@ class Project:
 
     def list_concepts(self, task: int | None = None) -> list[tuple[int, Concept]]:
         """Each concept with its task, and with the owners that later tasks and edits have left it."""
-        return editing.listed_concepts(self._store, task)
+        return ownership.listed_concepts(self._store, task)
 
     def ban_concept(self, concept: str, class_name: str | None = None) -> editing.EditSummary:
         """Take a concept from one class or from all, in the latest model and every later one."""

@@ -23,7 +23,7 @@ def test_every_form_gives_the_same_concepts(tmp_path, name, encoding):
 @pytest.mark.parametrize(
     ("name", "text"),
     [
-        ("a.txt", "# mine\n- 3 dots\n\n2. long, thin\n• 3 dots\n"),
+        ("a.txt", "```\n# mine\n- \x1b[32m3 dots\x1b[0m\n\n2. long, thin\n• 3 dots\n"),
         ("a.json", '["3 dots", "long, thin"]'),
         ("a.csv", 'concept\n3 dots\n"long, thin"\n'),
     ],
@@ -40,6 +40,7 @@ def test_plain_lists(tmp_path, name, text):
         ("a.json", '{"a": "red"}', "'a' must be a list"),
         ("a.json", "{}", "no concepts"),
         ("a.txt", "", "no concepts"),
+        ("a.csv", "class\nlemon\n", "none of concepts"),
         ("a.csv", "class,concept\na,red\na,long, thin\n", "line 3"),
         ("a.csv", "class,concept\n,red\n", "has no class"),
     ],
@@ -51,7 +52,7 @@ def test_bad_files_name_the_fault(tmp_path, name, text, message):
 
 
 def test_classes_match_by_name_and_others_are_passed_over(tmp_path):
-    content = {"red apple": ["red"], "pear": ["green"]}
+    content = {"red apple.": ["red"], "pear": ["green"]}
     assert for_classes(content, ["Red_Apple", "kiwi"], tmp_path) == {"Red_Apple": ["red"], "kiwi": []}
     with pytest.raises(CcbmError, match="Did you mean 'pear'"):
         for_classes(content, ["pears"], tmp_path)

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import os
 import sys
 import time
 from collections.abc import Iterable, Sequence
@@ -37,6 +38,8 @@ class Console(logging.Handler):
         self._started = self._shown = 0.0
 
     def __enter__(self) -> None:
+        if self._quiet:
+            os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
         logging.getLogger("ccbm").addHandler(self)
         logging.getLogger("ccbm").setLevel(logging.INFO)
 

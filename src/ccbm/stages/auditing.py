@@ -19,8 +19,8 @@ from ccbm.conceptbank.sources.vocabulary import reference_phrases
 from ccbm.data.examples import split_validation, usable
 from ccbm.errors import CcbmError
 from ccbm.progress import Progress
-from ccbm.stages.editing import bank_ownership
 from ccbm.stages.models import Models
+from ccbm.stages.ownership import bank_ownership
 from ccbm.stages.status import learned
 from ccbm.stages.training import rules_for
 from ccbm.store import ModelRecord, Store

@@ -31,7 +31,7 @@ def read_concepts_file(path: Path) -> ConceptsFile:
     elif suffix in (".csv", ".tsv"):
         content = _table(text, path)
     else:
-        content = _phrases(line for line in text.splitlines() if not line.lstrip().startswith("#"))
+        content = _phrases(line for line in text.splitlines() if not line.lstrip().startswith(("#", "```")))
     if not (any(content.values()) if isinstance(content, dict) else content):
         raise CcbmError(f"{path} holds no concepts.")
     return content
@@ -104,6 +104,8 @@ def _table(text: str, path: Path) -> ConceptsFile:
                 return _pairs(body, classes[0], concepts[0], len(cells), path)
     rows = max(tables, key=lambda rows: sum(len(cells) > 1 for _, cells in rows))
     if all(len(cells) == 1 for _, cells in rows):
+        if rows and name_key(rows[0][1][0]) in _CLASS_HEADERS:
+            raise CcbmError(f"{path} has a column of classes, but none of concepts.")
         return _phrases(cells[0] for _, cells in rows if name_key(cells[0]) not in _CONCEPT_HEADERS)
     return _pairs(rows, 0, 1, 2, path)
 
