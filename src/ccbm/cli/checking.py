@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 _LEAST_FAITHFUL = 10
 _NOTABLE_WEIGHT = 0.25
+_SLIGHT_WEIGHT = 0.05
 
 
 def audit(options: Namespace, console: Console) -> Result:
@@ -103,7 +104,7 @@ def _changes(change: "Comparison") -> list[str]:
 
 
 def _class_changes(change: "ClassChange") -> str:
-    parts = [f"gained {text!r} ({weight:.2f})" for text, weight in change.gained.items()]
-    parts += [f"lost {text!r} ({weight:.2f})" for text, weight in change.lost.items()]
+    sides = (("gained", change.gained), ("lost", change.lost))
+    parts = [f"{verb} {text!r} ({w:.2f})" for verb, own in sides for text, w in own.items() if abs(w) >= _SLIGHT_WEIGHT]
     moved = ((text, old, new) for text, (old, new) in change.reweighted.items() if abs(new - old) >= _NOTABLE_WEIGHT)
     return "; ".join([*parts, *(f"{text!r} {old:.2f} -> {new:.2f}" for text, old, new in moved)])
