@@ -100,3 +100,18 @@ def test_a_tagged_open_clip_model_takes_its_tag_s_weights_and_preprocessing(tmp_
         np.testing.assert_allclose(
             encoder.embed_texts(["red"]), model.encode_text(open_clip.tokenize("red")), atol=1e-3
         )
+
+
+def test_a_copy_on_disk_stands_in_for_a_failing_hub(models, monkeypatch):
+    def snapshot(name, local_files_only, **options):
+        asked.append(local_files_only)
+        if not (local_files_only and name == "someone/cached"):
+            raise OSError("not on disk" if local_files_only else "the hub is down")
+        return models.clip
+
+    asked = []
+    monkeypatch.setattr("huggingface_hub.snapshot_download", snapshot)
+    assert Weights("someone/cached").folder("pinned") == Weights("someone/cached").folder(None) == models.clip
+    assert asked == [True, False, True]
+    with pytest.raises(CcbmError, match="the hub is down"):
+        Weights("someone/other").folder(None)

@@ -42,10 +42,14 @@ class Weights:
         return Path(self.source)
 
     def _download(self, revision: str | None) -> Path:
-        if revision is not None:  # A pinned revision that is on disk needs no word with the hub.
-            with suppress(CcbmError):
-                return self._snapshot(revision, offline=True)
-        return self._snapshot(revision, offline=False)
+        """A pinned revision that is on disk needs no word with the hub. Without one, the disk is the last resort."""
+        faults = {}
+        for offline in (False, True) if revision is None else (True, False):
+            try:
+                return self._snapshot(revision, offline)
+            except CcbmError as fault:
+                faults[offline] = fault
+        raise faults[False]
 
     def _snapshot(self, revision: str | None, offline: bool) -> Path:
         from huggingface_hub import snapshot_download
