@@ -1,6 +1,5 @@
 """Find a model's files, on the hub or in a folder, and name their exact version."""
 
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
