@@ -31,6 +31,15 @@ def digest(value: object) -> str:
     return digest_bytes(json.dumps(value, sort_keys=True).encode())
 
 
+def file_version(path: Path) -> tuple[int, ...]:
+    """Changes whenever the file does, so that what was read from it can be kept in memory."""
+    try:
+        status = path.stat()
+    except OSError as error:
+        raise CcbmError(f"Cannot read {path}: {error.strerror}.") from error
+    return status.st_ino, status.st_size, status.st_ctime_ns
+
+
 def user_cache() -> Path:
     """The folder for what all of a user's projects share."""
     if chosen := os.environ.get("CCBM_CACHE_DIR"):
@@ -54,6 +63,26 @@ def atomic(path: Path) -> Iterator[Path]:
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+class FolderLock:
+    """Keeps other writers from a folder. Its holder may take it again, and the system lets go when a process dies."""
+
+    def __init__(self, folder: Path) -> None:
+        import filelock
+
+        self._folder, self._lock = folder, filelock.FileLock(folder / ".lock", timeout=0)
+
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        try:
+            self._lock.acquire()
+        except TimeoutError as error:
+            raise CcbmError(f"Another command is changing {self._folder}. Wait for it to end.") from error
+        try:
+            yield
+        finally:
+            self._lock.release()
 
 
 def write_bytes(path: Path, data: bytes) -> None:

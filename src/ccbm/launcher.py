@@ -7,7 +7,20 @@ A build makes thousands of these calls, so nothing but `os` and `sys` is importe
 import os
 import sys
 
-COMMANDS = ("init", "tasks", "concepts", "cache", "cbm", "predict", "report", "run", "demo", "status", "version")
+COMMANDS = (
+    "init",
+    "tasks",
+    "concepts",
+    "cache",
+    "cbm",
+    "bench",
+    "predict",
+    "report",
+    "run",
+    "demo",
+    "status",
+    "version",
+)
 _SOURCE_SUFFIXES = (".c", ".cc", ".cpp", ".cxx", ".h", ".i", ".m", ".s", ".S", ".o", ".a", ".so")
 
 

@@ -1,9 +1,11 @@
 """The workflow, shared by Python and the command line."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from ccbm.cbm.metrics import Evaluation
+from ccbm.cbm.strategies import strategy_named
 from ccbm.conceptbank.bank import Bank, Concept
 from ccbm.conceptbank.encoders import lasting_name
 from ccbm.conceptbank.sources.chat import LanguageModel
@@ -84,7 +86,7 @@ class Project:
         return status.task_statuses(self._store)
 
     def add_task(self, data: PathLike, test: PathLike | None = None) -> int:
-        """Add the new classes in a folder of class folders, or in an `.npz` file, as the next task."""
+        """Add the new classes in a folder of class folders, Parquet files or an `.npz` file, as the next task."""
         return self.add_tasks(data, test)[-1]
 
     def add_tasks(
@@ -159,12 +161,9 @@ class Project:
     def train(
         self, *, strategy: str | None = None, concepts_per_class: int | None = None
     ) -> list[training.TrainingSummary]:
-        """Learn every task that is not yet learned, or is stale."""
+        """Learn every task that is not yet learned, or is stale. With another strategy than before, that is all."""
         with self._store.writing():
-            return [
-                self.train_task(task, strategy=strategy, concepts_per_class=concepts_per_class)
-                for task in training.tasks_to_train(self._store, self._models)
-            ]
+            return training.train(self._store, self._models, strategy, concepts_per_class)
 
     def evaluate(self, task: int | None = None) -> Evaluation:
         """The figures as of a task, by default the latest learned."""
@@ -177,6 +176,10 @@ class Project:
     def diff(self, first: int, second: int) -> comparing.Comparison:
         """What changed from one task's model to another's."""
         return comparing.compare_tasks(self._store, first, second)
+
+    def sankey(self, class_name: str, path: PathLike, tasks: Sequence[int] | None = None, *, top: int = 10) -> Path:
+        """Draw a class's concept weights after each of `tasks`, by default its own task and the next."""
+        return comparing.draw_class(self._store, class_name, tasks, Path(path), top)
 
     def export(self, path: PathLike, task: int | None = None, *, head_only: bool = False, top: int = 10) -> Path:
         """Write a task's ONNX model, whose outputs hold `top` concepts, and return its path."""
@@ -194,11 +197,14 @@ class Project:
         first: int | None = None,
         increment: int | None = None,
         seed: int | None = None,
+        strategy: str | None = None,
     ) -> RunSummary:
         """Everything from adding the data to `model.onnx` and `report.html`. A repeat redoes only what changed."""
         from ccbm.stages import exporting
 
         store, models = self._store, self._models
+        if strategy:
+            strategy_named(strategy, store.settings)  # A slip should not cost the encoding of every photo first.
         with store.writing():
             added, met = tasks.add_tasks(store, Path(data), _path(test), first, increment, seed)
             try:
@@ -208,7 +214,7 @@ class Project:
                 for task in reversed(added):
                     store.remove_task(task)
                 raise
-            self.train()
+            self.train(strategy=strategy)
             model = self.export(self.path / "model.onnx")
             report = exporting.report_held_out(store, models, self.path / "report.html")
             measured = any(status.learned(store, None)[1].images)
@@ -219,7 +225,7 @@ class Project:
         """Build missing banks, and those of `repeated` tasks if a named source now proposes something else."""
         store = self._store
         for task in repeated:
-            if not caching.gone(self._models, store.examples(task).all):
+            if caching.at_hand(store, self._models, [task]):
                 caching.prepare(store, self._models, task)  # Notices photos that have changed.
         chosen = [task for task in store.tasks() if not store.bank(task) or (task in repeated and (file or llm))]
         for task, proposed in concepts.propose(store, chosen, file, llm, self._models.on_progress).items():

@@ -2,6 +2,7 @@
 
 import tomllib
 from pathlib import Path
+from typing import Literal
 
 import tomli_w
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
@@ -14,7 +15,7 @@ DEFAULT_ENCODER = "google/siglip-base-patch16-224"
 
 
 class _Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True)
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
 
 class ConceptSettings(_Section):
@@ -36,12 +37,53 @@ class LearningSettings(_Section):
     seed: int = Field(default=0, ge=0)
 
 
+class CcCbmSettings(_Section):
+    """CC-CBM and LF-CBM. `pull` is equation 4's gamma, and the two sparsities are its lambda."""
+
+    pull: float = Field(default=0.4, ge=0)
+    sparsity: float = Field(default=1e-6, ge=0)
+    lf_cbm_sparsity: float = Field(default=0.0007, ge=0)
+    projection_steps: int = Field(default=1000, ge=1)
+    epochs: int = Field(default=10, ge=1)
+    solver_iterations: int = Field(default=500, ge=1)
+
+
+class LgCbmSettings(_Section):
+    """The fewest steps are just under what the short schedule comes to on CIFAR-100 B50 Inc5, for which it was made."""
+
+    template: str = Field(default="A bad photo of an object with {}", pattern=r"\{\}")
+    selection_epochs: int = Field(default=30, ge=0)
+    schedule: Literal["short", "long"] = "short"
+    first_epochs: int = Field(default=8, ge=1)
+    later_epochs: int = Field(default=2, ge=1)
+    fewest_first_steps: int = Field(default=2500, ge=0)
+    fewest_later_steps: int = Field(default=750, ge=0)
+    alignment: float = Field(default=1.0, ge=0)
+    sparsity: float = Field(default=0.001, ge=0)
+
+
+class ReplaySettings(_Section):
+    """The size of the memory is the paper's. The rest are Avalanche's defaults, which it used."""
+
+    examples_per_task: int = Field(default=150, ge=1)
+    gem_margin: float = Field(default=0.5, ge=0)
+    mir_candidates: int = Field(default=200, ge=1)
+    der_logits: float = Field(default=0.1, ge=0)
+    der_labels: float = Field(default=0.5, ge=0)
+
+
 class Settings(_Section):
+    """`shared` is the folder of `cache` and `replies`, from the project's own. A benchmark's projects have one."""
+
     format_version: int = FORMAT_VERSION
     encoder: str = DEFAULT_ENCODER
     backbone: str | None = None
+    shared: str | None = None
     concepts: ConceptSettings = ConceptSettings()
     learning: LearningSettings = LearningSettings()
+    cc_cbm: CcCbmSettings = CcCbmSettings()
+    lg_cbm: LgCbmSettings = LgCbmSettings()
+    replay: ReplaySettings = ReplaySettings()
 
 
 def write_settings(path: Path, settings: Settings) -> None:

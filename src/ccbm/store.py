@@ -1,13 +1,12 @@
 """A project folder: its paths, its lock, and the only code that saves what the stages return."""
 
 import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from itertools import accumulate
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
-import filelock
 import numpy as np
 import safetensors.numpy
 from numpy.typing import NDArray
@@ -21,7 +20,7 @@ from ccbm.cbm.lesson import Embedded
 from ccbm.conceptbank.bank import Bank
 from ccbm.data.examples import Example
 from ccbm.errors import CcbmError
-from ccbm.files import digest, digest_bytes, read_json, write_bytes, write_json
+from ccbm.files import FolderLock, digest, digest_bytes, read_json, write_bytes, write_json
 from ccbm.settings import Settings, read_settings, write_settings
 
 SETTINGS_FILE = "ccbm.toml"
@@ -79,9 +78,9 @@ class Store:
         if not (self.root / SETTINGS_FILE).is_file():
             raise CcbmError(f"{self.root} is not a ccbm project. Run: cc init, or name one with --project DIR")
         self.settings = read_settings(self.root / SETTINGS_FILE)
-        self.cache = self.root / "cache"
-        self.replies = self.root / "replies"
-        self._lock = filelock.FileLock(self.root / ".lock", timeout=0)
+        self.cache = self.root / (self.settings.shared or "") / "cache"
+        self.replies = self.cache.with_name("replies")
+        self._lock = FolderLock(self.root)
 
     @classmethod
     def create(cls, root: Path, settings: Settings) -> "Store":
@@ -97,17 +96,9 @@ class Store:
         write_settings(root / SETTINGS_FILE, settings)
         return cls(root)
 
-    @contextmanager
-    def writing(self) -> Iterator[None]:
-        """Hold the project against other writers. The system lets go when a process dies."""
-        try:
-            self._lock.acquire()
-        except filelock.Timeout as error:
-            raise CcbmError(f"Another command is changing {self.root}. Wait for it to end.") from error
-        try:
-            yield
-        finally:
-            self._lock.release()
+    def writing(self) -> AbstractContextManager[None]:
+        """Hold the project against other writers."""
+        return self._lock.held()
 
     def revisions(self) -> dict[str, str]:
         """The revision that each pretrained model had when this project first used it."""
@@ -120,7 +111,7 @@ class Store:
 
     def edits(self) -> list[Edit]:
         path = self.root / "edits.json"
-        return _read(_EditLog, path).edits if path.exists() else []
+        return read_model(_EditLog, path).edits if path.exists() else []
 
     def save_edits(self, edits: list[Edit]) -> None:
         write_json(self.root / "edits.json", _EditLog(edits=edits).model_dump())
@@ -134,12 +125,22 @@ class Store:
             count += 1
         return list(range(1, count + 1))
 
+    def some_tasks(self) -> list[int]:
+        """`tasks`, for a step that has nothing to do without one."""
+        if not (tasks := self.tasks()):
+            raise CcbmError("The project has no tasks yet. Run: cc tasks add DATA")
+        return tasks
+
+    def first_labels(self) -> list[int]:
+        """The id of each task's first class."""
+        return [0, *accumulate(len(self.task(task).classes) for task in self.tasks()[:-1])]
+
     def task(self, task: int) -> TaskRecord:
         tasks = self.tasks()
         if task not in tasks:
             there = f"The project has {len(tasks)}, counted from 1." if tasks else "The project has none."
             raise CcbmError(f"There is no task {task}. {there} To add one, run: cc tasks add DATA")
-        return _read(TaskRecord, self._folder(task) / "task.json")
+        return read_model(TaskRecord, self._folder(task) / "task.json")
 
     def add_tasks(self, tasks: list[tuple[list[str], TaskExamples]]) -> list[int]:
         """Append tasks, all or none: the first is written last, and the others do not count without it."""
@@ -183,7 +184,7 @@ class Store:
 
     def bank(self, task: int) -> Bank | None:
         path = self._folder(task) / "concepts.json"
-        return _read(Bank, path) if path.exists() else None
+        return read_model(Bank, path) if path.exists() else None
 
     def save_bank(self, task: int, bank: Bank, centroids: Floats) -> None:
         write_bytes(self._folder(task) / "centroids.safetensors", safetensors.numpy.save({"centroids": centroids}))
@@ -194,12 +195,16 @@ class Store:
 
     def model(self, task: int) -> ModelRecord | None:
         path = self._folder(task) / "model.json"
-        return _read(ModelRecord, path) if path.exists() else None
+        return read_model(ModelRecord, path) if path.exists() else None
 
     def checkpoint(self, task: int, record: ModelRecord) -> Checkpoint:
         return restore(
             _tensors(self._folder(task) / f"model-{record.weights}.safetensors", record.weights), record.values
         )
+
+    def model_size(self, task: int) -> int:
+        """The bytes that the task hands to the next."""
+        return sum(path.stat().st_size for path in self._folder(task).glob("model-*.safetensors"))
 
     def save_model(self, task: int, record: ModelRecord, checkpoint: Checkpoint) -> ModelRecord:
         """The tensors are named by their content and the record comes last, so the old model stays whole until then."""
@@ -231,7 +236,7 @@ class Store:
         return images, keys
 
 
-def _read(kind: type[_Record], path: Path) -> _Record:
+def read_model(kind: type[_Record], path: Path) -> _Record:
     try:
         return kind.model_validate(read_json(path))
     except ValidationError as error:

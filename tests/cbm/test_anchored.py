@@ -86,7 +86,7 @@ def test_a_later_class_can_share_an_old_concept():
     lesson = replace(lesson, owned={"class 2": ["concept 0", "concept 12", "concept 13"]})
     model = QUICK.learn(first, lesson)[0].model
     assert model.bottleneck.concepts.count("concept 0") == 1
-    assert model.head.support[:, 0].tolist() == [True, False, True]
+    assert model.head.owned[:, 0].tolist() == [True, False, True]
 
 
 @pytest.mark.parametrize("backbone", [False, True])
@@ -96,7 +96,7 @@ def test_tiny_and_lopsided_tasks_do_not_collapse(tasks, count, backbone):
     checkpoints = world.learn(tasks, count=count, most=4)
     for checkpoint in checkpoints:
         assert all(np.isfinite(array).all() for array in flatten(checkpoint)[0].values())
-        assert checkpoint.model.head.support.sum(axis=1).max() <= 4
+        assert checkpoint.model.head.owned.sum(axis=1).max() <= 4
     test = world.images(range(3), 100)
     assert (checkpoints[-1].model.labels(test.features) == test.labels).reshape(3, -1).mean(axis=1).min() > 0.7
 

@@ -1,8 +1,12 @@
+import io
+import json
 import zlib
 from pathlib import Path
 
 import numpy as np
+import pyarrow
 from PIL import Image
+from pyarrow import parquet
 
 SHARED = Path(__file__).resolve().parents[3] / "shared" / "data"
 COLOURS = {
@@ -28,6 +32,23 @@ def write_photos(root, classes=tuple(COLOURS), count=6):
         for index in range(count):
             photo(name, f"{root.name}{index}").save(root / name / f"{index}.png")
     return root
+
+
+def png(name, seed=0):
+    buffer = io.BytesIO()
+    photo(name, seed).save(buffer, "PNG")
+    return buffer.getvalue()
+
+
+def write_parquet(photos, path):
+    """Class folders as one file in Hugging Face's layout, with several row groups."""
+    files, names = sorted(photos.glob("*/*")), sorted(folder.name for folder in photos.iterdir())
+    rows = [{"img": {"bytes": f.read_bytes(), "path": f.name}, "label": names.index(f.parent.name)} for f in files]
+    features = {"img": {"_type": "Image"}, "label": {"_type": "ClassLabel", "names": names}}
+    table = pyarrow.Table.from_pylist(rows, metadata={"huggingface": json.dumps({"info": {"features": features}})})
+    path.parent.mkdir(parents=True, exist_ok=True)
+    parquet.write_table(table, path, row_group_size=7)
+    return path
 
 
 def snapshot(root):

@@ -1,9 +1,12 @@
 """Lessons with a known answer: each class's images lie along its own three concepts."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from ccbm.arrays import unit_length
 from ccbm.cbm.lesson import Embedded, Lesson, Rules, Schedule
+from ccbm.cbm.strategies import strategy_named
 from ccbm.cbm.strategies.anchored import Anchored
 
 WIDTH = 64
@@ -36,10 +39,19 @@ class World:
             rules=Rules({f"concept {index}": text for index, text in enumerate(self.texts)}, edits, most),
         )
 
-    def learn(self, tasks, **options):
+    def learn(self, tasks, strategy=None, settings=None, **options):
+        return self.follow([self.lesson(classes, **options) for classes in tasks], strategy, settings)
+
+    def follow(self, lessons, strategy=None, settings=None):
+        """The checkpoint after each lesson, by a named strategy or a quick `anchored`."""
+        learner = strategy_named(strategy, settings) if strategy else QUICK
+        names = {f"class {label}": text for label, text in enumerate(self.texts[::6])}
         checkpoints = []
-        for classes in tasks:
-            checkpoints.append(
-                QUICK.learn(checkpoints[-1] if checkpoints else None, self.lesson(classes, **options))[0]
-            )
+        for index, lesson in enumerate(lessons):
+            lesson = replace(lesson, history=lessons[:index].copy, names=names)
+            checkpoints.append(learner.learn(checkpoints[-1] if checkpoints else None, lesson)[0])
         return checkpoints
+
+    def accuracy(self, checkpoint, classes):
+        images = self.images(classes, 50)
+        return (checkpoint.model.labels(images.features) == np.array(classes)[images.labels]).mean()

@@ -1,6 +1,7 @@
 """Tiny random models in the layouts of the real ones."""
 
 import json
+import re
 import string
 from types import SimpleNamespace
 
@@ -61,3 +62,12 @@ def write_all(root):
 def use_sentence_model(project, folder):
     settings = project / "ccbm.toml"
     settings.write_text(settings.read_text().replace("sentence-transformers/all-mpnet-base-v2", str(folder)))
+
+
+HURRIED = "[lg_cbm]\nselection_epochs = 3\nfewest_first_steps = 40\nfewest_later_steps = 40\n"
+
+
+def hurry(project):
+    """Cut LG-CBM's schedule short, for tests that are not about its accuracy."""
+    settings = project / "ccbm.toml"
+    settings.write_text(re.sub(r"(?s)\[lg_cbm\].*?\n\n", HURRIED + "\n", settings.read_text()))

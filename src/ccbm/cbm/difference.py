@@ -19,7 +19,7 @@ class ClassChange:
 
 @dataclass(frozen=True)
 class Difference:
-    """`rows_changed` are concepts of both models that score differently. Along one line of tasks there are none."""
+    """`rows_changed` are concepts of both models that score differently. Frozen rows never do."""
 
     classes_added: list[str]
     classes_removed: list[str]
@@ -30,16 +30,21 @@ class Difference:
 
 
 def class_weights(model: ConceptModel) -> dict[str, dict[str, float]]:
-    """Each class's concepts and their weights to four places, heaviest first."""
+    """Each class's concepts and their weights to four places, heaviest first. A repeated concept has their sum."""
+    ids: dict[str, int] = {}
+    columns = [ids.setdefault(text, len(ids)) for text in model.bottleneck.concepts]
+    texts, rows = list(ids), (np.bincount(columns, row) for row in model.head.weights)
     return {
-        name: {model.bottleneck.concepts[i]: round(float(row[i]), 4) for i in np.argsort(-row, kind="stable") if row[i]}
-        for name, row in zip(model.head.classes, model.head.weights, strict=True)
+        name: {texts[i]: round(float(row[i]), 4) for i in np.argsort(-row, kind="stable") if row[i]}
+        for name, row in zip(model.head.classes, rows, strict=True)
     }
 
 
 def _rows(bottleneck: Bottleneck) -> dict[str, bytes]:
-    parts = zip(bottleneck.concepts, bottleneck.rows, bottleneck.offsets, strict=True)
-    return {text: row.tobytes() + offset.tobytes() for text, row, offset in parts}
+    """Of a repeated concept, the first row: the one that any two models with that concept share."""
+    parts = list(zip(bottleneck.concepts, bottleneck.rows, bottleneck.offsets, strict=True))
+    firsts = {text: row.tobytes() + offset.tobytes() for text, row, offset in reversed(parts)}
+    return {text: firsts[text] for text in bottleneck.concepts}
 
 
 def compare(before: ConceptModel, after: ConceptModel) -> Difference:

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
+import numpy as np
+from numpy.typing import NDArray
 from pydantic import BaseModel
 
 from ccbm.errors import CcbmError, listing
@@ -51,3 +53,13 @@ def edited(owned: dict[str, list[str]], edits: Sequence[Edit]) -> Ownership:
                 for lists in (owned, required):
                     lists[name] = added + [text for text in lists[name] if phrase_key(text) != key]
     return Ownership(owned, required)
+
+
+def barred(classes: Sequence[str], concepts: Sequence[str], edits: Sequence[Edit]) -> NDArray[np.bool_]:
+    """C x K: where a ban stands, for a head in which any class may weight any concept."""
+    bans = np.zeros((len(classes), len(concepts)), bool)
+    keys = [phrase_key(text) for text in concepts] if edits else []
+    for edit in edits:
+        rows = [edit.class_name in (None, name) for name in classes]
+        bans[np.ix_(rows, [key == phrase_key(edit.concept) for key in keys])] = edit.action == "ban"
+    return bans

@@ -48,7 +48,7 @@ def _typical_scores(checkpoint: Checkpoint) -> tuple[list[float], list[float]]:
     bottleneck, head = checkpoint.model.bottleneck, checkpoint.model.head
     distances = (checkpoint.memory.means - checkpoint.memory.centre) @ bottleneck.rows.T
     owners, others = (
-        (distances * mask).sum(axis=0) / np.maximum(mask.sum(axis=0), 1) for mask in (head.support, ~head.support)
+        (distances * mask).sum(axis=0) / np.maximum(mask.sum(axis=0), 1) for mask in (head.owned, ~head.owned)
     )
     absent = head.concept_means + np.minimum(others, 0)
     return np.maximum(head.concept_means + owners, absent + 1).tolist(), absent.tolist()

@@ -1,7 +1,9 @@
 """What a strategy is given to learn one task from. It never holds test data."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
 
 from ccbm.arrays import Floats, Integers
 from ccbm.cbm.edits import Edit
@@ -33,6 +35,16 @@ class Embedded:
         return self.features if self.embeddings is None else self.embeddings
 
 
+def joined(parts: Sequence[Embedded], classes: Sequence[int]) -> Embedded:
+    """The images of several tasks, each with so many `classes`, labelled among all of them."""
+    starts = np.cumsum([0, *classes[:-1]])
+    return Embedded(
+        np.concatenate([part.features for part in parts]),
+        np.concatenate([part.labels + start for part, start in zip(parts, starts, strict=True)]),
+        None if parts[0].embeddings is None else np.concatenate([part.encoded for part in parts]),
+    )
+
+
 @dataclass(frozen=True)
 class Rules:
     """What bounds a fit. `texts` has the text embedding of every concept that may need a new row."""
@@ -49,6 +61,8 @@ class Lesson:
 
     Choices are made by learning from `fitting` and measuring on `validation`. The model is then
     learned from `final`, which takes in `validation` unless that has to stand in for test data.
+    `history` loads the lessons of earlier tasks, for a strategy that needs their images again.
+    `names` has the text embeddings of earlier classes' names, for one that selects its concepts.
     """
 
     owned: dict[str, list[str]]
@@ -56,6 +70,8 @@ class Lesson:
     validation: Embedded
     final: Embedded
     rules: Rules
+    history: Callable[[], list["Lesson"]] = list
+    names: dict[str, Floats] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

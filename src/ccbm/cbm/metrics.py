@@ -14,8 +14,10 @@ class Evaluation:
     """After task i, `matrix[i][j]` is the accuracy on task j and `accuracies[i]` that on all tasks so far.
 
     `last_accuracy` is the last of those and `average_accuracy` their mean, from task 1. `forgetting` is
-    the mean over earlier tasks of the best earlier accuracy minus the last. `measured_on` says for each
-    task whether its `images` are "test" or "validation" data. Where there are none, a figure is None.
+    the mean over earlier tasks of the best earlier accuracy minus the last, and `average_forgetting` the
+    mean of that figure from task 2 on. `learning_accuracy` is the mean of each task's accuracy when it was new.
+    `measured_on` says for each task whether its `images` are "test" or "validation" data. Where there are
+    none, a figure is None.
     """
 
     last_accuracy: float
@@ -25,6 +27,9 @@ class Evaluation:
     accuracies: list[float | None]
     images: list[int]
     measured_on: list[str]
+    average_accuracy_from_task_2: float | None
+    average_forgetting: float
+    learning_accuracy: float
 
 
 def percent(right: int, count: int) -> float | None:
@@ -36,13 +41,28 @@ def summarise(correct: list[list[int]], images: list[int], measured_on: list[str
     matrix = [[percent(right, count) for right, count in zip(row, images, strict=False)] for row in correct]
     accuracies = [percent(sum(row), sum(images[: len(row)])) for row in correct]
     measured = [accuracy for accuracy in accuracies if accuracy is not None]
-    drops = [
+    later = [accuracy for accuracy in accuracies[1:] if accuracy is not None]
+    forgetting = [_forgetting(correct[: task + 1], images) for task in range(1, len(correct)) if any(images[:task])]
+    return Evaluation(
+        last_accuracy=measured[-1],
+        average_accuracy=fmean(measured),
+        forgetting=forgetting[-1] if forgetting else 0.0,
+        matrix=matrix,
+        accuracies=accuracies,
+        images=images,
+        measured_on=measured_on,
+        average_accuracy_from_task_2=fmean(later) if later else None,
+        average_forgetting=fmean(forgetting) if forgetting else 0.0,
+        learning_accuracy=fmean(row[-1] for row in matrix if row[-1] is not None),
+    )
+
+
+def _forgetting(correct: list[list[int]], images: list[int]) -> float:
+    return fmean(
         100 * (max(row[task] for row in correct[task:-1]) - correct[-1][task]) / count
-        for task, count in enumerate(images[:-1])
+        for task, count in enumerate(images[: len(correct) - 1])
         if count
-    ]
-    forgetting = fmean(drops) if drops else 0.0
-    return Evaluation(measured[-1], fmean(measured), forgetting, matrix, accuracies, images, measured_on)
+    )
 
 
 def fidelity(scores: Floats, activations: Floats) -> Floats:

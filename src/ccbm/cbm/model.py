@@ -26,12 +26,12 @@ class Bottleneck:
 class Head:
     """`logits = (scores - concept_means) @ weights.T + biases`, for C classes.
 
-    `support` (C x K) marks the concepts that each class may use. `weights` is zero elsewhere.
+    `owned` (C x K) marks each class's own concepts. `anchored` keeps `weights` at zero elsewhere.
     """
 
     classes: list[str]
     weights: Floats
-    support: NDArray[np.bool_]
+    owned: NDArray[np.bool_]
     biases: Floats
     concept_means: Floats
 

@@ -65,6 +65,11 @@ def diff(options: Namespace, console: Console) -> Result:
     )
 
 
+def sankey(options: Namespace, console: Console) -> Result:
+    path = open_project(options, console).sankey(options.class_name, options.output, options.tasks, top=options.top)
+    return Result({"path": path}, f"Wrote {path}.")
+
+
 def ban(options: Namespace, console: Console) -> Result:
     return _edited(open_project(options, console).ban_concept(options.concept, options.class_name))
 

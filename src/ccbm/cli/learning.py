@@ -75,7 +75,7 @@ def run(options: Namespace, console: Console) -> Result:
         project_folder(options), encoder=options.encoder, backbone=options.backbone, on_progress=console.progress
     )
     cut = {"first": options.first, "increment": options.increment, "seed": options.seed}
-    return _ran(project.run(options.data, options.test, file=options.file, llm=llm, **cut))
+    return _ran(project.run(options.data, options.test, file=options.file, llm=llm, strategy=options.strategy, **cut))
 
 
 def demo(options: Namespace, console: Console) -> Result:

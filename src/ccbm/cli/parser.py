@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import ccbm
-from ccbm.cli import building, checking, learning, using
+from ccbm.cli import building, checking, comparing, learning, using
 from ccbm.cli.console import Console, Result
 
 Command = Callable[[Namespace, Console], Result]
@@ -23,7 +23,7 @@ def build_parser() -> ArgumentParser:
     commands = parser.add_subparsers(metavar="COMMAND", required=True)
 
     run = _command(commands, "run", learning.run, "do everything, from photos to model.onnx and report.html")
-    for add in (_data, _source, _models):
+    for add in (_data, _source, _models, _strategy):
         add(run)
     demo = _command(commands, "demo", learning.demo, "draw some images and learn them; needs no key and no data")
     demo.add_argument("folder", nargs="?", type=Path, metavar="DIR", help="where to work (default: ccbm-demo)")
@@ -57,9 +57,11 @@ def build_parser() -> ArgumentParser:
 
     _cbm(_group(commands, "cbm", "learn, measure, audit and export the model"))
 
+    _bench(_command(commands, "bench", comparing.bench, "compare strategies over a protocol and several seeds"))
+
     predict = _command(commands, "predict", using.predict, "label images and give the reasons")
     predict.add_argument("model", type=Path, metavar="MODEL", help="an exported .onnx file")
-    predict.add_argument("paths", type=Path, nargs="+", metavar="PATH", help="images, folders or .npz files")
+    predict.add_argument("paths", type=Path, nargs="+", metavar="PATH", help="images, folders, Parquet or .npz files")
     _top(predict, 5)
     predict.add_argument("--contrast", action="store_true", help="also say why not the runner-up")
     predict.add_argument("--versus", metavar="CLASS", help="also say why not this class")
@@ -69,7 +71,7 @@ def build_parser() -> ArgumentParser:
     report = _command(commands, "report", using.report, "write an HTML page of images and their reasons")
     report.add_argument("model", type=Path, metavar="MODEL", help="an exported .onnx file")
     report.add_argument(
-        "data", type=Path, metavar="DATA", help="a folder of images or of class folders, or an .npz file"
+        "data", type=Path, metavar="DATA", help="a folder of images or of class folders, Parquet files or an .npz file"
     )
     report.add_argument("-o", "--output", type=Path, required=True, metavar="FILE", help="the .html file to write")
     _top(report, 5)
@@ -82,10 +84,8 @@ def _cbm(commands: Any) -> None:
     one = _command(commands, "train-task", learning.train_task, "learn task N on top of task N-1")
     one.add_argument("task", type=int, metavar="N")
     for train in (one, _command(commands, "train", learning.train, "learn every task that is new or stale")):
-        train.add_argument("--strategy", metavar="NAME", help="default: anchored")
-        train.add_argument(
-            "--concepts-per-class", type=int, metavar="K", help="the most that a class may use (default: 10)"
-        )
+        _strategy(train)
+        _concepts_per_class(train)
     _task(_command(commands, "eval", learning.evaluate, "show accuracy and forgetting"), "the latest learned")
     audit = _command(commands, "audit", checking.audit, "show how far the reasons can be trusted")
     _task(audit, "the latest learned")
@@ -94,11 +94,36 @@ def _cbm(commands: Any) -> None:
     diff = _command(commands, "diff", checking.diff, "show what changed between two tasks' models")
     diff.add_argument("first", type=int, metavar="A")
     diff.add_argument("second", type=int, metavar="B")
+    sankey = _command(commands, "sankey", checking.sankey, "draw a class's concept weights from one task to the next")
+    sankey.add_argument("class_name", metavar="CLASS")
+    sankey.add_argument("--tasks", type=int, nargs="+", metavar="N", help="default: the class's own and the next")
+    sankey.add_argument("--top", type=int, default=10, metavar="K", help="concepts to name in each (default: 10)")
+    sankey.add_argument("-o", "--output", type=Path, required=True, metavar="FILE", help="an .svg, .png or .pdf file")
     export = _command(commands, "export", learning.export, "write the ONNX model")
     _task(export, "the latest learned")
     export.add_argument("--head-only", action="store_true", help="take embeddings in place of images")
     export.add_argument("-o", "--output", type=Path, required=True, metavar="FILE", help="the .onnx file to write")
     _top(export, 10)
+
+
+def _bench(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "data", metavar="DATA", help="what `tasks add` takes, or cifar10, cifar100, torchvision:NAME or hf:ID[:CONFIG]"
+    )
+    _test_and_cut(parser)
+    parser.add_argument("--tasks", type=int, metavar="T", help="equal tasks, in place of --first and --increment")
+    parser.add_argument(
+        "--strategies", nargs="+", default=["anchored", "cc-cbm", "lg-cbm"], metavar="NAME", help="default: %(default)s"
+    )
+    parser.add_argument(
+        "--seeds", type=int, nargs="+", default=[1993, 1994, 1995], metavar="S", help="default: %(default)s"
+    )
+    parser.add_argument("-o", "--output", type=Path, metavar="DIR", help="for runs and results (default: ccbm-bench)")
+    parser.add_argument("--jobs", type=int, default=1, metavar="J", help="runs at a time (default: 1)")
+    parser.add_argument("--settings", type=Path, metavar="FILE", help="settings in the form of ccbm.toml")
+    parser.add_argument("--data-root", type=Path, metavar="DIR", help="where named datasets are kept")
+    for add in (_concepts_per_class, _models, _source):
+        add(parser)
 
 
 def _common(parser: ArgumentParser) -> None:
@@ -135,6 +160,23 @@ def _top(parser: ArgumentParser, default: int) -> None:
     )
 
 
+def _strategy(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--strategy",
+        metavar="NAME",
+        help="anchored, or a paper's method such as cc-cbm, lf-cbm or lg-cbm (default: the last task's, or anchored)",
+    )
+
+
+def _concepts_per_class(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--concepts-per-class",
+        type=int,
+        metavar="K",
+        help="the most that a class may use in anchored, and how many lg-cbm selects for each (default: 10)",
+    )
+
+
 def _models(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--encoder",
@@ -148,11 +190,17 @@ def _models(parser: ArgumentParser) -> None:
 
 
 def _data(parser: ArgumentParser) -> None:
-    parser.add_argument("data", type=Path, metavar="DATA", help="a folder of class folders, or an .npz file")
+    parser.add_argument(
+        "data", type=Path, metavar="DATA", help="a folder of class folders, Parquet files or an .npz file"
+    )
+    _test_and_cut(parser)
+    parser.add_argument("--seed", type=int, metavar="S", help="shuffle the classes first")
+
+
+def _test_and_cut(parser: ArgumentParser) -> None:
     parser.add_argument("--test", type=Path, metavar="DATA", help="images to measure on; classes match by name")
     parser.add_argument("--first", type=int, metavar="N", help="classes in the first task")
     parser.add_argument("--increment", type=int, metavar="M", help="classes in each later task")
-    parser.add_argument("--seed", type=int, metavar="S", help="shuffle the classes first")
 
 
 def _source(parser: ArgumentParser) -> None:
@@ -163,7 +211,11 @@ def _source(parser: ArgumentParser) -> None:
         "--base-url", metavar="URL", help="an OpenAI-compatible server, such as http://127.0.0.1:8080/v1"
     )
     group.add_argument("--domain", metavar="TEXT", help='what the photos show, such as "groceries in a shop"')
-    group.add_argument("--prompts", metavar="NAMES", help="some of features,context,superclass (default: all)")
+    group.add_argument(
+        "--prompts",
+        metavar="NAMES",
+        help="default: features,context,superclass. LG-CBM's: sentences, or {food,flower,car}-sentences",
+    )
     group.add_argument("--any-features", action="store_true", help="also take concepts that no photo shows")
     group.add_argument("--concurrency", type=int, metavar="N", help="requests at a time (default: 4)")
     group.add_argument("--timeout", type=float, metavar="SECONDS", help="for one request (default: 180)")

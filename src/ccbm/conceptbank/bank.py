@@ -76,3 +76,8 @@ def owned(concepts: list[Concept], classes: list[str]) -> dict[str, list[str]]:
             for owner in concept.owners:
                 texts[owner][concept.merged_into or concept.text] = None
     return {name: list(own) for name, own in texts.items()}
+
+
+def candidates(bank: Bank) -> dict[str, list[str]]:
+    """All that the bank's source proposed, with the owners and whatever the filters say. Top-ups are not among it."""
+    return {concept.text: concept.owners for concept in bank.concepts if concept.source == bank.source}

@@ -12,11 +12,11 @@ import numpy as np
 from ccbm.arrays import Floats, Pixels
 from ccbm.conceptbank.cache import VectorCache
 from ccbm.conceptbank.encoders import Encoder
+from ccbm.data.datasets import is_embedding, is_there, place, unchanged_bytes
 from ccbm.data.embeddings import read_embeddings
 from ccbm.data.examples import Example
-from ccbm.data.images import Preprocessing, decode, read_image_bytes
-from ccbm.errors import CcbmError, ImageError
-from ccbm.files import digest_bytes
+from ccbm.data.images import Preprocessing, decode
+from ccbm.errors import ImageError
 from ccbm.progress import OnProgress, Progress, silent
 
 _CHUNK = 8
@@ -46,7 +46,7 @@ class ImageEmbedder:
 
     def gone(self, examples: Sequence[Example]) -> list[Example]:
         """The examples that are neither cached nor still where they were found."""
-        return [example for example in self.missing(examples) if not _is_there(example)]
+        return [example for example in self.missing(examples) if not is_there(example)]
 
     def fill(self, examples: Sequence[Example]) -> Filled:
         """Cache every example. None may be gone."""
@@ -54,13 +54,13 @@ class ImageEmbedder:
         missing = {example.key: example for example in self.missing(examples)}.values()
         by_file = defaultdict(list)
         for example in missing:
-            if example.row is not None:
+            if is_embedding(example):
                 by_file[example.path].append(example)
         for path, rows in by_file.items():
             vectors = read_embeddings(path).made_by(self._encoder.name)
             self._cache.add([example.key for example in rows], vectors[[example.row or 0 for example in rows]])
             filled.imported.update(example.key for example in rows)
-        if photos := [example for example in missing if example.row is None]:
+        if photos := sorted((example for example in missing if not is_embedding(example)), key=place):
             self._encode(photos, filled)
         return filled
 
@@ -81,15 +81,6 @@ class ImageEmbedder:
                     filled.encoded.update(good)
                 done += len(batch)
                 self._on_progress(Progress(stage, done, len(photos), "images", runner.device_name))
-
-
-def _is_there(example: Example) -> bool:
-    if not example.path.is_file():
-        return False
-    if example.row is None:
-        return True
-    file = read_embeddings(example.path)  # Another month's file may have taken the name.
-    return example.row < len(file.labels) and file.key(example.row) == example.key
 
 
 _Decoded = list[tuple[str, Pixels | str]]
@@ -118,12 +109,7 @@ def _decoded_batches(photos: list[Example], preprocessing: Preprocessing, size: 
 def _decode_chunk(photos: list[Example], preprocessing: Preprocessing) -> _Decoded:
     decoded: _Decoded = []
     for photo in photos:
-        try:
-            data = read_image_bytes(photo.path)
-        except ImageError as error:
-            raise CcbmError(f"{photo.path} {error}. Mend or delete it, then run the command again.") from error
-        if digest_bytes(data) != photo.key:
-            raise CcbmError(f"{photo.path} changed while it was being read. Run the command again.")
+        data = unchanged_bytes(photo)
         try:
             decoded.append((photo.key, preprocessing.resize(decode(data))))
         except ImageError as error:

@@ -1,23 +1,79 @@
-"""Open a dataset in whichever form it has."""
+"""Open a dataset in whichever form it has, and come back for its examples later."""
 
 from pathlib import Path
 
 from ccbm.data.embeddings import is_embeddings_file, read_embeddings
-from ccbm.data.examples import Dataset
-from ccbm.data.folders import read_class_folders
-from ccbm.errors import CcbmError
+from ccbm.data.examples import Dataset, Example
+from ccbm.data.folders import find_images, read_class_folders
+from ccbm.data.images import read_image_bytes
+from ccbm.data.parquet import Split, is_parquet_file, parquet_files, read_parquet, row_bytes, row_key
+from ccbm.errors import CcbmError, ImageError
+from ccbm.files import digest_bytes, digest_file
+
+_FORMS = "a folder of class folders, Parquet files or an .npz file"
 
 
-def read_dataset(path: Path, models: list[str]) -> Dataset:
-    """Read class folders, or an `.npz` file, which must hold the embeddings of all of `models`."""
+def tables_in(path: Path, split: Split) -> list[Path]:
+    """The Parquet files that `path` stands for. A folder with images in it stands for those instead."""
+    return [] if path.is_dir() and find_images(path) else parquet_files(path, split)
+
+
+def read_dataset(path: Path, models: list[str], split: Split = "train") -> Dataset:
+    """An `.npz` file must hold the embeddings of all of `models`. Of a folder of Parquet files, `split` is read."""
     if not path.exists():
-        raise CcbmError(f"{path} does not exist. Name a folder of class folders, or an .npz file.")
+        raise CcbmError(f"{path} does not exist. Name {_FORMS}.")
     path = path.resolve()
+    if tables := tables_in(path, split):
+        return read_parquet(tables)
     if path.is_dir():
         return read_class_folders(path)
     if not is_embeddings_file(path):
-        raise CcbmError(f"{path} is neither a folder of class folders nor an .npz file.")
+        raise CcbmError(f"{path} is not data that ccbm reads. Name {_FORMS}.")
     file = read_embeddings(path)
     for model in models:
         file.made_by(model)
     return file.dataset()
+
+
+def is_embedding(example: Example) -> bool:
+    return example.row is not None and example.path.suffix.lower() == ".npz"
+
+
+def is_there(example: Example) -> bool:
+    """Whether the example is still where it was found. Another month's file may have taken the name."""
+    if not example.path.is_file():
+        return False
+    if example.row is None:
+        return True
+    if is_parquet_file(example.path):
+        return row_key(example.path, example.row) == example.key
+    file = read_embeddings(example.path)
+    return example.row < len(file.labels) and file.key(example.row) == example.key
+
+
+def image_bytes(example: Example) -> bytes:
+    """The file or row as it is now. Rows are quickest to read in the order of `place`."""
+    return read_image_bytes(example.path) if example.row is None else row_bytes(example.path, example.row)
+
+
+def unchanged_bytes(example: Example) -> bytes:
+    try:
+        data = image_bytes(example)
+    except ImageError as error:
+        raise CcbmError(f"{example.location} {error}. Mend or delete it, then run the command again.") from error
+    if digest_bytes(data) != example.key:
+        raise CcbmError(f"{example.location} changed while it was being read. Run the command again.")
+    return data
+
+
+def photo_of(example: Example) -> Path | bytes | None:
+    """The example's picture, unless it has none, is gone, or another has taken its place."""
+    if is_embedding(example) or not is_there(example):
+        return None
+    if example.row is not None:
+        return image_bytes(example)
+    return example.path if digest_file(example.path) == example.key else None
+
+
+def place(example: Example) -> tuple[str, int]:
+    return str(example.path), example.row or 0

@@ -12,7 +12,7 @@ import numpy as np
 from ccbm.arrays import Floats, Integers
 from ccbm.data.examples import Dataset, Example, check_class_names
 from ccbm.errors import CcbmError
-from ccbm.files import digest_bytes
+from ccbm.files import digest_bytes, file_version
 from ccbm.names import tidy
 
 
@@ -49,11 +49,7 @@ def is_embeddings_file(path: Path) -> bool:
 
 
 def read_embeddings(path: Path) -> EmbeddingsFile:
-    try:
-        status = path.stat()
-    except OSError as error:
-        raise CcbmError(f"Cannot read {path}: {error.strerror}.") from error
-    return _read(path, (status.st_ino, status.st_size, status.st_ctime_ns))
+    return _read(path, file_version(path))
 
 
 @lru_cache(maxsize=2)  # A training file and a test file, each of which many tasks may share.

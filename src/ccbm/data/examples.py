@@ -16,7 +16,7 @@ MOST_VALIDATION = 50
 
 @dataclass(frozen=True, slots=True)
 class Example:
-    """An image file, or one row of an embeddings file. `key` is the digest of its content."""
+    """An image file, or one row of a Parquet or embeddings file. `key` is the digest of its content."""
 
     label: str
     key: str
@@ -69,6 +69,11 @@ def split_validation(examples: Sequence[Example]) -> tuple[list[Example], list[E
     )
 
 
+def check_seed(seed: int) -> None:
+    if not 0 <= seed < 2**32:
+        raise CcbmError(f"A seed must be between 0 and {2**32 - 1}, not {seed}.")
+
+
 def cut_into_tasks(
     classes: Sequence[str], first: int | None, increment: int | None, seed: int | None
 ) -> list[list[str]]:
@@ -82,8 +87,7 @@ def cut_into_tasks(
     if first is not None and first > len(classes):
         raise CcbmError(f"--first is {first}, but the data has only {len(classes)} new classes.")
     if seed is not None:
-        if not 0 <= seed < 2**32:
-            raise CcbmError(f"--seed must be between 0 and {2**32 - 1}, not {seed}.")
+        check_seed(seed)
         classes = [classes[index] for index in np.random.RandomState(seed).permutation(len(classes))]
     first = first or increment or len(classes)
     increment = increment or first

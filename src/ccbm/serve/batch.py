@@ -1,16 +1,18 @@
-"""Predictions for paths of any kind: images, folders and embeddings files."""
+"""Predictions for paths of any kind: images, folders, Parquet files and embeddings files."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import groupby
+from itertools import groupby, tee
 from pathlib import Path
 from typing import Any
 
+from ccbm.data.datasets import tables_in
 from ccbm.data.embeddings import is_embeddings_file, read_embeddings
 from ccbm.data.folders import find_images
+from ccbm.data.parquet import is_parquet_file, row_bytes, row_labels
 from ccbm.errors import CcbmError
 from ccbm.names import name_key, tidy
-from ccbm.progress import OnProgress, Progress, silent
+from ccbm.progress import OnProgress, counting, silent
 from ccbm.serve.predictor import Failure, Predictor
 from ccbm.serve.reasoning import Prediction
 
@@ -21,7 +23,7 @@ class Case:
 
     result: Prediction | Failure
     truth: str | None = None
-    photo: Path | None = None
+    photo: Path | bytes | None = None
 
 
 def predict_paths(
@@ -31,14 +33,23 @@ def predict_paths(
 
     `options` go to the predictor.
     """
-    for embedded, group in groupby(paths, key=is_embeddings_file):
-        if embedded:
-            for path in group:
+    paths = [file for path in paths for file in tables_in(path, "test") or [path]]
+    for has_rows, group in groupby(paths, key=lambda path: is_embeddings_file(path) or is_parquet_file(path)):
+        if not has_rows:
+            photos = [pair for path in group for pair in _labelled(predictor, path)]
+            yield from _image_cases(predictor, photos, len(photos), options, on_progress)
+            continue
+        for path in group:
+            if is_parquet_file(path):
+                yield from _parquet_cases(predictor, path, options, on_progress)
+            else:
                 yield from _embedding_cases(predictor, path, options)
-        else:
-            yield from _image_cases(
-                predictor, [pair for path in group for pair in _labelled(predictor, path)], options, on_progress
-            )
+
+
+def _spelled(predictor: Predictor, names: Iterable[str]) -> dict[str, str]:
+    """Each name as the model spells it, where it has that class."""
+    known = {name_key(name): name for name in predictor.classes}
+    return {name: known.get(name_key(name), name) for name in names}
 
 
 def _labelled(predictor: Predictor, path: Path) -> list[tuple[Path, str | None]]:
@@ -59,19 +70,33 @@ def _labelled(predictor: Predictor, path: Path) -> list[tuple[Path, str | None]]
 
 
 def _image_cases(
-    predictor: Predictor, photos: list[tuple[Path, str | None]], options: dict[str, Any], on_progress: OnProgress
+    predictor: Predictor,
+    photos: Iterable[tuple[Path | bytes, str | None]],
+    count: int,
+    options: dict[str, Any],
+    on_progress: OnProgress,
 ) -> Iterator[Case]:
-    results = predictor.predict_many((photo for photo, _ in photos), **options)
-    on_progress(Progress("Predicting", 0, len(photos), "images"))
-    for done, ((photo, truth), result) in enumerate(zip(photos, results, strict=True), start=1):
-        on_progress(Progress("Predicting", done, len(photos), "images"))
-        yield Case(result, truth, photo)
+    ahead, behind = tee(photos)
+    results = predictor.predict_many((photo for photo, _ in ahead), **options)
+    with counting(on_progress, "Predicting", count, "images", "") as advance:
+        for (photo, truth), result in zip(behind, results, strict=True):
+            advance()
+            yield Case(result, truth, photo)
+
+
+def _parquet_cases(
+    predictor: Predictor, path: Path, options: dict[str, Any], on_progress: OnProgress
+) -> Iterator[Case]:
+    labels = row_labels(path)
+    truths = _spelled(predictor, set(filter(None, labels)))
+    photos = ((row_bytes(path, row), truths.get(label or "")) for row, label in enumerate(labels))
+    for row, case in enumerate(_image_cases(predictor, photos, len(labels), options, on_progress)):
+        yield replace(case, result=replace(case.result, path=f"{path}#{row}"))
 
 
 def _embedding_cases(predictor: Predictor, path: Path, options: dict[str, Any]) -> Iterator[Case]:
     file = read_embeddings(path)
-    known = {name_key(name): name for name in predictor.classes}
-    truths = [known.get(name_key(name), name) for name in file.classes]
+    truths = _spelled(predictor, file.classes)
     predictions = predictor.predict_embeddings(file.made_by(predictor.metadata.provenance.backbone), **options)
     for row, prediction in enumerate(predictions):
-        yield Case(replace(prediction, path=f"{path}#{row}"), truths[file.labels[row]])
+        yield Case(replace(prediction, path=f"{path}#{row}"), truths[file.classes[file.labels[row]]])

@@ -73,7 +73,9 @@ class Reasoner:
         if top < 1:
             raise CcbmError(f"--top must be 1 or more, not {top}.")
         self._metadata, self._head, self._top = metadata, metadata.head, top
-        self._overrides = dict(self._override(name, value) for name, value in (overrides or {}).items())
+        self._overrides = dict(pair for item in (overrides or {}).items() for pair in self._override(*item))
+        self._means = np.array(self._head.concept_means)
+        self._rows: dict[int, Floats] = {}
         self._contrast = bool(versus) and len(metadata.classes) > 1
         self._rival = None
         if isinstance(versus, str):
@@ -82,16 +84,18 @@ class Reasoner:
                 raise CcbmError(f"The model has no class {versus!r}.{suggestion(versus, metadata.classes)}")
             self._rival = keys.index(name_key(versus))
 
-    def _override(self, name: str, value: float | str) -> tuple[int, float]:
+    def _override(self, name: str, value: float | str) -> list[tuple[int, float]]:
+        """The new score of each row with that name, since a concept may have been learned in several tasks."""
         concepts = self._metadata.concepts
         matches = [index for index, text in enumerate(concepts) if phrase_key(text) == phrase_key(name)]
         if not matches:
             raise CcbmError(f"The model has no concept {name!r}.{suggestion(name, concepts)}")
         if value in ("present", "absent"):
-            return matches[0], (self._head.present if value == "present" else self._head.absent)[matches[0]]
+            typical = self._head.present if value == "present" else self._head.absent
+            return [(index, typical[index]) for index in matches]
         try:
             if math.isfinite(float(value)) and abs(float(value)) <= 1e6:
-                return matches[0], float(value)
+                return [(index, float(value)) for index in matches]
         except (TypeError, ValueError):
             pass
         raise CcbmError(f"The score of {name!r} must be a number, present or absent, not {value!r}.")
@@ -104,9 +108,7 @@ class Reasoner:
         if self._overrides:
             before = Answer(classes[outputs["label"]], float(probabilities[outputs["label"]]))
             scores[list(self._overrides)] = list(self._overrides.values())
-            distances = scores - self._head.concept_means
-            rows = zip(self._head.concept_ids, self._head.weights, strict=True)
-            logits = np.array([distances[ids] @ weights for ids, weights in rows]) + biases
+            logits = np.array([self._weights(c) @ (scores - self._means) for c in range(len(classes))]) + biases
             probabilities = np.exp((logits - logits.max()) / self._head.temperature)
             probabilities /= probabilities.sum()
         order = np.argsort(-logits, kind="stable").tolist()
@@ -114,8 +116,7 @@ class Reasoner:
         weights = self._weights(label)
         if self._contrast:
             rival = order[1] if self._rival in (None, label) else self._rival
-            theirs = self._weights(rival)
-            lead = {index: weights.get(index, 0) - theirs.get(index, 0) for index in weights | theirs}
+            lead = weights - self._weights(rival)
             margin, bias = float(logits[label] - logits[rival]), biases[label] - biases[rival]
             contrast = Contrast(classes[rival], float(probabilities[rival]), margin, bias, *self._reasons(scores, lead))
         remainder, reasons = self._reasons(scores, weights)
@@ -132,15 +133,21 @@ class Reasoner:
             before=before,
         )
 
-    def _weights(self, label: int) -> dict[int, float]:
-        return dict(zip(self._head.concept_ids[label], self._head.weights[label], strict=True))
+    def _weights(self, label: int) -> Floats:
+        """One for each of the model's concepts."""
+        if label not in self._rows:
+            self._rows[label] = np.zeros(len(self._means))
+            self._rows[label][self._head.concept_ids[label]] = self._head.weights[label]
+        return self._rows[label]
 
-    def _reasons(self, scores: Floats, weights: dict[int, float]) -> tuple[float, list[Reason]]:
+    def _reasons(self, scores: Floats, weights: Floats) -> tuple[float, list[Reason]]:
         """What lies beyond the top reasons, and those."""
+        distances, used = scores - self._means, np.flatnonzero(weights)
+        contributions = weights * distances
+        ranked = used[np.argsort(-contributions[used], kind="stable")]
         reasons = []
-        for index, weight in weights.items():
-            distance, text = float(scores[index] - self._head.concept_means[index]), self._metadata.concepts[index]
-            name = f"NOT {text}" if weight < 0 and distance < 0 else text
-            reasons.append(Reason(name, float(scores[index]), weight * distance))
-        reasons.sort(key=lambda reason: -reason.contribution)
-        return float(sum(reason.contribution for reason in reasons[self._top :])), reasons[: self._top]
+        for index in ranked[: self._top].tolist():
+            negation = "NOT " if weights[index] < 0 and distances[index] < 0 else ""
+            name = negation + self._metadata.concepts[index]
+            reasons.append(Reason(name, float(scores[index]), float(contributions[index])))
+        return float(contributions[ranked[self._top :]].sum()), reasons

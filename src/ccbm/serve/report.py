@@ -68,7 +68,7 @@ def write_report(cases: Iterable[Case], metadata: Metadata, path: Path, subject:
     return counts
 
 
-def _thumbnail(photo: Path | None) -> str | None:
+def _thumbnail(photo: Path | bytes | None) -> str | None:
     """A small JPEG in base 64, or None when there is no photo any more."""
     if photo is None:
         return None

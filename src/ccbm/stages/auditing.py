@@ -3,14 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import count
 
 import numpy as np
 
 from ccbm.arrays import Floats, Integers, unit_length
 from ccbm.cbm import baselines, metrics
 from ccbm.cbm.calibration import log_softmax
-from ccbm.cbm.lesson import Embedded
+from ccbm.cbm.lesson import Embedded, joined
 from ccbm.cbm.memory import ClassMemory
 from ccbm.cbm.model import Bottleneck, ConceptModel, Head
 from ccbm.conceptbank.closeness import Closeness
@@ -18,11 +17,11 @@ from ccbm.conceptbank.filters import names_a_class
 from ccbm.conceptbank.sources.vocabulary import reference_phrases
 from ccbm.data.examples import split_validation, usable
 from ccbm.errors import CcbmError
-from ccbm.progress import Progress
+from ccbm.progress import counting
+from ccbm.stages.lessons import rules_for
 from ccbm.stages.models import Models
 from ccbm.stages.ownership import bank_ownership
 from ccbm.stages.status import learned
-from ccbm.stages.training import rules_for
 from ccbm.store import ModelRecord, Store
 
 LOW_FIDELITY = 0.9
@@ -77,6 +76,8 @@ def audit(store: Store, models: Models, task: int | None, quick: bool) -> Audit:
         )
     model = store.checkpoint(task, record).model
     head = model.head
+    if not head.weights.any():
+        raise CcbmError(f"The model of task {task} weights no concept, so it has no reasons to audit.")
     images = _joined(store, [store.held_out(number)[0] for number in range(1, task + 1)])
     scores = model.bottleneck.scores(images.features)
     logits = head.logits(scores)
@@ -85,6 +86,10 @@ def audit(store: Store, models: Models, task: int | None, quick: bool) -> Audit:
     names = models.texts(head.classes)
     zero_shot = _accuracy((unit_length(images.encoded) @ names.T).argmax(axis=1), images)
     compared = {"zero_shot": Baseline(zero_shot, "the encoder on the bare class names")}
+    if not quick:
+        compared["linear_probe"] = _probe(store, models, task, record, images)
+    if not quick and record.strategy == "anchored":  # No other strategy can learn again from statistics alone.
+        compared |= _controls(store, models, task, record, images)
     return Audit(
         task=task,
         images=len(images),
@@ -97,19 +102,14 @@ def audit(store: Store, models: Models, task: int | None, quick: bool) -> Audit:
         within_class_fidelity=float(np.mean(within)) if within else None,
         faithful_share=100 * float(np.mean([concept.fidelity >= LOW_FIDELITY for concept in concepts])),
         concepts_per_class=dict(zip(head.classes, np.count_nonzero(head.weights, axis=1).tolist(), strict=True)),
-        baselines=compared if quick else compared | _trained_baselines(store, models, task, record, images),
+        baselines=compared,
         concepts=concepts,
     )
 
 
 def _joined(store: Store, parts: Sequence[Embedded]) -> Embedded:
     """The images of tasks 1, 2 and so on, labelled as the model labels them."""
-    starts = np.cumsum([0, *(len(store.task(task).classes) for task in range(1, len(parts)))])
-    return Embedded(
-        np.concatenate([part.features for part in parts]),
-        np.concatenate([part.labels + start for part, start in zip(parts, starts, strict=True)]),
-        None if parts[0].embeddings is None else np.concatenate([part.encoded for part in parts]),
-    )
+    return joined(parts, [len(store.task(task).classes) for task in range(1, len(parts) + 1)])
 
 
 def _accuracy(labels: Integers, images: Embedded) -> float:
@@ -147,31 +147,23 @@ def _memory(store: Store, task: int) -> ClassMemory:
     return store.checkpoint(task, record).memory
 
 
-def _trained_baselines(
-    store: Store, models: Models, task: int, record: ModelRecord, images: Embedded
-) -> dict[str, Baseline]:
-    done = count()
-
-    def advance() -> None:
-        models.on_progress(Progress("Learning baselines", next(done), 2 * task + 1, "fits", "cpu"))
-
+def _controls(store: Store, models: Models, task: int, record: ModelRecord, images: Embedded) -> dict[str, Baseline]:
     owned = bank_ownership(store, task)
     phrases = list(dict.fromkeys(text for own in owned.values() for text in own))
     rules = rules_for(models, phrases, [], record.concepts_per_class, record.seed)
-    advance()
-    found = {"linear_probe": _probe(store, models, task, record, images)}
-    advance()
     controls = {
         "random_directions": (owned, baselines.random_directions(rules), "random directions in place of the words"),
         "swapped_concepts": (baselines.swapped(owned, record.seed), rules, "each class given another's concepts"),
     }
     memories = [partial(_memory, store, number) for number in range(1, task + 1)]
-    for name, (ownership, own_rules, method) in controls.items():
-        bottleneck, head = baselines.relearn(memories, ownership, own_rules, advance)
-        texts, scores, _ = _in_use(bottleneck, head, images)
-        activations = unit_length(images.encoded) @ np.stack([own_rules.texts[text] for text in texts]).T
-        accuracy = _accuracy(head.logits(bottleneck.scores(images.features)).argmax(axis=1), images)
-        found[name] = Baseline(accuracy, method, float(metrics.fidelity(scores, activations).mean()))
+    found = {}
+    with counting(models.on_progress, "Learning controls", len(controls) * task, "fits") as advance:
+        for name, (ownership, own_rules, method) in controls.items():
+            bottleneck, head = baselines.relearn(memories, ownership, own_rules, advance)
+            texts, scores, _ = _in_use(bottleneck, head, images)
+            activations = unit_length(images.encoded) @ np.stack([own_rules.texts[text] for text in texts]).T
+            accuracy = _accuracy(head.logits(bottleneck.scores(images.features)).argmax(axis=1), images)
+            found[name] = Baseline(accuracy, method, float(metrics.fidelity(scores, activations).mean()))
     return found
 
 

@@ -48,6 +48,11 @@ def gone(models: Models, examples: list[Example]) -> list[Example]:
     return list(dict.fromkeys(example for embedder in models.images for example in embedder.gone(usable(examples))))
 
 
+def at_hand(store: Store, models: Models, tasks: list[int]) -> bool:
+    """Whether these tasks could be learned again."""
+    return not any(gone(models, store.examples(task).all) for task in tasks)
+
+
 def prepare(store: Store, models: Models, task: int, summary: CacheSummary | None = None) -> Prepared:
     """Look at the task's files as they are now, and embed what the cache lacks."""
     classes, recorded = store.task(task).classes, store.examples(task)
@@ -110,10 +115,8 @@ def activations(store: Store, models: Models, prepared: Prepared, concepts: list
 
 def build_cache(store: Store, models: Models, task: int | None) -> CacheSummary:
     """One task, or all. Among all, a learned task whose images are gone is passed over: it needs no cache."""
-    if not store.tasks():
-        raise CcbmError("The project has no tasks yet. Run: cc tasks add DATA")
     summary, phrases = CacheSummary(), models.texts.encoded
-    for number in store.tasks() if task is None else [task]:
+    for number in store.some_tasks() if task is None else [task]:
         try:
             prepared = prepare(store, models, number, summary)
         except DataGoneError:

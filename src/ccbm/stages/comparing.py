@@ -1,9 +1,15 @@
-"""Compare the models of two tasks."""
+"""Compare the models of different tasks, in figures or in a picture."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
-from ccbm.cbm.difference import Difference, compare
+from ccbm.cbm.difference import Difference, class_weights, compare
 from ccbm.cbm.metrics import percent
+from ccbm.cbm.model import ConceptModel
+from ccbm.errors import CcbmError
+from ccbm.pictures.sankey import Flow, Origin, draw_sankey
+from ccbm.stages.ownership import class_named
 from ccbm.stages.status import learned
 from ccbm.store import ModelRecord, Store
 
@@ -27,3 +33,33 @@ def compare_tasks(store: Store, first: int, second: int) -> Comparison:
     return comparison(
         compare(store.checkpoint(first, before).model, store.checkpoint(second, after).model), before, after
     )
+
+
+def draw_class(store: Store, class_name: str, tasks: Sequence[int] | None, path: Path, top: int) -> Path:
+    name = class_named(store, class_name)
+    home = next(task for task in store.tasks() if name in store.task(task).classes)
+    tasks = tasks or [home, *([home + 1] if store.model(home + 1) else [])]
+    records = {task: learned(store, task)[1] for task in tasks}
+    if min(tasks) < home:
+        raise CcbmError(f"{name} came with task {home}, so the model of task {min(tasks)} does not have it.")
+    panels = {
+        f"After task {task} ({record.strategy})": _flows(store, store.checkpoint(task, record).model, name, home)
+        for task, record in records.items()
+    }
+    draw_sankey(name, panels, path, top)
+    return path
+
+
+def _flows(store: Store, model: ConceptModel, name: str, home: int) -> list[Flow]:
+    first, label = store.first_labels()[home - 1], model.head.classes.index(name)
+    owners: dict[Origin, slice] = {
+        "own": slice(label, label + 1),
+        "same task": slice(first, first + len(store.task(home).classes)),
+        "earlier task": slice(first),
+    }
+    origins: dict[str, Origin] = {}
+    for origin, classes in owners.items():
+        for text, owned in zip(model.bottleneck.concepts, model.head.owned[classes].any(axis=0), strict=True):
+            if owned:
+                origins.setdefault(text, origin)
+    return [Flow(text, weight, origins.get(text, "later task")) for text, weight in class_weights(model)[name].items()]

@@ -4,15 +4,16 @@ import logging
 from dataclasses import dataclass
 
 from ccbm.cbm.checkpoint import Checkpoint
-from ccbm.cbm.difference import compare
+from ccbm.cbm.difference import class_weights, compare
 from ccbm.cbm.edits import Edit, edited
 from ccbm.cbm.strategies import strategy_named
 from ccbm.errors import CcbmError, suggestion
-from ccbm.names import name_key, phrase_key, tidy
+from ccbm.names import phrase_key, tidy
 from ccbm.stages.comparing import Comparison, comparison
+from ccbm.stages.lessons import rules_for
 from ccbm.stages.models import Models
-from ccbm.stages.ownership import bank_ownership
-from ccbm.stages.training import count_correct, rules_for
+from ccbm.stages.ownership import bank_ownership, class_named
+from ccbm.stages.training import count_correct
 from ccbm.store import Store
 
 log = logging.getLogger(__name__)
@@ -29,13 +30,6 @@ class EditSummary:
     change: Comparison | None
 
 
-def _class_named(store: Store, name: str) -> str:
-    classes = {name_key(known): known for task in store.tasks() for known in store.task(task).classes}
-    if name_key(name) not in classes:
-        raise CcbmError(f"There is no class {name!r}.{suggestion(name, classes.values())} See: cc status --json")
-    return classes[name_key(name)]
-
-
 def _latest(store: Store) -> int:
     return max((task for task in store.tasks() if store.model(task)), default=0)
 
@@ -48,23 +42,31 @@ def _spellings(store: Store) -> dict[str, str]:
     return {phrase_key(text): text for text in texts}
 
 
+def _weighted(store: Store, class_name: str) -> dict[str, float]:
+    """A paper's head weights concepts that the class does not own."""
+    task = _latest(store)
+    record = store.model(task)
+    return class_weights(store.checkpoint(task, record).model).get(class_name, {}) if record else {}
+
+
 def ban_concept(store: Store, models: Models, concept: str, class_name: str | None) -> EditSummary:
     known = _spellings(store)
     if phrase_key(concept) not in known:
         raise CcbmError(f"There is no concept {concept!r}.{suggestion(concept, known.values())} See: cc concepts list")
-    name = None if class_name is None else _class_named(store, class_name)
+    name = None if class_name is None else class_named(store, class_name)
     edit, ownership = Edit(action="ban", concept=known[phrase_key(concept)], class_name=name), bank_ownership(store)
     if (
         name in ownership
         and edit not in store.edits()
         and edit.concept not in edited(ownership, store.edits()).owned[name]
+        and edit.concept not in _weighted(store, name)
     ):
         raise CcbmError(f"{edit.concept!r} is not a concept of {name}. See: cc concepts list")
     return _apply(store, models, edit)
 
 
 def add_concept(store: Store, models: Models, concept: str, class_name: str) -> EditSummary:
-    name, text, key = _class_named(store, class_name), tidy(concept), phrase_key(concept)
+    name, text, key = class_named(store, class_name), tidy(concept), phrase_key(concept)
     if not any(char.isalnum() for char in text) or len(text) > _LONGEST_PHRASE:
         raise CcbmError(f"A concept is a few words, {_LONGEST_PHRASE} characters at most, unlike {concept!r}.")
     if any(key == phrase_key(known) for task in store.tasks() for known in store.task(task).classes):
@@ -83,7 +85,7 @@ def _apply(store: Store, models: Models, edit: Edit) -> EditSummary:
         return EditSummary(str(edit), None, None)
     before = store.checkpoint(task, record)
     rules = rules_for(models, [], edits, record.concepts_per_class, record.seed + task)
-    after = strategy_named(record.strategy).revise(before, rules)
+    after = strategy_named(record.strategy, store.settings).revise(before, rules)
     correct = count_correct(store, after.model, [store.held_out(number)[0] for number in range(1, task + 1)])
     revised = record.model_copy(update={"edits": edits, "correct": [*record.correct[:-1], correct]})
     store.save_edits(edits)

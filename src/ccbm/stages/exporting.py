@@ -14,10 +14,10 @@ from ccbm.cbm.graph import head_graph, image_graph
 from ccbm.cbm.model import ConceptModel
 from ccbm.conceptbank.encoders import Encoder
 from ccbm.contract import Provenance
-from ccbm.data.examples import Example
+from ccbm.data.datasets import photo_of, place
 from ccbm.data.images import Preprocessing, decode
 from ccbm.errors import CcbmError
-from ccbm.files import digest_file, user_cache
+from ccbm.files import user_cache
 from ccbm.progress import Progress
 from ccbm.serve.batch import Case
 from ccbm.serve.predictor import Predictor
@@ -104,7 +104,7 @@ def report_held_out(store: Store, models: Models, path: Path) -> Path:
         subject, prepared = "Training images, as none could be held out", prepare(store, models, task)
         features = models.embedded(prepared.training, prepared.classes).features
         cases = [
-            Case(replace(result, path=example.location), example.label, _photo(example))
+            Case(replace(result, path=example.location), example.label, photo_of(example))
             for example, result in zip(prepared.training, predictor.predict_embeddings(features), strict=True)
         ]
     write_report(cases, predictor.metadata, path, subject)
@@ -115,13 +115,8 @@ def _held_out_cases(store: Store, predictor: Predictor, task: int) -> Iterator[C
     images, keys = store.held_out(task)
     classes, examples = (store.task(task).classes, {example.key: example for example in store.examples(task).all})
     results = predictor.predict_embeddings(images.features)
+    photos = {e.key: photo_of(e) for e in sorted((examples[key] for key in keys if key in examples), key=place)}
     for index in np.argsort(images.labels, kind="stable"):
         example = examples.get(keys[index])
         result = replace(results[index], path=example.location if example else None)
-        yield Case(result, classes[images.labels[index]], _photo(example) if example else None)
-
-
-def _photo(example: Example) -> Path | None:
-    """The example's file, unless it is gone or another picture has taken its name."""
-    is_same = example.row is None and example.path.is_file() and digest_file(example.path) == example.key
-    return example.path if is_same else None
+        yield Case(result, classes[images.labels[index]], photos.get(keys[index]))

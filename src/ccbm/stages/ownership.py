@@ -2,9 +2,18 @@
 
 from ccbm.cbm.edits import edited
 from ccbm.conceptbank.bank import Concept, owned
-from ccbm.errors import CcbmError
+from ccbm.errors import CcbmError, suggestion
+from ccbm.names import name_key
 from ccbm.stages.concepts import bank_of
 from ccbm.store import Store
+
+
+def class_named(store: Store, name: str) -> str:
+    """The project's spelling of a class."""
+    classes = {name_key(known): known for task in store.tasks() for known in store.task(task).classes}
+    if name_key(name) not in classes:
+        raise CcbmError(f"There is no class {name!r}.{suggestion(name, classes.values())} See: cc status --json")
+    return classes[name_key(name)]
 
 
 def bank_ownership(store: Store, last: int | None = None) -> dict[str, list[str]]:

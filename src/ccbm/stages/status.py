@@ -4,7 +4,7 @@ import logging
 from dataclasses import dataclass
 from typing import Literal
 
-from ccbm.conceptbank.bank import owned
+from ccbm.conceptbank.bank import candidates, owned
 from ccbm.errors import CcbmError
 from ccbm.files import digest
 from ccbm.store import ModelRecord, Store
@@ -36,7 +36,7 @@ def task_statuses(store: Store) -> list[TaskStatus]:
     for task in store.tasks():
         record, bank, model = store.task(task), store.bank(task), store.model(task)
         own = owned(bank.concepts, record.classes) if bank else {}
-        lineage = digest([chain, record.data, own])
+        lineage = digest([chain, record.data, own, candidates(bank) if bank else {}])
         statuses.append(
             TaskStatus(
                 task=task,

@@ -24,7 +24,7 @@ def add_tasks(
     new = [name for name in dataset.classes if name_key(name) not in spelling]
     spelling |= {name_key(name): name for name in new}
     training = _by_class(dataset.examples, spelling)
-    tests = _by_class(read_dataset(test, models).examples, spelling) if test else {}
+    tests = _by_class(read_dataset(test, models, "test").examples, spelling) if test else {}
     if test and not tests.keys() & training.keys():
         raise CcbmError(f"{test} has none of the classes in {data} ({listing(training)}). Classes match by name.")
     if empty := [name for name in new if not usable(training[name])]:

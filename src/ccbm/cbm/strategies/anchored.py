@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from itertools import count
 
 import numpy as np
 
@@ -15,7 +14,7 @@ from ccbm.cbm.memory import ClassMemory, remember
 from ccbm.cbm.model import Bottleneck, ConceptModel, Head
 from ccbm.cbm.novelty import fit_novelty
 from ccbm.cbm.whitened import anchors, whiten
-from ccbm.progress import OnProgress, Progress, silent
+from ccbm.progress import OnProgress, counting, silent
 
 
 @dataclass(frozen=True)
@@ -30,17 +29,11 @@ class Anchored:
         first = len(old.head.classes) if old else 0
         owned = (own_concepts(old.bottleneck, old.head) if old else {}) | lesson.owned
         rounds = [lesson.fitting] if len(lesson.final) == len(lesson.fitting) else [lesson.fitting, lesson.final]
-        done = count()
-
-        def on_step() -> None:
-            on_progress(Progress("Learning", next(done), len(rounds) * self.schedule.steps, "steps", "cpu"))
-
-        on_step()
         fits = []
-        for images in rounds:
-            memory = remember(old_memory, images, len(lesson.owned))
-            frozen = old.bottleneck if old else None
-            fits.append(self.fit(memory, frozen, owned, lesson.rules, on_step))
+        with counting(on_progress, "Learning", len(rounds) * self.schedule.steps, "steps") as on_step:
+            for images in rounds:
+                memory = remember(old_memory, images, len(lesson.owned))
+                fits.append(self.fit(memory, old.bottleneck if old else None, owned, lesson.rules, on_step))
 
         bottleneck, head = fits[0]
         scores = bottleneck.scores(lesson.validation.features)
@@ -104,6 +97,6 @@ class Anchored:
 def own_concepts(bottleneck: Bottleneck, head: Head) -> dict[str, list[str]]:
     """What each class kept. It chooses among these alone from then on, so its reasons stay familiar."""
     return {
-        name: [bottleneck.concepts[index] for index in np.flatnonzero(support)]
-        for name, support in zip(head.classes, head.support, strict=True)
+        name: [bottleneck.concepts[index] for index in np.flatnonzero(own)]
+        for name, own in zip(head.classes, head.owned, strict=True)
     }

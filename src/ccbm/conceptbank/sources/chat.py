@@ -8,7 +8,8 @@ from functools import cached_property
 from typing import Any, Literal
 from urllib.parse import urlsplit
 
-from ccbm.conceptbank.sources.prompts import PROMPT_NAMES, Message
+from ccbm.conceptbank.sources.lines import reply_lines
+from ccbm.conceptbank.sources.prompts import LIST_PROMPTS, PROMPT_NAMES, Message
 from ccbm.errors import CcbmError
 
 Outcome = Literal["complete", "truncated", "refused"]
@@ -40,7 +41,7 @@ class LanguageModel:
     base_url: str | None = field(default=None, repr=False, kw_only=True)
     api_key: str | None = field(default=None, repr=False, kw_only=True)
     domain: str | None = field(default=None, kw_only=True)
-    prompts: tuple[str, ...] = field(default=PROMPT_NAMES, kw_only=True)
+    prompts: tuple[str, ...] = field(default=LIST_PROMPTS, kw_only=True)
     visual_only: bool = field(default=True, kw_only=True)
     concurrency: int = field(default=4, kw_only=True)
     timeout: float = field(default=180.0, kw_only=True)
@@ -79,7 +80,7 @@ class Chat:
     def ask(self, messages: list[Message]) -> tuple[str, Outcome]:
         for budget in _TOKEN_BUDGETS:
             text, outcome = self._with_retries(messages, budget)
-            if outcome != "truncated" or re.sub(r"(?s)<think>.*?(</think>|\Z)", "", text).strip():
+            if outcome != "truncated" or reply_lines(text):
                 break
         return self._redacted(text), outcome
 

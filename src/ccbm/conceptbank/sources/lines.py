@@ -16,22 +16,29 @@ def without_marker(line: str) -> str:
     return _MARKER.sub("", tidy(line))
 
 
+def reply_lines(text: str) -> list[str]:
+    """The lines of a reply that say something: no thoughts of a reasoning model, and no code fences."""
+    lines = _THOUGHTS.sub("", text).strip().splitlines()
+    return [tidy(line) for line in lines if line.strip() and not line.startswith("```")]
+
+
+def declines(line: str) -> bool:
+    return bool(_DECLINING.match(line))
+
+
 def phrases_in_reply(text: str, truncated: bool = False) -> list[str]:
     """The items of a reply: a marked list, bare lines, a JSON list or one line with commas.
 
     The last item of a `truncated` reply may be half a phrase, and is left out.
     """
-    text = _THOUGHTS.sub("", text).strip()
-    if truncated:
-        text = text.rpartition("\n")[0]
-    lines = [tidy(line) for line in text.splitlines() if line.strip() and not line.startswith("```")]
+    lines = reply_lines(text)[: -1 if truncated else None]
     items = _json_items("\n".join(lines))
     if items is None:
         # Where some lines are marked as items, the others are talk around the list.
         items = [without_marker(line) for line in lines if _MARKER.match(line)]
-    if not items and lines and not _DECLINING.match(lines[0]):
+    if not items and lines and not declines(lines[0]):
         items = lines[0].rpartition(":")[2].split(",") if len(lines) == 1 else lines
-    phrases = (_cleaned(item) for item in items)
+    phrases = (cleaned(item) for item in items)
     return list(dict.fromkeys(phrase for phrase in phrases if phrase))[:_MOST_PER_REPLY]
 
 
@@ -44,7 +51,7 @@ def _json_items(text: str) -> list[str] | None:
     return [item for items in lists if isinstance(items, list) for item in items if isinstance(item, str)]
 
 
-def _cleaned(item: str) -> str:
+def cleaned(item: str) -> str:
     """Without emphasis, quotes or a label ("Colour: deep red"). A heading ("Colours:") comes out empty."""
     phrase = tidy(re.sub(r"[*`\"#\[\]{}]", "", item)).rpartition(":")[2].strip(" .,;")
     if not any(char.isalpha() for char in phrase):

@@ -7,12 +7,11 @@ from pathlib import Path
 from ccbm.conceptbank.bank import Proposals, Reply
 from ccbm.conceptbank.sources.chat import Chat, LanguageModel
 from ccbm.conceptbank.sources.lines import phrases_in_reply
-from ccbm.conceptbank.sources.prompts import Message, conversation
+from ccbm.conceptbank.sources.prompts import LIST_PROMPTS, Message, conversations
+from ccbm.conceptbank.sources.sentences import concepts_in_sentences
 from ccbm.errors import CcbmError, listing
 from ccbm.files import digest, write_json
 from ccbm.progress import OnProgress, Progress, silent
-
-SAMPLES = 2
 
 
 @dataclass(frozen=True)
@@ -28,8 +27,7 @@ def ask_about(llm: LanguageModel, classes: list[str], folder: Path, on_progress:
     requests = []
     for name in classes:
         for prompt in dict.fromkeys(llm.prompts):
-            for sample in range(SAMPLES):
-                messages = conversation(prompt, name, sample, llm.domain, llm.visual_only)
+            for messages in conversations(prompt, name, llm.domain, llm.visual_only):
                 # The address is not in the key: a local server gets a new port, and stays the same model.
                 path = folder / f"{digest([llm.model, name, messages])}.json"
                 requests.append(_Request(name, prompt, messages, path))
@@ -82,6 +80,14 @@ def _ask(llm: LanguageModel, requests: list[_Request], on_progress: OnProgress) 
     return replies
 
 
+def _phrases(reply: Reply) -> list[str]:
+    if reply.outcome == "refused":
+        return []
+    if reply.prompt in LIST_PROMPTS:
+        return phrases_in_reply(reply.text, reply.outcome == "truncated")
+    return concepts_in_sentences(reply.text, reply.class_name, reply.outcome == "truncated")
+
+
 def read_replies(replies: list[Reply], visual_only: bool = True) -> tuple[Proposals, list[str]]:
     """The phrases, and notices about the replies that gave less than they should.
 
@@ -91,8 +97,8 @@ def read_replies(replies: list[Reply], visual_only: bool = True) -> tuple[Propos
     proposals = Proposals()
     trouble: dict[str, list[str]] = {}
     for reply in replies:
-        found = [] if reply.outcome == "refused" else phrases_in_reply(reply.text, reply.outcome == "truncated")
-        phrases = proposals.offered if visual_only and reply.prompt != "features" else proposals.own
+        found = _phrases(reply)
+        phrases = proposals.offered if visual_only and reply.prompt in ("context", "superclass") else proposals.own
         phrases.setdefault(reply.class_name, []).extend(found)
         if reply.outcome != "complete" or not found:
             kind = "without a list" if reply.outcome == "complete" else reply.outcome

@@ -1,4 +1,4 @@
-"""LF-CBM's three questions about a class, as few-shot conversations."""
+"""What is asked about a class: LF-CBM's three few-shot questions, and LG-CBM's requests for sentences."""
 
 from dataclasses import dataclass
 
@@ -40,11 +40,34 @@ _ANY_FEATURES = Prompt(
         "accordion": ["pleated bellows", "rows of round buttons", "played by squeezing", "a reedy sound"],
     },
 )
-PROMPT_NAMES = tuple(_VISUAL)
+# Table 5 of LG-CBM's supplement: what the class is called, and the aspects to describe one at a time.
+_SENTENCES = {
+    "sentences": ("{}", ("appearance", "color", "size", "shape", "surroundings")),
+    "food-sentences": ("a food named {}", ("appearance", "shape", "color", "texture")),
+    "flower-sentences": ("a flower named {}", ("appearance", "color", "size", "pattern", "texture")),
+    "car-sentences": ("a car named {}", ("appearance", "shape", "color", "size", "structure")),
+}
+_SENTENCE_COUNT = 5
+_SAMPLES = 2
+LIST_PROMPTS = tuple(_VISUAL)
+PROMPT_NAMES = (*_VISUAL, *_SENTENCES)
 
 
-def conversation(name: str, class_name: str, sample: int, domain: str | None, visual_only: bool) -> list[Message]:
-    """The messages for one request. Each `sample` turns the examples, so even a greedy model varies."""
+def conversations(name: str, class_name: str, domain: str | None, visual_only: bool) -> list[list[Message]]:
+    """The messages of each request that a prompt makes about a class."""
+    hint = f"The photos show {domain}. " if domain else ""
+    if name in LIST_PROMPTS:
+        return [_few_shot(name, class_name, sample, hint, visual_only) for sample in range(_SAMPLES)]
+    subject, aspects = _SENTENCES[name]
+    question = f"using {_SENTENCE_COUNT} sentences to describe the {{}} of "
+    return [
+        [{"role": "user", "content": hint + question.format(aspect) + subject.format(spoken(class_name))}]
+        for aspect in aspects
+    ]
+
+
+def _few_shot(name: str, class_name: str, sample: int, hint: str, visual_only: bool) -> list[Message]:
+    """Each `sample` turns the examples, so even a greedy model varies."""
     prompt = _ANY_FEATURES if name == "features" and not visual_only else _VISUAL[name]
     rules = (
         "You describe classes for an image classifier. Answer with a list of at most eight items, one a line. "
@@ -58,5 +81,4 @@ def conversation(name: str, class_name: str, sample: int, domain: str | None, vi
     for example, items in examples[turn:] + examples[:turn]:
         messages.append({"role": "user", "content": prompt.question.format(example)})
         messages.append({"role": "assistant", "content": "\n".join(f"- {item}" for item in items)})
-    hint = f"The photos show {domain}. " if domain else ""
     return [*messages, {"role": "user", "content": hint + prompt.question.format(spoken(class_name))}]

@@ -1,0 +1,28 @@
+"""Shuffled batches for gradient descent."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import torch
+
+
+@dataclass(frozen=True)
+class Batches:
+    """Passes over `count` examples: `fewest_epochs`, or as many more as make `fewest_steps` on small data."""
+
+    count: int
+    size: int
+    fewest_epochs: int
+    fewest_steps: int = 0
+
+    @property
+    def per_epoch(self) -> int:
+        return -(-self.count // self.size)
+
+    def __len__(self) -> int:
+        return self.per_epoch * max(self.fewest_epochs, -(-self.fewest_steps // self.per_epoch))
+
+    def shuffled(self, generator: torch.Generator) -> Iterator[torch.Tensor]:
+        """Positions. An epoch's batches are of even size, since a last one of a single example breaks batch norm."""
+        for _ in range(len(self) // self.per_epoch):
+            yield from torch.randperm(self.count, generator=generator).tensor_split(self.per_epoch)

@@ -1,0 +1,1 @@
+"""`cc bench`: strategies side by side, each run a project of its own."""

@@ -1,0 +1,86 @@
+"""What a benchmark holds fixed for all its runs, and the folder that keeps them."""
+
+import shutil
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from ccbm.conceptbank.sources.chat import LanguageModel
+from ccbm.conceptbank.sources.file import read_concepts_file
+from ccbm.data.datasets import read_dataset
+from ccbm.data.examples import Dataset, cut_into_tasks
+from ccbm.errors import CcbmError, listing
+from ccbm.files import digest, read_json, write_json
+from ccbm.settings import FORMAT_VERSION, Settings
+
+PLAN_FILE = "bench.json"
+START = "start"  # Each seed's project with tasks and concepts, of which its runs are copies.
+
+
+@dataclass(frozen=True)
+class Plan:
+    """The protocol is `tasks` equal tasks, or `first` classes and then `increment` at a time."""
+
+    data: Path
+    test: Path | None
+    settings: Settings
+    tasks: int | None = None
+    first: int | None = None
+    increment: int | None = None
+    file: Path | None = None
+    llm: LanguageModel | None = None
+
+    def described(self) -> dict[str, Any]:
+        """By content, so that the data may move. Reading it all also brings out any fault before work starts."""
+        models = [name for name in (self.settings.encoder, self.settings.backbone) if name]
+        training = read_dataset(self.data, models)
+        asked = ("model", "domain", "prompts", "visual_only")
+        source = {name: asdict(self.llm)[name] for name in asked} if self.llm else None
+        return {
+            "format_version": FORMAT_VERSION,
+            "data": _content(training),
+            "test": _content(read_dataset(self.test, models, "test")) if self.test else None,
+            "protocol": self._sizes(training.classes),
+            "concepts": digest([read_concepts_file(self.file) if self.file else None, source]),
+            "settings": self.settings.model_dump(),
+        }
+
+    def _sizes(self, classes: list[str]) -> list[int]:
+        """Each task's number of classes. Where equal tasks leave some over, the first takes them."""
+        first, increment = self.first, self.increment
+        if (self.tasks is None) == (first is None and increment is None):
+            raise CcbmError("Give the protocol either as --tasks T, or as --first N --increment M.")
+        if self.tasks is not None:
+            if not 1 <= self.tasks <= len(classes):
+                raise CcbmError(f"--tasks must be between 1 and the data's {len(classes)} classes, not {self.tasks}.")
+            increment = len(classes) // self.tasks
+            first = len(classes) - (self.tasks - 1) * increment
+        return [len(cut) for cut in cut_into_tasks(classes, first, increment, None)]
+
+
+def _content(dataset: Dataset) -> str:
+    return digest([dataset.classes, sorted((example.label, example.key) for example in dataset.examples)])
+
+
+def claim(folder: Path, described: dict[str, Any]) -> None:
+    """Start the plan in `folder`, or check that it is the one begun there. Runs of different plans must not mix."""
+    path = folder / PLAN_FILE
+    if not path.exists():
+        if any(not entry.name.startswith(".") for entry in folder.iterdir()):
+            raise CcbmError(f"{folder} has other files in it. Name a new folder with -o.")
+        write_json(path, described)
+        return
+    begun = read_json(path)
+    if begun["format_version"] > FORMAT_VERSION:
+        raise CcbmError(f"{path} has format {begun['format_version']}; this ccbm reads up to {FORMAT_VERSION}.")
+    begun["settings"] = Settings.model_validate(begun["settings"]).model_dump()  # Later releases add settings.
+    changed = [name for name in described if name != "format_version" and begun[name] != described[name]]
+    if changed and all(project.name == START for project in folder.glob("seed-*/*")):
+        for start in list(folder.glob(f"seed-*/{START}")):  # No run has begun, as after a mistake. The cache stays.
+            shutil.rmtree(start)
+        write_json(path, described)
+    elif changed:
+        raise CcbmError(
+            f"{folder} holds a benchmark that differs in: {listing(changed)}. "
+            "Repeat its command to go on with it, or name a new folder with -o."
+        )

@@ -1,0 +1,37 @@
+"""What one run has measured so far. It is written after each task, and a run goes on from it."""
+
+from pathlib import Path
+
+from pydantic import BaseModel
+
+from ccbm.cbm.metrics import Evaluation
+from ccbm.files import write_json
+from ccbm.store import read_model
+
+_FILE = "run.json"
+
+
+class TaskCost(BaseModel):
+    """`classes` counts all so far. The peaks are the process's up to then, and `stored_megabytes` the saved model's."""
+
+    classes: int
+    concepts_added: int
+    fidelity: float | None
+    seconds: float
+    peak_megabytes: float
+    gpu_megabytes: float | None
+    stored_megabytes: float
+    threads: int
+
+
+class RunRecord(BaseModel):
+    tasks: list[TaskCost] = []
+    evaluation: Evaluation | None = None
+
+
+def read_record(folder: Path) -> RunRecord:
+    return read_model(RunRecord, folder / _FILE) if (folder / _FILE).exists() else RunRecord()
+
+
+def write_record(folder: Path, record: RunRecord) -> None:
+    write_json(folder / _FILE, record.model_dump())

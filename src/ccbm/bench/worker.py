@@ -1,0 +1,78 @@
+"""One run, in a process of its own so that its memory is its alone: `python -m ccbm.bench.worker PROJECT STRATEGY`.
+
+It writes a line of JSON for each finished task, notice or error.
+"""
+
+import json
+import logging
+import sys
+from pathlib import Path
+
+from ccbm.bench.record import TaskCost, read_record, write_record
+from ccbm.errors import CcbmError
+from ccbm.project import Project
+from ccbm.store import Store
+
+
+def _send(**event: object) -> None:
+    sys.stdout.write(f"{json.dumps(event)}\n")
+    sys.stdout.flush()
+
+
+class _Notices(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        _send(notice=record.getMessage())
+
+
+def _peak_megabytes() -> float:
+    # On Linux, `ru_maxrss` starts from the size of the parent process.
+    if (status := Path("/proc/self/status")).exists():
+        return int(status.read_text().partition("VmHWM:")[2].split()[0]) * 1024 / 1e6
+    if sys.platform == "win32":
+        import psutil
+
+        return psutil.Process().memory_info().peak_wset / 1e6
+    import resource
+
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
+
+
+def run(folder: Path, strategy: str) -> None:
+    """Learn the tasks that the run's record lacks."""
+    import torch  # Before any clock starts.
+
+    torch.optim.Adam([torch.zeros(1)])  # The first optimiser imports for seconds more.
+    project, store, record = Project(folder), Store(folder), read_record(folder)
+    for task in store.tasks()[len(record.tasks) :]:
+        summary = project.train_task(task, strategy=strategy)
+        record.evaluation = project.evaluate(task) if summary.accuracy is not None else None
+        record.tasks.append(
+            TaskCost(
+                classes=summary.classes,
+                concepts_added=summary.new_concepts,
+                fidelity=summary.validation_fidelity,
+                seconds=summary.seconds,
+                peak_megabytes=_peak_megabytes(),
+                gpu_megabytes=torch.cuda.max_memory_allocated() / 1e6 if torch.cuda.is_available() else None,
+                stored_megabytes=store.model_size(task) / 1e6,
+                threads=torch.get_num_threads(),
+            )
+        )
+        write_record(folder, record)
+        _send(task=task)
+
+
+def main() -> int:
+    logging.getLogger("ccbm").addHandler(_Notices(logging.WARNING))
+    try:
+        run(Path(sys.argv[1]), sys.argv[2])
+    except (CcbmError, OSError) as error:
+        _send(error=str(error))
+        return 2
+    except KeyboardInterrupt:
+        return 130
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

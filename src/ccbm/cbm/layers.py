@@ -1,0 +1,51 @@
+"""The two layers of a paper's model, on the method's own scale and before any ban."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ccbm.arrays import Floats
+from ccbm.cbm.model import Bottleneck
+
+
+@dataclass(frozen=True)
+class Layers(Bottleneck):
+    """`logits = scores @ weights.T + biases`. A class may weight any concept; `owned` (C x K) marks its own."""
+
+    weights: Floats
+    biases: Floats
+    owned: NDArray[np.bool_]
+
+    @classmethod
+    def empty(cls, width: int) -> "Layers":
+        rows, weights, none = (np.zeros(shape, np.float32) for shape in ((0, width), (0, 0), 0))
+        return cls([], rows, none, weights, none, weights.astype(bool))
+
+    def grown(self, owned: dict[str, list[str]], repeats: bool = True) -> "Layers":
+        """With zeros for more classes and their concepts. With `repeats`, a known concept gets a second row."""
+        added = [text for text in all_concepts(owned) if repeats or text not in self.concepts]
+        classes, concepts = (0, len(owned)), (0, len(added))
+        marks = np.pad(self.owned, (classes, concepts))
+        latest = {text: index for index, text in enumerate(self.concepts + added)}
+        for row, own in enumerate(owned.values(), start=len(self.owned)):
+            marks[row, [latest[text] for text in own]] = True
+        return Layers(
+            self.concepts + added,
+            np.pad(self.rows, (concepts, (0, 0))),
+            np.pad(self.offsets, concepts),
+            np.pad(self.weights, (classes, concepts)),
+            np.pad(self.biases, classes),
+            marks,
+        )
+
+    def keeping(self, kept: NDArray[np.bool_]) -> "Layers":
+        """Only the concepts that `kept` marks."""
+        concepts = [text for text, keep in zip(self.concepts, kept, strict=True) if keep]
+        return Layers(
+            concepts, self.rows[kept], self.offsets[kept], self.weights[:, kept], self.biases, self.owned[:, kept]
+        )
+
+
+def all_concepts(owned: dict[str, list[str]]) -> list[str]:
+    return list(dict.fromkeys(text for own in owned.values() for text in own))

@@ -1,0 +1,82 @@
+"""LG-CBM's concept selection module."""
+
+import numpy as np
+import torch
+from sklearn.covariance import ledoit_wolf
+from torch import Tensor
+from torch.nn.functional import batch_norm, cross_entropy
+
+from ccbm.arrays import Floats, unit_length
+from ccbm.batches import Batches
+from ccbm.cbm.cubed_cosine import random_rows
+from ccbm.cbm.lesson import Embedded
+from ccbm.cbm.memory import widened
+from ccbm.progress import OnProgress, counting
+
+_RATE = 0.01
+_BATCH = 64
+_POWER = 5
+
+
+class Mahalanobis:
+    """The candidates' distribution, in the coordinates `vectors @ axes`, where its covariance is diagonal.
+
+    The rotation keeps lengths and products, and spares each step a product with a D x D matrix.
+    """
+
+    def __init__(self, candidates: Floats) -> None:
+        # Shrunk, since it is singular with fewer candidates than dimensions.
+        covariance = widened(ledoit_wolf(candidates.astype(np.float64))[0], 1e-3)
+        variances, axes = np.linalg.eigh(covariance)
+        self.axes = torch.tensor(axes, dtype=torch.float32)
+        self.candidates = torch.tensor(candidates) @ self.axes
+        precision, mean = (
+            torch.tensor(1 / np.maximum(variances, 1e-12), dtype=torch.float32),
+            self.candidates.mean(dim=0),
+        )
+        self._of_squares = torch.stack([precision, torch.ones_like(precision)], dim=1)
+        self._of_rows, self._constant = 2 * precision * mean, precision @ mean**2
+
+    def mean_square(self, rows: Tensor) -> Tensor:
+        """The mean squared distance of K x D `rows`, each scaled to unit length."""
+        weighted, lengths = ((rows * rows) @ self._of_squares).unbind(dim=1)
+        return (weighted / lengths - rows @ self._of_rows / lengths.sqrt()).mean() + self._constant
+
+
+def select(
+    images: Embedded, candidates: Floats, count: int, epochs: int, seed: int, on_progress: OnProgress
+) -> list[int]:
+    """The positions of `count` of K x E unit `candidates`.
+
+    A network of linear (one row a candidate), batch norm and linear learns the task, under cross-entropy
+    plus `|m - m0| / m0^5`, where m is `mean_square` of its first rows and m0 that of the candidates.
+    """
+    if len(candidates) <= count or len(images) < 2:
+        return list(range(min(count, len(candidates))))
+    generator, space = torch.Generator().manual_seed(seed), Mahalanobis(candidates)
+    inputs, labels = torch.tensor(unit_length(images.encoded)) @ space.axes, torch.tensor(images.labels)
+    width, classes = len(candidates), int(labels.max()) + 1
+    rows, head = random_rows(width, inputs.shape[1], generator), random_rows(classes, width, generator)
+    scales, shifts, biases = torch.ones(width), torch.zeros(width), torch.zeros(classes)
+    parameters = [part.requires_grad_() for part in (rows, scales, shifts, head, biases)]
+    optimiser = torch.optim.Adam(parameters, lr=_RATE, fused=True)
+    own = max(float(space.mean_square(space.candidates)), 1.0)
+    batches = Batches(len(labels), _BATCH, epochs)
+    with counting(on_progress, "Selecting concepts", len(batches), "steps") as on_step:
+        for batch in batches.shuffled(generator):
+            hidden = batch_norm(inputs[batch] @ rows.T, None, None, scales, shifts, training=True)
+            loss = cross_entropy(hidden @ head.T + biases, labels[batch])
+            optimiser.zero_grad()
+            torch.autograd.backward(loss + (space.mean_square(rows) - own).abs() / own**_POWER)
+            optimiser.step()
+            on_step()
+    return nearest_unused(rows.detach()[:count].numpy(), space.candidates.numpy())
+
+
+def nearest_unused(rows: Floats, candidates: Floats) -> list[int]:
+    """Each row in turn takes the nearest of the unit `candidates` that is left."""
+    chosen: list[int] = []
+    for closeness in rows @ candidates.T:
+        closeness[chosen] = -np.inf
+        chosen.append(int(closeness.argmax()))
+    return chosen

@@ -1,0 +1,54 @@
+"""CC-CBM (section 4 of the Concept Controller paper), its ablations, and its combinations with replay."""
+
+from dataclasses import dataclass
+
+from ccbm.cbm.checkpoint import Checkpoint
+from ccbm.cbm.elastic_net import Penalty
+from ccbm.cbm.lesson import Embedded, Lesson, Trial
+from ccbm.cbm.memory import remember
+from ccbm.cbm.strategies.label_free import with_rows, with_sparse_head
+from ccbm.cbm.strategies.papers import PaperStrategy, inherited
+from ccbm.progress import OnProgress, silent
+from ccbm.replay.exemplars import balanced_sample, with_task
+from ccbm.settings import Settings
+
+
+@dataclass(frozen=True)
+class Controlled(PaperStrategy):
+    """`freeze` keeps old rows as they are (step 2), and `pull` holds the head near the last one (equation 4).
+
+    `replay` names one of `replay.methods.METHODS`, and needs a dense head.
+    """
+
+    settings: Settings
+    freeze: bool = True
+    pull: bool = True
+    sparse: bool = False
+    replay: str | None = None
+
+    def learn(
+        self, earlier: Checkpoint | None, lesson: Lesson, on_progress: OnProgress = silent
+    ) -> tuple[Checkpoint, Trial]:
+        from ccbm.cbm.dense_head import with_dense_head
+
+        before = inherited(earlier, lesson)
+        old, rules, settings = len(before.concepts), lesson.rules, self.settings
+        frozen, parts = old if self.freeze else 0, (lesson.fitting, lesson.validation)
+        layers = with_rows(before.grown(lesson.owned), old, frozen, parts, rules, settings, on_progress)
+
+        images = Embedded(lesson.fitting.features, len(before.biases) + lesson.fitting.labels)
+        pull = settings.cc_cbm.pull if self.pull and earlier else 0.0
+        exemplars = earlier.exemplars if earlier else None
+        if self.sparse:
+            layers = with_sparse_head(
+                layers, images, Penalty(settings.cc_cbm.sparsity, pull=pull), settings, on_progress
+            )
+        else:
+            replay = (self.replay, exemplars) if self.replay and exemplars else None
+            layers = with_dense_head(layers, images, pull, replay, settings, rules.seed, on_progress)
+        if self.replay:
+            rows = balanced_sample(images.labels, settings.replay.examples_per_task, rules.seed)
+            logits = layers.scores(images.features[rows]) @ layers.weights.T + layers.biases
+            exemplars = with_task(exemplars, images.features[rows], images.labels[rows], logits)
+        memory = remember(earlier.memory if earlier else None, lesson.final, len(lesson.owned))
+        return self.conclude(earlier, lesson, layers, memory, exemplars)

@@ -1,0 +1,73 @@
+"""What the papers' strategies share: the way from their trained layers to a model like any other."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from ccbm.arrays import Floats
+from ccbm.cbm.calibration import add_losses, best_temperature
+from ccbm.cbm.checkpoint import Checkpoint
+from ccbm.cbm.edits import Edit, barred
+from ccbm.cbm.layers import Layers
+from ccbm.cbm.lesson import Lesson, Rules, Trial
+from ccbm.cbm.memory import ClassMemory
+from ccbm.cbm.model import Bottleneck, ConceptModel, Head
+from ccbm.cbm.novelty import fit_novelty
+from ccbm.errors import CcbmError
+from ccbm.names import phrase_key
+from ccbm.replay.exemplars import Exemplars
+
+
+def inherited(earlier: Checkpoint | None, lesson: Lesson) -> Layers:
+    return earlier.layers if earlier and earlier.layers else Layers.empty(lesson.fitting.features.shape[1])
+
+
+class PaperStrategy:
+    """Learns from `lesson.fitting` alone, so that the validation images can stop a fit and set the temperature."""
+
+    def shown(self, layers: Layers, memory: ClassMemory) -> Layers:
+        """The layers as users get them."""
+        return layers
+
+    def conclude(
+        self,
+        earlier: Checkpoint | None,
+        lesson: Lesson,
+        layers: Layers,
+        memory: ClassMemory,
+        exemplars: Exemplars | None = None,
+    ) -> tuple[Checkpoint, Trial]:
+        """`memory` is that of `lesson.final`. It gives `unknown` and the means that contributions start from."""
+        old_classes = earlier.model.head.classes if earlier else []
+        bottleneck, head = self._explained(layers, memory, [*old_classes, *lesson.owned], lesson.rules.edits)
+        scores = bottleneck.scores(lesson.validation.features)
+        logits, first = head.logits(scores), len(old_classes)
+        losses = add_losses(earlier.calibration if earlier else None, logits, first + lesson.validation.labels)
+        before = (earlier.memory, earlier.model.novelty) if earlier else (None, None)
+        model = ConceptModel(bottleneck, head, best_temperature(losses), fit_novelty(memory, lesson.final, *before))
+        trial = Trial(logits.argmax(axis=1) - first, bottleneck.concepts, scores)
+        return Checkpoint(model, memory, losses, layers, exemplars), trial
+
+    def revise(self, checkpoint: Checkpoint, rules: Rules) -> Checkpoint:
+        """Nothing can be refitted without images. So a ban takes a contribution out, and adding only lifts a ban."""
+        assert checkpoint.layers is not None
+        model, (*before, last) = checkpoint.model, rules.edits
+        if last.action == "add" and last.class_name in model.head.classes:
+            known = [text for text in model.bottleneck.concepts if phrase_key(text) == phrase_key(last.concept)]
+            if not barred([last.class_name], known, before).any():
+                raise CcbmError(
+                    f"Only the strategy anchored can give a learned class a concept. With this one, put "
+                    f"{last.concept!r} in a concepts file and run: cc concepts build --task N --from FILE"
+                )
+        _, head = self._explained(checkpoint.layers, checkpoint.memory, model.head.classes, rules.edits)
+        return replace(checkpoint, model=replace(model, head=head))
+
+    def _explained(
+        self, layers: Layers, memory: ClassMemory, classes: list[str], edits: Sequence[Edit]
+    ) -> tuple[Bottleneck, Head]:
+        layers = self.shown(layers, memory)
+        means: Floats = layers.rows @ memory.centre + layers.offsets
+        weights = np.where(barred(classes, layers.concepts, edits), 0, layers.weights)
+        head = Head(classes, weights, layers.owned, layers.biases + layers.weights @ means, means)
+        return Bottleneck(layers.concepts, layers.rows, layers.offsets), head

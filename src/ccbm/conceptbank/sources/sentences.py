@@ -1,0 +1,58 @@
+"""Short concepts out of descriptive sentences, by rule. LG-CBM's authors use a fine-tuned T5 for this."""
+
+import re
+
+from ccbm.conceptbank.sources.lines import cleaned, declines, reply_lines, without_marker
+from ccbm.names import spoken
+
+_FILLERS = (
+    r"(?:typically|usually|generally|commonly|mostly|additionally|often|also|sometimes|always|both|overall|quite|very)"
+)
+_VERBS = (
+    r"(?:(?:can|may|might|tends? to) )?(?:is|are|be|has|have|features?|displays?|shows?|exhibits?|appears?|looks?"
+    r"|comes? in|consists? of|boasts?)(?: (?:characterized|characterised|known|recognized) (?:by|for))?"
+)
+_CLAUSES = re.compile(
+    r"[;:()]|\s[-\u2013\u2014]\s|,? (?:while|whereas|which|but|although|with) "
+    rf"|,? (?:and|or) (?=(?:an?|its|their|it|they|{_VERBS}) )"
+    r"|, (?=(?:and|an?|its|their|it|they|often|usually|typically|sometimes|\w+ing) )",
+    re.IGNORECASE,
+)
+_OPENERS = re.compile(
+    rf"^(?:(?:and|or|an?|the|its|their|it|they|these|this|there|in addition|{_FILLERS},?|{_VERBS}) )+", re.I
+)
+_MOST_WORDS = 12
+_MOST_PER_REPLY = 30
+
+
+def concepts_in_sentences(text: str, class_name: str, truncated: bool = False) -> list[str]:
+    """The clauses of a reply, without their subject where that is the class.
+
+    "The lemon has a waxy peel with small pores." gives "waxy peel" and "small pores". A clause that
+    still names the class would give the label away, and is left out, as is the last of a `truncated` reply.
+    """
+    lines = reply_lines(text)
+    if not lines or declines(lines[0]):
+        return []
+    lines = [without_marker(line).replace("*", "") for line in lines if not line.rstrip("*").endswith(":")]
+    sentences = [sentence for line in lines for sentence in re.split(r"(?<=[.!?])\s+", line)]
+    name = _name_pattern(class_name)
+    found = []
+    for sentence in sentences[:-1] if truncated else sentences:
+        sentence = re.sub(r"^\w+( \w+)?: ", "", sentence)  # A label, as in "Colour: It is red."
+        sentence = re.sub(
+            rf" (?:of|on|in|around) (?:an? |the |this )?{name}|{name}['\u2019]s?(?= )", "", sentence, flags=re.I
+        )
+        for clause in _CLAUSES.split(sentence):
+            clause = re.sub(rf"^(?:\w+,? )?(?:an? |the )?{name} ", "", clause.strip(), flags=re.I)
+            phrase = cleaned(_OPENERS.sub("", " ".join(clause.split())).rstrip("!?"))
+            if 0 < len(phrase.split()) <= _MOST_WORDS and not re.search(name, phrase, re.I):
+                found.append(phrase)
+    return list(dict.fromkeys(found))[:_MOST_PER_REPLY]
+
+
+def _name_pattern(class_name: str) -> str:
+    """The name in the singular or a regular plural, with a space or a hyphen between its words."""
+    words = spoken(class_name).lower()
+    stem = r"[-\s]".join(map(re.escape, re.sub(r"(?<=\w\w)(?:y|ies|s)$", "", words).split()))
+    return rf"(?<!\w){stem}(?:y|ies|e?s|ses|ys)?(?!\w)"

@@ -1,0 +1,178 @@
+"""Images in Parquet files, in Hugging Face's layout: a column of image bytes, and one of labels."""
+
+import json
+import logging
+import re
+import threading
+from bisect import bisect_right
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+from typing import Any, Literal
+
+from ccbm.data.examples import Dataset, Example, check_class_names
+from ccbm.data.images import open_image
+from ccbm.errors import CcbmError, ImageError, listing
+from ccbm.files import digest_bytes, file_version
+from ccbm.names import tidy
+
+log = logging.getLogger(__name__)
+
+Split = Literal["train", "test"]
+
+SPLIT_NAMES: dict[Split, tuple[str, ...]] = {
+    "train": ("train", "training"),
+    "test": ("test", "validation", "valid", "val"),
+}
+_LABEL_COLUMNS = ("label", "labels", "fine_label", "class", "category")
+_READING = threading.Lock()  # So that threads which want one row group read it once.
+
+
+def is_parquet_file(path: Path) -> bool:
+    return path.suffix.lower() == ".parquet" and not path.is_dir()
+
+
+def parquet_files(path: Path, split: Split) -> list[Path]:
+    """The file itself, or a folder's shards. Where their names tell several splits apart, those of `split`."""
+    if not path.is_dir():
+        return [path] if is_parquet_file(path) else []
+    by_split: dict[str, list[Path]] = {}
+    for file in sorted(path.rglob("*.parquet")):
+        parts = file.relative_to(path).parts
+        if file.is_file() and not any(part.startswith(".") for part in parts):
+            words = re.findall(r"[a-z]+", " ".join(parts).lower())
+            named = [word for word in words if any(word in names for names in SPLIT_NAMES.values())]
+            by_split.setdefault(named[-1] if named else "", []).append(file)
+    if len(by_split) <= 1:
+        return next(iter(by_split.values()), [])
+    for name in SPLIT_NAMES[split]:
+        if name in by_split:
+            return by_split[name]
+    raise CcbmError(
+        f"{path} has the splits {listing(filter(None, by_split))}, but no {split} split. Name a file in it."
+    )
+
+
+@dataclass(frozen=True)
+class _Table:
+    """`groups` are the first rows of the row groups. A row without a label has None."""
+
+    images: str
+    groups: list[int]
+    classes: list[str]
+    labels: list[str | None]
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[Any]:
+    import pyarrow
+    import pyarrow.parquet
+
+    try:
+        with path.open("rb") as file:
+            yield pyarrow.parquet.ParquetFile(file)
+    except (OSError, pyarrow.ArrowException) as error:
+        raise CcbmError(f"{path} cannot be read as Parquet: {error}") from error
+
+
+@lru_cache(maxsize=64)
+def _table(path: Path, version: tuple[int, ...]) -> _Table:
+    with _opened(path) as file:
+        schema = file.schema_arrow
+        features = _features(schema)
+        images = [field.name for field in schema if re.match(r"(struct<.*bytes: )?(large_)?binary", str(field.type))]
+        if not images:
+            raise CcbmError(f"{path} has no column of image bytes. Its columns: {listing(schema.names, most=10)}.")
+        groups = [0]
+        for group in range(file.num_row_groups - 1):
+            groups.append(groups[-1] + file.metadata.row_group(group).num_rows)
+        named = [name for name in schema.names if isinstance(features.get(name, {}).get("names"), list)]
+        columns = [name for wanted in _LABEL_COLUMNS for name in schema.names if name.lower() == wanted]
+        if not columns and len(named) != 1:
+            return _Table(images[0], groups, [], [None] * file.metadata.num_rows)
+        column = (columns or named)[0]
+        values = file.read([column])[column].to_pylist()
+    if column in named:
+        classes = [tidy(str(name)) for name in features[column]["names"]]
+        if strays := [v for v in values if v is not None and not (isinstance(v, int) and -1 <= v < len(classes))]:
+            raise CcbmError(f"{path}: {column} holds {strays[0]!r}, but there are {len(classes)} class names.")
+        return _Table(images[0], groups, classes, [None if value in (None, -1) else classes[value] for value in values])
+    labels = [tidy(value) or None if isinstance(value, str) else None for value in values]
+    return _Table(images[0], groups, sorted(set(filter(None, labels))), labels)
+
+
+def _features(schema: Any) -> dict[str, dict[str, Any]]:
+    """What Hugging Face's metadata says of each column."""
+    try:
+        features = json.loads(schema.metadata[b"huggingface"])["info"]["features"]
+        return {name: feature for name, feature in features.items() if isinstance(feature, dict)}
+    except (TypeError, KeyError, ValueError, AttributeError):
+        return {}
+
+
+@lru_cache(maxsize=3)
+def _group(path: Path, version: tuple[int, ...], group: int) -> list[bytes]:
+    """A row that only names a file elsewhere comes out empty: a dataset must not make us open other files."""
+    column = _table(path, version).images
+    with _opened(path) as file:
+        cells = file.read_row_group(group, [column])[column].to_pylist()
+    return [(cell["bytes"] if isinstance(cell, dict) else cell) or b"" for cell in cells]
+
+
+def row_bytes(path: Path, row: int) -> bytes:
+    """One image, or nothing past the end. Its row group stays in memory, so ask for rows in order."""
+    version = file_version(path)
+    with _READING:
+        table = _table(path, version)
+        if row >= len(table.labels):
+            return b""
+        group = bisect_right(table.groups, row) - 1
+        return _group(path, version, group)[row - table.groups[group]]
+
+
+def row_labels(path: Path) -> list[str | None]:
+    return _table(path, file_version(path)).labels
+
+
+@lru_cache(maxsize=1024)
+def _keys(path: Path, version: tuple[int, ...]) -> list[tuple[str, str | None]]:
+    """Each row's digest, and its problem if it has one."""
+    found: list[tuple[str, str | None]] = []
+    for row in range(len(row_labels(path))):
+        data, problem = row_bytes(path, row), None
+        try:
+            open_image(data)
+        except ImageError as error:
+            problem = str(error) if data else "the row holds no image bytes"
+        found.append((digest_bytes(data), problem))
+    return found
+
+
+def row_key(path: Path, row: int) -> str | None:
+    keys = _keys(path, file_version(path))
+    return keys[row][0] if row < len(keys) else None
+
+
+def read_parquet(files: list[Path]) -> Dataset:
+    """Rows without a label are passed over."""
+    classes: dict[str, None] = {}
+    examples: list[Example] = []
+    for path in files:
+        version = file_version(path)
+        table = _table(path, version)
+        if not any(table.labels):
+            raise CcbmError(
+                f"{path} has no labels. It needs a column named label that holds class names, "
+                "or numbers with Hugging Face's ClassLabel metadata."
+            )
+        check_class_names(table.classes, path)
+        if unlabelled := table.labels.count(None):
+            log.warning("Passing over %d rows without a label in %s.", unlabelled, path)
+        classes |= dict.fromkeys(table.classes)
+        rows = enumerate(zip(table.labels, _keys(path, version), strict=True))
+        examples += [Example(label, key, path, row, problem) for row, (label, (key, problem)) in rows if label]
+    check_class_names(list(classes), files[0])
+    present = {example.label for example in examples}
+    return Dataset([name for name in classes if name in present], examples)

@@ -1,0 +1,1 @@
+"""Diagrams, as SVG, PNG or PDF."""

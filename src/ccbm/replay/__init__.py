@@ -1,0 +1,1 @@
+"""Learning with stored examples of earlier tasks, for any model that maps inputs to logits."""

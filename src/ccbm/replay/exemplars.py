@@ -1,0 +1,46 @@
+"""The stored examples."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ccbm.arrays import Floats, Integers
+
+
+@dataclass(frozen=True)
+class Exemplars:
+    """N examples: their `inputs`, `labels` among all classes, `tasks` (from 0), and the N x C `logits` of that time."""
+
+    inputs: NDArray[Any]
+    labels: Integers
+    tasks: Integers
+    logits: Floats
+
+    def logits_over(self, classes: int) -> Floats:
+        """A class that came later gets the example's lowest logit, as in a head that had it from the start."""
+        lowest = np.repeat(self.logits.min(axis=1, keepdims=True), classes - self.logits.shape[1], axis=1)
+        return np.hstack([self.logits, lowest])
+
+
+def balanced_sample(labels: Integers, most: int, seed: int) -> Integers:
+    """The positions of up to `most` examples, taken at random from each class in turn."""
+    shuffled = np.random.default_rng(seed).permutation(len(labels))
+    turns = np.empty(len(labels), np.int64)
+    for label in np.unique(labels):
+        own = labels[shuffled] == label
+        turns[own] = np.arange(own.sum())
+    chosen: Integers = shuffled[np.argsort(turns, kind="stable")[:most]]
+    return chosen
+
+
+def with_task(earlier: Exemplars | None, inputs: NDArray[Any], labels: Integers, logits: Floats) -> Exemplars:
+    if earlier is None:
+        return Exemplars(inputs, labels, np.zeros(len(labels), np.int64), logits)
+    return Exemplars(
+        np.concatenate([earlier.inputs, inputs]),
+        np.concatenate([earlier.labels, labels]),
+        np.concatenate([earlier.tasks, np.full(len(labels), earlier.tasks.max() + 1)]),
+        np.concatenate([earlier.logits_over(logits.shape[1]), logits]),
+    )

@@ -1,0 +1,96 @@
+"""GEM, MIR and DER. Each turns the loss on a batch of new examples into the gradient to follow."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from scipy.optimize import nnls
+from torch import Tensor, nn
+from torch.nn.functional import cross_entropy, mse_loss
+from torch.nn.utils import parameters_to_vector
+
+from ccbm.settings import ReplaySettings
+
+_GEM_RIDGE = 1e-3  # Keeps the dual problem definite when two tasks' gradients are parallel.
+
+
+@dataclass(frozen=True)
+class Rehearsal:
+    """What a method works with. The tensors are those of `Exemplars`, with `inputs` as `model` takes them."""
+
+    model: nn.Module
+    inputs: Tensor
+    labels: Tensor
+    tasks: Tensor
+    logits: Tensor
+    settings: ReplaySettings
+    batch_size: int
+    rate: float
+    generator: torch.Generator
+
+    def draw(self, count: int) -> Tensor:
+        return torch.randperm(len(self.labels), generator=self.generator)[:count].to(self.labels.device)
+
+    def loss(self, rows: Tensor) -> Tensor:
+        return cross_entropy(self.model(self.inputs[rows]), self.labels[rows])
+
+
+def gem(rehearsal: Rehearsal, loss: Tensor) -> None:
+    """Gradient Episodic Memory (Lopez-Paz and Ranzato 2017): follow no gradient that raises an old task's loss."""
+    parameters = list(rehearsal.model.parameters())
+
+    def flat_gradient(value: Tensor) -> Tensor:
+        return parameters_to_vector(part.contiguous() for part in torch.autograd.grad(value, parameters))
+
+    gradient = flat_gradient(loss)
+    old = [flat_gradient(rehearsal.loss(rehearsal.tasks == task)) for task in sorted(set(rehearsal.tasks.tolist()))]
+    projected = without_conflict(gradient, torch.stack(old), rehearsal.settings.gem_margin)
+    for parameter, part in zip(parameters, projected.split([p.numel() for p in parameters]), strict=True):
+        parameter.grad = torch.empty_like(parameter).copy_(part.view(parameter.shape))
+
+
+def without_conflict(gradient: Tensor, old: Tensor, margin: float) -> Tensor:
+    """The nearest vector to `gradient` whose product with each of T x P `old` is 0 or more.
+
+    It is `gradient + v @ old` for the v >= `margin` that makes it shortest, so a margin also favours old tasks.
+    """
+    products = (old @ gradient).double().cpu().numpy()
+    if (products >= 0).all():
+        return gradient
+    gram = (old @ old.T).double().cpu().numpy()
+    gram += _GEM_RIDGE * np.diag(gram.diagonal() + 1e-12)
+    root = np.linalg.cholesky(gram)
+    extra, _ = nnls(root.T, -np.linalg.solve(root, products + margin * gram.sum(axis=1)))
+    return gradient + torch.as_tensor(extra + margin).to(old) @ old
+
+
+def mir(rehearsal: Rehearsal, loss: Tensor) -> None:
+    """Maximally Interfered Retrieval (Aljundi et al. 2019): replay the examples that the step would harm most."""
+    torch.autograd.backward(loss)
+    torch.autograd.backward(rehearsal.loss(most_interfered(rehearsal)))
+
+
+def most_interfered(rehearsal: Rehearsal) -> Tensor:
+    """Of a random draw, the examples whose loss rises most under one plain step along the model's present gradient."""
+    model, rows = rehearsal.model, rehearsal.draw(rehearsal.settings.mir_candidates)
+    inputs, labels, was_training = rehearsal.inputs[rows], rehearsal.labels[rows], model.training
+    model.eval()
+    with torch.no_grad():
+        stepped = {name: p - rehearsal.rate * p.grad for name, p in model.named_parameters() if p.grad is not None}
+        after = cross_entropy(torch.func.functional_call(model, stepped, (inputs,)), labels, reduction="none")
+        rises = after - cross_entropy(model(inputs), labels, reduction="none")
+    model.train(was_training)
+    # At most half, or a small memory would be replayed whole and nothing retrieved.
+    return rows[rises.topk(min(rehearsal.batch_size, max(len(rows) // 2, min(len(rows), 2)))).indices]
+
+
+def der(rehearsal: Rehearsal, loss: Tensor) -> None:
+    """Dark Experience Replay (Buzzega et al. 2020): match old examples' stored logits and, as DER++, their labels."""
+    rows, settings = rehearsal.draw(rehearsal.batch_size), rehearsal.settings
+    logits = rehearsal.model(rehearsal.inputs[rows])
+    matching, labelling = mse_loss(logits, rehearsal.logits[rows]), cross_entropy(logits, rehearsal.labels[rows])
+    torch.autograd.backward(loss + settings.der_logits * matching + settings.der_labels * labelling)
+
+
+METHODS: dict[str, Callable[[Rehearsal, Tensor], None]] = {"gem": gem, "mir": mir, "der": der}

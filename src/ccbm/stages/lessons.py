@@ -1,0 +1,41 @@
+"""Gather what a strategy learns a task from."""
+
+from ccbm.cbm.edits import Edit, edited
+from ccbm.cbm.layers import all_concepts
+from ccbm.cbm.lesson import Lesson, Rules
+from ccbm.conceptbank.bank import owned
+from ccbm.errors import DataGoneError
+from ccbm.stages.caching import Prepared, prepare
+from ccbm.stages.concepts import bank_of
+from ccbm.stages.models import Models
+from ccbm.store import Store
+
+
+def rules_for(models: Models, concepts: list[str], edits: list[Edit], most: int, seed: int) -> Rules:
+    phrases = [*concepts, *(edit.concept for edit in edits if edit.action == "add")]
+    return Rules(dict(zip(phrases, models.texts(phrases), strict=True)) if phrases else {}, edits, most, seed)
+
+
+def lesson_of(store: Store, models: Models, task: int, prepared: Prepared, most: int, known: list[str]) -> Lesson:
+    """The task's training images, and the concepts that its bank's filters and people's edits leave.
+
+    `known` are the concepts that have rows already, which some strategies fit again.
+    """
+    edits, seed = store.edits(), store.settings.learning.seed + task
+    own = edited(owned(bank_of(store, task).concepts, prepared.classes), edits).checked().owned
+    images, cut = models.embedded(prepared.training, prepared.classes), len(prepared.fitting)
+    return Lesson(
+        owned=own,
+        fitting=images[:cut],
+        validation=images[cut:],
+        final=images if prepared.test else images[:cut],
+        rules=rules_for(models, [*known, *all_concepts(own)], edits, most, seed),
+        history=lambda: [_again(store, models, earlier, most) for earlier in range(1, task)],
+    )
+
+
+def _again(store: Store, models: Models, task: int, most: int) -> Lesson:
+    try:
+        return lesson_of(store, models, task, prepare(store, models, task), most, [])
+    except DataGoneError as error:
+        raise DataGoneError(f"This strategy learns from the images of all tasks so far. {error}") from error

@@ -1,0 +1,19 @@
+import pytest
+
+from ccbm.cbm.metrics import summarise
+
+
+def test_the_figures_of_a_known_matrix():
+    found = summarise([[8], [9, 10], [3, 5, 6]], [10, 10, 10], ["test"] * 3)
+    assert found.accuracies == pytest.approx([80, 95, 140 / 3])
+    assert found.average_accuracy == pytest.approx((80 + 95 + 140 / 3) / 3)
+    assert found.average_accuracy_from_task_2 == pytest.approx((95 + 140 / 3) / 2)
+    assert found.forgetting == pytest.approx((60 + 50) / 2)
+    assert found.average_forgetting == pytest.approx((-10 + 55) / 2)
+    assert found.learning_accuracy == pytest.approx(80)
+
+
+def test_a_task_without_images_counts_in_no_figure():
+    found = summarise([[0], [0, 4], [0, 2, 1]], [0, 4, 4], ["validation"] * 3)
+    assert (found.forgetting, found.average_forgetting, found.learning_accuracy) == (50, 50, 62.5)
+    assert summarise([[3]], [4], ["test"]).average_accuracy_from_task_2 is None

@@ -1,0 +1,85 @@
+import shutil
+
+import pyarrow
+import pytest
+from pyarrow import parquet
+
+from ccbm import CcbmError
+from ccbm.data.datasets import image_bytes, read_dataset
+from tests.support.commands import cc, cc_json
+from tests.support.photos import COLOURS, png, write_parquet, write_photos
+
+
+def test_rows_are_learned_and_predicted_like_the_same_photos_in_folders(trained, project, tmp_path):
+    for split in ("train", "test"):
+        write_parquet(trained.path / split, tmp_path / "data" / f"{split}-00000-of-00001.parquet")
+    result = project.run(tmp_path / "data", tmp_path / "data", increment=2)
+    assert result.evaluation == trained.evaluate()
+    assert result.report.read_text().count("data:image/jpeg") == 18
+
+    from_rows, from_files = (
+        cc_json("predict", result.model, data) for data in (tmp_path / "data", trained.path / "test")
+    )
+    assert [row["logit"] for row in from_rows] == [file["logit"] for file in from_files]
+    assert from_rows[4]["path"].endswith("test-00000-of-00001.parquet#4")
+    assert cc_json("report", result.model, tmp_path / "data", "-o", tmp_path / "r.html")["labelled"] == 18
+
+    shutil.rmtree(tmp_path / "data")
+    shutil.rmtree(project.path / "cache")
+    assert project.build_cache().images == 0
+
+
+def test_shards_and_split_folders_are_gathered(tmp_path):
+    for folder, classes in (("train/0000", ["sun"]), ("train/0001", ["lake"]), ("validation/0000", ["fern"])):
+        write_parquet(write_photos(tmp_path / classes[0], classes, 2), tmp_path / "data" / f"{folder}.parquet")
+    assert read_dataset(tmp_path / "data", []).classes == ["sun", "lake"]
+    assert read_dataset(tmp_path / "data", [], "test").classes == ["fern"]
+
+
+def test_plain_bytes_with_names_as_labels_and_rows_that_cannot_be_used(tmp_path, caplog):
+    images, labels = [png("sun"), b"text", None, png("lake"), png("fern")], ["sun", "sun", "sun", "lake", None]
+    parquet.write_table(pyarrow.table({"jpg": images, "Label": labels}), tmp_path / "a.parquet", row_group_size=2)
+    dataset = read_dataset(tmp_path / "a.parquet", [])
+    assert dataset.classes == ["lake", "sun"]
+    assert [(example.problem or "")[:12] for example in dataset.examples] == ["", "not an image", "the row hold", ""]
+    assert image_bytes(dataset.examples[3]) == png("lake")
+    assert "1 rows without a label" in caplog.text
+
+
+def test_a_row_that_names_a_file_does_not_open_it(tmp_path):
+    (tmp_path / "private.png").write_bytes(png("sun"))
+    image = pyarrow.array([{"bytes": None, "path": str(tmp_path / "private.png")}], IMAGE)
+    parquet.write_table(pyarrow.table({"image": image, "label": ["sun"]}), tmp_path / "a.parquet")
+    assert read_dataset(tmp_path / "a.parquet", []).examples[0].problem == "the row holds no image bytes"
+
+
+IMAGE = pyarrow.struct({"bytes": pyarrow.binary(), "path": pyarrow.string()})
+
+
+@pytest.mark.parametrize(
+    ("columns", "message"),
+    [
+        ({"text": ["a"], "label": ["sun"]}, "no column of image bytes"),
+        ({"image": [b"x"]}, "has no labels"),
+        ({"image": [b"x"], "label": [3]}, "ClassLabel"),
+        (None, "cannot be read as Parquet"),
+    ],
+)
+def test_a_file_that_will_not_do_is_named_with_the_cause(tmp_path, columns, message):
+    path = tmp_path / "a.parquet"
+    parquet.write_table(pyarrow.table(columns), path) if columns else path.write_bytes(b"PAR1 cut short")
+    with pytest.raises(CcbmError, match=message):
+        read_dataset(path, [])
+
+
+def test_a_file_that_was_replaced_before_it_was_embedded_is_noticed(project, tmp_path):
+    project.add_task(write_parquet(write_photos(tmp_path / "march"), tmp_path / "a.parquet"))
+    write_parquet(write_photos(tmp_path / "april", count=2), tmp_path / "a.parquet")
+    assert "neither on disk nor in the cache" in cc("cache", "build", "--project", project.path).err
+
+
+def test_the_real_cifar_sample(shared):
+    dataset = read_dataset(shared / "cifar100-images", [], "test")
+    assert (len(dataset.classes), len(dataset.examples)) == (20, 1000)
+    assert not set(dataset.classes) & set(COLOURS)
+    assert not any(example.problem for example in dataset.examples)
