@@ -6,6 +6,7 @@ from typing import Any, Literal
 from pydantic import BaseModel
 
 ONNX_FORMAT_VERSION = 1
+NETWORK_KIND = "network"  # The metadata's `kind` in the file of a whole network. A concept model has none.
 IMAGE_INPUT = "image"
 EMBEDDING_INPUT = "embedding"
 

@@ -15,6 +15,10 @@ PathLike = str | os.PathLike[str]
 DIGEST_LENGTH = 32
 
 
+def optional_path(path: PathLike | None) -> Path | None:
+    return None if path is None else Path(path)
+
+
 def digest_bytes(data: bytes) -> str:
     """128 bits of SHA-256, in hex."""
     return hashlib.sha256(data).hexdigest()[:DIGEST_LENGTH]

@@ -10,7 +10,8 @@ from ccbm.conceptbank.bank import Bank, Concept
 from ccbm.conceptbank.encoders import lasting_name
 from ccbm.conceptbank.sources.chat import LanguageModel
 from ccbm.errors import CcbmError, listing
-from ccbm.files import PathLike
+from ccbm.files import PathLike, optional_path
+from ccbm.networks import Controller
 from ccbm.progress import OnProgress, silent
 from ccbm.settings import DEFAULT_ENCODER, Settings
 from ccbm.stages import auditing, caching, comparing, concepts, editing, ownership, status, tasks, training
@@ -82,6 +83,11 @@ class Project:
     def backbone(self) -> str | None:
         return self._store.settings.backbone
 
+    @property
+    def controller(self) -> Controller:
+        """The same tasks, learned by a whole network."""
+        return Controller(self._store, self._models)
+
     def status(self) -> list[status.TaskStatus]:
         return status.task_statuses(self._store)
 
@@ -101,7 +107,7 @@ class Project:
         """Cut the data into tasks: `first` classes, then `increment` at a time, shuffled if there is a `seed`."""
         with self._store.writing():
             before = [self._store.task(task) for task in self._store.tasks()]
-            added, met = tasks.add_tasks(self._store, Path(data), _path(test), first, increment, seed)
+            added, met = tasks.add_tasks(self._store, Path(data), optional_path(test), first, increment, seed)
             changed = added or [task for task in met if self._store.task(task) != before[task - 1]]
         if not changed:
             raise CcbmError(f"{data} has no new class: its classes belong to task {listing(met)}. See: cc status")
@@ -125,7 +131,7 @@ class Project:
             store.task(chosen[0] if chosen else 1)
             if chosen:
                 concepts.earlier_concepts(store, chosen[0])  # Out of order? Say so before asking anyone.
-            proposed = concepts.propose(store, chosen, _path(file), llm, self._models.on_progress)
+            proposed = concepts.propose(store, chosen, optional_path(file), llm, self._models.on_progress)
             return {number: concepts.build_bank(store, self._models, number, proposed[number]) for number in chosen}
 
     def concepts(self, task: int) -> Bank:
@@ -206,9 +212,9 @@ class Project:
         if strategy:
             strategy_named(strategy, store.settings)  # A slip should not cost the encoding of every photo first.
         with store.writing():
-            added, met = tasks.add_tasks(store, Path(data), _path(test), first, increment, seed)
+            added, met = tasks.add_tasks(store, Path(data), optional_path(test), first, increment, seed)
             try:
-                self._renew_concepts([] if added else met, _path(file), llm)
+                self._renew_concepts([] if added else met, optional_path(file), llm)
             except CcbmError:
                 # Otherwise a mistaken call would leave a task in the way of the next. Replies and cache stay.
                 for task in reversed(added):
@@ -232,10 +238,6 @@ class Project:
             state, bank = self.status()[task - 1].bank, store.bank(task)
             if bank is None or state == "stale" or bank.request != concepts.request_digest(store, proposed):
                 concepts.build_bank(store, self._models, task, proposed)
-
-
-def _path(path: PathLike | None) -> Path | None:
-    return None if path is None else Path(path)
 
 
 def _settings(encoder: str | None, backbone: str | None) -> Settings:

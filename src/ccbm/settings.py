@@ -72,6 +72,36 @@ class ReplaySettings(_Section):
     der_labels: float = Field(default=0.5, ge=0)
 
 
+class ControllerSettings(_Section):
+    """Whole networks. `sparsity`, `pull` and `tau` are the paper's mu, lambda and tau, and `threshold` its eta."""
+
+    strategy: str = "freeze-all"
+    network: str = "timm/resnet18.a1_in1k"
+    pretrained: bool = True
+    image_size: int | None = Field(default=None, ge=8, le=2048)
+    epochs: int = Field(default=10, ge=1)
+    batch_size: int = Field(default=128, ge=2)
+    optimiser: Literal["adam", "sgd"] = "adam"
+    rate: float = Field(default=0.001, gt=0)
+    weight_decay: float = Field(default=0.0, ge=0)
+    sparsity: float = Field(default=1e-6, ge=0)
+    pull: float = Field(default=0.4, ge=0)
+    tau: float = Field(default=0.2, ge=0)
+    threshold: float | None = None
+    sharpness: float | None = Field(default=None, gt=0)
+    ewc: float = Field(default=0.4, ge=0)
+    si: float = Field(default=0.4, ge=0)
+    lwf: float = Field(default=0.4, ge=0)
+
+    def changed(self, **given: object) -> "ControllerSettings":
+        """With those of a command's arguments that are not None."""
+        try:
+            return self.model_validate(self.model_dump() | {name: v for name, v in given.items() if v is not None})
+        except ValidationError as error:
+            fault = error.errors()[0]
+            raise CcbmError(f"--{str(fault['loc'][0]).replace('_', '-')} {fault['input']}: {fault['msg']}.") from error
+
+
 class Settings(_Section):
     """`shared` is the folder of `cache` and `replies`, from the project's own. A benchmark's projects have one."""
 
@@ -83,6 +113,7 @@ class Settings(_Section):
     learning: LearningSettings = LearningSettings()
     cc_cbm: CcCbmSettings = CcCbmSettings()
     lg_cbm: LgCbmSettings = LgCbmSettings()
+    controller: ControllerSettings = ControllerSettings()
     replay: ReplaySettings = ReplaySettings()
 
 

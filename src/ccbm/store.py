@@ -5,12 +5,11 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from itertools import accumulate
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 import safetensors.numpy
 from numpy.typing import NDArray
-from pydantic import BaseModel, ValidationError
 from safetensors import SafetensorError
 
 from ccbm.arrays import Floats
@@ -18,48 +17,15 @@ from ccbm.cbm.checkpoint import Checkpoint, flatten, restore
 from ccbm.cbm.edits import Edit
 from ccbm.cbm.lesson import Embedded
 from ccbm.conceptbank.bank import Bank
+from ccbm.controller.state import Images, NetworkState
 from ccbm.data.examples import Example
 from ccbm.errors import CcbmError
 from ccbm.files import FolderLock, digest, digest_bytes, read_json, write_bytes, write_json
+from ccbm.records import EditLog, Learned, ModelRecord, NetworkRecord, TaskRecord, read_model
 from ccbm.settings import Settings, read_settings, write_settings
 
 SETTINGS_FILE = "ccbm.toml"
-_Record = TypeVar("_Record", bound=BaseModel)
-
-
-class TaskRecord(BaseModel):
-    """`data` is the digest of the task's examples."""
-
-    classes: list[str]
-    images: int
-    test_images: int
-    data: str
-
-
-class ModelRecord(BaseModel):
-    """A learned task. `lineage` is the digest of all that it was made from; `weights` that of its tensors.
-
-    `correct[i][j]` of task j's `images[j]` held-out images were right after task i.
-    """
-
-    strategy: str
-    concepts_per_class: int
-    seed: int
-    encoder: str
-    backbone: str | None
-    revisions: dict[str, str]
-    concept_sources: list[str]
-    edits: list[Edit] = []
-    lineage: str
-    correct: list[list[int]]
-    images: list[int]
-    measured_on: list[Literal["test", "validation"]]
-    weights: str = ""
-    values: dict[str, Any] = {}
-
-
-class _EditLog(BaseModel):
-    edits: list[Edit]
+_Learned = TypeVar("_Learned", bound=Learned)
 
 
 @dataclass(frozen=True)
@@ -111,10 +77,10 @@ class Store:
 
     def edits(self) -> list[Edit]:
         path = self.root / "edits.json"
-        return read_model(_EditLog, path).edits if path.exists() else []
+        return read_model(EditLog, path).edits if path.exists() else []
 
     def save_edits(self, edits: list[Edit]) -> None:
-        write_json(self.root / "edits.json", _EditLog(edits=edits).model_dump())
+        write_json(self.root / "edits.json", EditLog(edits=edits).model_dump())
 
     def _folder(self, task: int) -> Path:
         return self.root / "tasks" / str(task)
@@ -202,21 +168,42 @@ class Store:
             _tensors(self._folder(task) / f"model-{record.weights}.safetensors", record.weights), record.values
         )
 
-    def model_size(self, task: int) -> int:
+    def stored_size(self, task: int) -> int:
         """The bytes that the task hands to the next."""
-        return sum(path.stat().st_size for path in self._folder(task).glob("model-*.safetensors"))
+        return sum(
+            path.stat().st_size for kind in ("model", "network") for path in self._folder(task).glob(f"{kind}-*")
+        )
 
     def save_model(self, task: int, record: ModelRecord, checkpoint: Checkpoint) -> ModelRecord:
-        """The tensors are named by their content and the record comes last, so the old model stays whole until then."""
         tensors, values = flatten(checkpoint)
+        return self._save_learned(task, "model", record.model_copy(update={"values": values}), tensors)
+
+    def _save_learned(self, task: int, kind: str, record: _Learned, tensors: dict[str, NDArray[Any]]) -> _Learned:
+        """The tensors are named by their content and the record comes last, so the old model stays whole until then."""
         data = safetensors.numpy.save(tensors)
-        record = record.model_copy(update={"weights": digest_bytes(data), "values": values})
-        path = self._folder(task) / f"model-{record.weights}.safetensors"
+        record = record.model_copy(update={"weights": digest_bytes(data)})
+        path = self._folder(task) / f"{kind}-{record.weights}.safetensors"
         write_bytes(path, data)
-        write_json(self._folder(task) / "model.json", record.model_dump())
-        for old in set(self._folder(task).glob("model-*.safetensors")) - {path}:
+        write_json(self._folder(task) / f"{kind}.json", record.model_dump())
+        for old in set(self._folder(task).glob(f"{kind}-*.safetensors")) - {path}:
             old.unlink()
         return record
+
+    def network(self, task: int) -> NetworkRecord | None:
+        path = self._folder(task) / "network.json"
+        return read_model(NetworkRecord, path) if path.exists() else None
+
+    def network_state(self, task: int, record: NetworkRecord) -> NetworkState:
+        path = self._folder(task) / f"network-{record.weights}.safetensors"
+        return NetworkState.from_flat(_tensors(path, record.weights))
+
+    def save_network(self, task: int, record: NetworkRecord, state: NetworkState, held_out: Images) -> None:
+        """A whole network cannot be measured on embeddings, so its held-out images are kept, resized."""
+        write_bytes(self._folder(task) / "held-out-images.safetensors", safetensors.numpy.save(vars(held_out)))
+        self._save_learned(task, "network", record, state.flat())
+
+    def held_out_images(self, task: int) -> Images:
+        return Images(**_tensors(self._folder(task) / "held-out-images.safetensors"))
 
     def save_held_out(self, task: int, images: Embedded, keys: list[str]) -> None:
         """Keep the embeddings that the task is measured on, for when its photos and cache are gone."""
@@ -234,15 +221,6 @@ class Store:
         images = Embedded(tensors["features"], tensors["labels"], tensors.get("embeddings"))
         keys = [key.tobytes().decode() for key in np.split(tensors["keys"], len(images))] if len(images) else []
         return images, keys
-
-
-def read_model(kind: type[_Record], path: Path) -> _Record:
-    try:
-        return kind.model_validate(read_json(path))
-    except ValidationError as error:
-        fault = error.errors()[0]
-        where = ".".join(map(str, fault["loc"]))
-        raise CcbmError(f"{path} is damaged ({where}: {fault['msg']}). Restore it from a backup.") from error
 
 
 def _tensors(path: Path, expected: str | None = None) -> dict[str, NDArray[Any]]:

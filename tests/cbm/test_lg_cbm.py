@@ -40,6 +40,14 @@ def test_the_distance_is_mahalanobis_with_fewer_candidates_than_dimensions(world
     assert float(space.mean_square(torch.tensor(rows) @ space.axes)) == pytest.approx(expected, rel=1e-4)
 
 
+def test_the_gradient_of_the_mahalanobis_loss_is_autograds(world):
+    space, rows = Mahalanobis(world.texts[:20]), torch.randn(5, 64, generator=torch.Generator(), requires_grad=True)
+    own, gradient = space.mean_square(space.candidates), torch.zeros(5, 64)
+    ((space.mean_square(rows) - own).abs() / own**5).backward()
+    space.add_gradient(rows.detach(), gradient)
+    torch.testing.assert_close(gradient, rows.grad, rtol=1e-3, atol=1e-4 * float(rows.grad.abs().max()))
+
+
 def test_each_row_takes_its_nearest_unused_candidate():
     rows = np.array([[0.1, 1, 0], [0.5, 1, 0], [0, 1, 0]])
     assert nearest_unused(rows, np.eye(3)) == [1, 0, 2]

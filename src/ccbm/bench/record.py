@@ -6,7 +6,7 @@ from pydantic import BaseModel
 
 from ccbm.cbm.metrics import Evaluation
 from ccbm.files import write_json
-from ccbm.store import read_model
+from ccbm.records import read_model
 
 _FILE = "run.json"
 
@@ -15,8 +15,10 @@ class TaskCost(BaseModel):
     """`classes` counts all so far. The peaks are the process's up to then, and `stored_megabytes` the saved model's."""
 
     classes: int
-    concepts_added: int
-    fidelity: float | None
+    concepts_added: int | None = None
+    fidelity: float | None = None
+    concept_units: int | None = None
+    frozen_share: float | None = None
     seconds: float
     peak_megabytes: float
     gpu_megabytes: float | None
@@ -25,8 +27,11 @@ class TaskCost(BaseModel):
 
 
 class RunRecord(BaseModel):
+    """`retention` is a whole network's, by task, once all tasks are trained."""
+
     tasks: list[TaskCost] = []
     evaluation: Evaluation | None = None
+    retention: list[float | None] | None = None
 
 
 def read_record(folder: Path) -> RunRecord:

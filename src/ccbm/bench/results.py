@@ -1,5 +1,6 @@
 """A benchmark's figures over its seeds: as JSON, as a table and as curves."""
 
+from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 from statistics import fmean, stdev
@@ -19,29 +20,40 @@ COLUMNS = {
     "learning_accuracy": ("learning", 1),
     "concepts_per_task": ("concepts a task", 0),
     "fidelity": ("fidelity", 2),
+    "retention": ("retention", 2),
+    "frozen_share": ("frozen", 2),
     "seconds": ("seconds", 0),
     "peak_megabytes": ("peak MB", 0),
     "gpu_megabytes": ("GPU MB", 0),
     "stored_megabytes": ("stored MB", 1),
 }
-_SERIES = ("accuracies", "matrix", "concepts_added")
+_SERIES = ("accuracies", "matrix", "concepts_added", "concept_units", "task_retention")
+
+
+def _mean(values: Sequence[float | None]) -> float | None:
+    known = [value for value in values if value is not None]
+    return fmean(known) if known else None
 
 
 def _figures(seed: int, record: RunRecord) -> dict[str, Any]:
     assert record.evaluation is not None
     each = {name: [getattr(task, name) for task in record.tasks] for name in type(record.tasks[0]).model_fields}
-    known = {name: [value for value in values if value is not None] for name, values in each.items()}
+    retention = record.retention or [None] * len(record.tasks)
     return {
         "seed": seed,
         **asdict(record.evaluation),
         "concepts_added": each["concepts_added"],
-        "concepts_per_task": fmean(known["concepts_added"]) if known["concepts_added"] else None,
-        "fidelity": fmean(known["fidelity"]) if known["fidelity"] else None,
+        "concepts_per_task": _mean(each["concepts_added"]),
+        "fidelity": _mean(each["fidelity"]),
+        "concept_units": each["concept_units"],
+        "task_retention": retention,
+        "retention": _mean(retention),
+        "frozen_share": each["frozen_share"][-1],
         "seconds": sum(each["seconds"]),
         "task_seconds": each["seconds"],
         "threads": max(each["threads"]),
         "peak_megabytes": max(each["peak_megabytes"]),
-        "gpu_megabytes": max(known["gpu_megabytes"], default=None),
+        "gpu_megabytes": max(filter(None, each["gpu_megabytes"]), default=None),
         "stored_megabytes": each["stored_megabytes"][-1],
     }
 
@@ -51,9 +63,7 @@ def _over_seeds(values: list[Any], spread: bool) -> Any:
     if isinstance(values[0], list):
         return [_over_seeds(list(entries), spread) for entries in zip(*values, strict=True)]
     known = [value for value in values if value is not None]
-    if spread:
-        return stdev(known) if len(known) > 1 else None
-    return fmean(known) if known else None
+    return (stdev(known) if len(known) > 1 else None) if spread else _mean(known)
 
 
 def gather(records: dict[tuple[str, int], RunRecord], sizes: list[int]) -> dict[str, Any]:

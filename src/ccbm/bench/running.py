@@ -17,10 +17,12 @@ from typing import Any
 from ccbm.bench.plan import START, Plan, claim
 from ccbm.bench.record import read_record
 from ccbm.bench.results import gather, write_results
-from ccbm.cbm.strategies import strategy_named
+from ccbm.cbm.strategies import strategies as concept_strategies
 from ccbm.cbm.strategies.language_guided import LanguageGuided
+from ccbm.controller.strategies import NETWORK_STRATEGIES
+from ccbm.data.embeddings import is_embeddings_file
 from ccbm.data.examples import check_seed
-from ccbm.errors import CcbmError
+from ccbm.errors import CcbmError, suggestion
 from ccbm.files import FolderLock
 from ccbm.progress import OnProgress, counting, silent
 from ccbm.project import Project
@@ -48,7 +50,12 @@ def benchmark(
 ) -> dict[str, Any]:
     """Finish each strategy for each seed, and write and return the results. A run that fails stops no other."""
     strategies, seeds, folder = list(dict.fromkeys(strategies)), list(dict.fromkeys(seeds)), folder.resolve()
-    learners = [strategy_named(name, plan.settings) for name in strategies]
+    learners = concept_strategies(plan.settings)
+    for name in strategies:
+        if name not in (known := [*learners, *NETWORK_STRATEGIES]):
+            raise CcbmError(f"There is no strategy {name!r}.{suggestion(name, known)} Choose from: {', '.join(known)}.")
+        if name in NETWORK_STRATEGIES and is_embeddings_file(plan.data):
+            raise CcbmError(f"{name} trains a whole network on images, and {plan.data} holds only embeddings.")
     if not strategies:
         raise CcbmError("Name at least one strategy with --strategies.")
     for seed in seeds:
@@ -65,7 +72,7 @@ def benchmark(
         left = {run: count for run in runs if (count := len(sizes) - len(read_record(run.folder).tasks))}
         for seed in dict.fromkeys(run.seed for run in left):
             start = _start(plan, sizes, seed, folder / f"seed-{seed}" / START, on_progress)
-            if any(isinstance(learner, LanguageGuided) for learner in learners):
+            if any(isinstance(learners.get(name), LanguageGuided) for name in strategies):
                 selecting.embed_all(start, Models(start, on_progress))  # Or one run's memory would hold the encoder.
         for run in left:
             _copy_start(run.folder)

@@ -6,10 +6,14 @@ It writes a line of JSON for each finished task, notice or error.
 import json
 import logging
 import sys
+from dataclasses import asdict
 from pathlib import Path
 
 from ccbm.bench.record import TaskCost, read_record, write_record
+from ccbm.controller.dissection import FEWEST_IMAGES
+from ccbm.controller.strategies import NETWORK_STRATEGIES
 from ccbm.errors import CcbmError
+from ccbm.networks import Controller
 from ccbm.project import Project
 from ccbm.store import Store
 
@@ -43,21 +47,21 @@ def run(folder: Path, strategy: str) -> None:
 
     torch.optim.Adam([torch.zeros(1)])  # The first optimiser imports for seconds more.
     project, store, record = Project(folder), Store(folder), read_record(folder)
+    learner = project.controller if strategy in NETWORK_STRATEGIES else project
     for task in store.tasks()[len(record.tasks) :]:
-        summary = project.train_task(task, strategy=strategy)
-        record.evaluation = project.evaluate(task) if summary.accuracy is not None else None
-        record.tasks.append(
-            TaskCost(
-                classes=summary.classes,
-                concepts_added=summary.new_concepts,
-                fidelity=summary.validation_fidelity,
-                seconds=summary.seconds,
-                peak_megabytes=_peak_megabytes(),
-                gpu_megabytes=torch.cuda.max_memory_allocated() / 1e6 if torch.cuda.is_available() else None,
-                stored_megabytes=store.model_size(task) / 1e6,
-                threads=torch.get_num_threads(),
-            )
-        )
+        summary = learner.train_task(task, strategy=strategy)
+        record.evaluation = learner.evaluate(task) if summary.accuracy is not None else None
+        costs = {
+            "concepts_added": getattr(summary, "new_concepts", None),
+            "fidelity": getattr(summary, "validation_fidelity", None),
+            "peak_megabytes": _peak_megabytes(),
+            "gpu_megabytes": torch.cuda.max_memory_allocated() / 1e6 if torch.cuda.is_available() else None,
+            "stored_megabytes": store.stored_size(task) / 1e6,
+            "threads": torch.get_num_threads(),
+        }
+        record.tasks.append(TaskCost.model_validate(asdict(summary) | costs))
+        if isinstance(learner, Controller) and task == store.tasks()[-1] and record.evaluation:
+            record.retention = learner.report().retention if sum(record.evaluation.images) >= FEWEST_IMAGES else None
         write_record(folder, record)
         _send(task=task)
 

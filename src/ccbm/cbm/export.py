@@ -1,4 +1,4 @@
-"""Write the ONNX file, once onnxruntime has shown that it answers as the trained model does."""
+"""A concept model's ONNX file: its metadata, and what must match the trained model before it is written."""
 
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -6,22 +6,16 @@ from typing import Any
 
 import numpy as np
 import onnx
-import onnxruntime
 from numpy.typing import NDArray
-from PIL import Image
 
-from ccbm.arrays import Floats, Pixels
+from ccbm.arrays import Floats
 from ccbm.cbm.calibration import log_softmax
 from ccbm.cbm.checkpoint import Checkpoint
 from ccbm.cbm.difference import class_weights
 from ccbm.cbm.model import ConceptModel
 from ccbm.contract import HeadTable, ImageInput, Metadata, Provenance
 from ccbm.data.images import Preprocessing
-from ccbm.errors import CcbmError
-from ccbm.files import atomic
-
-# In the units of scores (standard deviations) and logits. Resizing rounds a few pixels the other way.
-_TOLERANCE = 0.05
+from ccbm.graphs.checking import check_close, checked_file
 
 
 @dataclass(frozen=True)
@@ -30,17 +24,6 @@ class Probe:
 
     inputs: NDArray[Any]
     features: Floats
-
-
-def probe_images(size: int) -> list[Pixels]:
-    """Batches of one and two coloured blurs, wide and tall, that the graph must shrink and enlarge."""
-    generator = np.random.default_rng(0)
-
-    def blur(width: int, height: int) -> Pixels:
-        coarse = Image.fromarray(generator.integers(256, size=(6, 6, 3), dtype=np.uint8))
-        return np.asarray(coarse.resize((width, height), Image.Resampling.BICUBIC))
-
-    return [np.stack([blur(2 * size + 5, size + 31)]), np.stack([blur(size // 2, size - 3) for _ in range(2)])]
 
 
 def _typical_scores(checkpoint: Checkpoint) -> tuple[list[float], list[float]]:
@@ -81,16 +64,9 @@ def write_checked(
     graph: onnx.ModelProto, metadata: Metadata, model: ConceptModel, probes: list[Probe], path: Path
 ) -> None:
     """Nothing appears at `path`, and what is there stays, unless the graph passes on every probe."""
-    graph.producer_name, graph.producer_version = "ccbm", metadata.provenance.ccbm_version
-    onnx.helper.set_model_props(graph, metadata.entries())
-    with atomic(path) as draft:
-        draft.write_bytes(graph.SerializeToString())
-        session = onnxruntime.InferenceSession(draft, providers=["CPUExecutionProvider"])
-        names = [output.name for output in session.get_outputs()]
+    with checked_file(graph, metadata.entries(), path) as run:
         for probe in probes:
-            outputs = session.run(None, {session.get_inputs()[0].name: probe.inputs})
-            _compare(dict(zip(names, outputs, strict=True)), model, probe.features)
-        del session  # Windows cannot rename a file that is open.
+            _compare(run(probe.inputs), model, probe.features)
 
 
 def _compare(outputs: dict[str, Any], model: ConceptModel, features: Floats) -> None:
@@ -104,8 +80,4 @@ def _compare(outputs: dict[str, Any], model: ConceptModel, features: Floats) -> 
         "summed contributions": (explained, logits.max(axis=1)),
     }
     for name, (exported, trained) in pairs.items():
-        gap = float((np.abs(exported - trained) / (1 + np.abs(trained) / 10)).max())
-        if not gap <= _TOLERANCE:
-            raise CcbmError(
-                f"The exported model's {name} differ from the trained model's by {gap:.3g}, so no file was written."
-            )
+        check_close(name, exported, trained)

@@ -30,17 +30,27 @@ class Mahalanobis:
         variances, axes = np.linalg.eigh(covariance)
         self.axes = torch.tensor(axes, dtype=torch.float32)
         self.candidates = torch.tensor(candidates) @ self.axes
-        precision, mean = (
-            torch.tensor(1 / np.maximum(variances, 1e-12), dtype=torch.float32),
-            self.candidates.mean(dim=0),
-        )
-        self._of_squares = torch.stack([precision, torch.ones_like(precision)], dim=1)
-        self._of_rows, self._constant = 2 * precision * mean, precision @ mean**2
+        self._precision = torch.tensor(1 / np.maximum(variances, 1e-12), dtype=torch.float32)
+        mean = self.candidates.mean(dim=0)
+        self._pull, self._constant = 2 * self._precision * mean, self._precision @ mean**2
+        self._own = max(float(self.mean_square(self.candidates)), 1.0)
+
+    def _terms(self, rows: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Each row's length and, at unit length, the quadratic and linear terms of its squared distance."""
+        lengths = rows.norm(dim=1)
+        return lengths, (rows * rows) @ self._precision / lengths**2, rows @ self._pull / lengths
 
     def mean_square(self, rows: Tensor) -> Tensor:
         """The mean squared distance of K x D `rows`, each scaled to unit length."""
-        weighted, lengths = ((rows * rows) @ self._of_squares).unbind(dim=1)
-        return (weighted / lengths - rows @ self._of_rows / lengths.sqrt()).mean() + self._constant
+        _, quadratic, linear = self._terms(rows)
+        return (quadratic - linear).mean() + self._constant
+
+    def add_gradient(self, rows: Tensor, gradient: Tensor) -> None:
+        """That of `|m - m0| / m0^5`, where m0 is the candidates' own `mean_square`. Autograd is far slower."""
+        lengths, quadratic, linear = self._terms(rows)
+        weight = torch.sign((quadratic - linear).mean() + self._constant - self._own) / self._own**_POWER / len(rows)
+        factors = torch.addr(((linear - 2 * quadratic) / lengths**2)[:, None], 2 / lengths**2, self._precision)
+        gradient.addcmul_(factors, rows, value=float(weight)).addr_(-weight / lengths, self._pull)
 
 
 def select(
@@ -49,7 +59,7 @@ def select(
     """The positions of `count` of K x E unit `candidates`.
 
     A network of linear (one row a candidate), batch norm and linear learns the task, under cross-entropy
-    plus `|m - m0| / m0^5`, where m is `mean_square` of its first rows and m0 that of the candidates.
+    plus the Mahalanobis loss of its first rows.
     """
     if len(candidates) <= count or len(images) < 2:
         return list(range(min(count, len(candidates))))
@@ -60,14 +70,15 @@ def select(
     scales, shifts, biases = torch.ones(width), torch.zeros(width), torch.zeros(classes)
     parameters = [part.requires_grad_() for part in (rows, scales, shifts, head, biases)]
     optimiser = torch.optim.Adam(parameters, lr=_RATE, fused=True)
-    own = max(float(space.mean_square(space.candidates)), 1.0)
     batches = Batches(len(labels), _BATCH, epochs)
     with counting(on_progress, "Selecting concepts", len(batches), "steps") as on_step:
         for batch in batches.shuffled(generator):
             hidden = batch_norm(inputs[batch] @ rows.T, None, None, scales, shifts, training=True)
             loss = cross_entropy(hidden @ head.T + biases, labels[batch])
             optimiser.zero_grad()
-            torch.autograd.backward(loss + (space.mean_square(rows) - own).abs() / own**_POWER)
+            torch.autograd.backward(loss)
+            assert rows.grad is not None
+            space.add_gradient(rows.detach(), rows.grad)
             optimiser.step()
             on_step()
     return nearest_unused(rows.detach()[:count].numpy(), space.candidates.numpy())

@@ -81,12 +81,12 @@ def status(options: Namespace, console: Console) -> Result:
     tasks = project.status()
     lines = [f"Project {project.path}", f"Encoder {project.encoder}"]
     lines += [f"Backbone {project.backbone}"] if project.backbone else []
+    states = ["bank", "model", *(["network"] if any(task.network != "missing" for task in tasks) else [])]
     rows = (
-        [t.task, len(t.classes), t.images, t.test_images, t.concepts, t.source or "-", t.bank, t.model] for t in tasks
+        [t.task, len(t.classes), t.images, t.test_images, t.concepts, t.source or "-", *(getattr(t, s) for s in states)]
+        for t in tasks
     )
-    lines += (
-        [table(["task", "classes", "images", "test", "concepts", "source", "bank", "model"], rows)] if tasks else []
-    )
+    lines += [table(["task", "classes", "images", "test", "concepts", "source", *states], rows)] if tasks else []
     return Result(
         _about(project) | {"tasks": [_task_value(task) for task in tasks]}, "\n".join([*lines, _next_step(tasks)])
     )

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ccbm.cli.console import Console, Result, table
-from ccbm.cli.options import language_model, project_folder
+from ccbm.cli.options import language_model, network_flags, project_folder
 from ccbm.errors import CcbmError
 from ccbm.files import user_cache
 
@@ -44,16 +44,19 @@ def bench(options: Namespace, console: Console) -> Result:
 def _settings(options: Namespace) -> "Settings":
     from ccbm.conceptbank.encoders import lasting_name
     from ccbm.settings import Settings, read_settings
+    from ccbm.stages.networks import network_name
 
     settings = read_settings(options.settings) if options.settings else Settings()
     most = settings.learning.concepts_per_class if options.concepts_per_class is None else options.concepts_per_class
     if most < 1:
         raise CcbmError(f"--concepts-per-class must be 1 or more, not {most}.")
+    controller = settings.controller.changed(**network_flags(options))
     backbone = options.backbone or settings.backbone
     return settings.model_copy(
         update={
             "encoder": lasting_name(options.encoder or settings.encoder),
             "backbone": lasting_name(backbone, "timm") if backbone else None,
+            "controller": controller.changed(network=network_name(controller.network)),
             "learning": settings.learning.model_copy(update={"concepts_per_class": most}),
         }
     )

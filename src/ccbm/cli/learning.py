@@ -2,6 +2,7 @@
 
 from argparse import Namespace
 from dataclasses import asdict
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import ccbm
@@ -39,7 +40,10 @@ def _learned(summary: "TrainingSummary") -> str:
 
 
 def evaluate(options: Namespace, console: Console) -> Result:
-    evaluation = open_project(options, console).evaluate(options.task)
+    return evaluated(open_project(options, console).evaluate(options.task))
+
+
+def evaluated(evaluation: "Evaluation") -> Result:
     header = ["after task", "all so far", *(f"task {task}" for task in range(1, len(evaluation.matrix) + 1))]
     rows = (
         [task, figure(overall), *map(figure, row)]
@@ -57,9 +61,11 @@ def _headline(evaluation: "Evaluation") -> str:
 
 
 def export(options: Namespace, console: Console) -> Result:
-    path = open_project(options, console).export(
-        options.output, options.task, head_only=options.head_only, top=options.top
-    )
+    project = open_project(options, console)
+    return exported(project.export(options.output, options.task, head_only=options.head_only, top=options.top))
+
+
+def exported(path: Path) -> Result:
     size = path.stat().st_size
     return Result(
         {"path": path, "bytes": size}, f"Wrote {path} ({size / 1e6:.1f} MB), checked against the trained model."

@@ -30,3 +30,7 @@ def language_model(options: Namespace) -> "ccbm.LanguageModel | None":
     if "prompts" in given:
         given["prompts"] = tuple(name.strip() for name in options.prompts.split(","))
     return ccbm.LanguageModel(options.llm, visual_only=not options.any_features, **given)
+
+
+def network_flags(options: Namespace) -> dict[str, Any]:
+    return {name: getattr(options, name) for name in ("network", "pretrained", "image_size", "epochs")}

@@ -1,4 +1,4 @@
-"""Every command and its flags."""
+"""Every command, with the flags that are its own."""
 
 from argparse import SUPPRESS, ArgumentParser, Namespace
 from collections.abc import Callable
@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import ccbm
-from ccbm.cli import building, checking, comparing, learning, using
+from ccbm.cli import building, checking, comparing, controlling, flags, learning, using
 from ccbm.cli.console import Console, Result
 
 Command = Callable[[Namespace, Console], Result]
@@ -23,26 +23,26 @@ def build_parser() -> ArgumentParser:
     commands = parser.add_subparsers(metavar="COMMAND", required=True)
 
     run = _command(commands, "run", learning.run, "do everything, from photos to model.onnx and report.html")
-    for add in (_data, _source, _models, _strategy):
+    for add in (flags.data, flags.source, flags.models, flags.strategy):
         add(run)
     demo = _command(commands, "demo", learning.demo, "draw some images and learn them; needs no key and no data")
     demo.add_argument("folder", nargs="?", type=Path, metavar="DIR", help="where to work (default: ccbm-demo)")
     init = _command(commands, "init", building.init, "start a project")
     init.add_argument("folder", nargs="?", type=Path, metavar="DIR", help="default: the current folder")
-    _models(init)
+    flags.models(init)
 
     tasks = _group(commands, "tasks", "add batches of new classes")
-    _data(_command(tasks, "add", building.add_tasks, "add one task, or cut the data into several"))
+    flags.data(_command(tasks, "add", building.add_tasks, "add one task, or cut the data into several"))
     _command(tasks, "remove", building.remove_task, "take back the last task, if it is not learned").add_argument(
         "task", type=int
     )
 
     concepts = _group(commands, "concepts", "build, show and edit the concept bank")
     build = _command(concepts, "build", building.build_concepts, "generate, filter and dedup concepts")
-    _task(build, "every task that has no concepts")
-    _source(build)
+    flags.task(build, "every task that has no concepts")
+    flags.source(build)
     show = _command(concepts, "list", building.list_concepts, "show the bank")
-    _task(show, "all")
+    flags.task(show, "all")
     show.add_argument("--dropped", action="store_true", help="show the dropped concepts, with the reasons")
 
     ban = _command(concepts, "ban", checking.ban, "stop using a concept, now and in later tasks")
@@ -53,16 +53,17 @@ def build_parser() -> ArgumentParser:
     give.add_argument("--class", dest="class_name", metavar="CLASS", required=True)
 
     cache = _group(commands, "cache", "precompute embeddings and activations")
-    _task(_command(cache, "build", building.build_cache, "embed images and concepts"), "all")
+    flags.task(_command(cache, "build", building.build_cache, "embed images and concepts"), "all")
 
     _cbm(_group(commands, "cbm", "learn, measure, audit and export the model"))
 
+    _controller(_group(commands, "controller", "name and protect the units of a whole network"))
     _bench(_command(commands, "bench", comparing.bench, "compare strategies over a protocol and several seeds"))
 
     predict = _command(commands, "predict", using.predict, "label images and give the reasons")
     predict.add_argument("model", type=Path, metavar="MODEL", help="an exported .onnx file")
     predict.add_argument("paths", type=Path, nargs="+", metavar="PATH", help="images, folders, Parquet or .npz files")
-    _top(predict, 5)
+    flags.top(predict, 5)
     predict.add_argument("--contrast", action="store_true", help="also say why not the runner-up")
     predict.add_argument("--versus", metavar="CLASS", help="also say why not this class")
     predict.add_argument(
@@ -73,8 +74,8 @@ def build_parser() -> ArgumentParser:
     report.add_argument(
         "data", type=Path, metavar="DATA", help="a folder of images or of class folders, Parquet files or an .npz file"
     )
-    report.add_argument("-o", "--output", type=Path, required=True, metavar="FILE", help="the .html file to write")
-    _top(report, 5)
+    flags.output(report, ".html")
+    flags.top(report, 5)
     _command(commands, "status", building.status, "show where each task stands")
     _command(commands, "version", using.version, "show the version")
     return parser
@@ -84,11 +85,11 @@ def _cbm(commands: Any) -> None:
     one = _command(commands, "train-task", learning.train_task, "learn task N on top of task N-1")
     one.add_argument("task", type=int, metavar="N")
     for train in (one, _command(commands, "train", learning.train, "learn every task that is new or stale")):
-        _strategy(train)
-        _concepts_per_class(train)
-    _task(_command(commands, "eval", learning.evaluate, "show accuracy and forgetting"), "the latest learned")
+        flags.strategy(train)
+        flags.concepts_per_class(train)
+    flags.task(_command(commands, "eval", learning.evaluate, "show accuracy and forgetting"), "the latest learned")
     audit = _command(commands, "audit", checking.audit, "show how far the reasons can be trusted")
-    _task(audit, "the latest learned")
+    flags.task(audit, "the latest learned")
     audit.add_argument("--quick", action="store_true", help="leave out the baselines that need training")
     audit.add_argument("--all", action="store_true", help="list every concept in use")
     diff = _command(commands, "diff", checking.diff, "show what changed between two tasks' models")
@@ -98,19 +99,49 @@ def _cbm(commands: Any) -> None:
     sankey.add_argument("class_name", metavar="CLASS")
     sankey.add_argument("--tasks", type=int, nargs="+", metavar="N", help="default: the class's own and the next")
     sankey.add_argument("--top", type=int, default=10, metavar="K", help="concepts to name in each (default: 10)")
-    sankey.add_argument("-o", "--output", type=Path, required=True, metavar="FILE", help="an .svg, .png or .pdf file")
+    flags.output(sankey, ".svg, .png or .pdf")
     export = _command(commands, "export", learning.export, "write the ONNX model")
-    _task(export, "the latest learned")
+    flags.task(export, "the latest learned")
     export.add_argument("--head-only", action="store_true", help="take embeddings in place of images")
-    export.add_argument("-o", "--output", type=Path, required=True, metavar="FILE", help="the .onnx file to write")
-    _top(export, 10)
+    flags.output(export, ".onnx")
+    flags.top(export, 10)
+
+
+def _controller(commands: Any) -> None:
+    dissect = _command(commands, "dissect", controlling.dissect, "name a CNN's units, and show their strongest images")
+    flags.task(dissect, "the latest trained")
+    flags.network(dissect, "the task's")
+    dissect.add_argument("--weights", type=Path, metavar="FILE", help="a state dict for --network")
+    dissect.add_argument("--layer", metavar="NAME", help="a module, such as layer3 (default: the last feature map)")
+    dissect.add_argument("--encoder", metavar="NAME", help="outside a project: the CLIP or SigLIP model")
+    dissect.add_argument(
+        "-o", "--output", type=Path, default=Path("units.html"), metavar="FILE", help="default: %(default)s"
+    )
+    one = _command(commands, "train-task", controlling.train_task, "train the network of task N-1 on task N")
+    one.add_argument("task", type=int, metavar="N")
+    for train in (one, _command(commands, "train", controlling.train, "train on every task that is new or stale")):
+        train.add_argument(
+            "--strategy", metavar="NAME", help="such as freeze-part, freeze-all-gem or ewc (default: freeze-all)"
+        )
+        flags.network_training(train)
+        flags.probe(train, "the task's training images")
+    flags.task(_command(commands, "eval", controlling.evaluate, "show accuracy and forgetting"), "the latest trained")
+    report = _command(commands, "report", controlling.report, "show which units keep their concept, and what is frozen")
+    report.add_argument("-o", "--output", type=Path, metavar="FILE", help="an .html file to write too")
+    export = _command(commands, "export", controlling.export, "write the network as ONNX, with its units' names")
+    flags.task(export, "the latest trained")
+    flags.output(export, ".onnx")
+    for command in (dissect, report, export):
+        flags.probe(command, "the held-out images")
+    for command in (dissect, report):
+        command.add_argument("--from", dest="file", type=Path, metavar="FILE", help="concepts (default: the bank's)")
 
 
 def _bench(parser: ArgumentParser) -> None:
     parser.add_argument(
         "data", metavar="DATA", help="what `tasks add` takes, or cifar10, cifar100, torchvision:NAME or hf:ID[:CONFIG]"
     )
-    _test_and_cut(parser)
+    flags.test_and_cut(parser)
     parser.add_argument("--tasks", type=int, metavar="T", help="equal tasks, in place of --first and --increment")
     parser.add_argument(
         "--strategies", nargs="+", default=["anchored", "cc-cbm", "lg-cbm"], metavar="NAME", help="default: %(default)s"
@@ -122,7 +153,7 @@ def _bench(parser: ArgumentParser) -> None:
     parser.add_argument("--jobs", type=int, default=1, metavar="J", help="runs at a time (default: 1)")
     parser.add_argument("--settings", type=Path, metavar="FILE", help="settings in the form of ccbm.toml")
     parser.add_argument("--data-root", type=Path, metavar="DIR", help="where named datasets are kept")
-    for add in (_concepts_per_class, _models, _source):
+    for add in (flags.concepts_per_class, flags.models, flags.network_training, flags.source):
         add(parser)
 
 
@@ -148,74 +179,3 @@ def _command(commands: Any, name: str, command: Command, summary: str) -> Argume
     parser = _parser(commands, name, summary)
     parser.set_defaults(command=command)
     return parser
-
-
-def _task(parser: ArgumentParser, default: str) -> None:
-    parser.add_argument("--task", type=int, metavar="N", help=f"default: {default}")
-
-
-def _top(parser: ArgumentParser, default: int) -> None:
-    parser.add_argument(
-        "--top", type=int, default=default, metavar="K", help=f"concepts with each label (default: {default})"
-    )
-
-
-def _strategy(parser: ArgumentParser) -> None:
-    parser.add_argument(
-        "--strategy",
-        metavar="NAME",
-        help="anchored, or a paper's method such as cc-cbm, lf-cbm or lg-cbm (default: the last task's, or anchored)",
-    )
-
-
-def _concepts_per_class(parser: ArgumentParser) -> None:
-    parser.add_argument(
-        "--concepts-per-class",
-        type=int,
-        metavar="K",
-        help="the most that a class may use in anchored, and how many lg-cbm selects for each (default: 10)",
-    )
-
-
-def _models(parser: ArgumentParser) -> None:
-    parser.add_argument(
-        "--encoder",
-        metavar="NAME",
-        help="a CLIP or SigLIP model: a hub id or folder for transformers, or hf-hub:ID, local-dir:FOLDER "
-        "or open_clip:MODEL/TAG for open_clip (default: google/siglip-base-patch16-224)",
-    )
-    parser.add_argument(
-        "--backbone", metavar="NAME", help="a timm model to predict with, such as timm/resnet18.a1_in1k"
-    )
-
-
-def _data(parser: ArgumentParser) -> None:
-    parser.add_argument(
-        "data", type=Path, metavar="DATA", help="a folder of class folders, Parquet files or an .npz file"
-    )
-    _test_and_cut(parser)
-    parser.add_argument("--seed", type=int, metavar="S", help="shuffle the classes first")
-
-
-def _test_and_cut(parser: ArgumentParser) -> None:
-    parser.add_argument("--test", type=Path, metavar="DATA", help="images to measure on; classes match by name")
-    parser.add_argument("--first", type=int, metavar="N", help="classes in the first task")
-    parser.add_argument("--increment", type=int, metavar="M", help="classes in each later task")
-
-
-def _source(parser: ArgumentParser) -> None:
-    group = parser.add_argument_group("concepts (with neither --from nor --llm, from the built-in vocabulary)")
-    group.add_argument("--from", dest="file", type=Path, metavar="FILE", help="JSON, YAML, CSV, TSV or a list of lines")
-    group.add_argument("--llm", metavar="MODEL", help="a chat model; the key is read from OPENAI_API_KEY")
-    group.add_argument(
-        "--base-url", metavar="URL", help="an OpenAI-compatible server, such as http://127.0.0.1:8080/v1"
-    )
-    group.add_argument("--domain", metavar="TEXT", help='what the photos show, such as "groceries in a shop"')
-    group.add_argument(
-        "--prompts",
-        metavar="NAMES",
-        help="default: features,context,superclass. LG-CBM's: sentences, or {food,flower,car}-sentences",
-    )
-    group.add_argument("--any-features", action="store_true", help="also take concepts that no photo shows")
-    group.add_argument("--concurrency", type=int, metavar="N", help="requests at a time (default: 4)")
-    group.add_argument("--timeout", type=float, metavar="SECONDS", help="for one request (default: 180)")

@@ -4,9 +4,9 @@ from pathlib import Path
 
 from ccbm.data.embeddings import is_embeddings_file, read_embeddings
 from ccbm.data.examples import Dataset, Example
-from ccbm.data.folders import find_images, read_class_folders
+from ccbm.data.folders import find_images, read_class_folders, refresh
 from ccbm.data.images import read_image_bytes
-from ccbm.data.parquet import Split, is_parquet_file, parquet_files, read_parquet, row_bytes, row_key
+from ccbm.data.parquet import Split, is_parquet_file, parquet_files, read_parquet, row_bytes, row_key, rows_of
 from ccbm.errors import CcbmError, ImageError
 from ccbm.files import digest_bytes, digest_file
 
@@ -33,6 +33,16 @@ def read_dataset(path: Path, models: list[str], split: Split = "train") -> Datas
     for model in models:
         file.made_by(model)
     return file.dataset()
+
+
+def read_any_images(path: Path) -> list[Example]:
+    """The images of a folder at any depth, or of Parquet files, without their labels."""
+    path = path.resolve()
+    if tables := tables_in(path, "train"):
+        return [example for table in tables for example in rows_of(table)]
+    if not (photos := find_images(path)):
+        raise CcbmError(f"{path} holds no images. Name a folder of images, or Parquet files.")
+    return refresh([Example("", "", photo) for photo in photos])
 
 
 def is_embedding(example: Example) -> bool:

@@ -155,13 +155,18 @@ def row_key(path: Path, row: int) -> str | None:
     return keys[row][0] if row < len(keys) else None
 
 
+def rows_of(path: Path) -> list[Example]:
+    """Every row. One without a label has an empty one."""
+    rows = enumerate(zip(row_labels(path), _keys(path, file_version(path)), strict=True))
+    return [Example(label or "", key, path, row, problem) for row, (label, (key, problem)) in rows]
+
+
 def read_parquet(files: list[Path]) -> Dataset:
     """Rows without a label are passed over."""
     classes: dict[str, None] = {}
     examples: list[Example] = []
     for path in files:
-        version = file_version(path)
-        table = _table(path, version)
+        table = _table(path, file_version(path))
         if not any(table.labels):
             raise CcbmError(
                 f"{path} has no labels. It needs a column named label that holds class names, "
@@ -171,8 +176,7 @@ def read_parquet(files: list[Path]) -> Dataset:
         if unlabelled := table.labels.count(None):
             log.warning("Passing over %d rows without a label in %s.", unlabelled, path)
         classes |= dict.fromkeys(table.classes)
-        rows = enumerate(zip(table.labels, _keys(path, version), strict=True))
-        examples += [Example(label, key, path, row, problem) for row, (label, (key, problem)) in rows if label]
+        examples += [example for example in rows_of(path) if example.label]
     check_class_names(list(classes), files[0])
     present = {example.label for example in examples}
     return Dataset([name for name in classes if name in present], examples)

@@ -1,1 +1,1 @@
-"""Diagrams, as SVG, PNG or PDF."""
+"""What people look at: diagrams, and the frame of HTML pages."""

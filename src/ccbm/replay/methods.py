@@ -38,10 +38,12 @@ class Rehearsal:
 
 def gem(rehearsal: Rehearsal, loss: Tensor) -> None:
     """Gradient Episodic Memory (Lopez-Paz and Ranzato 2017): follow no gradient that raises an old task's loss."""
-    parameters = list(rehearsal.model.parameters())
+    parameters = [parameter for parameter in rehearsal.model.parameters() if parameter.requires_grad]
 
     def flat_gradient(value: Tensor) -> Tensor:
-        return parameters_to_vector(part.contiguous() for part in torch.autograd.grad(value, parameters))
+        return parameters_to_vector(
+            part.contiguous() for part in torch.autograd.grad(value, parameters, materialize_grads=True)
+        )
 
     gradient = flat_gradient(loss)
     old = [flat_gradient(rehearsal.loss(rehearsal.tasks == task)) for task in sorted(set(rehearsal.tasks.tolist()))]

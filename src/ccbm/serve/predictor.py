@@ -13,7 +13,7 @@ import onnxruntime
 from numpy.typing import ArrayLike, NDArray
 
 from ccbm.arrays import Pixels
-from ccbm.contract import EMBEDDING_INPUT, IMAGE_INPUT, ONNX_FORMAT_VERSION, Metadata
+from ccbm.contract import EMBEDDING_INPUT, IMAGE_INPUT, NETWORK_KIND, ONNX_FORMAT_VERSION, Metadata
 from ccbm.data.images import ImageSource, Preprocessing, decode
 from ccbm.errors import CcbmError, ImageError
 from ccbm.files import PathLike
@@ -139,6 +139,11 @@ def _open(path: Path) -> Any:
 
 def _metadata(session: Any, path: Path) -> Metadata:
     entries = session.get_modelmeta().custom_metadata_map
+    if entries.get("kind") == json.dumps(NETWORK_KIND):
+        raise CcbmError(
+            f"{path} is a whole network, whose labels have no concepts as reasons. "
+            "Run it with onnxruntime, or export a concept model: cc cbm export"
+        )
     try:
         values = {name: json.loads(entries[name]) for name in Metadata.model_fields if name in entries}
         if values.get("format_version", 0) > ONNX_FORMAT_VERSION:

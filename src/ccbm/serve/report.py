@@ -1,38 +1,22 @@
 """One self-contained HTML page: each photo, its label, and its reasons as bars."""
 
-import base64
-import io
 from collections.abc import Iterable
 from pathlib import Path
-
-import jinja2
 
 from ccbm.contract import Metadata
 from ccbm.data.images import decode
 from ccbm.errors import CcbmError, ImageError
-from ccbm.files import atomic
+from ccbm.pictures.pages import check_page_path, thumbnail, write_page
 from ccbm.serve.batch import Case
 from ccbm.serve.predictor import Failure
 from ccbm.serve.reasoning import Prediction
 
-_THUMBNAIL = (240, 240)
-_PAGES = jinja2.Environment(
-    loader=jinja2.PackageLoader("ccbm.serve"),
-    autoescape=True,
-    undefined=jinja2.StrictUndefined,
-    trim_blocks=True,
-    lstrip_blocks=True,
-)
-
-
-def check_report_path(path: Path) -> None:
-    if path.suffix.lower() not in (".html", ".htm"):
-        raise CcbmError(f"A report is an HTML file, and {path.name} does not end in .html.")
+_THUMBNAIL = 240
 
 
 def write_report(cases: Iterable[Case], metadata: Metadata, path: Path, subject: str) -> dict[str, int]:
     """Write the page, mistakes first. `subject` says which images these are. Returns the counts on it."""
-    check_report_path(path)
+    check_page_path(path)
     cases = list(cases)
     explained = [(case, case.result) for case in cases if isinstance(case.result, Prediction)]
     failures = [case.result for case in cases if isinstance(case.result, Failure)]
@@ -52,7 +36,10 @@ def write_report(cases: Iterable[Case], metadata: Metadata, path: Path, subject:
     # One scale for all bars, so that lengths compare between photos too.
     contributions = [reason.contribution for _, result in explained for reason in result.concepts]
     low, high = min([0.0, *contributions]), max([1e-9, *contributions])
-    page = _PAGES.get_template("report.html").generate(
+    write_page(
+        "ccbm.serve",
+        "report.html",
+        path,
         cases=((case, result, _thumbnail(case.photo)) for case, result in explained),
         failures=failures,
         counts=counts,
@@ -63,21 +50,14 @@ def write_report(cases: Iterable[Case], metadata: Metadata, path: Path, subject:
         span=high - low,
         short=lambda location: "/".join(Path(location or "").parts[-2:]),
     )
-    with atomic(path) as draft, draft.open("w", encoding="utf-8", errors="replace") as file:
-        file.writelines(page)
     return counts
 
 
 def _thumbnail(photo: Path | bytes | None) -> str | None:
-    """A small JPEG in base 64, or None when there is no photo any more."""
+    """None when there is no photo any more."""
     if photo is None:
         return None
     try:
-        image = decode(photo)
+        return thumbnail(decode(photo), _THUMBNAIL)
     except ImageError:
         return None
-    image.thumbnail(_THUMBNAIL)
-    image.info.clear()  # Comments and the like stay behind.
-    buffer = io.BytesIO()
-    image.save(buffer, "JPEG", quality=75)
-    return base64.b64encode(buffer.getvalue()).decode()

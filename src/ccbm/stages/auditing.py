@@ -18,11 +18,12 @@ from ccbm.conceptbank.sources.vocabulary import reference_phrases
 from ccbm.data.examples import split_validation, usable
 from ccbm.errors import CcbmError
 from ccbm.progress import counting
+from ccbm.records import ModelRecord
 from ccbm.stages.lessons import rules_for
 from ccbm.stages.models import Models
 from ccbm.stages.ownership import bank_ownership
 from ccbm.stages.status import learned
-from ccbm.store import ModelRecord, Store
+from ccbm.store import Store
 
 LOW_FIDELITY = 0.9
 _FEWEST_IMAGES = 3

@@ -9,9 +9,10 @@ from ccbm.cbm.metrics import percent
 from ccbm.cbm.model import ConceptModel
 from ccbm.errors import CcbmError
 from ccbm.pictures.sankey import Flow, Origin, draw_sankey
+from ccbm.records import ModelRecord
 from ccbm.stages.ownership import class_named
 from ccbm.stages.status import learned
-from ccbm.store import ModelRecord, Store
+from ccbm.store import Store
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ import numpy as np
 import onnx
 
 from ccbm import __version__
-from ccbm.cbm.export import Probe, describe, probe_images, write_checked
+from ccbm.cbm.export import Probe, describe, write_checked
 from ccbm.cbm.graph import head_graph, image_graph
 from ccbm.cbm.model import ConceptModel
 from ccbm.conceptbank.encoders import Encoder
@@ -18,14 +18,16 @@ from ccbm.data.datasets import photo_of, place
 from ccbm.data.images import Preprocessing, decode
 from ccbm.errors import CcbmError
 from ccbm.files import user_cache
+from ccbm.graphs.checking import check_model_path, probe_images
 from ccbm.progress import Progress
+from ccbm.records import ModelRecord
 from ccbm.serve.batch import Case
 from ccbm.serve.predictor import Predictor
 from ccbm.serve.report import write_report
 from ccbm.stages.caching import prepare
 from ccbm.stages.models import Models
 from ccbm.stages.status import learned
-from ccbm.store import ModelRecord, Store
+from ccbm.store import Store
 
 DEFAULT_TOP = 10
 
@@ -33,8 +35,7 @@ DEFAULT_TOP = 10
 def export(store: Store, models: Models, path: Path, task: int | None, head_only: bool, top: int = DEFAULT_TOP) -> Path:
     if top < 1:
         raise CcbmError(f"--top must be 1 or more, not {top}.")
-    if path.suffix.lower() != ".onnx":  # Which also keeps a slip from overwriting some other file.
-        raise CcbmError(f"The model's file name must end in .onnx, unlike {path}.")
+    check_model_path(path)
     task, record = learned(store, task)
     checkpoint = store.checkpoint(task, record)
     model, means = checkpoint.model, checkpoint.memory.means
@@ -59,8 +60,8 @@ def _with_backbone(
     """The probes go through Pillow and torch, as training images do, and need none of the user's photos."""
     import torch
 
-    from ccbm.cbm.tower import traced_tower
     from ccbm.conceptbank.encoders.towers import Runner
+    from ccbm.graphs.tower import traced_tower
 
     towers = backbone.load()
     runner, preprocessing = Runner(towers, torch.device("cpu")), towers.preprocessing

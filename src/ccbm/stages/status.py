@@ -5,9 +5,11 @@ from dataclasses import dataclass
 from typing import Literal
 
 from ccbm.conceptbank.bank import candidates, owned
+from ccbm.controller.strategies import network_strategy
 from ccbm.errors import CcbmError
 from ccbm.files import digest
-from ccbm.store import ModelRecord, Store
+from ccbm.records import ModelRecord
+from ccbm.store import Store
 
 log = logging.getLogger(__name__)
 
@@ -16,7 +18,7 @@ State = Literal["missing", "ready", "stale"]
 
 @dataclass(frozen=True)
 class TaskStatus:
-    """A `bank` or `model` is stale when something that it was made from has changed since."""
+    """A `bank`, `model` or `network` is stale when something that it was made from has changed since."""
 
     task: int
     classes: list[str]
@@ -26,6 +28,7 @@ class TaskStatus:
     source: str | None
     bank: State
     model: State
+    network: State
     lineage: str
 
 
@@ -47,12 +50,30 @@ def task_statuses(store: Store) -> list[TaskStatus]:
                 source=bank.origin if bank else None,
                 bank=_state(bank.earlier if bank else None, digest(earlier)),
                 model=_state(model.lineage if model else None, lineage),
+                network=_network_state(store, task, statuses),
                 lineage=lineage,
             )
         )
         earlier += [concept.text for concept in bank.kept] if bank else []
         chain = digest([lineage, model.weights if model else None])
     return statuses
+
+
+def network_lineage(store: Store, task: int, strategy: str) -> str:
+    """What a task's network is made from. Concepts count only where they decide what is frozen."""
+    record, earlier = store.task(task), store.network(task - 1)
+    bank = store.bank(task) if network_strategy(strategy).freeze else None
+    return digest(
+        [earlier.weights if earlier else None, record.data, owned(bank.concepts, record.classes) if bank else {}]
+    )
+
+
+def _network_state(store: Store, task: int, earlier: list[TaskStatus]) -> State:
+    if not (record := store.network(task)):
+        return "missing"
+    if earlier and earlier[-1].network != "ready":
+        return "stale"
+    return _state(record.lineage, network_lineage(store, task, record.strategy))
 
 
 def _state(made_from: str | None, now: str) -> State:

@@ -14,13 +14,14 @@ from ccbm.cbm.model import ConceptModel
 from ccbm.cbm.strategies import strategy_named
 from ccbm.cbm.strategies.language_guided import LanguageGuided
 from ccbm.errors import CcbmError
+from ccbm.records import Learned, ModelRecord
 from ccbm.stages.caching import activations, at_hand, prepare
 from ccbm.stages.concepts import bank_of
 from ccbm.stages.lessons import lesson_of
 from ccbm.stages.models import Models
 from ccbm.stages.selecting import with_selection
 from ccbm.stages.status import learned, task_statuses
-from ccbm.store import ModelRecord, Store
+from ccbm.store import Store
 
 log = logging.getLogger(__name__)
 
@@ -192,7 +193,10 @@ def _mean_fidelity(trial: Trial, concepts: list[str], reference: Floats) -> floa
 
 
 def evaluate(store: Store, task: int | None) -> Evaluation:
-    _, record = learned(store, task)
+    return evaluation_of(learned(store, task)[1])
+
+
+def evaluation_of(record: Learned) -> Evaluation:
     if not any(record.images):
         raise CcbmError(
             "There are no held-out images to measure on: no test data, and under three photos a class. "

@@ -9,9 +9,10 @@ import onnx
 import torch
 from google.protobuf.message import DecodeError
 
-from ccbm.cbm.graph import OPSET, TOWER_INPUT, TOWER_OUTPUT
 from ccbm.errors import CcbmError
 from ccbm.files import write_bytes
+from ccbm.graphs.image import TOWER_INPUT, TOWER_OUTPUT
+from ccbm.graphs.nodes import OPSET
 
 _LARGEST = 2**31 - 2**27  # One ONNX file holds 2 GiB, and the head needs some.
 
@@ -30,12 +31,12 @@ def traced_tower(module: torch.nn.Module, size: int, path: Path) -> onnx.ModelPr
             f"The backbone has {weight_bytes / 2**30:.1f} GiB of weights, and one ONNX file holds 2. "
             "Export with --head-only."
         )
-    tower = _trace(module, size)
+    tower = trace(module, size)
     write_bytes(path, tower.SerializeToString())
     return tower
 
 
-def _trace(module: torch.nn.Module, size: int) -> onnx.ModelProto:
+def trace(module: torch.nn.Module, size: int) -> onnx.ModelProto:
     levels = {log: log.level for log in map(logging.getLogger, ("torch.onnx", "onnxscript", "onnx_ir"))}
     for log in levels:
         log.setLevel(logging.ERROR)
@@ -54,7 +55,9 @@ def _trace(module: torch.nn.Module, size: int) -> onnx.ModelProto:
             )
     except torch.onnx.OnnxExporterError as error:
         reason = str(error.__cause__ or error).strip().partition("\n")[0]
-        raise CcbmError(f"torch cannot export this backbone ({reason}). Export with --head-only.") from error
+        raise CcbmError(
+            f"torch cannot export this network ({reason}). A concept model exports with --head-only."
+        ) from error
     finally:
         for log, level in levels.items():
             log.setLevel(level)

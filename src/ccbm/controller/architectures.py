@@ -1,0 +1,125 @@
+"""CNNs from timm and torchvision."""
+
+import json
+import warnings
+from collections import OrderedDict
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from ccbm.controller.network import Network
+from ccbm.controller.state import Blueprint, NetworkState
+from ccbm.data.images import Preprocessing
+from ccbm.errors import CcbmError, suggestion
+
+TORCHVISION = "torchvision:"
+_IMAGENET = Preprocessing(224, "squash", "bicubic", (0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
+_SMALLEST = 32
+
+
+class _TimmBody(nn.Module):
+    def __init__(self, model: Any) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, pixels: Tensor) -> Any:
+        return self.model.forward_features(pixels)
+
+
+def _torchvision_body(model: nn.Module) -> nn.Module:
+    """The children before the pooling. torchvision's CNNs run them in order, but for Inception's side heads."""
+    kept: OrderedDict[str, nn.Module] = OrderedDict()
+    for name, child in model.named_children():
+        if name in ("avgpool", "classifier", "fc"):
+            break
+        if not name.lower().startswith("aux"):
+            kept[name] = child
+    return nn.Sequential(kept)
+
+
+def _torchvision_model(architecture: str, pretrained: bool) -> Any:
+    from torchvision import models
+
+    if architecture not in (known := models.list_models(module=models)):
+        raise CcbmError(f"torchvision has no classifier {architecture!r}.{suggestion(architecture, known)}")
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", FutureWarning)  # Inception's, about how it starts its weights.
+        return models.get_model(architecture, weights="DEFAULT" if pretrained else None)
+
+
+def _timm_model(name: str, folder: Path | None, pretrained: bool) -> Any:
+    import timm
+
+    if folder:
+        return timm.create_model(f"local-dir:{folder}", pretrained=pretrained)
+    architecture = name.removeprefix("timm/").partition(".")[0]
+    if not timm.is_model(architecture):
+        raise CcbmError(f"timm has no architecture {architecture!r}.{suggestion(architecture, timm.list_models())}")
+    return timm.create_model(architecture)
+
+
+def new_network(
+    name: str, folder: Path | None, pretrained: bool, size: int | None, natural_size: int, weights: Path | None = None
+) -> tuple[Network, Blueprint]:
+    """`torchvision:NAME`, or a timm model, whose files are in `folder` if it needs any. It has no class yet.
+
+    Without a `size`, it takes the network's own, or the images' `natural_size` where that is smaller.
+    `weights` is a state dict of the library's whole model.
+    """
+    from_torchvision = name.startswith(TORCHVISION)
+    try:
+        if from_torchvision:
+            model = _torchvision_model(name.removeprefix(TORCHVISION), pretrained and not weights)
+        else:
+            model = _timm_model(name, folder, pretrained and not weights)
+        body = _torchvision_body(model) if from_torchvision else _TimmBody(model)
+        if weights:
+            _load_file(body, weights, prefix="" if from_torchvision else "model.")
+    except CcbmError:
+        raise
+    except Exception as error:  # Each library has its own errors for files that it cannot fetch or use.
+        raise CcbmError(f"Cannot load the network {name}: {type(error).__name__}: {str(error)[:300]}") from error
+    if from_torchvision:
+        centred = replace(_IMAGENET, mean=(0.5,) * 3, std=(0.5,) * 3)
+        own, architecture = centred if getattr(model, "transform_input", False) else _IMAGENET, name[len(TORCHVISION) :]
+    else:
+        config, architecture = model.pretrained_cfg, model.pretrained_cfg["architecture"]
+        own = replace(_IMAGENET, size=config["input_size"][-1], mean=tuple(config["mean"]), std=tuple(config["std"]))
+        model.reset_classifier(0)
+    blueprint = Blueprint(
+        name=name,
+        library="torchvision" if from_torchvision else "timm",
+        architecture=architecture,
+        arguments=json.loads((folder / "config.json").read_bytes()).get("model_args", {}) if folder else {},
+        pretrained=pretrained,
+        preprocessing=replace(own, size=size or min(own.size, max(natural_size, _SMALLEST))),
+    )
+    return Network(body, blueprint.preprocessing), blueprint
+
+
+def _load_file(body: nn.Module, path: Path, prefix: str) -> None:
+    """The file's head is passed over, so it may have any number of classes."""
+    from safetensors.torch import load_file
+
+    tensors = load_file(path) if path.suffix == ".safetensors" else torch.load(path, "cpu", weights_only=True)
+    if isinstance(body, _TimmBody):
+        body.model.reset_classifier(0)
+    named = {prefix + key.removeprefix("module."): value for key, value in tensors.get("state_dict", tensors).items()}
+    if missing := body.load_state_dict(named, strict=False).missing_keys:
+        raise CcbmError(f"{path} does not fit the network: it lacks {missing[0].removeprefix(prefix)}.")
+
+
+def restored(blueprint: Blueprint, state: NetworkState) -> Network:
+    if blueprint.library == "torchvision":
+        body = _torchvision_body(_torchvision_model(blueprint.architecture, pretrained=False))
+    else:
+        import timm
+
+        body = _TimmBody(timm.create_model(blueprint.architecture, **blueprint.arguments))
+        body.model.reset_classifier(0)
+    network = Network(body, blueprint.preprocessing, len(state.weights["head.bias"]))
+    network.load_state_dict({name: torch.tensor(array) for name, array in state.weights.items()})
+    return network

@@ -1,0 +1,99 @@
+"""CLIP-Dissect (Oikarinen and Weng 2023): name each unit by soft-WPMI over its strongest images."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ccbm.arrays import TINY, Floats, Integers
+from ccbm.errors import CcbmError
+from ccbm.settings import ControllerSettings
+
+_STRONGEST = 100
+_CERTAINTY = (0.998, 0.97)  # That the first and the last of those images show the unit's concept.
+FEWEST_IMAGES = 10
+_LOGIT_SPREAD = 0.3  # The authors' factor of 10, for cosines that spread by 0.03.
+_CHANCE_UNITS = 500
+_FALSE_NAMES = 0.01
+
+
+@dataclass(frozen=True)
+class Unit:
+    """`concept` is the unit's best, but None where its `score` is not above the threshold.
+
+    `images` are the positions of its strongest in the probe set.
+    """
+
+    unit: int
+    concept: str | None
+    best_guess: str | None
+    score: float
+    images: list[int]
+
+
+@dataclass(frozen=True)
+class Dissection:
+    units: list[Unit]
+    threshold: float
+    sharpness: float
+    probe_images: int
+    concepts: int
+
+    @property
+    def names(self) -> list[str | None]:
+        return [unit.concept for unit in self.units]
+
+
+def check_enough(images: int, concepts: int) -> None:
+    if images < FEWEST_IMAGES:
+        raise CcbmError(
+            f"Naming units takes {FEWEST_IMAGES} images or more, not {images}. Give some with --probe DATA."
+        )
+    if concepts < 2:
+        raise CcbmError(f"Naming units takes several concepts to choose from, not {concepts}.")
+
+
+def soft_wpmi(strongest: Integers, probabilities: Floats) -> Floats:
+    """U x M scores, from each unit's strongest images (U x k, in order) and the N x M chances of the concepts."""
+    certainty = np.linspace(*_CERTAINTY, strongest.shape[1], dtype=np.float32)[:, None]
+    logs = np.stack(
+        [np.log(1 - certainty + certainty * probabilities[own]).sum(axis=0, dtype=float) for own in strongest]
+    )
+    scores: Floats = logs - (np.logaddexp.reduce(logs, axis=0) - np.log(len(logs)))
+    return scores
+
+
+def dissect(activations: Floats, cosines: Floats, concepts: list[str], settings: ControllerSettings) -> Dissection:
+    """N x U `activations` of units, and the encoder's N x M `cosines` of the same images with the concepts.
+
+    The authors' sharpness and threshold belong to CLIP. Unless they are set, the first suits the spread of
+    these cosines, and the second is the score that 1% of units reach when their images are drawn at random.
+    """
+    images, units = activations.shape
+    check_enough(images, len(concepts))
+    sharpness = settings.sharpness or _LOGIT_SPREAD / max(float(cosines.std(axis=1).mean()), TINY)
+    probabilities = np.exp(sharpness * (cosines - cosines.max(axis=1, keepdims=True)))
+    probabilities /= probabilities.sum(axis=1, keepdims=True)
+    generator, count = np.random.default_rng(0), min(_STRONGEST, max(images // 10, 3))
+    # Shuffled first: a unit that is zero on most images must not be named after the class that happens to come first.
+    order = generator.permutation(images)
+    strongest = order[np.argsort(-activations[order], axis=0, kind="stable")[:count].T]
+    scores = soft_wpmi(strongest, probabilities)
+    threshold = settings.threshold
+    if threshold is None:
+        draws = (
+            np.stack([generator.choice(images, count, replace=False) for _ in range(units)])
+            for _ in range(-(-_CHANCE_UNITS // units))
+        )
+        threshold = float(np.quantile([soft_wpmi(draw, probabilities).max(axis=1) for draw in draws], 1 - _FALSE_NAMES))
+    found = []
+    for unit, (own, alive) in enumerate(zip(scores, np.ptp(activations, axis=0) > 0, strict=True)):
+        guess, score = concepts[own.argmax()] if alive else None, float(own.max())
+        shown = strongest[unit, :5].tolist() if alive else []
+        found.append(Unit(unit, guess if score > threshold else None, guess, score, shown))
+    return Dissection(found, threshold, sharpness, images, len(concepts))
+
+
+def retention(before: list[str | None], after: list[str | None]) -> float | None:
+    """The share of named units that keep their name (table 3 of the Concept Controller paper)."""
+    kept = [old == new for old, new in zip(before, after, strict=True) if old]
+    return sum(kept) / len(kept) if kept else None

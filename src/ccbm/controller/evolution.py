@@ -1,0 +1,58 @@
+"""What became of the units' concepts from task to task, and how much was frozen to keep them."""
+
+from dataclasses import dataclass
+from itertools import pairwise
+
+from ccbm.controller.dissection import Dissection, retention
+
+
+@dataclass(frozen=True)
+class Frozen:
+    """After one task. `units` are the concept units that it found, and `layers` has each convolution's frozen and
+    total units. `share` is that of the convolutional part's weights. The last two count earlier tasks' too."""
+
+    units: list[int]
+    layers: dict[str, tuple[int, int]]
+    share: float
+
+
+@dataclass(frozen=True)
+class UnitHistory:
+    """A unit's concept after each task. `frozen_after` is the task that first found it to be a concept unit."""
+
+    unit: int
+    concepts: list[str | None]
+    frozen_after: int | None
+
+
+@dataclass(frozen=True)
+class Evolution:
+    """By task: how many units are `named`, the share of the last task's that keep their name, and what is `frozen`.
+
+    Every network is dissected on the same `probe_images` and concepts. `units` are those that ever have a name.
+    """
+
+    strategy: str
+    probe_images: int
+    named: list[int]
+    retention: list[float | None]
+    frozen: list[Frozen | None]
+    units: list[UnitHistory]
+
+
+def follow(strategy: str, dissections: list[Dissection], frozen: list[Frozen | None]) -> Evolution:
+    names = [dissection.names for dissection in dissections]
+    first: dict[int, int] = {}
+    for task, own in enumerate(frozen, start=1):
+        first = dict.fromkeys(own.units if own else [], task) | first
+    histories = [
+        UnitHistory(unit, list(own), first.get(unit)) for unit, own in enumerate(zip(*names, strict=True)) if any(own)
+    ]
+    return Evolution(
+        strategy=strategy,
+        probe_images=dissections[0].probe_images,
+        named=[sum(map(bool, own)) for own in names],
+        retention=[None, *(retention(before, after) for before, after in pairwise(names))],
+        frozen=frozen,
+        units=sorted(histories, key=lambda history: history.concepts.count(None)),
+    )

@@ -1,0 +1,40 @@
+"""A trained network as an ONNX file, with its units' names."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from onnx import TensorProto
+from torch import nn
+
+from ccbm.controller.network import Network
+from ccbm.data.images import Preprocessing, decode
+from ccbm.graphs.checking import check_close, checked_file, probe_images
+from ccbm.graphs.image import TOWER_OUTPUT, around_tower
+from ccbm.graphs.nodes import Nodes, batch_outputs
+from ccbm.graphs.tower import trace
+
+
+def write_network(network: Network, preprocessing: Preprocessing, metadata: dict[str, Any], path: Path) -> None:
+    """Nothing appears at `path` unless onnxruntime answers as `network` does. Each of `metadata` is stored as JSON."""
+    weights, biases = (network.head[name].detach().numpy() for name in ("weight", "bias"))
+    node = Nodes("head")
+    units = node("Identity", TOWER_OUTPUT, name="unit_activations")
+    logits = node("Gemm", units, weights, biases, transB=1, name="logits")
+    node("Softmax", logits, axis=1, name="probabilities")
+    node("ArgMax", logits, axis=1, keepdims=0, name="label")
+    classes, width = weights.shape
+    shapes = {
+        "logits": (TensorProto.FLOAT, [classes]),
+        "probabilities": (TensorProto.FLOAT, [classes]),
+        "label": (TensorProto.INT64, []),
+        "unit_activations": (TensorProto.FLOAT, [width]),
+    }
+    pooled = nn.Sequential(network.body, nn.AdaptiveAvgPool2d(1), nn.Flatten())
+    graph = around_tower(trace(pooled, preprocessing.size), preprocessing, node, batch_outputs(shapes))
+    with checked_file(graph, {name: json.dumps(value) for name, value in metadata.items()}, path) as run:
+        for batch in probe_images(preprocessing.size):
+            outputs, pixels = run(batch), np.stack([preprocessing.resize(decode(image)) for image in batch])
+            check_close("logits", outputs["logits"], network.logits(pixels))
+            check_close("activations", outputs["unit_activations"], network.activations(pixels))

@@ -1,0 +1,23 @@
+"""Self-contained HTML pages about a network's units."""
+
+from pathlib import Path
+
+from PIL import Image
+
+from ccbm.arrays import Pixels
+from ccbm.controller.dissection import Dissection
+from ccbm.controller.evolution import Evolution
+from ccbm.pictures.pages import thumbnail, write_page
+
+
+def write_dissection(dissection: Dissection, pixels: dict[int, Pixels], subject: str, path: Path) -> None:
+    """`pixels` are the probe images that some unit shows, by position. Each is stored once."""
+    pictures = {index: thumbnail(Image.fromarray(own), 96) for index, own in sorted(pixels.items())}
+    units = sorted(dissection.units, key=lambda unit: (unit.best_guess is None, -unit.score))
+    write_page(
+        "ccbm.controller", "dissection.html", path, found=dissection, units=units, pictures=pictures, subject=subject
+    )
+
+
+def write_evolution(evolution: Evolution, path: Path) -> None:
+    write_page("ccbm.controller", "evolution.html", path, found=evolution)

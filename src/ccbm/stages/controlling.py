@@ -1,0 +1,190 @@
+"""Train a whole network task by task, and measure it on everything held out so far."""
+
+import logging
+import time
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ccbm.cbm.metrics import percent
+from ccbm.controller.dissection import check_enough
+from ccbm.controller.evolution import Frozen
+from ccbm.controller.state import Images, NetworkState, union
+from ccbm.controller.strategies import NetworkStrategy, network_strategy
+from ccbm.data.datasets import is_there
+from ccbm.data.examples import Example, usable
+from ccbm.data.images import Preprocessing
+from ccbm.errors import CcbmError
+from ccbm.records import NetworkRecord
+from ccbm.settings import ControllerSettings
+from ccbm.stages import probing
+from ccbm.stages.caching import prepare
+from ccbm.stages.concepts import bank_of
+from ccbm.stages.models import Models
+from ccbm.stages.networks import learned_network, load_network, natural_size, network_name, start_network
+from ccbm.stages.status import network_lineage, task_statuses
+from ccbm.store import Store
+
+if TYPE_CHECKING:
+    from ccbm.controller.network import Network
+    from ccbm.controller.subnetworks import Wiring
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class NetworkSummary:
+    """`accuracy` is over the held-out images of all tasks so far. `seconds` covers training, naming and the search."""
+
+    task: int
+    strategy: str
+    classes: int
+    accuracy: float | None
+    concept_units: int | None
+    frozen_share: float | None
+    seconds: float
+
+
+def _lasting(record: NetworkRecord) -> dict[str, Any]:
+    """The settings that the first task fixes for all."""
+    blueprint = record.blueprint
+    size = blueprint.preprocessing.size
+    return {
+        "strategy": record.strategy,
+        "network": blueprint.name,
+        "pretrained": blueprint.pretrained,
+        "image_size": size,
+    }
+
+
+def _conflicts(record: NetworkRecord, given: dict[str, Any]) -> list[str]:
+    wanted = given | ({"network": network_name(given["network"])} if given.get("network") else {})
+    return [f"{name} {own}" for name, own in _lasting(record).items() if wanted.get(name) not in (None, own)]
+
+
+def _settings_after(store: Store, record: NetworkRecord | None, given: dict[str, Any]) -> ControllerSettings:
+    kept = _lasting(record) | {"epochs": record.epochs} if record else {}
+    return store.settings.controller.changed(**kept).changed(**given)
+
+
+def train(store: Store, models: Models, given: dict[str, Any], probe: Path | None) -> list[NetworkSummary]:
+    """Every task that is new or stale, or all of them if `given` changes what the first task fixed."""
+    tasks, first = store.some_tasks(), store.network(1)
+    settings = _settings_after(store, first, given)
+    network_strategy(settings.strategy)
+    ready = [status.task for status in task_statuses(store) if status.network == "ready"]
+    conflicts = _conflicts(first, given) if first else []
+    chosen = tasks if conflicts else tasks[len(ready) :]
+    again = [example for task in chosen if store.network(task) for example in usable(store.examples(task).all)]
+    if conflicts:
+        probing.check_photos(again)
+        log.warning("This project's networks have %s. Every task is trained again.", " and ".join(conflicts))
+    elif not all(map(is_there, again)):
+        log.warning("Task %d is stale, but images that would renew it are gone. Its network stays.", chosen[0])
+        chosen = [task for task in chosen if not store.network(task)]
+    renewed = settings.model_dump() | (
+        {"image_size": given.get("image_size")} if conflicts and given.get("network") else {}
+    )
+    return [train_task(store, models, task, renewed if task == 1 else given, probe) for task in chosen]
+
+
+def train_task(store: Store, models: Models, task: int, given: dict[str, Any], probe: Path | None) -> NetworkSummary:
+    """`given` has `ControllerSettings` by name, or None. Units are named on `probe`, or the task's images."""
+    from ccbm.controller.descent import learn
+    from ccbm.controller.subnetworks import Wiring
+
+    store.task(task)
+    previous = learned_network(store, task - 1)[1] if task > 1 else None
+    settings = _settings_after(store, previous, given)
+    strategy, seed = network_strategy(settings.strategy), store.settings.learning.seed + task
+    if previous and (conflicts := _conflicts(previous, given)):
+        raise CcbmError(
+            f"The earlier tasks' networks have {' and '.join(conflicts)}, and task {task} must go on with that. "
+            "To train them all again, give the same flags to: cc controller train"
+        )
+    if strategy.freeze:
+        bank_of(store, task)
+    recorded = usable(store.examples(task).all)
+    probing.check_photos(recorded)
+    if previous:
+        (network, earlier), blueprint = load_network(store, task - 1, previous), previous.blueprint
+    else:
+        (network, blueprint), earlier = start_network(store, settings, seed, natural_size(recorded)), None
+    preprocessing = blueprint.preprocessing
+    wiring = Wiring(network.body, preprocessing.size) if strategy.freeze else None
+    held_out = [store.held_out_images(number) for number in range(1, task)]
+    prepared = prepare(store, models, task)
+    parts = (prepared.training, prepared.test) if prepared.test else (prepared.fitting, prepared.validation)
+    images, own_held_out = (_images(store, models, task, part, preprocessing) for part in parts)
+    if wiring:
+        shown = probing.probe_from(models, probe, preprocessing) if probe else probing.Probe.of([images])
+        concepts = probing.concepts_for(store, task)
+        check_enough(len(shown.embeddings), len(concepts))
+        models.texts(concepts)  # Before the clock starts.
+
+    start, frozen = time.perf_counter(), None
+    network.add_classes(len(prepared.classes))
+    state = learn(
+        network,
+        earlier,
+        images,
+        strategy,
+        store.settings.model_copy(update={"controller": settings}),
+        seed,
+        models.on_progress,
+    )
+    if wiring:
+        names = probing.name_units(store, models, network, shown, concepts).names
+        state, frozen = _frozen(network, state, wiring, names, strategy, settings.tau)
+    seconds = time.perf_counter() - start
+
+    held_out.append(own_held_out)
+    correct = [int((network.logits(part.pixels).argmax(axis=1) == part.labels).sum()) for part in held_out]
+    record = NetworkRecord(
+        strategy=settings.strategy,
+        seed=store.settings.learning.seed,
+        lineage=network_lineage(store, task, settings.strategy),
+        correct=[*(previous.correct if previous else []), correct],
+        images=[len(part.labels) for part in held_out],
+        measured_on=[*(previous.measured_on if previous else []), "test" if prepared.test else "validation"],
+        blueprint=blueprint,
+        epochs=settings.epochs,
+        frozen=frozen,
+    )
+    store.save_network(task, record, state, own_held_out)
+    found = (len(frozen.units), frozen.share) if frozen else (None, None)
+    accuracy = percent(sum(correct), sum(record.images))
+    return NetworkSummary(task, settings.strategy, len(network.head["bias"]), accuracy, *found, seconds)
+
+
+def _images(store: Store, models: Models, task: int, examples: list[Example], preprocessing: Preprocessing) -> Images:
+    ids = {name: label for label, name in enumerate(store.task(task).classes, start=store.first_labels()[task - 1])}
+    labels = np.array([ids[example.label] for example in examples], np.int64)
+    # With no example, the cache cannot tell the embeddings' width.
+    embeddings = models.images[0](examples or usable(store.examples(task).training)[:1])[: len(examples)]
+    return Images(probing.pixels_of(examples, preprocessing), labels, embeddings)
+
+
+def _frozen(
+    network: "Network",
+    state: NetworkState,
+    wiring: "Wiring",
+    names: list[str | None],
+    strategy: NetworkStrategy,
+    tau: float,
+) -> tuple[NetworkState, Frozen]:
+    """The state with the subnetwork of the named units frozen too."""
+    from ccbm.controller.freezing import frozen_masks, frozen_share
+
+    assert strategy.freeze is not None
+    units = np.array([name is not None for name in names])
+    if not units.any():
+        log.warning("No unit scores high enough to have a concept, so this task freezes nothing.")
+    subnetwork = union(state.frozen, wiring.subnetwork(units, tau))
+    convolutions = [name.removesuffix(".in") for name in subnetwork if name.endswith(".in")]
+    own = {name.removeprefix("model."): subnetwork[f"{name}.out"] for name in convolutions}
+    layers = {name: (int(marked.sum()), len(marked)) for name, marked in own.items()}
+    share = frozen_share(network.body, frozen_masks(network.body, subnetwork, strategy.freeze))
+    return replace(state, frozen=subnetwork), Frozen(np.flatnonzero(units).tolist(), layers, share)

@@ -1,0 +1,76 @@
+"""A project's whole networks: start one, or load the one that a task left."""
+
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+from statistics import median_low
+from typing import TYPE_CHECKING
+
+from ccbm.conceptbank.encoders import Backbone, lasting_name
+from ccbm.controller.state import Blueprint, NetworkState
+from ccbm.data.datasets import image_bytes, place
+from ccbm.data.examples import Example
+from ccbm.data.images import open_image
+from ccbm.errors import CcbmError
+from ccbm.records import NetworkRecord
+from ccbm.settings import ControllerSettings
+from ccbm.stages.status import task_statuses
+from ccbm.store import Store
+
+if TYPE_CHECKING:
+    from ccbm.controller.network import Network
+
+log = logging.getLogger(__name__)
+
+
+def network_name(name: str) -> str:
+    """As a project stores it."""
+    return name if name.startswith("torchvision:") else lasting_name(name, "timm")
+
+
+def start_network(
+    store: Store, settings: ControllerSettings, seed: int, natural_size: int, weights: Path | None = None
+) -> tuple["Network", Blueprint]:
+    import torch
+
+    from ccbm.conceptbank.encoders.towers import best_device
+    from ccbm.controller.architectures import TORCHVISION, new_network
+
+    name, folder = network_name(settings.network), None
+    if Path(name).is_dir() and not (settings.pretrained and not weights):
+        folder = Path(name)
+    elif settings.pretrained and not weights and not name.startswith(TORCHVISION):
+        source = Backbone(name, store.revisions().get(name))
+        folder = source.weights.folder(source.revision)
+        store.pin(name, source.revision)
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        network, blueprint = new_network(name, folder, settings.pretrained, settings.image_size, natural_size, weights)
+    return network.to(best_device()), blueprint
+
+
+def natural_size(examples: Sequence[Example]) -> int:
+    """The usual longer side, from a sample."""
+    sample = sorted(examples[:: max(len(examples) // 25, 1)], key=place)
+    return median_low(max(open_image(image_bytes(example)).size) for example in sample)
+
+
+def load_network(store: Store, task: int, record: NetworkRecord) -> tuple["Network", NetworkState]:
+    from ccbm.conceptbank.encoders.towers import best_device
+    from ccbm.controller.architectures import restored
+
+    state = store.network_state(task, record)
+    return restored(record.blueprint, state).to(best_device()), state
+
+
+def learned_network(store: Store, task: int | None) -> tuple[int, NetworkRecord]:
+    """A task whose network is trained, by default the latest."""
+    if task is None:
+        task = max((number for number in store.some_tasks() if store.network(number)), default=1)
+    store.task(task)
+    record = store.network(task)
+    if record is None:
+        raise CcbmError(f"Task {task} has no network yet. Run: cc controller train-task {task}")
+    if task_statuses(store)[task - 1].network == "stale":
+        log.warning("The network of task %d is stale. To renew it, run: cc controller train", task)
+    return task, record
