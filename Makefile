@@ -1,6 +1,8 @@
 # Each target makes its own environment in .venv first.
 PYTHON ?= python3
 BIN := .venv/bin
+# Two workers of one thread each keep two cores busier than one worker of two.
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n 2 --dist loadgroup --no-loadscope-reorder
 
 .PHONY: demo test test-quick lint format
 
@@ -8,10 +10,10 @@ demo: .venv/installed
 	$(BIN)/ccbm demo
 
 test: .venv/installed-dev
-	$(BIN)/python -m pytest
+	$(PYTEST)
 
 test-quick: .venv/installed-dev
-	$(BIN)/python -m pytest -m "not real"
+	$(PYTEST) -m "not real"
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
@@ -31,5 +33,5 @@ $(BIN)/python:
 	touch $@
 
 .venv/installed-dev: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install -e ".[dev]"
+	$(BIN)/python -m pip install --no-compile -e ".[dev]"
 	touch $@ .venv/installed

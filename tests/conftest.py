@@ -8,12 +8,22 @@ from tests.support.chat import ChatServer
 from tests.support.photos import SHARED, write_photos
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """A file's tests share a worker, and so its fixtures. So do the two files that embed the whole vocabulary."""
+    for item in items:
+        needs_vocabulary = item.path.name in ("test_grocery.py", "test_local_llm.py")
+        item.add_marker(pytest.mark.xdist_group("vocabulary" if needs_vocabulary else item.path.stem))
+    items.sort(key=lambda item: not item.get_closest_marker("real"))  # The longest first.
+
+
 @pytest.fixture(scope="session", autouse=True)
-def user_cache(tmp_path_factory):
+def user_cache(tmp_path_factory, worker_id):
     """One user cache for the whole run. Set CCBM_CACHE_DIR to keep it warm between runs."""
+    root = tmp_path_factory.getbasetemp()
     with pytest.MonkeyPatch.context() as patch:
         if "CCBM_CACHE_DIR" not in os.environ:
-            patch.setenv("CCBM_CACHE_DIR", str(tmp_path_factory.mktemp("user-cache")))
+            patch.setenv("CCBM_CACHE_DIR", str((root if worker_id == "master" else root.parent) / "user-cache"))
         for name in ("OPENAI_API_KEY", "OPENAI_BASE_URL"):
             patch.delenv(name, raising=False)
         yield

@@ -15,7 +15,7 @@ from tests.support.tiny import HURRIED
 def inputs(models, tmp_path_factory):
     root = tmp_path_factory.mktemp("inputs")
     (root / "settings.toml").write_text(f'[concepts]\nsentence_model = "{models.sentences}"\n{HURRIED}')
-    data = [write_photos(root / "train"), "--test", write_photos(root / "test", count=3)]
+    data = [write_photos(root / "train", count=10), "--test", write_photos(root / "test", count=3)]
     return ["bench", *data, "--encoder", models.clip, "--settings", root / "settings.toml"]
 
 
@@ -122,8 +122,14 @@ def test_a_folder_of_other_files_is_refused(inputs):
     assert "has other files" in cc(*inputs, "--tasks", 2, "-o", Path(inputs[1])).err
 
 
-def test_a_plan_that_never_got_to_a_run_can_be_mended(inputs, tmp_path):
+def test_a_plan_that_never_got_to_a_run_can_be_mended_and_whole_networks_run_too(inputs, models, tmp_path):
     (tmp_path / "wrong.json").write_text('{"zebra": ["stripes"]}')
-    flags = ["--tasks", 4, "--strategies", "cc-cbm", "--seeds", 0, "-o", tmp_path / "out"]
+    network = ["--strategies", "freeze-part", "--network", models.backbone, "--epochs", 1]
+    flags = ["--tasks", 4, *network, "--seeds", 0, "-o", tmp_path / "out"]
     assert "but for none of" in cc(*inputs, *flags, "--from", tmp_path / "wrong.json").err
-    assert cc_json(*inputs, *flags)["classes_per_task"] == [3, 1, 1, 1]
+    results = cc_json(*inputs, *flags)
+    assert results["classes_per_task"] == [3, 1, 1, 1]
+    (run,) = results["strategies"]["freeze-part"]["runs"]
+    controller = Project(tmp_path / "out" / "seed-0" / "freeze-part").controller
+    assert (run["matrix"], run["task_retention"]) == (controller.evaluate().matrix, controller.report().retention)
+    assert run["concepts_per_task"] is None

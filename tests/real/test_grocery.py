@@ -118,3 +118,23 @@ def test_the_reasons_are_faithful(from_file):
     audit = Project(from_file[0]).audit(quick=True)
     assert audit.fidelity >= 0.97
     assert audit.faithful_share >= 95
+
+
+def test_the_papers_strategies_on_the_same_photos(warm, grocery):
+    settings = warm.path / "ccbm.toml"
+    settings.write_text(settings.read_text().replace("first_steps = 2500", "first_steps = 750"))
+    project = Project(warm.path)
+    project.add_tasks(grocery / "photos" / "train", grocery / "photos" / "test", increment=5)
+    project.build_concepts(file=grocery / "concepts.json")
+    last = {name: project.train(strategy=name)[-1].accuracy for name in ("finetune-cbm", "cc-cbm-gem", "lg-cbm")}
+    assert last["finetune-cbm"] < 60
+    assert min(last["cc-cbm-gem"], last["lg-cbm"]) >= 90
+
+
+def test_resnet_18s_named_units_fire_on_the_products_that_own_their_concepts(from_file, grocery):
+    project, photos = Project(from_file[0]), sorted((grocery / "photos" / "train").glob("*/*"), key=str)
+    owners = {concept.text: concept.owners for _, concept in project.list_concepts()}
+    named = [unit for unit in project.controller.dissect(network="resnet18.a1_in1k").units if unit.concept]
+    assert len(named) >= 20
+    right = [photos[index].parent.name in owners[unit.concept] for unit in named for index in unit.images]
+    assert np.mean(right) > 0.4  # Chance is under 0.1.

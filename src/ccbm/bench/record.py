@@ -27,11 +27,12 @@ class TaskCost(BaseModel):
 
 
 class RunRecord(BaseModel):
-    """`retention` is a whole network's, by task, once all tasks are trained."""
+    """The retentions are a whole network's, by task, once all tasks are trained."""
 
     tasks: list[TaskCost] = []
     evaluation: Evaluation | None = None
     retention: list[float | None] | None = None
+    frozen_retention: list[float | None] = []
 
 
 def read_record(folder: Path) -> RunRecord:

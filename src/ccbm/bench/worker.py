@@ -60,8 +60,10 @@ def run(folder: Path, strategy: str) -> None:
             "threads": torch.get_num_threads(),
         }
         record.tasks.append(TaskCost.model_validate(asdict(summary) | costs))
-        if isinstance(learner, Controller) and task == store.tasks()[-1] and record.evaluation:
-            record.retention = learner.report().retention if sum(record.evaluation.images) >= FEWEST_IMAGES else None
+        images = sum(record.evaluation.images) if record.evaluation else 0
+        if isinstance(learner, Controller) and task == store.tasks()[-1] and images >= FEWEST_IMAGES:
+            evolution = learner.report()
+            record.retention, record.frozen_retention = evolution.retention, evolution.frozen_retention
         write_record(folder, record)
         _send(task=task)
 

@@ -43,7 +43,8 @@ class Augmented:
         sources = self._images.labels[rows]
 
         def moved(vectors: Floats, means: Floats) -> Floats:
-            return vectors[rows] + (means[labels] - means[sources])
+            shifted: Floats = vectors[rows] + (means[labels] - means[sources])
+            return shifted
 
         features, embeddings = moved(self._images.features, self._memory.means), self._images.embeddings
         return Embedded(

@@ -75,8 +75,12 @@ def dissect(options: Namespace, console: Console) -> Result:
 def report(options: Namespace, console: Console) -> Result:
     found = open_project(options, console).controller.report(options.output, probe=options.probe, file=options.file)
     tasks = [f"task {task}" for task in range(1, len(found.named) + 1)]
-    lines = [["units with a concept", *found.named], ["share that keep it", *(figure(s, 3) for s in found.retention)]]
+    lines: list[list[object]] = [
+        ["units with a concept", *found.named],
+        ["share that keep it", *(figure(s, 3) for s in found.retention)],
+    ]
     if frozen := [own for own in found.frozen if own]:
+        lines.append(["share among the frozen", *(figure(share, 3) for share in found.frozen_retention)])
         lines.append(["weights frozen", *(f"{own.share:.1%}" for own in frozen)])
         lines += [
             [name, *("{} of {}".format(*own.layers[name]) for own in frozen)] for name in reversed(frozen[0].layers)

@@ -104,7 +104,7 @@ def _load_file(body: nn.Module, path: Path, prefix: str) -> None:
     """The file's head is passed over, so it may have any number of classes."""
     from safetensors.torch import load_file
 
-    tensors = load_file(path) if path.suffix == ".safetensors" else torch.load(path, "cpu", weights_only=True)
+    tensors: Any = load_file(path) if path.suffix == ".safetensors" else torch.load(path, "cpu", weights_only=True)
     if isinstance(body, _TimmBody):
         body.model.reset_classifier(0)
     named = {prefix + key.removeprefix("module."): value for key, value in tensors.get("state_dict", tensors).items()}

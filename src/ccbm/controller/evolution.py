@@ -1,7 +1,6 @@
 """What became of the units' concepts from task to task, and how much was frozen to keep them."""
 
 from dataclasses import dataclass
-from itertools import pairwise
 
 from ccbm.controller.dissection import Dissection, retention
 
@@ -29,13 +28,16 @@ class UnitHistory:
 class Evolution:
     """By task: how many units are `named`, the share of the last task's that keep their name, and what is `frozen`.
 
-    Every network is dissected on the same `probe_images` and concepts. `units` are those that ever have a name.
+    Every network is dissected on the same `probe_images` and concepts. Training chose what to freeze on other
+    images, so `frozen_retention` is the same share among only the units that were frozen. `units` are those that
+    ever have a name.
     """
 
     strategy: str
     probe_images: int
     named: list[int]
     retention: list[float | None]
+    frozen_retention: list[float | None]
     frozen: list[Frozen | None]
     units: list[UnitHistory]
 
@@ -48,11 +50,16 @@ def follow(strategy: str, dissections: list[Dissection], frozen: list[Frozen | N
     histories = [
         UnitHistory(unit, list(own), first.get(unit)) for unit, own in enumerate(zip(*names, strict=True)) if any(own)
     ]
+    held = [
+        [name if first.get(unit, task + 1) <= task else None for unit, name in enumerate(own)]
+        for task, own in enumerate(names, start=1)
+    ]
     return Evolution(
         strategy=strategy,
         probe_images=dissections[0].probe_images,
         named=[sum(map(bool, own)) for own in names],
-        retention=[None, *(retention(before, after) for before, after in pairwise(names))],
+        retention=[None, *map(retention, names, names[1:])],
+        frozen_retention=[None, *map(retention, held, names[1:])],
         frozen=frozen,
         units=sorted(histories, key=lambda history: history.concepts.count(None)),
     )

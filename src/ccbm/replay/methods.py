@@ -48,7 +48,7 @@ def gem(rehearsal: Rehearsal, loss: Tensor) -> None:
     gradient = flat_gradient(loss)
     old = [flat_gradient(rehearsal.loss(rehearsal.tasks == task)) for task in sorted(set(rehearsal.tasks.tolist()))]
     projected = without_conflict(gradient, torch.stack(old), rehearsal.settings.gem_margin)
-    for parameter, part in zip(parameters, projected.split([p.numel() for p in parameters]), strict=True):
+    for parameter, part in zip(parameters, torch.split(projected, [p.numel() for p in parameters]), strict=True):
         parameter.grad = torch.empty_like(parameter).copy_(part.view(parameter.shape))
 
 

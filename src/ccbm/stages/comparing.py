@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
+
 from ccbm.cbm.difference import Difference, class_weights, compare
 from ccbm.cbm.metrics import percent
 from ccbm.cbm.model import ConceptModel
@@ -60,7 +62,6 @@ def _flows(store: Store, model: ConceptModel, name: str, home: int) -> list[Flow
     }
     origins: dict[str, Origin] = {}
     for origin, classes in owners.items():
-        for text, owned in zip(model.bottleneck.concepts, model.head.owned[classes].any(axis=0), strict=True):
-            if owned:
-                origins.setdefault(text, origin)
+        for index in np.flatnonzero(model.head.owned[classes].any(axis=0)):
+            origins.setdefault(model.bottleneck.concepts[index], origin)
     return [Flow(text, weight, origins.get(text, "later task")) for text, weight in class_weights(model)[name].items()]

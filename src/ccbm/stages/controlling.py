@@ -154,9 +154,15 @@ def train_task(store: Store, models: Models, task: int, given: dict[str, Any], p
         frozen=frozen,
     )
     store.save_network(task, record, state, own_held_out)
-    found = (len(frozen.units), frozen.share) if frozen else (None, None)
-    accuracy = percent(sum(correct), sum(record.images))
-    return NetworkSummary(task, settings.strategy, len(network.head["bias"]), accuracy, *found, seconds)
+    return NetworkSummary(
+        task=task,
+        strategy=settings.strategy,
+        classes=len(network.head["bias"]),
+        accuracy=percent(sum(correct), sum(record.images)),
+        concept_units=len(frozen.units) if frozen else None,
+        frozen_share=frozen.share if frozen else None,
+        seconds=seconds,
+    )
 
 
 def _images(store: Store, models: Models, task: int, examples: list[Example], preprocessing: Preprocessing) -> Images:

@@ -26,8 +26,8 @@ class _Selection(BaseModel):
 
 
 def _embedded(models: Models, template: str, phrases: list[str]) -> dict[str, Floats]:
-    vectors = models.texts([template.replace("{}", phrase) for phrase in phrases]) if phrases else []
-    return dict(zip(phrases, vectors, strict=True))
+    filled = [template.replace("{}", phrase) for phrase in phrases]
+    return dict(zip(phrases, models.texts(filled), strict=True)) if phrases else {}
 
 
 def embed_all(store: Store, models: Models) -> None:
@@ -43,8 +43,8 @@ def with_selection(
     """The lesson with the selected concepts, and the seconds that selecting them took, now or when it was cached."""
     classes, rules, template = list(lesson.owned), lesson.rules, store.settings.lg_cbm.template
     pool = candidates(bank_of(store, task))
-    bans = barred(classes, list(pool), rules.edits).all(axis=0)
-    phrases = [text for text, banned in zip(pool, bans, strict=True) if not banned] or all_concepts(lesson.owned)
+    allowed = ~barred(classes, list(pool), rules.edits)
+    phrases = [text for text, own in zip(pool, allowed.T, strict=True) if own.any()] or all_concepts(lesson.owned)
     texts = np.stack(list(_embedded(models, template, phrases).values()))
     selection = _select(store, models, lesson, texts)
 

@@ -33,7 +33,7 @@ class TaskStatus:
 
 
 def task_statuses(store: Store) -> list[TaskStatus]:
-    statuses = []
+    statuses: list[TaskStatus] = []
     earlier: list[str] = []
     chain = ""
     for task in store.tasks():

@@ -1,0 +1,22 @@
+import numpy as np
+import pytest
+import torch
+
+from ccbm.controller.freezing import frozen_masks
+from tests.controller.test_descent import SECOND, accuracy, two_tasks
+
+pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")]
+
+
+@pytest.mark.parametrize("name", ["freeze-part-gem", "freeze-part-mir"])
+def test_frozen_weights_stay_on_the_gpu(name):
+    network, first, second = two_tasks(name, tau=0.9, device="cuda", weight_decay=0.01)
+    for key, mask in frozen_masks(network.body, first.frozen, "part").items():
+        before, after = first.weights[f"body.{key}"], second.weights[f"body.{key}"]
+        held = np.broadcast_to(mask.cpu().numpy(), before.shape)
+        assert before[held].tobytes() == after[held].tobytes()
+
+
+@pytest.mark.parametrize("name", ["ewc", "si", "lwf"])
+def test_the_baselines_learn_on_the_gpu(name):
+    assert accuracy(two_tasks(name, device="cuda", epochs=25)[0], SECOND) > 0.9
