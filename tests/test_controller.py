@@ -42,6 +42,7 @@ def test_task_2_is_trained_in_a_new_process_without_the_old_photos_then_reported
     for name in copy.status()[0].classes:
         for split in ("train", "test"):
             shutil.rmtree(copy.path / split / name)
+    assert copy.build_cache().tasks == [2]
     summary, _ = cc_process("controller", "train-task", 2, "--epochs", 3, "--project", copy.path)
     assert (summary["strategy"], summary["classes"]) == ("freeze-all", 6)
     evaluation = cc_json("controller", "eval", "--project", copy.path)

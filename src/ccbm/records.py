@@ -31,6 +31,8 @@ class Learned(BaseModel):
 
     strategy: str
     seed: int
+    encoder: str
+    backbone: str | None
     lineage: str
     correct: list[list[int]]
     images: list[int]
@@ -40,8 +42,6 @@ class Learned(BaseModel):
 
 class ModelRecord(Learned):
     concepts_per_class: int
-    encoder: str
-    backbone: str | None
     revisions: dict[str, str]
     concept_sources: list[str]
     edits: list[Edit] = []

@@ -193,6 +193,10 @@ class Store:
         path = self._folder(task) / "network.json"
         return read_model(NetworkRecord, path) if path.exists() else None
 
+    def is_learned(self, task: int) -> bool:
+        """By a concept model or by a whole network."""
+        return any((self._folder(task) / name).exists() for name in ("model.json", "network.json"))
+
     def network_state(self, task: int, record: NetworkRecord) -> NetworkState:
         path = self._folder(task) / f"network-{record.weights}.safetensors"
         return NetworkState.from_flat(_tensors(path, record.weights))

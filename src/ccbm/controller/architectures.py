@@ -1,8 +1,10 @@
 """CNNs from timm and torchvision."""
 
 import json
+import sys
 import warnings
 from collections import OrderedDict
+from contextlib import redirect_stdout
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -45,7 +47,7 @@ def _torchvision_model(architecture: str, pretrained: bool) -> Any:
 
     if architecture not in (known := models.list_models(module=models)):
         raise CcbmError(f"torchvision has no classifier {architecture!r}.{suggestion(architecture, known)}")
-    with warnings.catch_warnings():
+    with warnings.catch_warnings(), redirect_stdout(sys.stderr):  # A download announces itself.
         warnings.simplefilter("ignore", FutureWarning)  # Inception's, about how it starts its weights.
         return models.get_model(architecture, weights="DEFAULT" if pretrained else None)
 

@@ -61,13 +61,13 @@ def prepare(store: Store, models: Models, task: int, summary: CacheSummary | Non
     present = [example for example in usable(examples) if example not in lost]
     # A learned task must not be learned again from what is left of its images.
     if lost and (
-        store.model(task)
+        store.is_learned(task)
         or set(classes) - {e.label for e in usable(examples[: len(recorded.training)]) if e not in lost}
     ):
         raise DataGoneError(
             f"{len(lost)} images of task {task} are neither on disk nor in the cache, such as "
             f"{min(example.location for example in lost)}. Put them back"
-            + ("." if store.model(task) else f", or run: cc tasks remove {task}")
+            + ("." if store.is_learned(task) else f", or run: cc tasks remove {task}")
         )
     encoded: set[str] = set()
     imported: set[str] = set()
@@ -120,7 +120,7 @@ def build_cache(store: Store, models: Models, task: int | None) -> CacheSummary:
         try:
             prepared = prepare(store, models, number, summary)
         except DataGoneError:
-            if task is not None or not store.model(number):
+            if task is not None or not store.is_learned(number):
                 raise
             log.info("Task %d is learned and its images are gone, so it needs no cache.", number)
             continue

@@ -84,9 +84,9 @@ def train(store: Store, models: Models, given: dict[str, Any], probe: Path | Non
     elif not all(map(is_there, again)):
         log.warning("Task %d is stale, but images that would renew it are gone. Its network stays.", chosen[0])
         chosen = [task for task in chosen if not store.network(task)]
-    renewed = settings.model_dump() | (
-        {"image_size": given.get("image_size")} if conflicts and given.get("network") else {}
-    )
+    renewed = settings.model_dump()
+    if conflicts and given.get("network"):  # How the last network started, and its size, need not suit this one.
+        renewed |= {name: given.get(name) for name in ("pretrained", "image_size")}
     return [train_task(store, models, task, renewed if task == 1 else given, probe) for task in chosen]
 
 
@@ -145,6 +145,8 @@ def train_task(store: Store, models: Models, task: int, given: dict[str, Any], p
     record = NetworkRecord(
         strategy=settings.strategy,
         seed=store.settings.learning.seed,
+        encoder=models.encoder.name,
+        backbone=store.settings.backbone,
         lineage=network_lineage(store, task, settings.strategy),
         correct=[*(previous.correct if previous else []), correct],
         images=[len(part.labels) for part in held_out],

@@ -117,7 +117,7 @@ def export(store: Store, models: Models, path: Path, task: int | None, data: Pat
             "strategy": record.strategy,
             "network": record.blueprint.name,
             "pretrained": record.blueprint.pretrained,
-            "encoder": store.settings.encoder,
+            "encoder": record.encoder,
             "model_digest": record.weights,
         },
     }

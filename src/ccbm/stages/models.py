@@ -25,7 +25,7 @@ class Models:
         self.on_progress = on_progress
 
     def _pinned(self, kind: Callable[[str, str | None], _Model], name: str) -> _Model:
-        settings, learned = self._store.settings, self._store.model(1)
+        settings, learned = self._store.settings, self._store.model(1) or self._store.network(1)
         if learned and (learned.encoder, learned.backbone) != (settings.encoder, settings.backbone):
             raise CcbmError(
                 f"This project learned with the encoder {learned.encoder} "

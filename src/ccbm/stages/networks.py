@@ -37,7 +37,7 @@ def start_network(
     from ccbm.controller.architectures import TORCHVISION, new_network
 
     name, folder = network_name(settings.network), None
-    if Path(name).is_dir() and not (settings.pretrained and not weights):
+    if Path(name).is_dir():
         folder = Path(name)
     elif settings.pretrained and not weights and not name.startswith(TORCHVISION):
         source = Backbone(name, store.revisions().get(name))

@@ -50,7 +50,7 @@ def add_tasks(
 
 def remove_task(store: Store, task: int) -> None:
     store.task(task)
-    if store.model(task) or store.network(task):
+    if store.is_learned(task):
         raise CcbmError(f"Task {task} is learned. Only a task that is not yet learned can be removed.")
     if task != store.tasks()[-1]:
         raise CcbmError(f"Later tasks build on task {task}. Start with: cc tasks remove {store.tasks()[-1]}")
@@ -84,7 +84,7 @@ def _revised(
     )
     if not extra.all:
         return None
-    last = task == store.tasks()[-1] or not (store.model(task) or store.network(task))
+    last = task == store.tasks()[-1] or not store.is_learned(task)
     if last and all(path.exists() for path in {example.path for example in usable(old.all)}):
         return TaskExamples(old.training + extra.training, old.test + extra.test)
     if not extra.training:
