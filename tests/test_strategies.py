@@ -153,3 +153,19 @@ def test_the_sankey_diagram_names_the_heaviest_concepts_of_each_task(copy, tmp_p
     }.items():
         with pytest.raises(CcbmError, match=message):
             copy.sankey(*arguments)
+
+
+def test_tasks_of_one_photo_go_all_the_way(project, tmp_path):
+    hurry(project.path)
+    project = Project(project.path)
+    project.add_tasks(write_photos(tmp_path / "photos", ["sun", "lake"], count=1), increment=1)
+    project.build_concepts()
+    for name in ("cc-cbm-gem", "cc-cbm-sparse", "lf-cbm", "lg-cbm"):
+        project.train(strategy=name)
+        for task in (1, 2):
+            assert len(Predictor(project.export(tmp_path / "a.onnx", task)).classes) == task
+        project.sankey("lake", tmp_path / "a.svg")
+    summaries = project.controller.train(
+        strategy="gem", network="test_resnet", pretrained=False, image_size=32, epochs=1
+    )
+    assert [(summary.classes, summary.accuracy) for summary in summaries] == [(1, None), (2, None)]

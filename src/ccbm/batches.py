@@ -26,3 +26,8 @@ class Batches:
         """Positions. An epoch's batches are of even size, since a last one of a single example breaks batch norm."""
         for _ in range(len(self) // self.per_epoch):
             yield from torch.randperm(self.count, generator=generator).tensor_split(self.per_epoch)
+
+
+def batchable(positions: torch.Tensor) -> torch.Tensor:
+    """A single example comes twice, which leaves a mean loss as it is and lets batch norm take it."""
+    return positions.repeat(2) if len(positions) == 1 else positions

@@ -8,8 +8,19 @@ import os
 import sys
 
 COMMANDS = (
-    *("init", "tasks", "concepts", "cache", "cbm", "controller", "bench"),
-    *("predict", "report", "run", "demo", "status", "version"),
+    "init",
+    "tasks",
+    "concepts",
+    "cache",
+    "cbm",
+    "controller",
+    "bench",
+    "predict",
+    "report",
+    "run",
+    "demo",
+    "status",
+    "version",
 )
 _SOURCE_SUFFIXES = (".c", ".cc", ".cpp", ".cxx", ".h", ".i", ".m", ".s", ".S", ".o", ".a", ".so")
 

@@ -52,11 +52,11 @@ def test_gem_projects_as_a_general_solver_does():
 
 def test_a_gem_step_raises_no_old_tasks_loss():
     own = rehearsal()
-    before = [own.loss(own.tasks == task).item() for task in (0, 1)]
+    before = [own.loss(torch.where(own.tasks == task)[0]).item() for task in (0, 1)]
     gem(own, new_loss(own.model))
     own.model.weight.data -= 0.01 * own.model.weight.grad
     assert own.model.weight.any()
-    assert all(own.loss(own.tasks == task) <= before[task] + 1e-5 for task in (0, 1))
+    assert all(own.loss(torch.where(own.tasks == task)[0]) <= before[task] + 1e-5 for task in (0, 1))
 
 
 def test_mir_retrieves_the_examples_that_the_new_batch_overlaps():

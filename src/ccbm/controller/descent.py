@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
-from ccbm.batches import Batches
+from ccbm.batches import Batches, batchable
 from ccbm.controller import penalties
 from ccbm.controller.freezing import frozen_masks, holding
 from ccbm.controller.network import Network
@@ -56,7 +56,7 @@ def learn(
             [parameter for parameter in network.train().parameters() if parameter.requires_grad], own
         )
         for batch in batches.shuffled(generator):
-            batch = batch.repeat(2) if len(batch) == 1 else batch  # Batch norm cannot take one value.
+            batch = batchable(batch)
             logits = network(pixels[batch])
             loss = cross_entropy(logits, labels[batch]) + penalty(logits, batch)
             if not loss.isfinite():

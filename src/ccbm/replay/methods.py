@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, mse_loss
 from torch.nn.utils import parameters_to_vector
 
+from ccbm.batches import batchable
 from ccbm.settings import ReplaySettings
 
 _GEM_RIDGE = 1e-3  # Keeps the dual problem definite when two tasks' gradients are parallel.
@@ -33,6 +34,7 @@ class Rehearsal:
         return torch.randperm(len(self.labels), generator=self.generator)[:count].to(self.labels.device)
 
     def loss(self, rows: Tensor) -> Tensor:
+        rows = batchable(rows)
         return cross_entropy(self.model(self.inputs[rows]), self.labels[rows])
 
 
@@ -46,7 +48,10 @@ def gem(rehearsal: Rehearsal, loss: Tensor) -> None:
         )
 
     gradient = flat_gradient(loss)
-    old = [flat_gradient(rehearsal.loss(rehearsal.tasks == task)) for task in sorted(set(rehearsal.tasks.tolist()))]
+    old = [
+        flat_gradient(rehearsal.loss(torch.where(rehearsal.tasks == task)[0]))
+        for task in sorted(set(rehearsal.tasks.tolist()))
+    ]
     projected = without_conflict(gradient, torch.stack(old), rehearsal.settings.gem_margin)
     for parameter, part in zip(parameters, torch.split(projected, [p.numel() for p in parameters]), strict=True):
         parameter.grad = torch.empty_like(parameter).copy_(part.view(parameter.shape))

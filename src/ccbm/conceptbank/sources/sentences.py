@@ -19,7 +19,8 @@ _CLAUSES = re.compile(
     re.IGNORECASE,
 )
 _OPENERS = re.compile(
-    rf"^(?:(?:and|or|an?|the|its|their|it|they|these|this|there|in addition|{_FILLERS},?|{_VERBS}) )+", re.I
+    rf"^(?:(?:and|or|an?|the|its|their|it(?:'s)?|they(?:'re)?|these|this|there|in addition|{_FILLERS},?|{_VERBS}) )+",
+    re.I,
 )
 _MOST_WORDS = 12
 _MOST_PER_REPLY = 30
