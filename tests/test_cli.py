@@ -59,7 +59,7 @@ def test_progress_shows_device_rate_and_time_left(project, tmp_path):
         ("concepts build --task 1 --llm m --base-url 127.0.0.1:1", "must start with http"),
         ("cache build --task 0", "no task 0"),
         ("cbm train-task 3 --strategy anchord", "Did you mean 'anchored'"),
-        ("cbm train-task 3 --concepts-per-class 0", "1 or more"),
+        ("cbm train-task 3 --concepts-per-class 0", "--concepts-per-class 0: Input should be greater"),
         ("cbm export -o ccbm.toml", "must end in .onnx"),
         ("predict model.onnx test --top 0", "1 or more"),
         ("report model.onnx test -o model.onnx", "does not end in .html"),

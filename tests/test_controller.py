@@ -87,6 +87,9 @@ def test_the_same_data_gives_the_same_network_and_a_change_makes_later_ones_stal
     copy.controller.train_task(1, network=str(models.backbone), epochs=1)
     assert [status.network for status in copy.status()] == ["ready", "stale"]
     assert "stale" in cc("status", "--project", copy.path).out
+    copy.controller.train_task(1, network=str(models.backbone), epochs=1, image_size=16)
+    with pytest.raises(CcbmError, match="another image size"):
+        copy.controller.dissect()
     assert [summary.task for summary in copy.controller.train()] == [2]
 
 

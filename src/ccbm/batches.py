@@ -1,6 +1,7 @@
-"""Shuffled batches for gradient descent."""
+"""Repeatable, shuffled batches for gradient descent."""
 
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import torch
@@ -31,3 +32,14 @@ class Batches:
 def batchable(positions: torch.Tensor) -> torch.Tensor:
     """A single example comes twice, which leaves a mean loss as it is and lets batch norm take it."""
     return positions.repeat(2) if len(positions) == 1 else positions
+
+
+@contextmanager
+def seeded(seed: int, device: torch.device | None = None) -> Iterator[None]:
+    """Seed torch's own generators, from which layers draw weights and dropout, and restore the caller's after."""
+    on_gpu = device is not None and device.type == "cuda"
+    with torch.random.fork_rng(devices=[device] if on_gpu else []):
+        torch.default_generator.manual_seed(seed)
+        if on_gpu:
+            torch.cuda.manual_seed(seed)
+        yield

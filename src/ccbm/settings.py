@@ -2,7 +2,7 @@
 
 import tomllib
 from pathlib import Path
-from typing import Literal
+from typing import Literal, Self
 
 import tomli_w
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
@@ -16,6 +16,14 @@ DEFAULT_ENCODER = "google/siglip-base-patch16-224"
 
 class _Section(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+    def changed(self, **given: object) -> Self:
+        """With those of a command's arguments that are not None."""
+        try:
+            return self.model_validate(self.model_dump() | {name: v for name, v in given.items() if v is not None})
+        except ValidationError as error:
+            fault = error.errors()[0]
+            raise CcbmError(f"--{str(fault['loc'][0]).replace('_', '-')} {fault['input']}: {fault['msg']}.") from error
 
 
 class ConceptSettings(_Section):
@@ -92,14 +100,6 @@ class ControllerSettings(_Section):
     ewc: float = Field(default=0.4, ge=0)
     si: float = Field(default=0.4, ge=0)
     lwf: float = Field(default=0.4, ge=0)
-
-    def changed(self, **given: object) -> "ControllerSettings":
-        """With those of a command's arguments that are not None."""
-        try:
-            return self.model_validate(self.model_dump() | {name: v for name, v in given.items() if v is not None})
-        except ValidationError as error:
-            fault = error.errors()[0]
-            raise CcbmError(f"--{str(fault['loc'][0]).replace('_', '-')} {fault['input']}: {fault['msg']}.") from error
 
 
 class Settings(_Section):

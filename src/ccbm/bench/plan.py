@@ -5,16 +5,40 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
+from ccbm.bench.record import RECORD_FILE
+from ccbm.cbm.strategies import strategies
 from ccbm.conceptbank.sources.chat import LanguageModel
 from ccbm.conceptbank.sources.file import read_concepts_file
+from ccbm.controller.strategies import NETWORK_STRATEGIES
 from ccbm.data.datasets import read_dataset
-from ccbm.data.examples import Dataset, cut_into_tasks
-from ccbm.errors import CcbmError, listing
+from ccbm.data.examples import Dataset, check_seed, cut_into_tasks
+from ccbm.errors import CcbmError, listing, suggestion
 from ccbm.files import digest, read_json, write_json
 from ccbm.settings import FORMAT_VERSION, Settings
 
 PLAN_FILE = "bench.json"
-START = "start"  # Each seed's project with tasks and concepts, of which its runs are copies.
+
+
+@dataclass(frozen=True)
+class Runs:
+    """Each of `strategies` for each of `seeds`, `jobs` at a time. A plan may get more of them later."""
+
+    strategies: list[str]
+    seeds: list[int]
+    jobs: int = 1
+
+    def __post_init__(self) -> None:
+        known = [*strategies(Settings()), *NETWORK_STRATEGIES]
+        if not self.strategies:
+            raise CcbmError("Name at least one strategy with --strategies.")
+        if wrong := [name for name in self.strategies if name not in known]:
+            raise CcbmError(
+                f"There is no strategy {wrong[0]!r}.{suggestion(wrong[0], known)} Choose from: {', '.join(known)}."
+            )
+        for seed in self.seeds:
+            check_seed(seed)
+        if self.jobs < 1:
+            raise CcbmError(f"--jobs must be 1 or more, not {self.jobs}.")
 
 
 @dataclass(frozen=True)
@@ -75,9 +99,9 @@ def claim(folder: Path, described: dict[str, Any]) -> None:
         raise CcbmError(f"{path} has format {begun['format_version']}; this ccbm reads up to {FORMAT_VERSION}.")
     begun["settings"] = Settings.model_validate(begun["settings"]).model_dump()  # Later releases add settings.
     changed = [name for name in described if name != "format_version" and begun[name] != described[name]]
-    if changed and all(project.name == START for project in folder.glob("seed-*/*")):
-        for start in list(folder.glob(f"seed-*/{START}")):  # No run has begun, as after a mistake. The cache stays.
-            shutil.rmtree(start)
+    if changed and not any(folder.glob(f"seed-*/*/{RECORD_FILE}")):
+        for seed in list(folder.glob("seed-*")):  # No task was finished, as after a mistake. The cache stays.
+            shutil.rmtree(seed)
         write_json(path, described)
     elif changed:
         raise CcbmError(

@@ -8,7 +8,7 @@ from ccbm.cbm.metrics import Evaluation
 from ccbm.files import write_json
 from ccbm.records import read_model
 
-_FILE = "run.json"
+RECORD_FILE = "run.json"
 
 
 class TaskCost(BaseModel):
@@ -36,8 +36,8 @@ class RunRecord(BaseModel):
 
 
 def read_record(folder: Path) -> RunRecord:
-    return read_model(RunRecord, folder / _FILE) if (folder / _FILE).exists() else RunRecord()
+    return read_model(RunRecord, folder / RECORD_FILE) if (folder / RECORD_FILE).exists() else RunRecord()
 
 
 def write_record(folder: Path, record: RunRecord) -> None:
-    write_json(folder / _FILE, record.model_dump())
+    write_json(folder / RECORD_FILE, record.model_dump())

@@ -17,20 +17,21 @@ log = logging.getLogger(__name__)
 
 
 def bench(options: Namespace, console: Console) -> Result:
-    from ccbm.bench.plan import Plan
+    from ccbm.bench.plan import Plan, Runs
     from ccbm.bench.results import rows
     from ccbm.bench.running import benchmark
     from ccbm.data.named import fetch
 
     llm, settings, data, test = language_model(options), _settings(options), Path(options.data), None
-    strategies = [name for names in options.strategies for name in names.split(",") if name]
+    strategies = dict.fromkeys(name for names in options.strategies for name in names.split(",") if name)
+    runs = Runs(list(strategies), list(dict.fromkeys(options.seeds)), options.jobs)
     if not data.exists():
         data, test = fetch(options.data, options.data_root or user_cache() / "datasets", console.progress)
     plan = Plan(
         data, options.test or test, settings, options.tasks, options.first, options.increment, options.file, llm
     )
     folder = options.output or project_folder(options, "ccbm-bench")
-    results = benchmark(plan, strategies, options.seeds, folder, options.jobs, console.progress)
+    results = benchmark(plan, runs, folder, console.progress)
     for failure in results["failures"]:
         log.warning("%s, seed %d, failed: %s", failure["strategy"], failure["seed"], failure["error"])
     if not results["strategies"]:
@@ -47,9 +48,6 @@ def _settings(options: Namespace) -> "Settings":
     from ccbm.stages.networks import network_name
 
     settings = read_settings(options.settings) if options.settings else Settings()
-    most = settings.learning.concepts_per_class if options.concepts_per_class is None else options.concepts_per_class
-    if most < 1:
-        raise CcbmError(f"--concepts-per-class must be 1 or more, not {most}.")
     controller = settings.controller.changed(**network_flags(options))
     backbone = options.backbone or settings.backbone
     return settings.model_copy(
@@ -57,7 +55,7 @@ def _settings(options: Namespace) -> "Settings":
             "encoder": lasting_name(options.encoder or settings.encoder),
             "backbone": lasting_name(backbone, "timm") if backbone else None,
             "controller": controller.changed(network=network_name(controller.network)),
-            "learning": settings.learning.model_copy(update={"concepts_per_class": most}),
+            "learning": settings.learning.changed(concepts_per_class=options.concepts_per_class),
         }
     )
 

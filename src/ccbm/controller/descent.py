@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
-from ccbm.batches import Batches, batchable
+from ccbm.batches import Batches, batchable, seeded
 from ccbm.controller import penalties
 from ccbm.controller.freezing import frozen_masks, holding
 from ccbm.controller.network import Network
@@ -49,6 +49,7 @@ def learn(
     batches = Batches(len(labels), own.batch_size, own.epochs)
     masks = frozen_masks(network.body, before.frozen, strategy.freeze) if strategy.freeze else {}
     with (
+        seeded(seed, device),
         holding(network.body, masks) as restore,
         counting(on_progress, "Training the network", len(batches), "steps", device.type) as on_step,
     ):

@@ -23,7 +23,14 @@ from ccbm.stages import probing
 from ccbm.stages.caching import prepare
 from ccbm.stages.concepts import bank_of
 from ccbm.stages.models import Models
-from ccbm.stages.networks import learned_network, load_network, natural_size, network_name, start_network
+from ccbm.stages.networks import (
+    held_out_images,
+    learned_network,
+    load_network,
+    natural_size,
+    network_name,
+    start_network,
+)
 from ccbm.stages.status import network_lineage, task_statuses
 from ccbm.store import Store
 
@@ -114,7 +121,7 @@ def train_task(store: Store, models: Models, task: int, given: dict[str, Any], p
         (network, blueprint), earlier = start_network(store, settings, seed, natural_size(recorded)), None
     preprocessing = blueprint.preprocessing
     wiring = Wiring(network.body, preprocessing.size) if strategy.freeze else None
-    held_out = [store.held_out_images(number) for number in range(1, task)]
+    held_out = held_out_images(store, task - 1, previous) if previous else []
     prepared = prepare(store, models, task)
     parts = (prepared.training, prepared.test) if prepared.test else (prepared.fitting, prepared.validation)
     images, own_held_out = (_images(store, models, task, part, preprocessing) for part in parts)

@@ -12,7 +12,7 @@ from ccbm.data.examples import usable
 from ccbm.errors import CcbmError
 from ccbm.stages import probing
 from ccbm.stages.models import Models
-from ccbm.stages.networks import learned_network, load_network, start_network
+from ccbm.stages.networks import held_out_images, learned_network, load_network, start_network
 from ccbm.store import Store
 
 log = logging.getLogger(__name__)
@@ -53,7 +53,7 @@ def dissect(
     if data:
         probe = probing.probe_from(models, data, preprocessing)
     elif task:
-        probe = probing.held_out_probe(store, task)
+        probe = probing.Probe.of(held_out_images(store, task, record))
     else:
         examples = [example for number in store.tasks() for example in usable(store.examples(number).training)]
         if not (photos := [example for example in examples if not is_embedding(example) and is_there(example)]):
@@ -82,7 +82,7 @@ def evolution(store: Store, models: Models, page: Path | None, data: Path | None
     probe = (
         probing.probe_from(models, data, latest.blueprint.preprocessing)
         if data
-        else probing.held_out_probe(store, last)
+        else probing.Probe.of(held_out_images(store, last, latest))
     )
     networks = (load_network(store, task, record)[0] for task, record in enumerate(records, start=1))
     dissections = [probing.name_units(store, models, network, probe, concepts) for network in networks]
@@ -99,7 +99,11 @@ def export(store: Store, models: Models, path: Path, task: int | None, data: Pat
     check_model_path(path)
     task, record = learned_network(store, task)
     network, preprocessing = load_network(store, task, record)[0].cpu(), record.blueprint.preprocessing
-    probe = probing.probe_from(models, data, preprocessing) if data else probing.held_out_probe(store, task)
+    probe = (
+        probing.probe_from(models, data, preprocessing)
+        if data
+        else probing.Probe.of(held_out_images(store, task, record))
+    )
     names: list[str | None] = [None] * network.head["weight"].shape[1]
     if data or len(probe.embeddings) >= FEWEST_IMAGES:
         names = probing.name_units(store, models, network, probe, probing.concepts_for(store, task)).names

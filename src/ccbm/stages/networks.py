@@ -7,7 +7,7 @@ from statistics import median_low
 from typing import TYPE_CHECKING
 
 from ccbm.conceptbank.encoders import Backbone, lasting_name
-from ccbm.controller.state import Blueprint, NetworkState
+from ccbm.controller.state import Blueprint, Images, NetworkState
 from ccbm.data.datasets import image_bytes, place
 from ccbm.data.examples import Example
 from ccbm.data.images import open_image
@@ -31,8 +31,7 @@ def network_name(name: str) -> str:
 def start_network(
     store: Store, settings: ControllerSettings, seed: int, natural_size: int, weights: Path | None = None
 ) -> tuple["Network", Blueprint]:
-    import torch
-
+    from ccbm.batches import seeded
     from ccbm.conceptbank.encoders.towers import best_device
     from ccbm.controller.architectures import TORCHVISION, new_network
 
@@ -43,8 +42,7 @@ def start_network(
         source = Backbone(name, store.revisions().get(name))
         folder = source.weights.folder(source.revision)
         store.pin(name, source.revision)
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(seed)
+    with seeded(seed):
         network, blueprint = new_network(name, folder, settings.pretrained, settings.image_size, natural_size, weights)
     return network.to(best_device()), blueprint
 
@@ -61,6 +59,14 @@ def load_network(store: Store, task: int, record: NetworkRecord) -> tuple["Netwo
 
     state = store.network_state(task, record)
     return restored(record.blueprint, state).to(best_device()), state
+
+
+def held_out_images(store: Store, last: int, record: NetworkRecord) -> list[Images]:
+    """Those of tasks 1 to `last`, for the network of `record`."""
+    parts = [store.held_out_images(task) for task in range(1, last + 1)]
+    if any(part.pixels.shape[1] != record.blueprint.preprocessing.size for part in parts):
+        raise CcbmError("Task 1 has since been trained at another image size. Run: cc controller train")
+    return parts
 
 
 def learned_network(store: Store, task: int | None) -> tuple[int, NetworkRecord]:

@@ -81,10 +81,6 @@ def probe_of(models: Models, examples: list[Example], preprocessing: Preprocessi
     return Probe(models.images[0](good), lambda positions: pixels_of([good[i] for i in positions], preprocessing))
 
 
-def held_out_probe(store: Store, last: int) -> Probe:
-    return Probe.of([store.held_out_images(task) for task in range(1, last + 1)])
-
-
 def concepts_for(store: Store, last: int | None, file: Path | None = None) -> list[str]:
     """Those of `file`, or else of the banks up to task `last` with people's edits, or else the vocabulary."""
     if file:

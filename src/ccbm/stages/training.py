@@ -117,9 +117,7 @@ def train_task(
     settings = store.settings
     if strategy:
         strategy_named(strategy, settings)
-    most = settings.learning.concepts_per_class if concepts_per_class is None else concepts_per_class
-    if most < 1:
-        raise CcbmError(f"--concepts-per-class must be 1 or more, not {most}.")
+    most = settings.learning.changed(concepts_per_class=concepts_per_class).concepts_per_class
     previous = _previous(store, models, task)
     strategy = _strategy_after(store, previous, strategy)
     learner, origin = strategy_named(strategy, settings), bank_of(store, task).origin
