@@ -8,13 +8,9 @@ from tests.support.chat import ChatServer
 from tests.support.photos import SHARED, write_photos
 
 
-@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """A file's tests share a worker, and so its fixtures. So do the two files that embed the whole vocabulary."""
-    for item in items:
-        needs_vocabulary = item.path.name in ("test_grocery.py", "test_local_llm.py")
-        item.add_marker(pytest.mark.xdist_group("vocabulary" if needs_vocabulary else item.path.stem))
-    items.sort(key=lambda item: not item.get_closest_marker("real"))  # The longest first.
+    """The longest files first, so that the workers end together."""
+    items.sort(key=lambda item: (item.path.name != "test_grocery.py", not item.get_closest_marker("real")))
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -7,8 +7,10 @@ from onnx import helper
 from PIL import Image
 
 from ccbm import CcbmError, Predictor
-from ccbm.cbm import graph, tower
+from ccbm.cbm import graph
 from ccbm.data.images import Preprocessing, decode
+from ccbm.graphs import tower
+from ccbm.graphs.image import _image_nodes
 from ccbm.stages import exporting
 from tests.support.onnx_checks import assert_adds_up, metadata, open_plain, run, trained_model
 from tests.support.photos import COLOURS, photo, write_photos
@@ -18,7 +20,7 @@ from tests.support.photos import COLOURS, photo, write_photos
 @pytest.mark.parametrize("mode", ["squash", "crop"])
 def test_the_graph_resizes_as_pillow_does(mode, interpolation):
     preprocessing = Preprocessing(32, mode, interpolation, (0,) * 3, (1 / 255,) * 3)
-    nodes = graph._image_nodes(preprocessing)
+    nodes = _image_nodes(preprocessing)
     ends = [helper.make_tensor_value_info(name, kind, None) for name, kind in (("image", 2), ("pixels", 1))]
     body = helper.make_graph(nodes.nodes, "resize", ends[:1], ends[1:], nodes.constants)
     session = open_plain(
@@ -86,7 +88,7 @@ def test_a_file_that_disagrees_with_the_model_never_appears(trained, tmp_path, m
 
 
 def test_the_tower_is_traced_once(trained, tmp_path, monkeypatch):
-    monkeypatch.setattr(tower, "_trace", lambda *arguments: pytest.fail("traced again"))
+    monkeypatch.setattr(tower, "trace", lambda *arguments: pytest.fail("traced again"))
     assert Predictor(trained.export(tmp_path / "first.onnx", 1)).classes == ["cherry", "fern"]
 
 
