@@ -21,7 +21,7 @@ def cubed_cosine(scores: torch.Tensor, activations: torch.Tensor) -> torch.Tenso
 
 
 def random_rows(count: int, width: int, generator: torch.Generator) -> torch.Tensor:
-    """As `nn.Linear` starts its weights, which both papers' code relies on."""
+    """As `nn.Linear` starts its weights."""
     rows: torch.Tensor = (2 * torch.rand(count, width, generator=generator) - 1) / width**0.5
     return rows
 

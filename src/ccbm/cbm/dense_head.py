@@ -10,7 +10,7 @@ from ccbm.cbm.layers import Layers
 from ccbm.cbm.lesson import Embedded
 from ccbm.progress import OnProgress, counting
 from ccbm.replay.exemplars import Exemplars
-from ccbm.replay.methods import METHODS, Rehearsal
+from ccbm.replay.methods import backward_for
 from ccbm.settings import Settings
 
 _RATE = 0.001
@@ -22,7 +22,8 @@ def with_dense_head(
     layers: Layers,
     images: Embedded,
     pull: float,
-    replay: tuple[str, Exemplars] | None,
+    replay: str | None,
+    exemplars: Exemplars | None,
     settings: Settings,
     seed: int,
     on_progress: OnProgress,
@@ -34,21 +35,15 @@ def with_dense_head(
     head = torch.nn.Linear(len(layers.concepts), len(layers.biases))
     head.load_state_dict(start)
     optimiser = torch.optim.Adam(head.parameters(), lr=_RATE, fused=True)
-    if replay:
-        method, old = METHODS[replay[0]], replay[1]
-        arrays = (layers.scores(old.inputs), old.labels, old.tasks, old.logits_over(len(layers.biases)))
-        old_scores, old_labels, tasks, logits = map(torch.tensor, arrays)
-        rehearsal = Rehearsal(head, old_scores, old_labels, tasks, logits, settings.replay, _BATCH, _RATE, generator)
+    scored = replace(exemplars, inputs=layers.scores(exemplars.inputs)) if exemplars else None
+    backward = backward_for(replay, scored, head, len(layers.biases), settings.replay, _BATCH, _RATE, generator)
     batches = Batches(len(labels), _BATCH, settings.cc_cbm.epochs, _FEWEST_STEPS)
     with counting(on_progress, "Learning the head", len(batches), "steps") as on_step:
         for batch in batches.shuffled(generator):
             moved = sum((value - start[name]).square().sum() for name, value in head.named_parameters())
             loss = cross_entropy(head(scores[batch]), labels[batch]) + pull * moved
             optimiser.zero_grad()
-            if replay:
-                method(rehearsal, loss)
-            else:
-                torch.autograd.backward(loss)
+            backward(loss)
             optimiser.step()
             on_step()
     return replace(layers, weights=head.weight.detach().numpy(), biases=head.bias.detach().numpy())

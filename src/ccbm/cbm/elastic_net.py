@@ -112,7 +112,7 @@ class _Problem:
         return float(parts.sum(dtype=np.float64))
 
     def _gradient(self, logs: Floats) -> Floats:
-        errors = np.exp(np.maximum(logs, -40))  # Denormal numbers would slow the product tenfold.
+        errors = np.exp(np.maximum(logs, -40))  # Denormal numbers can slow the product.
         errors[self._truth] -= 1
         gradient: Floats = errors.T @ self.inputs / len(errors)
         return gradient

@@ -13,11 +13,10 @@ import torch
 from torch import Tensor, nn
 
 from ccbm.controller.network import Network
-from ccbm.controller.state import Blueprint, NetworkState
+from ccbm.controller.state import TORCHVISION, Blueprint, NetworkState
 from ccbm.data.images import Preprocessing
 from ccbm.errors import CcbmError, suggestion
 
-TORCHVISION = "torchvision:"
 _IMAGENET = Preprocessing(224, "squash", "bicubic", (0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
 _SMALLEST = 32
 

@@ -17,7 +17,7 @@ from ccbm.controller.strategies import NetworkStrategy
 from ccbm.errors import CcbmError
 from ccbm.progress import OnProgress, counting
 from ccbm.replay.exemplars import balanced_sample, with_task
-from ccbm.replay.methods import METHODS, Rehearsal
+from ccbm.replay.methods import backward_for
 from ccbm.settings import ControllerSettings, Settings
 
 
@@ -40,12 +40,10 @@ def learn(
         if strategy.baseline == "si"
         else None
     )
-    if strategy.replay and (old := before.exemplars):
-        arrays = (old.inputs, old.labels, old.tasks, old.logits_over(len(network.head["bias"])))
-        inputs, old_labels, tasks, logits = (torch.tensor(array, device=device) for array in arrays)
-        rehearsal = Rehearsal(
-            network, inputs, old_labels, tasks, logits, settings.replay, own.batch_size, own.rate, generator
-        )
+    classes = len(network.head["bias"])
+    backward = backward_for(
+        strategy.replay, before.exemplars, network, classes, settings.replay, own.batch_size, own.rate, generator
+    )
     batches = Batches(len(labels), own.batch_size, own.epochs)
     masks = frozen_masks(network.body, before.frozen, strategy.freeze) if strategy.freeze else {}
     with (
@@ -63,10 +61,7 @@ def learn(
             if not loss.isfinite():
                 raise CcbmError("Training diverged, so nothing was saved. Lower rate under [controller] in ccbm.toml.")
             optimiser.zero_grad()
-            if strategy.replay and before.exemplars:
-                METHODS[strategy.replay](rehearsal, loss)
-            else:
-                torch.autograd.backward(loss)
+            backward(loss)
             optimiser.step()
             restore()
             if path:

@@ -11,6 +11,8 @@ from ccbm.arrays import Floats, Integers, Pixels
 from ccbm.data.images import Preprocessing
 from ccbm.replay.exemplars import Exemplars
 
+TORCHVISION = "torchvision:"
+
 Mask = NDArray[np.bool_]
 # `MODULE.out` marks units that a convolution or batch norm gives, and `MODULE.in` those that a convolution reads.
 Subnetwork = dict[str, Mask]

@@ -7,7 +7,7 @@ import numpy as np
 
 from ccbm.pictures.canvas import canvas
 
-_MARKERS = "osD^vPX"  # Seven, against ten colours: no two of 70 curves look alike, even in grey.
+_MARKERS = "osD^vPX"  # Seven, against ten colours: no two of 70 curves look alike.
 
 
 @dataclass(frozen=True)

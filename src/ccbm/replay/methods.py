@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import torch
@@ -11,6 +12,7 @@ from torch.nn.functional import cross_entropy, mse_loss
 from torch.nn.utils import parameters_to_vector
 
 from ccbm.batches import batchable
+from ccbm.replay.exemplars import Exemplars
 from ccbm.settings import ReplaySettings
 
 _GEM_RIDGE = 1e-3  # Keeps the dual problem definite when two tasks' gradients are parallel.
@@ -101,3 +103,22 @@ def der(rehearsal: Rehearsal, loss: Tensor) -> None:
 
 
 METHODS: dict[str, Callable[[Rehearsal, Tensor], None]] = {"gem": gem, "mir": mir, "der": der}
+
+
+def backward_for(
+    method: str | None,
+    exemplars: Exemplars | None,
+    model: nn.Module,
+    classes: int,
+    settings: ReplaySettings,
+    batch_size: int,
+    rate: float,
+    generator: torch.Generator,
+) -> Callable[[Tensor], None]:
+    """What fills `model`'s gradients from a batch's loss. Without a method or examples, that is the plain way."""
+    if method is None or exemplars is None:
+        return torch.autograd.backward
+    arrays = (exemplars.inputs, exemplars.labels, exemplars.tasks, exemplars.logits_over(classes))
+    inputs, labels, tasks, logits = (torch.tensor(array, device=next(model.parameters()).device) for array in arrays)
+    rehearsal = Rehearsal(model, inputs, labels, tasks, logits, settings, batch_size, rate, generator)
+    return partial(METHODS[method], rehearsal)

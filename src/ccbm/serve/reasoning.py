@@ -108,7 +108,9 @@ class Reasoner:
         if self._overrides:
             before = Answer(classes[outputs["label"]], float(probabilities[outputs["label"]]))
             scores[list(self._overrides)] = list(self._overrides.values())
-            logits = np.array([self._weights(c) @ (scores - self._means) for c in range(len(classes))]) + biases
+            distances = scores - self._means
+            rows = zip(self._head.concept_ids, self._head.weights, strict=True)
+            logits = np.array([distances[ids] @ weights for ids, weights in rows]) + biases
             probabilities = np.exp((logits - logits.max()) / self._head.temperature)
             probabilities /= probabilities.sum()
         order = np.argsort(-logits, kind="stable").tolist()

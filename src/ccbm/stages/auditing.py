@@ -9,6 +9,7 @@ import numpy as np
 from ccbm.arrays import Floats, Integers, unit_length
 from ccbm.cbm import baselines, metrics
 from ccbm.cbm.calibration import log_softmax
+from ccbm.cbm.layers import all_concepts
 from ccbm.cbm.lesson import Embedded, joined
 from ccbm.cbm.memory import ClassMemory
 from ccbm.cbm.model import Bottleneck, ConceptModel, Head
@@ -150,7 +151,7 @@ def _memory(store: Store, task: int) -> ClassMemory:
 
 def _controls(store: Store, models: Models, task: int, record: ModelRecord, images: Embedded) -> dict[str, Baseline]:
     owned = bank_ownership(store, task)
-    phrases = list(dict.fromkeys(text for own in owned.values() for text in own))
+    phrases = all_concepts(owned)
     rules = rules_for(models, phrases, [], record.concepts_per_class, record.seed)
     controls = {
         "random_directions": (owned, baselines.random_directions(rules), "random directions in place of the words"),

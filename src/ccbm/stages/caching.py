@@ -4,6 +4,7 @@ import logging
 from dataclasses import dataclass, field, replace
 
 from ccbm.arrays import Floats
+from ccbm.cbm.layers import all_concepts
 from ccbm.conceptbank.activations import cached_activations
 from ccbm.conceptbank.bank import owned
 from ccbm.data.examples import Example, split_validation, usable
@@ -104,8 +105,7 @@ def prepare(store: Store, models: Models, task: int, summary: CacheSummary | Non
 def task_concepts(store: Store, task: int) -> list[str]:
     """The concepts that the task's classes own; none before its bank is built."""
     bank = store.bank(task)
-    own = owned(bank.concepts, store.task(task).classes).values() if bank else []
-    return list(dict.fromkeys(text for texts in own for text in texts))
+    return all_concepts(owned(bank.concepts, store.task(task).classes)) if bank else []
 
 
 def activations(store: Store, models: Models, prepared: Prepared, concepts: list[str]) -> Floats:

@@ -10,6 +10,7 @@ from ccbm.controller.evolution import Evolution, follow
 from ccbm.data.datasets import is_embedding, is_there
 from ccbm.data.examples import usable
 from ccbm.errors import CcbmError
+from ccbm.records import NetworkRecord
 from ccbm.stages import probing
 from ccbm.stages.models import Models
 from ccbm.stages.networks import held_out_images, learned_network, load_network, start_network
@@ -18,6 +19,14 @@ from ccbm.store import Store
 log = logging.getLogger(__name__)
 
 _ANY_SIZE = 2**16  # A network that was trained elsewhere sees images at its own size, however small they are.
+
+
+def _given_or_held_out(
+    store: Store, models: Models, data: Path | None, task: int, record: NetworkRecord
+) -> probing.Probe:
+    if data:
+        return probing.probe_from(models, data, record.blueprint.preprocessing)
+    return probing.Probe.of(held_out_images(store, task, record))
 
 
 def dissect(
@@ -79,11 +88,7 @@ def evolution(store: Store, models: Models, page: Path | None, data: Path | None
     if any((record.blueprint, record.strategy) != (latest.blueprint, latest.strategy) for record in records):
         raise CcbmError("The tasks' networks are of different runs. Run: cc controller train")
     concepts = probing.concepts_for(store, last, file)
-    probe = (
-        probing.probe_from(models, data, latest.blueprint.preprocessing)
-        if data
-        else probing.Probe.of(held_out_images(store, last, latest))
-    )
+    probe = _given_or_held_out(store, models, data, last, latest)
     networks = (load_network(store, task, record)[0] for task, record in enumerate(records, start=1))
     dissections = [probing.name_units(store, models, network, probe, concepts) for network in networks]
     found = follow(latest.strategy, dissections, [record.frozen for record in records])
@@ -99,11 +104,7 @@ def export(store: Store, models: Models, path: Path, task: int | None, data: Pat
     check_model_path(path)
     task, record = learned_network(store, task)
     network, preprocessing = load_network(store, task, record)[0].cpu(), record.blueprint.preprocessing
-    probe = (
-        probing.probe_from(models, data, preprocessing)
-        if data
-        else probing.Probe.of(held_out_images(store, task, record))
-    )
+    probe = _given_or_held_out(store, models, data, task, record)
     names: list[str | None] = [None] * network.head["weight"].shape[1]
     if data or len(probe.embeddings) >= FEWEST_IMAGES:
         names = probing.name_units(store, models, network, probe, probing.concepts_for(store, task)).names

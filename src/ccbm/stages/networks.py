@@ -7,7 +7,7 @@ from statistics import median_low
 from typing import TYPE_CHECKING
 
 from ccbm.conceptbank.encoders import Backbone, lasting_name
-from ccbm.controller.state import Blueprint, Images, NetworkState
+from ccbm.controller.state import TORCHVISION, Blueprint, Images, NetworkState
 from ccbm.data.datasets import image_bytes, place
 from ccbm.data.examples import Example
 from ccbm.data.images import open_image
@@ -25,7 +25,7 @@ log = logging.getLogger(__name__)
 
 def network_name(name: str) -> str:
     """As a project stores it."""
-    return name if name.startswith("torchvision:") else lasting_name(name, "timm")
+    return name if name.startswith(TORCHVISION) else lasting_name(name, "timm")
 
 
 def start_network(
@@ -33,7 +33,7 @@ def start_network(
 ) -> tuple["Network", Blueprint]:
     from ccbm.batches import seeded
     from ccbm.conceptbank.encoders.towers import best_device
-    from ccbm.controller.architectures import TORCHVISION, new_network
+    from ccbm.controller.architectures import new_network
 
     name, folder = network_name(settings.network), None
     if Path(name).is_dir():

@@ -6,13 +6,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ccbm.arrays import unit_length
-from ccbm.cbm.calibration import add_losses, best_temperature
 from ccbm.cbm.checkpoint import Checkpoint
 from ccbm.cbm.edits import edited
 from ccbm.cbm.lesson import Lesson, Rules, Schedule, Trial
 from ccbm.cbm.memory import ClassMemory, remember
-from ccbm.cbm.model import Bottleneck, ConceptModel, Head
-from ccbm.cbm.novelty import fit_novelty
+from ccbm.cbm.model import Bottleneck, Head
+from ccbm.cbm.strategies.concluding import concluded
 from ccbm.cbm.whitened import anchors, whiten
 from ccbm.progress import OnProgress, counting, silent
 
@@ -26,7 +25,6 @@ class Anchored:
     ) -> tuple[Checkpoint, Trial]:
         """Learn once without the validation images to calibrate on them, then again from `lesson.final`."""
         old_memory, old = (earlier.memory, earlier.model) if earlier else (None, None)
-        first = len(old.head.classes) if old else 0
         owned = (own_concepts(old.bottleneck, old.head) if old else {}) | lesson.owned
         rounds = [lesson.fitting] if len(lesson.final) == len(lesson.fitting) else [lesson.fitting, lesson.final]
         fits = []
@@ -34,14 +32,7 @@ class Anchored:
             for images in rounds:
                 memory = remember(old_memory, images, len(lesson.owned))
                 fits.append(self.fit(memory, old.bottleneck if old else None, owned, lesson.rules, on_step))
-
-        bottleneck, head = fits[0]
-        scores = bottleneck.scores(lesson.validation.features)
-        logits = head.logits(scores)
-        losses = add_losses(earlier.calibration if earlier else None, logits, first + lesson.validation.labels)
-        novelty = fit_novelty(memory, lesson.final, old_memory, old.novelty if old else None)
-        model = ConceptModel(*fits[-1], best_temperature(losses), novelty)
-        return Checkpoint(model, memory, losses), Trial(logits.argmax(axis=1) - first, bottleneck.concepts, scores)
+        return concluded(earlier, lesson, memory, fits[0], fits[-1])
 
     def revise(self, checkpoint: Checkpoint, rules: Rules) -> Checkpoint:
         """The same classes under other edits, from the statistics alone."""

@@ -44,8 +44,7 @@ class Controlled(PaperStrategy):
                 layers, images, Penalty(settings.cc_cbm.sparsity, pull=pull), settings, on_progress
             )
         else:
-            replay = (self.replay, exemplars) if self.replay and exemplars else None
-            layers = with_dense_head(layers, images, pull, replay, settings, rules.seed, on_progress)
+            layers = with_dense_head(layers, images, pull, self.replay, exemplars, settings, rules.seed, on_progress)
         if self.replay:
             rows = balanced_sample(images.labels, settings.replay.examples_per_task, rules.seed)
             logits = layers.scores(images.features[rows]) @ layers.weights.T + layers.biases

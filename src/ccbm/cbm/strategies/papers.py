@@ -6,14 +6,13 @@ from dataclasses import replace
 import numpy as np
 
 from ccbm.arrays import Floats
-from ccbm.cbm.calibration import add_losses, best_temperature
 from ccbm.cbm.checkpoint import Checkpoint
 from ccbm.cbm.edits import Edit, barred
 from ccbm.cbm.layers import Layers
 from ccbm.cbm.lesson import Lesson, Rules, Trial
 from ccbm.cbm.memory import ClassMemory
-from ccbm.cbm.model import Bottleneck, ConceptModel, Head
-from ccbm.cbm.novelty import fit_novelty
+from ccbm.cbm.model import Bottleneck, Head
+from ccbm.cbm.strategies.concluding import concluded
 from ccbm.errors import CcbmError
 from ccbm.names import phrase_key
 from ccbm.replay.exemplars import Exemplars
@@ -40,14 +39,9 @@ class PaperStrategy:
     ) -> tuple[Checkpoint, Trial]:
         """`memory` is that of `lesson.final`. It gives `unknown` and the means that contributions start from."""
         old_classes = earlier.model.head.classes if earlier else []
-        bottleneck, head = self._explained(layers, memory, [*old_classes, *lesson.owned], lesson.rules.edits)
-        scores = bottleneck.scores(lesson.validation.features)
-        logits, first = head.logits(scores), len(old_classes)
-        losses = add_losses(earlier.calibration if earlier else None, logits, first + lesson.validation.labels)
-        before = (earlier.memory, earlier.model.novelty) if earlier else (None, None)
-        model = ConceptModel(bottleneck, head, best_temperature(losses), fit_novelty(memory, lesson.final, *before))
-        trial = Trial(logits.argmax(axis=1) - first, bottleneck.concepts, scores)
-        return Checkpoint(model, memory, losses, layers, exemplars), trial
+        fit = self._explained(layers, memory, [*old_classes, *lesson.owned], lesson.rules.edits)
+        checkpoint, trial = concluded(earlier, lesson, memory, fit, fit)
+        return replace(checkpoint, layers=layers, exemplars=exemplars), trial
 
     def revise(self, checkpoint: Checkpoint, rules: Rules) -> Checkpoint:
         """Nothing can be refitted without images. So a ban takes a contribution out, and adding only lifts a ban."""

@@ -1,0 +1,23 @@
+"""The last step of every strategy: a temperature, and a detector for `unknown`."""
+
+from ccbm.cbm.calibration import add_losses, best_temperature
+from ccbm.cbm.checkpoint import Checkpoint
+from ccbm.cbm.lesson import Lesson, Trial
+from ccbm.cbm.memory import ClassMemory
+from ccbm.cbm.model import Bottleneck, ConceptModel, Head
+from ccbm.cbm.novelty import fit_novelty
+
+Fit = tuple[Bottleneck, Head]
+
+
+def concluded(
+    earlier: Checkpoint | None, lesson: Lesson, memory: ClassMemory, tried: Fit, final: Fit
+) -> tuple[Checkpoint, Trial]:
+    """`tried` has not seen the validation images, and may be `final` itself. `memory` is that of `lesson.final`."""
+    bottleneck, head = tried
+    scores = bottleneck.scores(lesson.validation.features)
+    logits, first = head.logits(scores), len(earlier.model.head.classes) if earlier else 0
+    losses = add_losses(earlier.calibration if earlier else None, logits, first + lesson.validation.labels)
+    before = (earlier.memory, earlier.model.novelty) if earlier else (None, None)
+    model = ConceptModel(*final, best_temperature(losses), fit_novelty(memory, lesson.final, *before))
+    return Checkpoint(model, memory, losses), Trial(logits.argmax(axis=1) - first, bottleneck.concepts, scores)
