@@ -1,11 +1,15 @@
 """Hashes, atomic writes, and reading the text files that people make."""
 
+import codecs
+import errno
+import glob
 import hashlib
 import json
 import os
 import secrets
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +17,8 @@ from ccbm.errors import CcbmError
 
 PathLike = str | os.PathLike[str]
 DIGEST_LENGTH = 32
+DRAFTS = f".{'[0-9a-f]' * 12}-"  # How the name of a file that is still being written starts, as a glob pattern.
+_ABANDONED_SECONDS = 24 * 3600
 
 
 def optional_path(path: PathLike | None) -> Path | None:
@@ -58,15 +64,40 @@ def atomic(path: Path) -> Iterator[Path]:
     """Yield a hidden sibling to write. It becomes `path` only if the block ends without an error."""
     if path.is_dir():
         raise CcbmError(f"{path} is a folder. Name a file to write.")
-    path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{secrets.token_hex(6)}-{path.name}")
     try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        _remove_abandoned_drafts(path)
         yield draft
         with draft.open("rb+") as file:
             os.fsync(file.fileno())
         draft.replace(path)
+        _sync_folder(path.parent)
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise
+        raise CcbmError(f"Cannot write {path}: {error.strerror}. Make room, then run the command again.") from error
     finally:
-        draft.unlink(missing_ok=True)
+        with suppress(OSError):
+            draft.unlink()
+
+
+def _remove_abandoned_drafts(path: Path) -> None:
+    """A kill leaves its draft behind. A recent one may be another writer's."""
+    for draft in path.parent.glob(DRAFTS + glob.escape(path.name)):
+        with suppress(OSError):
+            if time.time() - draft.stat().st_mtime > _ABANDONED_SECONDS:
+                draft.unlink()
+
+
+def _sync_folder(folder: Path) -> None:
+    """So that files appear in the order of writing after a power cut too. Not every system can."""
+    with suppress(OSError):
+        handle = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(handle)
+        finally:
+            os.close(handle)
 
 
 class FolderLock:
@@ -104,19 +135,30 @@ def read_json(path: Path) -> Any:
     """Read a JSON file that `write_json` wrote."""
     try:
         return json.loads(path.read_bytes())
+    except FileNotFoundError as error:
+        raise CcbmError(f"{path} is missing. Restore it from a backup.") from error
     except ValueError as error:
         raise CcbmError(f"{path} is damaged ({error}). Restore it from a backup.") from error
 
 
 def read_text(path: Path) -> str:
     """Read a user's text file in UTF-8, UTF-16 or Windows-1252, with any line ending."""
-    import charset_normalizer
-
     try:
         data = path.read_bytes()
     except OSError as error:
         raise CcbmError(f"Cannot read {path}: {error.strerror}.") from error
-    text = charset_normalizer.from_bytes(data, threshold=1, cp_isolation=["utf_8", "utf_16", "cp1252"]).best()
-    if text is None or "\0" in str(text):
-        raise CcbmError(f"{path} is not a text file. Save it as UTF-8.")
-    return "\n".join(str(text).splitlines())
+    for encoding in _encodings(data):
+        with suppress(UnicodeDecodeError):
+            if "\0" not in (text := data.decode(encoding)):
+                return "\n".join(text.splitlines())
+    raise CcbmError(f"{path} is not a text file. Save it as UTF-8.")
+
+
+def _encodings(data: bytes) -> list[str]:
+    """By rule and not by statistics, which go wrong on a few short lines."""
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return ["utf-16"]
+    odd, even = data[1::2].count(0), data[::2].count(0)
+    if max(odd, even) > len(data) / 4:
+        return ["utf-16-le" if odd > even else "utf-16-be"]
+    return ["utf-8-sig"] if data.startswith(codecs.BOM_UTF8) else ["utf-8", "cp1252"]

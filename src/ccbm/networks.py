@@ -6,7 +6,7 @@ from ccbm.cbm.metrics import Evaluation
 from ccbm.controller.dissection import Dissection
 from ccbm.controller.evolution import Evolution
 from ccbm.files import PathLike, optional_path
-from ccbm.stages import controlling, dissecting, networks, training
+from ccbm.stages import controlling, dissecting, measuring, networks
 from ccbm.stages.models import Models
 from ccbm.store import Store
 
@@ -66,7 +66,7 @@ class Controller:
 
     def evaluate(self, task: int | None = None) -> Evaluation:
         """The figures as of a task, by default the latest trained."""
-        return training.evaluation_of(networks.learned_network(self._store, task)[1])
+        return measuring.evaluation_of(self._store, networks.learned_network(self._store, task)[1])
 
     def dissect(
         self,

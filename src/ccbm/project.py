@@ -3,20 +3,27 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from ccbm.cbm.metrics import Evaluation
 from ccbm.cbm.strategies import strategy_named
+from ccbm.cluster import Cluster
 from ccbm.conceptbank.bank import Bank, Concept
 from ccbm.conceptbank.encoders import lasting_name
 from ccbm.conceptbank.sources.chat import LanguageModel
+from ccbm.contract import Precision
 from ccbm.errors import CcbmError, listing
 from ccbm.files import PathLike, optional_path
 from ccbm.networks import Controller
 from ccbm.progress import OnProgress, silent
 from ccbm.settings import DEFAULT_ENCODER, Settings
-from ccbm.stages import auditing, caching, comparing, concepts, editing, ownership, status, tasks, training
+from ccbm.stages import auditing, caching, classes, comparing, concepts, editing, ownership, status, tasks, training
 from ccbm.stages.models import Models
-from ccbm.store import SETTINGS_FILE, Store
+from ccbm.store import MODEL_FILE, REPORT_FILE, SETTINGS_FILE, Store
+
+if TYPE_CHECKING:
+    from ccbm.stages.purging import Purge
+    from ccbm.stages.rollback import Rollback
 
 
 @dataclass(frozen=True)
@@ -91,9 +98,12 @@ class Project:
     def status(self) -> list[status.TaskStatus]:
         return status.task_statuses(self._store)
 
-    def add_task(self, data: PathLike, test: PathLike | None = None) -> int:
-        """Add the new classes in a folder of class folders, Parquet files or an `.npz` file, as the next task."""
-        return self.add_tasks(data, test)[-1]
+    def add_task(self, data: PathLike, test: PathLike | None = None, *, strict: bool = False) -> int:
+        """Add the new classes and photos in class folders, a list, Parquet files or an `.npz` file as the next task.
+
+        With `strict`, an image that cannot be used is an error, where it would otherwise be skipped.
+        """
+        return self.add_tasks(data, test, strict=strict)[-1]
 
     def add_tasks(
         self,
@@ -103,20 +113,58 @@ class Project:
         first: int | None = None,
         increment: int | None = None,
         seed: int | None = None,
+        strict: bool = False,
     ) -> list[int]:
         """Cut the data into tasks: `first` classes, then `increment` at a time, shuffled if there is a `seed`."""
         with self._store.writing():
             before = [self._store.task(task) for task in self._store.tasks()]
-            added, met = tasks.add_tasks(self._store, Path(data), optional_path(test), first, increment, seed)
+            added, met = tasks.add_tasks(self._store, Path(data), optional_path(test), first, increment, seed, strict)
             changed = added or [task for task in met if self._store.task(task) != before[task - 1]]
         if not changed:
-            raise CcbmError(f"{data} has no new class: its classes belong to task {listing(met)}. See: cc status")
+            raise CcbmError(
+                f"{data} has no new class and no new photo: all belong to task {listing(met)}. See: cc status"
+            )
         return changed
 
     def remove_task(self, task: int) -> None:
         """Take back the last task, if it is not yet learned. Its photos are not touched."""
         with self._store.writing():
             tasks.remove_task(self._store, task)
+
+    def roll_back(self, task: int) -> "Rollback":
+        """Make a learned task the last again. The later ones move to the folder `undone`."""
+        from ccbm.stages.rollback import roll_back
+
+        with self._store.writing():
+            return roll_back(self._store, self._models, task)
+
+    def purge(self, task: int) -> "Purge":
+        """Remove every trace of a learned task's single images, and say what remains. Its photos are not touched."""
+        from ccbm.stages.purging import purge
+
+        with self._store.writing():
+            return purge(self._store, task)
+
+    def list_classes(self) -> list[classes.ClassStatus]:
+        return classes.list_classes(self._store)
+
+    def rename_class(self, name: str, new_name: str) -> int:
+        """Like the other changes to classes, this needs no photo, and returns the task that it is learned as."""
+        return self._change_classes("rename", [name], new_name)
+
+    def merge_classes(self, names: Sequence[str], into: str) -> int:
+        """`into` is a known class or a new name."""
+        return self._change_classes("merge", names, into)
+
+    def retire_classes(self, names: Sequence[str]) -> int:
+        return self._change_classes("retire", names)
+
+    def restore_classes(self, names: Sequence[str]) -> int:
+        return self._change_classes("restore", names)
+
+    def _change_classes(self, action: str, names: Sequence[str], name: str | None = None) -> int:
+        with self._store.writing():
+            return classes.change_classes(self._store, self._models, action, names, name)
 
     def build_concepts(
         self, task: int | None = None, *, file: PathLike | None = None, llm: LanguageModel | None = None
@@ -152,10 +200,13 @@ class Project:
         with self._store.writing():
             return editing.add_concept(self._store, self._models, concept, class_name)
 
-    def build_cache(self, task: int | None = None) -> caching.CacheSummary:
-        """Precompute embeddings and activations. The other steps do so when they need to."""
+    def build_cache(
+        self, task: int | None = None, *, strict: bool = False, cluster: str | None = None
+    ) -> caching.CacheSummary:
+        """Precompute embeddings and activations, as other steps do when they need to. `cluster` is Dask's address."""
+        workers = None if cluster is None else Cluster(cluster)
         with self._store.writing():
-            return caching.build_cache(self._store, self._models, task)
+            return caching.build_cache(self._store, self._models, task, strict, workers)
 
     def train_task(
         self, task: int, *, strategy: str | None = None, concepts_per_class: int | None = None
@@ -187,11 +238,23 @@ class Project:
         """Draw a class's concept weights after each of `tasks`, by default its own task and the next."""
         return comparing.draw_class(self._store, class_name, tasks, Path(path), top)
 
-    def export(self, path: PathLike, task: int | None = None, *, head_only: bool = False, top: int = 10) -> Path:
-        """Write a task's ONNX model, whose outputs hold `top` concepts, and return its path."""
-        from ccbm.stages import exporting  # Brings in onnx and onnxruntime, which no other step needs.
+    def export(
+        self,
+        path: PathLike,
+        task: int | None = None,
+        *,
+        head_only: bool = False,
+        top: int = 10,
+        precision: Precision = "fp32",
+        probe: PathLike | None = None,
+    ) -> Path:
+        """Write a task's ONNX model, whose outputs hold `top` concepts, and return its path.
 
-        return exporting.export(self._store, self._models, Path(path), task, head_only, top)
+        A lower `precision` must agree with fp32 on the project's images, or on those of `probe`.
+        """
+        from ccbm.stages.exporting import export  # Brings in onnx and onnxruntime, which few steps need.
+
+        return export(self._store, self._models, Path(path), task, head_only, top, precision, optional_path(probe))
 
     def run(
         self,
@@ -204,15 +267,16 @@ class Project:
         increment: int | None = None,
         seed: int | None = None,
         strategy: str | None = None,
+        strict: bool = False,
     ) -> RunSummary:
         """Everything from adding the data to `model.onnx` and `report.html`. A repeat redoes only what changed."""
-        from ccbm.stages import exporting
+        from ccbm.stages.reporting import report_held_out
 
         store, models = self._store, self._models
         if strategy:
             strategy_named(strategy, store.settings)  # A slip should not cost the encoding of every photo first.
         with store.writing():
-            added, met = tasks.add_tasks(store, Path(data), optional_path(test), first, increment, seed)
+            added, met = tasks.add_tasks(store, Path(data), optional_path(test), first, increment, seed, strict)
             try:
                 self._renew_concepts([] if added else met, optional_path(file), llm)
             except CcbmError:
@@ -221,11 +285,12 @@ class Project:
                     store.remove_task(task)
                 raise
             self.train(strategy=strategy)
-            model = self.export(self.path / "model.onnx")
-            report = exporting.report_held_out(store, models, self.path / "report.html")
+            model = self.export(self.path / MODEL_FILE)
+            report = report_held_out(store, models, self.path / REPORT_FILE)
             measured = any(status.learned(store, None)[1].images)
             own = added or met
-            return RunSummary(own, self.concepts(own[-1]).origin, model, report, self.evaluate() if measured else None)
+            source = self.concepts(own[-1]).origin or "earlier tasks"
+            return RunSummary(own, source, model, report, self.evaluate() if measured else None)
 
     def _renew_concepts(self, repeated: list[int], file: Path | None, llm: LanguageModel | None) -> None:
         """Build missing banks, and those of `repeated` tasks if a named source now proposes something else."""
@@ -233,6 +298,7 @@ class Project:
         for task in repeated:
             if caching.at_hand(store, self._models, [task]):
                 caching.prepare(store, self._models, task)  # Notices photos that have changed.
+        repeated = [task for task in repeated if store.task(task).classes and not store.task(task).purged]
         chosen = [task for task in store.tasks() if not store.bank(task) or (task in repeated and (file or llm))]
         for task, proposed in concepts.propose(store, chosen, file, llm, self._models.on_progress).items():
             state, bank = self.status()[task - 1].bank, store.bank(task)

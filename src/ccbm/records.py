@@ -5,6 +5,7 @@ from typing import Any, Literal, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
+from ccbm.cbm.catalogue import Change
 from ccbm.cbm.edits import Edit
 from ccbm.controller.evolution import Frozen
 from ccbm.controller.state import Blueprint
@@ -14,19 +15,46 @@ from ccbm.files import read_json
 _Record = TypeVar("_Record", bound=BaseModel)
 
 
+class Purged(BaseModel):
+    """What stands in for a purged task's images, by class: how many were held out, and one digest of them all.
+
+    At `spread`, samples from the statistics gave the accuracy that was last measured.
+    """
+
+    held_out: dict[str, int]
+    photos: dict[str, str]
+    spread: float
+
+
 class TaskRecord(BaseModel):
-    """`data` is the digest of the task's examples."""
+    """A task brings new `classes`, more photos of the known classes in `extended`, or else one `change`.
+
+    `data` is the digest of its examples.
+    """
 
     classes: list[str]
-    images: int
-    test_images: int
-    data: str
+    extended: list[str] = []
+    change: Change | None = None
+    images: int = 0
+    test_images: int = 0
+    data: str = ""
+    purged: Purged | None = None
+
+    @property
+    def taught(self) -> list[str]:
+        """The classes that it has images of, as they were named then. Its labels count along these."""
+        return self.classes + self.extended
+
+    @property
+    def only_adds(self) -> bool:
+        return not (self.extended or self.change)
 
 
 class Learned(BaseModel):
     """A learned task. `lineage` is the digest of all that it was made from; `weights` that of its tensors.
 
-    `correct[i][j]` of task j's `images[j]` held-out images were right after task i.
+    `correct[i][j]` of task j's `totals[i][j]` held-out images were right after task i, or would have been where
+    `estimated[i]` lists that task. `purged_weights` is the digest of the tensors once stored examples were taken out.
     """
 
     strategy: str
@@ -35,9 +63,19 @@ class Learned(BaseModel):
     backbone: str | None
     lineage: str
     correct: list[list[int]]
-    images: list[int]
+    totals: list[list[int]]
+    estimated: list[list[int]]
     measured_on: list[Literal["test", "validation"]]
     weights: str = ""
+    purged_weights: str | None = None
+
+    @property
+    def images(self) -> list[int]:
+        return self.totals[-1]
+
+    @property
+    def file_digest(self) -> str:
+        return self.purged_weights or self.weights
 
 
 class ModelRecord(Learned):
@@ -67,3 +105,9 @@ def read_model(kind: type[_Record], path: Path) -> _Record:
         fault = error.errors()[0]
         where = ".".join(map(str, fault["loc"]))
         raise CcbmError(f"{path} is damaged ({where}: {fault['msg']}). Restore it from a backup.") from error
+
+
+def with_row(earlier: Learned | None, correct: list[int], totals: list[int], estimated: list[int]) -> dict[str, Any]:
+    """Those three fields of the record that follows `earlier`."""
+    row = {"correct": correct, "totals": totals, "estimated": estimated}
+    return {name: [*(getattr(earlier, name) if earlier else []), values] for name, values in row.items()}

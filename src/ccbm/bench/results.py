@@ -42,7 +42,7 @@ def _figures(seed: int, record: RunRecord) -> dict[str, Any]:
     retention = record.retention or [None] * len(record.tasks)
     return {
         "seed": seed,
-        **asdict(record.evaluation),
+        **{name: value for name, value in asdict(record.evaluation).items() if name not in ("estimated", "purged")},
         "concepts_added": each["concepts_added"],
         "concepts_per_task": _mean(each["concepts_added"]),
         "fidelity": _mean(each["fidelity"]),

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ccbm.arrays import Floats
 from ccbm.cbm.model import Bottleneck, ConceptModel
 
 
@@ -29,13 +30,20 @@ class Difference:
     classes_changed: list[ClassChange]
 
 
+def heaviest_first(weights: Floats) -> list[int]:
+    """The positions of those that are not zero."""
+    used = np.flatnonzero(weights)
+    order: list[int] = used[np.argsort(-weights[used], kind="stable")].tolist()
+    return order
+
+
 def class_weights(model: ConceptModel) -> dict[str, dict[str, float]]:
     """Each class's concepts and their weights to four places, heaviest first. A repeated concept has their sum."""
     ids: dict[str, int] = {}
-    columns = [ids.setdefault(text, len(ids)) for text in model.bottleneck.concepts]
+    columns = np.array([ids.setdefault(text, len(ids)) for text in model.bottleneck.concepts], np.intp)
     texts, rows = list(ids), (np.bincount(columns, row) for row in model.head.weights)
     return {
-        name: {texts[i]: round(float(row[i]), 4) for i in np.argsort(-row, kind="stable") if row[i]}
+        name: {texts[i]: round(float(row[i]), 4) for i in heaviest_first(row.astype(np.float64))}
         for name, row in zip(model.head.classes, rows, strict=True)
     }
 

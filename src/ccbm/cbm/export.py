@@ -1,21 +1,24 @@
 """A concept model's ONNX file: its metadata, and what must match the trained model before it is written."""
 
-from dataclasses import asdict, dataclass
-from pathlib import Path
+from dataclasses import asdict, dataclass, replace
+from statistics import fmean
 from typing import Any
 
 import numpy as np
-import onnx
 from numpy.typing import NDArray
 
 from ccbm.arrays import Floats
 from ccbm.cbm.calibration import log_softmax
+from ccbm.cbm.catalogue import Catalogue
 from ccbm.cbm.checkpoint import Checkpoint
-from ccbm.cbm.difference import class_weights
-from ccbm.cbm.model import ConceptModel
-from ccbm.contract import HeadTable, ImageInput, Metadata, Provenance
+from ccbm.cbm.difference import class_weights, heaviest_first
+from ccbm.cbm.model import ConceptModel, Head
+from ccbm.contract import Agreement, HeadTable, ImageInput, Metadata, Provenance
 from ccbm.data.images import Preprocessing
-from ccbm.graphs.checking import check_close, checked_file
+from ccbm.graphs.checking import Run, check_close
+
+COMPARED_REASONS = 5
+_NEVER = -1e30  # The bias of a class that is no longer in use. JSON has no infinity.
 
 
 @dataclass(frozen=True)
@@ -37,15 +40,28 @@ def _typical_scores(checkpoint: Checkpoint) -> tuple[list[float], list[float]]:
     return np.maximum(head.concept_means + owners, absent + 1).tolist(), absent.tolist()
 
 
-def describe(checkpoint: Checkpoint, preprocessing: Preprocessing | None, provenance: Provenance) -> Metadata:
-    model, (present, absent) = checkpoint.model, _typical_scores(checkpoint)
+def with_all_ids(model: ConceptModel, catalogue: Catalogue) -> ConceptModel:
+    """The model with a place for each class that was retired or merged away, so that no id ever moves."""
+    head, shape = model.head, (len(catalogue.names), len(model.bottleneck.concepts))
+    weights, owned, biases = np.zeros(shape, np.float32), np.zeros(shape, bool), np.full(shape[0], _NEVER, np.float32)
+    weights[catalogue.active], owned[catalogue.active], biases[catalogue.active] = head.weights, head.owned, head.biases
+    return replace(model, head=Head(catalogue.names, weights, owned, biases, head.concept_means))
+
+
+def describe(
+    checkpoint: Checkpoint, catalogue: Catalogue, preprocessing: Preprocessing | None, provenance: Provenance
+) -> Metadata:
+    model, (present, absent) = with_all_ids(checkpoint.model, catalogue), _typical_scores(checkpoint)
     head, concepts = model.head, model.bottleneck.concepts
-    ids = [[int(i) for i in np.argsort(-row, kind="stable") if row[i]] for row in head.weights]
+    ids = [heaviest_first(row) for row in head.weights]
     weights = [row[own].tolist() for row, own in zip(head.weights, ids, strict=True)]
     return Metadata(
         classes=head.classes,
+        class_tasks=catalogue.tasks,
+        retired=sorted(set(range(len(head.classes))) - set(catalogue.active)),
+        former_names=catalogue.former_names(),
         concepts=concepts,
-        class_concepts=class_weights(model),
+        class_concepts=class_weights(checkpoint.model),
         head=HeadTable(
             concept_ids=ids,
             weights=weights,
@@ -60,13 +76,20 @@ def describe(checkpoint: Checkpoint, preprocessing: Preprocessing | None, proven
     )
 
 
-def write_checked(
-    graph: onnx.ModelProto, metadata: Metadata, model: ConceptModel, probes: list[Probe], path: Path
-) -> None:
-    """Nothing appears at `path`, and what is there stays, unless the graph passes on every probe."""
-    with checked_file(graph, metadata.entries(), path) as run:
-        for probe in probes:
-            _compare(run(probe.inputs), model, probe.features)
+def check_graph(run: Run, model: ConceptModel, probes: list[Probe]) -> None:
+    for probe in probes:
+        _compare(run(probe.inputs), model, probe.features)
+
+
+def agreement(exact: list[dict[str, Any]], rounded: list[dict[str, Any]]) -> Agreement:
+    """Of two graphs' outputs on the same batches. An image whose label differs shares no reason."""
+    labels, concepts = [], []
+    for first, second in zip(exact, rounded, strict=True):
+        for row, same in enumerate((first["label"] == second["label"]).tolist()):
+            own, other = (set(part["top_concepts"][row, :COMPARED_REASONS].tolist()) - {-1} for part in (first, second))
+            labels.append(same)
+            concepts.append(same * (len(own & other) / len(own) if own else 1))
+    return Agreement(images=len(labels), labels=100 * fmean(labels), top_concepts=100 * fmean(concepts))
 
 
 def _compare(outputs: dict[str, Any], model: ConceptModel, features: Floats) -> None:

@@ -5,18 +5,21 @@ import onnx
 from onnx import TensorProto, helper
 
 from ccbm.cbm.model import ConceptModel
-from ccbm.contract import EMBEDDING_INPUT
+from ccbm.contract import EMBEDDING_INPUT, FEATURES_OUTPUT
 from ccbm.data.images import Preprocessing
 from ccbm.graphs.image import TOWER_OUTPUT, around_tower
 from ccbm.graphs.nodes import BATCH, OPSET, Nodes, batch_outputs
 
 _IR_VERSION = 9
+# The constants that may be stored in fewer bits. The head's weights stay exact, since the metadata repeats them.
+ROWS, WHITENING = "head/rows", "head/whitening"
 
 
 def _head_nodes(model: ConceptModel, top: int, features: str) -> Nodes:
     node, head, novelty = Nodes("head"), model.head, model.novelty
     unit = node.unit_length(features)
-    scores = node("Gemm", unit, model.bottleneck.rows, model.bottleneck.offsets, transB=1, name="concept_scores")
+    rows, whitening = node.constant(model.bottleneck.rows, ROWS), node.constant(novelty.whitening, WHITENING)
+    scores = node("Gemm", unit, rows, model.bottleneck.offsets, transB=1, name="concept_scores")
     centred = node("Sub", scores, head.concept_means)
     weights, biases = node.constant(head.weights), node.constant(head.biases)
     logits = node("Gemm", centred, weights, biases, transB=1, name="logits")
@@ -37,7 +40,7 @@ def _head_nodes(model: ConceptModel, top: int, features: str) -> Nodes:
     totals = [node("ReduceSum", part, [1], keepdims=0) for part in (contributions, shown)]
     node("Sub", *totals, name="remainder")
 
-    whitened = node.unit_length(node("MatMul", node("Sub", unit, novelty.centre), novelty.whitening))
+    whitened = node.unit_length(node("MatMul", node("Sub", unit, novelty.centre), whitening))
     familiarity = node("ReduceMax", node("MatMul", whitened, novelty.prototypes.T), [1], keepdims=0, name="familiarity")
     node("Less", familiarity, novelty.threshold, name="unknown")
     return node
@@ -71,4 +74,7 @@ def head_graph(model: ConceptModel, top: int) -> onnx.ModelProto:
 
 def image_graph(model: ConceptModel, top: int, tower: onnx.ModelProto, preprocessing: Preprocessing) -> onnx.ModelProto:
     """The model that takes images."""
-    return around_tower(tower, preprocessing, _head_nodes(model, top, TOWER_OUTPUT), _outputs(model, top))
+    head = _head_nodes(model, top, TOWER_OUTPUT)
+    head("Identity", TOWER_OUTPUT, name=FEATURES_OUTPUT)
+    features = batch_outputs({FEATURES_OUTPUT: (TensorProto.FLOAT, [model.bottleneck.rows.shape[1]])})
+    return around_tower(tower, preprocessing, head, _outputs(model, top) + features)

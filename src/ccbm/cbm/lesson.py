@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ccbm.arrays import Floats, Integers
 from ccbm.cbm.edits import Edit
@@ -24,7 +25,7 @@ class Embedded:
     def __len__(self) -> int:
         return len(self.labels)
 
-    def __getitem__(self, rows: slice) -> "Embedded":
+    def __getitem__(self, rows: slice | NDArray[np.bool_]) -> "Embedded":
         return Embedded(
             self.features[rows], self.labels[rows], None if self.embeddings is None else self.embeddings[rows]
         )
@@ -63,6 +64,7 @@ class Lesson:
     learned from `final`, which takes in `validation` unless that has to stand in for test data.
     `history` loads the lessons of earlier tasks, for a strategy that needs their images again.
     `names` has the text embeddings of earlier classes' names, for one that selects its concepts.
+    `known` are the model's labels of earlier classes that get more images. Their labels here follow the new classes'.
     """
 
     owned: dict[str, list[str]]
@@ -72,13 +74,18 @@ class Lesson:
     rules: Rules
     history: Callable[[], list["Lesson"]] = list
     names: dict[str, Floats] = field(default_factory=dict)
+    known: Sequence[int] = ()
+
+    def targets(self, earlier_classes: int) -> Integers:
+        """The model's label for each of the lesson's."""
+        return np.array([*range(earlier_classes, earlier_classes + len(self.owned)), *self.known], np.int64)
 
 
 @dataclass(frozen=True)
 class Trial:
-    """What a model that had not seen the validation images made of them: `labels`, and scores of `concepts`."""
+    """A model on validation images that it had not seen: which it got `right`, and its scores of `concepts`."""
 
-    labels: Integers
+    right: NDArray[np.bool_]
     concepts: list[str]
     scores: Floats
 

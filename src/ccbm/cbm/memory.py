@@ -1,5 +1,6 @@
 """What is remembered of the images: statistics of their unit-length features, class by class."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -20,7 +21,8 @@ class ClassMemory:
     `directions` (C x 32 x D) are each class's principal directions, scaled so that
     `directions[c].T @ directions[c]` is their share of its scatter. `residual` (D x D) pools the rest.
     With a separate backbone, `encoder_means` (C x E) and the within-class `cross_scatter` (D x E) let a
-    concept be fitted to images that are gone.
+    concept be fitted to images that are gone. The pooled matrices keep the share of retired classes, which
+    `retired_freedom` counts.
     """
 
     counts: Integers
@@ -29,17 +31,17 @@ class ClassMemory:
     residual: Floats
     encoder_means: Floats | None = None
     cross_scatter: Floats | None = None
+    retired_freedom: int = 0
 
     @cached_property
     def scatter(self) -> Floats:
         """The within-class scatter of all classes, D x D."""
-        flat = self.directions.reshape(-1, self.means.shape[1])
-        total: Floats = self.residual.astype(np.float64) + flat.T @ flat
+        total: Floats = self.residual.astype(np.float64) + _scatter(self.directions)
         return total
 
     @property
     def freedom(self) -> int:
-        return int(self.counts.sum()) - len(self.counts)
+        return int(self.counts.sum()) - len(self.counts) + self.retired_freedom
 
     @property
     def centre(self) -> Floats:
@@ -69,34 +71,88 @@ class ClassMemory:
         return covariance
 
 
-def remember(earlier: ClassMemory | None, images: Embedded, classes: int) -> ClassMemory:
-    """The memory with a task's classes appended."""
-    features = unit_length(images.features)
-    means = class_means(features, images.labels, classes)
+def remember(earlier: ClassMemory | None, images: Embedded, classes: int, known: Sequence[int] = ()) -> ClassMemory:
+    """The memory with `classes` new ones appended. The images' further labels are the earlier classes `known`."""
+    features, count = unit_length(images.features), classes + len(known)
+    means = class_means(features, images.labels, count)
     offsets = features - means[images.labels]
-    directions = np.stack([_principal(offsets[images.labels == label]) for label in range(classes)])
-    flat = directions.reshape(-1, features.shape[1])
-    counts = np.bincount(images.labels, minlength=classes)
-    residual = offsets.T @ offsets - flat.T @ flat
+    directions = np.stack([_principal(offsets[images.labels == label]) for label in range(count)])
     encoder_means = cross_scatter = None
     if images.embeddings is not None:
         embeddings = unit_length(images.embeddings)
-        encoder_means = class_means(embeddings, images.labels, classes)
+        encoder_means = class_means(embeddings, images.labels, count)
         cross_scatter = offsets.T @ (embeddings - encoder_means[images.labels])
+    residual = offsets.T @ offsets - _scatter(directions)
+    own = ClassMemory(np.bincount(images.labels), means, directions, residual, encoder_means, cross_scatter)
     if earlier is None:
-        return ClassMemory(counts, means, directions, residual, encoder_means, cross_scatter)
-    if encoder_means is not None and earlier.encoder_means is not None:
-        encoder_means = np.concatenate([earlier.encoder_means, encoder_means])
-    if cross_scatter is not None and earlier.cross_scatter is not None:
-        cross_scatter = earlier.cross_scatter + cross_scatter
+        return own
+    if not known:
+        return _joined(earlier, own)
+    first = len(earlier.counts) + classes
+    groups = [[label] for label in range(first)]
+    for row, label in enumerate(known, start=first):
+        groups[label].append(row)
+    return regrouped(_joined(earlier, own), groups)
+
+
+def _joined(first: ClassMemory, second: ClassMemory) -> ClassMemory:
+    encoder_means = cross_scatter = None
+    if first.encoder_means is not None and second.encoder_means is not None:
+        encoder_means = np.concatenate([first.encoder_means, second.encoder_means])
+    if first.cross_scatter is not None and second.cross_scatter is not None:
+        cross_scatter = first.cross_scatter + second.cross_scatter
     return ClassMemory(
-        np.concatenate([earlier.counts, counts]),
-        np.concatenate([earlier.means, means]),
-        np.concatenate([earlier.directions, directions]),
-        earlier.residual + residual,
+        np.concatenate([first.counts, second.counts]),
+        np.concatenate([first.means, second.means]),
+        np.concatenate([first.directions, second.directions]),
+        first.residual + second.residual,
         encoder_means,
         cross_scatter,
+        first.retired_freedom + second.retired_freedom,
     )
+
+
+def regrouped(memory: ClassMemory, groups: Sequence[Sequence[int]]) -> ClassMemory:
+    """Each group of classes as one, just as if their images had come together. A class in no group is retired."""
+    firsts = [group[0] for group in groups]
+    retired = sorted(set(range(len(memory.counts))).difference(*groups))
+    counts, means, directions = memory.counts[firsts], memory.means[firsts], memory.directions[firsts]
+    encoder_means = None if memory.encoder_means is None else memory.encoder_means[firsts]
+    residual, cross_scatter = memory.residual + _scatter(memory.directions[retired]), memory.cross_scatter
+    for label, group in enumerate(map(list, groups)):
+        if len(group) == 1:
+            continue
+        sizes = memory.counts[group].astype(np.float32)
+        counts[label], means[label] = memory.counts[group].sum(), sizes @ memory.means[group] / sizes.sum()
+        gaps = memory.means[group] - means[label]
+        rows = np.concatenate([*memory.directions[group], np.sqrt(sizes)[:, None] * gaps])
+        directions[label] = _principal(rows)
+        residual += _scatter(rows) - _scatter(directions[label])
+        if encoder_means is not None and memory.encoder_means is not None and cross_scatter is not None:
+            encoder_means[label] = sizes @ memory.encoder_means[group] / sizes.sum()
+            cross_scatter = cross_scatter + (sizes * gaps.T) @ (memory.encoder_means[group] - encoder_means[label])
+    freedom = memory.retired_freedom + int((memory.counts[retired] - 1).sum())
+    return ClassMemory(counts, means, directions, residual, encoder_means, cross_scatter, freedom)
+
+
+def restored(memory: ClassMemory, source: ClassMemory, label: int) -> ClassMemory:
+    """With a retired class appended, from a `source` that had it. Its share leaves the pooled residual again."""
+    own = slice(label, label + 1)
+    back = ClassMemory(
+        source.counts[own],
+        source.means[own],
+        source.directions[own],
+        -_scatter(source.directions[own]),
+        None if source.encoder_means is None else source.encoder_means[own],
+        None if source.cross_scatter is None else np.zeros_like(source.cross_scatter),
+        1 - int(source.counts[label]),
+    )
+    return _joined(memory, back)
+
+
+def _scatter(rows: Floats) -> Floats:
+    flat = rows.reshape(-1, rows.shape[-1])
+    return flat.T @ flat
 
 
 def _principal(offsets: Floats) -> Floats:

@@ -1,5 +1,6 @@
 """Measures of accuracy, forgetting and faithfulness."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
@@ -17,7 +18,8 @@ class Evaluation:
     the mean over earlier tasks of the best earlier accuracy minus the last, and `average_forgetting` the
     mean of that figure from task 2 on. `learning_accuracy` is the mean of each task's accuracy when it was new.
     `measured_on` says for each task whether its `images` are "test" or "validation" data. Where there are
-    none, a figure is None.
+    none, a figure is None. `estimated[i][j]` marks a figure that comes from statistics, because task j was among the
+    `purged` by then. So in part does any mean over it.
     """
 
     last_accuracy: float
@@ -30,39 +32,52 @@ class Evaluation:
     average_accuracy_from_task_2: float | None
     average_forgetting: float
     learning_accuracy: float
+    estimated: list[list[bool]]
+    purged: list[int]
 
 
 def percent(right: int, count: int) -> float | None:
     return 100 * right / count if count else None
 
 
-def summarise(correct: list[list[int]], images: list[int], measured_on: list[str]) -> Evaluation:
-    """`correct[i][j]` of task j's `images[j]` were right after task i. Some task must have images."""
-    matrix = [[percent(right, count) for right, count in zip(row, images, strict=False)] for row in correct]
-    accuracies = [percent(sum(row), sum(images[: len(row)])) for row in correct]
+def summarise(
+    correct: list[list[int]],
+    totals: list[list[int]],
+    measured_on: list[str],
+    estimated: Sequence[Sequence[int]] = (),
+    purged: Sequence[int] = (),
+) -> Evaluation:
+    """`correct[i][j]` of task j's `totals[i][j]` images were right after task i. Some task must have images."""
+    matrix = [list(map(percent, *row)) for row in zip(correct, totals, strict=True)]
+    accuracies = [percent(sum(right), sum(count)) for right, count in zip(correct, totals, strict=True)]
     measured = [accuracy for accuracy in accuracies if accuracy is not None]
     later = [accuracy for accuracy in accuracies[1:] if accuracy is not None]
-    forgetting = [_forgetting(correct[: task + 1], images) for task in range(1, len(correct)) if any(images[:task])]
+    forgetting = [fmean(drops) for task in range(1, len(matrix)) if (drops := _drops(matrix[: task + 1]))]
+    rows = enumerate(estimated or [[]] * len(matrix), start=1)
     return Evaluation(
         last_accuracy=measured[-1],
         average_accuracy=fmean(measured),
         forgetting=forgetting[-1] if forgetting else 0.0,
         matrix=matrix,
         accuracies=accuracies,
-        images=images,
+        images=totals[-1],
         measured_on=measured_on,
         average_accuracy_from_task_2=fmean(later) if later else None,
         average_forgetting=fmean(forgetting) if forgetting else 0.0,
         learning_accuracy=fmean(row[-1] for row in matrix if row[-1] is not None),
+        estimated=[[task in own for task in range(1, last + 1)] for last, own in rows],
+        purged=list(purged),
     )
 
 
-def _forgetting(correct: list[list[int]], images: list[int]) -> float:
-    return fmean(
-        100 * (max(row[task] for row in correct[task:-1]) - correct[-1][task]) / count
-        for task, count in enumerate(images[: len(correct) - 1])
-        if count
-    )
+def _drops(matrix: list[list[float | None]]) -> list[float]:
+    """For each earlier task that has images, its best earlier accuracy minus its last."""
+    drops = []
+    for task, last in enumerate(matrix[-1][:-1]):
+        earlier = [accuracy for row in matrix[task:-1] if (accuracy := row[task]) is not None]
+        if earlier and last is not None:
+            drops.append(max(earlier) - last)
+    return drops
 
 
 def fidelity(scores: Floats, activations: Floats) -> Floats:

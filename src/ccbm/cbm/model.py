@@ -1,6 +1,7 @@
 """The trained model: concept rows, and a head that sees nothing but their scores."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -48,8 +49,14 @@ class ConceptModel:
     temperature: float
     novelty: Novelty
 
+    @cached_property
+    def linear(self) -> tuple[Floats, Floats]:
+        """Both layers as one over unit features: C x D weights and C biases."""
+        return self.head.weights @ self.bottleneck.rows, self.head.logits(self.bottleneck.offsets)
+
     def logits(self, features: Floats) -> Floats:
-        return self.head.logits(self.bottleneck.scores(features))
+        weights, biases = self.linear
+        return unit_length(features) @ weights.T + biases
 
     def labels(self, features: Floats) -> Integers:
         labels: Integers = self.logits(features).argmax(axis=1)

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ccbm.arrays import Floats, unit_length
+from ccbm.arrays import Floats, Integers, unit_length
 from ccbm.cbm.lesson import Embedded
-from ccbm.cbm.memory import ClassMemory, matrix_power, remember, widened
+from ccbm.cbm.memory import ClassMemory, matrix_power, widened
 
 FALSE_ALARMS = 0.05
 _PRIOR_IMAGES = 100
@@ -38,7 +38,7 @@ class Novelty:
         return highest
 
 
-def _novelty(memory: ClassMemory, held_out: Floats) -> Novelty:
+def novelty_of(memory: ClassMemory, held_out: Floats) -> Novelty:
     # The only class's mean is the centre, and has no direction from it.
     centre = memory.centre if len(memory.means) > 1 else np.zeros_like(memory.centre)
     whitening = matrix_power(widened(memory.within(_PRIOR_IMAGES), _WIDENING), -0.5)
@@ -46,28 +46,36 @@ def _novelty(memory: ClassMemory, held_out: Floats) -> Novelty:
     return Novelty(centre, whitening, unit_length((memory.means - centre) @ whitening), threshold, held_out)
 
 
-def fit_novelty(
-    memory: ClassMemory, images: Embedded, earlier_memory: ClassMemory | None, earlier: Novelty | None
-) -> Novelty:
-    """The detector for `memory`, which is `earlier_memory` plus `images`.
+def fit_novelty(memory: ClassMemory, images: Embedded, classes: int, earlier: Novelty | None) -> Novelty:
+    """The detector for `memory`, whose last `classes` are new. They are the first labels of `images`.
 
     Photos often come in bursts of one scene, so a random held-out photo has a twin among the rest and
     looks too familiar. Each end of a class's strongest direction is held out instead, as a group.
     """
-    counts = np.bincount(images.labels)
-    features = unit_length(images.features)
+    images, first = images[images.labels < classes], len(memory.counts) - classes
+    counts, features = memory.counts[first:], unit_length(images.features)
     position = np.empty(len(images))
-    for label, direction in enumerate(memory.directions[-len(counts) :, 0]):
+    for label, direction in enumerate(memory.directions[first:, 0]):
         own = images.labels == label
         position[own] = ((features[own] @ direction).argsort().argsort() + 0.5) / counts[label]
     familiarity = np.full(len(images), np.nan)
     for end in (position <= _HELD_OUT_SHARE, position >= 1 - _HELD_OUT_SHARE):
         if end.any():
-            rest = remember(earlier_memory, Embedded(features[~end], images.labels[~end]), len(counts))
-            familiarity[end] = _novelty(rest, np.empty(0)).familiarity(features[end])
+            rest = _without(memory, features[end], first + images.labels[end])
+            familiarity[end] = novelty_of(rest, np.empty(0)).familiarity(features[end])
     samples = [] if earlier is None else [earlier.held_out]
     for label, count in enumerate(counts):
         own = familiarity[(images.labels == label) & ~np.isnan(familiarity)]
         if len(own):
             samples.append(np.quantile(own, _QUANTILES) * (1 - _SMALL_CLASS_MARGIN / np.sqrt(count)))
-    return _novelty(memory, np.concatenate([np.empty(0), *samples]).astype(np.float32))
+    return novelty_of(memory, np.concatenate([np.empty(0), *samples]).astype(np.float32))
+
+
+def _without(memory: ClassMemory, features: Floats, labels: Integers) -> ClassMemory:
+    """As if these images had not been seen, with all scatter pooled. Each class must keep one."""
+    counts, means = memory.counts - np.bincount(labels, minlength=len(memory.counts)), memory.means.copy()
+    offsets, touched = features - means[labels], np.unique(labels)
+    shifts = np.stack([-offsets[labels == label].sum(axis=0) / int(counts[label]) for label in touched])
+    means[touched] += shifts
+    scatter = memory.scatter - offsets.T @ offsets - (counts[touched] * shifts.T) @ shifts
+    return ClassMemory(counts, means, memory.directions[:, :0], scatter, retired_freedom=memory.retired_freedom)

@@ -37,7 +37,8 @@ class Whitened:
     inverse_root: Floats
 
 
-def whiten(memory: ClassMemory) -> Whitened:
+def whiten(memory: ClassMemory, spread: float | None = None) -> Whitened:
+    """`spread` scales all variation. By default it is the one to learn with."""
     within = memory.within(PRIOR_IMAGES)
     total = widened(within + memory.between(), _FUTURE_VARIANCE)
     inverse_root = matrix_power(total, -0.5)
@@ -46,7 +47,7 @@ def whiten(memory: ClassMemory) -> Whitened:
     # What the classes' own directions leave of the pooled covariance is shared by all.
     own = (directions * np.sqrt(memory.counts - 1, dtype=np.float32)[:, None, None]).reshape(-1, len(total))
     shared = widened(within, _UNSEEN_VARIANCE) - own.T @ own / (memory.freedom + PRIOR_IMAGES)
-    spread = min(_SPREAD + _SPREAD_OF_FEW / float(np.median(memory.counts)) ** 0.5, _WIDEST_SPREAD)
+    spread = spread or min(_SPREAD + _SPREAD_OF_FEW / float(np.median(memory.counts)) ** 0.5, _WIDEST_SPREAD)
     return Whitened(
         means=(memory.means - memory.centre) @ inverse_root,
         directions=spread * directions @ inverse_root,

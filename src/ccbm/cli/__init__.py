@@ -15,7 +15,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     console = Console(as_json=getattr(options, "json", False), quiet=getattr(options, "quiet", False))
     try:
         with console:
-            result: Result = options.command(options, console)
+            result: Result | None = options.command(options, console)
+        if result is None:
+            return 0
         console.show(result)
         sys.stdout.flush()
     except BrokenPipeError:  # As with `| head`. Python would complain again when it closes the stream.

@@ -25,16 +25,26 @@ def init(options: Namespace, console: Console) -> Result:
 def add_tasks(options: Namespace, console: Console) -> Result:
     project = open_project(options, console)
     added = project.add_tasks(
-        options.data, options.test, first=options.first, increment=options.increment, seed=options.seed
+        options.data,
+        options.test,
+        first=options.first,
+        increment=options.increment,
+        seed=options.seed,
+        strict=options.strict,
     )
     statuses = project.status()
     tasks = [statuses[task - 1] for task in added]
     lines = [
-        f"Task {task.task}: {count(len(task.classes), 'class')} ({listing(task.classes, most=3)}), "
-        f"{task.images} training and {task.test_images} test images."
+        f"Task {task.task}: {_content(task)}, {task.images} training and {task.test_images} test images."
         for task in tasks
     ]
     return Result([_task_value(task) for task in tasks], "\n".join([*lines, _next_step(statuses)]))
+
+
+def _content(task: "TaskStatus") -> str:
+    parts = [f"{count(len(task.classes), 'class')} ({listing(task.classes, most=3)})"] if task.classes else []
+    parts += [f"more photos of {listing(task.extended, most=3)}"] if task.extended else []
+    return task.change or " and ".join(parts)
 
 
 def remove_task(options: Namespace, console: Console) -> Result:
@@ -67,7 +77,7 @@ def list_concepts(options: Namespace, console: Console) -> Result:
 
 
 def build_cache(options: Namespace, console: Console) -> Result:
-    summary = open_project(options, console).build_cache(options.task)
+    summary = open_project(options, console).build_cache(options.task, strict=options.strict, cluster=options.cluster)
     text = (
         f"{count(summary.images, 'image')}: {summary.encoded} encoded, {summary.imported} imported, "
         f"{summary.cached} already cached; {len(summary.skipped)} skipped.\n"
@@ -87,6 +97,8 @@ def status(options: Namespace, console: Console) -> Result:
         for t in tasks
     )
     lines += [table(["task", "classes", "images", "test", "concepts", "source", *states], rows)] if tasks else []
+    lines += [f"Task {task.task}: {_content(task)}." for task in tasks if task.change or task.extended]
+    lines += [f"Purged: task {listing(purged, most=50)}."] if (purged := [t.task for t in tasks if t.purged]) else []
     return Result(
         _about(project) | {"tasks": [_task_value(task) for task in tasks]}, "\n".join([*lines, _next_step(tasks)])
     )

@@ -33,6 +33,7 @@ class Console(logging.Handler):
         super().__init__(logging.WARNING if quiet else logging.INFO)
         self._as_json = as_json
         self._quiet = quiet
+        self.repeats = False
         self._said: set[str] = set()
         self._meter: tqdm[Never] | None = None
         self._started = self._shown = 0.0
@@ -50,7 +51,7 @@ class Console(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         message = record.getMessage()
         if message not in self._said:  # Several stages may meet the same bad file.
-            self._said.add(message)
+            self._said.update([] if self.repeats else [message])
             tqdm.write(f"note: {message}", file=sys.stderr)
 
     def progress(self, progress: Progress) -> None:

@@ -45,10 +45,11 @@ def models(parser: ArgumentParser) -> None:
 
 def data(parser: ArgumentParser) -> None:
     parser.add_argument(
-        "data", type=Path, metavar="DATA", help="a folder of class folders, Parquet files or an .npz file"
+        "data", type=Path, metavar="DATA", help="class folders, a list of path and label, Parquet files or an .npz file"
     )
     test_and_cut(parser)
     parser.add_argument("--seed", type=int, metavar="S", help="shuffle the classes first")
+    strict(parser)
 
 
 def test_and_cut(parser: ArgumentParser) -> None:
@@ -96,3 +97,11 @@ def network_training(parser: ArgumentParser) -> None:
 
 def probe(parser: ArgumentParser, default: str) -> None:
     parser.add_argument("--probe", type=Path, metavar="DATA", help=f"any images to name units by (default: {default})")
+
+
+def strict(parser: ArgumentParser) -> None:
+    parser.add_argument("--strict", action="store_true", help="stop at an image that cannot be used")
+
+
+def cluster(parser: ArgumentParser) -> None:
+    parser.add_argument("--cluster", metavar="ADDRESS", help="a Dask scheduler, such as tcp://127.0.0.1:8786")

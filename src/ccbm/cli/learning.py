@@ -34,7 +34,8 @@ def train(options: Namespace, console: Console) -> Result:
 def _learned(summary: "TrainingSummary") -> str:
     return (
         f"Learned task {summary.task}: {count(summary.classes, 'class')} so far, {count(summary.concepts, 'concept')} "
-        f"({summary.new_concepts} new), accuracy {figure(summary.accuracy, unit='%')}, "
+        f"({summary.new_concepts} new), accuracy {figure(summary.accuracy, unit='%')}"
+        f"{' (in part estimated)' * summary.estimated}, "
         f"fidelity {figure(summary.validation_fidelity, 3)}."
     )
 
@@ -45,24 +46,45 @@ def evaluate(options: Namespace, console: Console) -> Result:
 
 def evaluated(evaluation: "Evaluation") -> Result:
     header = ["after task", "all so far", *(f"task {task}" for task in range(1, len(evaluation.matrix) + 1))]
-    rows = (
-        [task, figure(overall), *map(figure, row)]
-        for task, (overall, row) in enumerate(zip(evaluation.accuracies, evaluation.matrix, strict=True), start=1)
-    )
-    return Result(asdict(evaluation), f"{table(header, rows)}\n{_headline(evaluation)}")
+    rows = [
+        [task, _marked(overall, any(estimated)), *map(_marked, row, estimated)]
+        for task, (overall, row, estimated) in enumerate(
+            zip(evaluation.accuracies, evaluation.matrix, evaluation.estimated, strict=True), start=1
+        )
+    ]
+    lines = [table(header, rows), _headline(evaluation)]
+    if evaluation.purged:
+        marked = "Figures marked ~ are estimated from statistics, and the others measured."
+        note = marked if any(map(any, evaluation.estimated)) else "Every figure was measured before that."
+        lines.append(f"Purged: task {listing(evaluation.purged, most=50)}. {note}")
+    return Result(asdict(evaluation), "\n".join(lines))
+
+
+def _marked(value: float | None, estimated: bool) -> str:
+    return "~" * estimated + figure(value)
 
 
 def _headline(evaluation: "Evaluation") -> str:
-    kinds = " and ".join(sorted(set(evaluation.measured_on)))
+    counts = list(zip(evaluation.measured_on, evaluation.images, evaluation.estimated[-1], strict=True))
+    kinds = " and ".join(sorted({kind for kind, images, _ in counts if images}))
+    gone, mark = sum(images for _, images, estimated in counts if estimated), "~" * any(map(any, evaluation.estimated))
     return (
-        f"Last accuracy {evaluation.last_accuracy:.1f}%, average {evaluation.average_accuracy:.1f}%, forgetting "
-        f"{evaluation.forgetting:.1f} points, on {sum(evaluation.images)} {kinds} images."
+        f"Last accuracy {mark}{evaluation.last_accuracy:.1f}%, average {mark}{evaluation.average_accuracy:.1f}%, "
+        f"forgetting {mark}{evaluation.forgetting:.1f} points, on {sum(evaluation.images)} {kinds} images"
+        + (f", {gone} of them purged and estimated." if gone else ".")
     )
 
 
 def export(options: Namespace, console: Console) -> Result:
     project = open_project(options, console)
-    return exported(project.export(options.output, options.task, head_only=options.head_only, top=options.top))
+    given = {name: getattr(options, name) for name in ("head_only", "top", "precision", "probe")}
+    result = exported(project.export(options.output, options.task, **given))
+    if options.precision == "fp32":
+        return result
+    agreement = ccbm.Predictor(options.output).metadata.provenance.agreement
+    assert agreement is not None
+    assert isinstance(result.value, dict)
+    return Result(result.value | {"agreement": agreement.model_dump()}, f"{result.text} It {agreement}.")
 
 
 def exported(path: Path) -> Result:
@@ -80,7 +102,7 @@ def run(options: Namespace, console: Console) -> Result:
     project = ccbm.Project.open_or_create(
         project_folder(options), encoder=options.encoder, backbone=options.backbone, on_progress=console.progress
     )
-    cut = {"first": options.first, "increment": options.increment, "seed": options.seed}
+    cut = {"first": options.first, "increment": options.increment, "seed": options.seed, "strict": options.strict}
     return _ran(project.run(options.data, options.test, file=options.file, llm=llm, strategy=options.strategy, **cut))
 
 

@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import Any
 
 import ccbm
-from ccbm.cli import building, checking, comparing, controlling, flags, learning, using
+from ccbm.cli import building, changing, checking, comparing, controlling, flags, learning, using
 from ccbm.cli.console import Console, Result
 
-Command = Callable[[Namespace, Console], Result]
+Command = Callable[[Namespace, Console], Result | None]
 
 
 def build_parser() -> ArgumentParser:
@@ -37,6 +37,12 @@ def build_parser() -> ArgumentParser:
         "task", type=int
     )
 
+    back = _command(tasks, "rollback", changing.roll_back, "make task N the last again, and set later ones aside")
+    back.add_argument("task", type=int, metavar="N")
+    _classes(_group(commands, "classes", "list, rename, merge or retire classes, without their photos"))
+    purge = _command(commands, "purge", changing.purge, "remove every trace of a task's single images")
+    purge.add_argument("--task", type=int, required=True, metavar="N")
+
     concepts = _group(commands, "concepts", "build, show and edit the concept bank")
     build = _command(concepts, "build", building.build_concepts, "generate, filter and dedup concepts")
     flags.task(build, "every task that has no concepts")
@@ -53,32 +59,67 @@ def build_parser() -> ArgumentParser:
     give.add_argument("--class", dest="class_name", metavar="CLASS", required=True)
 
     cache = _group(commands, "cache", "precompute embeddings and activations")
-    flags.task(_command(cache, "build", building.build_cache, "embed images and concepts"), "all")
+    fill = _command(cache, "build", building.build_cache, "embed images and concepts")
+    flags.task(fill, "all")
+    flags.strict(fill)
+    flags.cluster(fill)
 
     _cbm(_group(commands, "cbm", "learn, measure, audit and export the model"))
 
     _controller(_group(commands, "controller", "name and protect the units of a whole network"))
     _bench(_command(commands, "bench", comparing.bench, "compare strategies over a protocol and several seeds"))
 
+    _using(commands)
+    _command(commands, "status", building.status, "show where each task stands")
+    _command(commands, "doctor", using.doctor, "show what will run where, and check the install")
+    _command(commands, "version", using.version, "show the version")
+    return parser
+
+
+def _classes(commands: Any) -> None:
+    _command(commands, "list", changing.list_classes, "show every class with its id and state")
+    rename = _command(commands, "rename", changing.rename, "give a class another name; the old one still works")
+    rename.add_argument("name", metavar="CLASS")
+    rename.add_argument("new_name", metavar="NAME")
+    merge = _command(commands, "merge", changing.merge, "make one class of several")
+    merge.add_argument("--into", required=True, metavar="NAME", help="a known class, or a new name")
+    retire = _command(commands, "retire", changing.retire, "never give these labels again")
+    for command in (merge, retire, _command(commands, "restore", changing.restore, "bring retired classes back")):
+        command.add_argument("names", nargs="+", metavar="CLASS")
+
+
+def _using(commands: Any) -> None:
     predict = _command(commands, "predict", using.predict, "label images and give the reasons")
-    predict.add_argument("model", type=Path, metavar="MODEL", help="an exported .onnx file")
-    predict.add_argument("paths", type=Path, nargs="+", metavar="PATH", help="images, folders, Parquet or .npz files")
-    flags.top(predict, 5)
+    report = _command(commands, "report", using.report, "write a page or a table of images and their reasons")
+    for command in (predict, report):
+        command.add_argument("model", type=Path, metavar="MODEL", help="an exported .onnx file")
+        flags.top(command, 5)
+        flags.strict(command)
+    predict.add_argument("paths", type=Path, nargs="+", metavar="PATH", help="images, or what `tasks add` takes")
     predict.add_argument("--contrast", action="store_true", help="also say why not the runner-up")
     predict.add_argument("--versus", metavar="CLASS", help="also say why not this class")
     predict.add_argument(
         "--set", action="append", default=[], metavar="CONCEPT=SCORE", help="a number, present or absent; repeatable"
     )
-    report = _command(commands, "report", using.report, "write an HTML page of images and their reasons")
-    report.add_argument("model", type=Path, metavar="MODEL", help="an exported .onnx file")
-    report.add_argument(
-        "data", type=Path, metavar="DATA", help="a folder of images or of class folders, Parquet files or an .npz file"
-    )
-    flags.output(report, ".html")
-    flags.top(report, 5)
-    _command(commands, "status", building.status, "show where each task stands")
-    _command(commands, "version", using.version, "show the version")
-    return parser
+    report.add_argument("data", type=Path, metavar="DATA", help="a folder of images, or what `tasks add` takes")
+    flags.output(report, ".html, .csv, .jsonl or .parquet")
+    report.add_argument("--no-photos", action="store_true", help="leave the thumbnails out of the page")
+    flags.cluster(report)
+
+    serve = _command(commands, "serve", using.serve, "answer over HTTP, with a web page")
+    serve.add_argument("model", type=Path, nargs="?", metavar="MODEL", help="an exported .onnx file, or a project")
+    serve.add_argument("--api-key", metavar="KEY", help="ask clients for this key (default: CCBM_API_KEY, or none)")
+    serve.add_argument("--audit-log", type=Path, metavar="FILE", help="append one JSON line a decision")
+    for flag, kind, default, meaning in (
+        ("--host", str, "127.0.0.1", "the address to listen on"),
+        ("--port", int, 8000, "0 takes a free one"),
+        ("--name", str, "ccbm", "the model's name in the Open Inference Protocol"),
+        ("--max-body-mb", float, 32, "megabytes in a request"),
+        ("--max-pixels", int, 80_000_000, "pixels in an image"),
+        ("--max-images", int, 32, "images in a request"),
+        ("--max-queue", int, 128, "images in hand"),
+    ):
+        serve.add_argument(flag, type=kind, default=default, help=f"{meaning} (default: {default})")
 
 
 def _cbm(commands: Any) -> None:
@@ -105,6 +146,10 @@ def _cbm(commands: Any) -> None:
     export.add_argument("--head-only", action="store_true", help="take embeddings in place of images")
     flags.output(export, ".onnx")
     flags.top(export, 10)
+    export.add_argument("--precision", choices=("fp32", "fp16", "int8"), default="fp32", help="default: fp32")
+    export.add_argument(
+        "--probe", type=Path, metavar="DATA", help="images to check a lower precision on (default: the project's)"
+    )
 
 
 def _controller(commands: Any) -> None:

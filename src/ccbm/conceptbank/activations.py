@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from ccbm.arrays import Floats, unit_length
-from ccbm.conceptbank.cache import map_array, save_array
+from ccbm.conceptbank.cache import checksum, map_array, save_array
 from ccbm.conceptbank.images import ImageEmbedder
 from ccbm.data.examples import Example
 from ccbm.errors import CcbmError
@@ -37,14 +37,17 @@ def check_width(images: Floats, texts: Floats) -> None:
 
 
 def cached_activations(root: Path, embed: ImageEmbedder, examples: Sequence[Example], texts: Floats) -> Floats:
-    """`activate`, memory-mapped from a file named by the content of both sides.
+    """`activate`, memory-mapped from a file named by the content of both sides and by its own.
 
     It is computed from cached embeddings, so a new concept never encodes an image again.
     """
     name = digest([[example.key for example in examples], digest_bytes(texts.tobytes())])
-    path = root / "activations" / f"{name}.npy"
-    activations = map_array(path)
-    if activations is None:
-        activations = activate(embed(examples), texts)
-        save_array(path, activations)
+    folder = root / "activations"
+    for path in folder.glob(f"{name}-*.npy"):
+        stored = map_array(path)
+        if stored is not None and path.stem == f"{name}-{checksum(stored)}":
+            return stored
+        path.unlink(missing_ok=True)
+    activations = activate(embed(examples), texts)
+    save_array(folder / f"{name}-{checksum(activations)}.npy", activations)
     return activations

@@ -147,7 +147,8 @@ class _Pool:
         activations = activate(evidence.embeddings, evidence.embed_text(phrases))
         classes = [*evidence.earlier_classes, *evidence.classes]
         verdicts: dict[Filter, dict[str, str]] = {
-            "length": filters.too_long(phrases, settings.max_length),
+            "length": filters.too_long(phrases, settings.max_length)
+            | dict.fromkeys(evidence.cut_short(phrases), "too long for the encoder"),
             "class_name": filters.names_a_class(phrases, classes, self._closeness, settings.class_similarity),
             "activation": filters.not_seen(phrases, activations, self._reference, settings.activation_quantile),
         }

@@ -17,6 +17,7 @@ class Evidence:
 
     `embeddings` (N x E) are the encoder's; `features` (N x D) a separate backbone's, if there is one.
     `embed_text` is the encoder's text tower and `embed_sentence` the sentence model.
+    `cut_short` picks the phrases of which the encoder reads only the start.
     """
 
     classes: list[str]
@@ -24,6 +25,7 @@ class Evidence:
     embeddings: Floats
     embed_text: Embed
     embed_sentence: Embed
+    cut_short: Callable[[Sequence[str]], list[str]] = lambda phrases: []
     features: Floats | None = None
     earlier_classes: list[str] = field(default_factory=list)
     earlier_concepts: list[str] = field(default_factory=list)

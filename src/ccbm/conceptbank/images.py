@@ -1,26 +1,26 @@
 """Image embeddings, cached by content."""
 
-import os
-from collections import defaultdict, deque
-from collections.abc import Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import closing
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 
-from ccbm.arrays import Floats, Pixels
+from ccbm.arrays import Floats
+from ccbm.cluster import Cluster
 from ccbm.conceptbank.cache import VectorCache
 from ccbm.conceptbank.encoders import Encoder
+from ccbm.conceptbank.encoders.fastest import ImageRunner, fastest_runner
 from ccbm.data.datasets import is_embedding, is_there, place, unchanged_bytes
 from ccbm.data.embeddings import read_embeddings
 from ccbm.data.examples import Example
-from ccbm.data.images import Preprocessing, decode
-from ccbm.errors import ImageError
+from ccbm.errors import CcbmError
 from ccbm.progress import OnProgress, Progress, silent
+from ccbm.threads import mapped
 
-_CHUNK = 8
-_MOST_THREADS = 16
+_CLUSTER_BATCH = 64
 
 
 @dataclass
@@ -39,6 +39,7 @@ class ImageEmbedder:
         self._encoder = encoder
         self._cache = VectorCache(root / "images" / encoder.key)
         self._on_progress = on_progress
+        self._runner: ImageRunner | None = None
 
     def __call__(self, examples: Sequence[Example]) -> Floats:
         """N x D, as the model gives them. The cache must have been filled."""
@@ -48,7 +49,7 @@ class ImageEmbedder:
         """The examples that are neither cached nor still where they were found."""
         return [example for example in self.missing(examples) if not is_there(example)]
 
-    def fill(self, examples: Sequence[Example]) -> Filled:
+    def fill(self, examples: Sequence[Example], cluster: Cluster | None = None) -> Filled:
         """Cache every example. None may be gone."""
         filled = Filled()
         missing = {example.key: example for example in self.missing(examples)}.values()
@@ -58,60 +59,53 @@ class ImageEmbedder:
                 by_file[example.path].append(example)
         for path, rows in by_file.items():
             vectors = read_embeddings(path).made_by(self._encoder.name)
+            self._check_width(vectors.shape[1], path)
             self._cache.add([example.key for example in rows], vectors[[example.row or 0 for example in rows]])
             filled.imported.update(example.key for example in rows)
         if photos := sorted((example for example in missing if not is_embedding(example)), key=place):
-            self._encode(photos, filled)
+            self._encode(photos, filled, cluster)
         return filled
 
     def missing(self, examples: Sequence[Example]) -> list[Example]:
         keys = self._cache.missing([example.key for example in examples])
         return [example for example in examples if example.key in keys]
 
-    def _encode(self, photos: list[Example], filled: Filled) -> None:
-        runner = self._encoder.runner
-        stage = f"Encoding images with {Path(self._encoder.name).name}"
-        done = 0
-        self._on_progress(Progress(stage, done, len(photos), "images", runner.device_name))
-        with self._cache.writer() as writer:
-            for batch in _decoded_batches(photos, runner.preprocessing, runner.batch_size):
-                filled.problems.update((key, result) for key, result in batch if isinstance(result, str))
-                if good := {key: result for key, result in batch if not isinstance(result, str)}:
-                    writer.add(list(good), runner.embed_pixels(np.stack(list(good.values()))))
+    def _check_width(self, width: int, source: object) -> None:
+        if (known := self._cache.width()) not in (None, width):
+            raise CcbmError(
+                f"The embeddings of {source} have {width} numbers each, but the project's others from "
+                f"{self._encoder.name} have {known}. Embed all images with that model."
+            )
+
+    def _encode(self, photos: list[Example], filled: Filled, cluster: Cluster | None) -> None:
+        if cluster:
+            size, device = _CLUSTER_BATCH, "the cluster"
+        else:
+            runner = self._runner = self._runner or fastest_runner(self._encoder, len(photos))
+            size, device = runner.batch_size, runner.device_name
+        batches = [photos[start : start + size] for start in range(0, len(photos), size)]
+        files = ([unchanged_bytes(photo) for photo in batch] for batch in batches)
+        if cluster:
+            results = cluster.map(_on_worker, fastest_runner, self._encoder, ((own,) for own in files))
+        else:
+            results = mapped(runner.embed_files, files, runner.lanes)
+        stage, done = f"Encoding images with {Path(self._encoder.name).name}", 0
+        self._on_progress(Progress(stage, done, len(photos), "images", device))
+        with self._cache.writer() as writer, closing(results):
+            for batch, found in zip(batches, results, strict=True):
+                keyed = [(photo.key, result) for photo, result in zip(batch, found, strict=True)]
+                filled.problems.update((key, result) for key, result in keyed if isinstance(result, str))
+                if good := {key: result for key, result in keyed if not isinstance(result, str)}:
+                    vectors = np.stack(list(good.values()))
+                    if not np.isfinite(vectors).all():
+                        raise CcbmError(f"{self._encoder.name} gives NaN or infinity. Its weights may be damaged.")
+                    if not filled.encoded:
+                        self._check_width(vectors.shape[1], "the photos")
+                    writer.add(list(good), vectors)
                     filled.encoded.update(good)
                 done += len(batch)
-                self._on_progress(Progress(stage, done, len(photos), "images", runner.device_name))
+                self._on_progress(Progress(stage, done, len(photos), "images", device))
 
 
-_Decoded = list[tuple[str, Pixels | str]]
-
-
-def _decoded_batches(photos: list[Example], preprocessing: Preprocessing, size: int) -> Iterator[_Decoded]:
-    """Decode on threads (Pillow releases the GIL), a bounded number of images ahead of the model."""
-    threads = min(_MOST_THREADS, os.cpu_count() or 1)
-    ahead = max(2 * threads, 2 * size // _CHUNK)
-    chunks = deque(photos[start : start + _CHUNK] for start in range(0, len(photos), _CHUNK))
-    running: deque[Future[_Decoded]] = deque()
-    batch: _Decoded = []
-    pool = ThreadPoolExecutor(threads)
-    try:
-        while chunks or running:
-            while chunks and len(running) < ahead:
-                running.append(pool.submit(_decode_chunk, chunks.popleft(), preprocessing))
-            batch += running.popleft().result()
-            if len(batch) >= size or not (chunks or running):
-                yield batch
-                batch = []
-    finally:
-        pool.shutdown(cancel_futures=True)
-
-
-def _decode_chunk(photos: list[Example], preprocessing: Preprocessing) -> _Decoded:
-    decoded: _Decoded = []
-    for photo in photos:
-        data = unchanged_bytes(photo)
-        try:
-            decoded.append((photo.key, preprocessing.resize(decode(data))))
-        except ImageError as error:
-            decoded.append((photo.key, str(error)))
-    return decoded
+def _on_worker(runner: ImageRunner, files: list[bytes]) -> list[Floats | str]:
+    return runner.embed_files(files)

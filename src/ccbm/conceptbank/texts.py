@@ -1,14 +1,19 @@
 """Text embeddings, cached once per user."""
 
+import logging
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Protocol
+
+import numpy as np
 
 from ccbm.arrays import Floats, unit_length
 from ccbm.conceptbank.cache import VectorCache
 from ccbm.files import digest
 from ccbm.names import spoken
 from ccbm.progress import OnProgress, Progress, silent
+
+log = logging.getLogger(__name__)
 
 _BATCH = 32
 
@@ -19,6 +24,8 @@ class TextModel(Protocol):
     @property
     def device_name(self) -> str: ...
     def embed_texts(self, texts: Sequence[str]) -> Floats: ...
+
+    def cut_short(self, texts: Sequence[str]) -> list[bool]: ...
 
 
 class TextEmbedder:
@@ -31,12 +38,23 @@ class TextEmbedder:
         self.encoded = 0
 
     def __call__(self, phrases: Sequence[str]) -> Floats:
+        rows = self._rows(phrases)
+        for index in np.flatnonzero(rows[:, -1]).tolist():
+            log.warning("%r is too long for the encoder, which reads only its start.", phrases[index])
+        return unit_length(rows[:, :-1])
+
+    def cut_short(self, phrases: Sequence[str]) -> list[str]:
+        """Those of which the model reads only the start."""
+        return [phrases[index] for index in np.flatnonzero(self._rows(phrases)[:, -1]).tolist()]
+
+    def _rows(self, phrases: Sequence[str]) -> Floats:
+        """Each vector, and after it a 1 if its phrase was cut short. So that too is known without the model."""
         texts = [spoken(phrase).lower() for phrase in phrases]
         keys = [digest(text) for text in texts]
         missing = self._cache.missing(keys)
         if missing:
             self._encode({key: text for key, text in zip(keys, texts, strict=True) if key in missing})
-        return unit_length(self._cache.get(keys))
+        return self._cache.get(keys)
 
     def _encode(self, texts: dict[str, str]) -> None:
         keys, device = list(texts), self._model.device_name
@@ -44,6 +62,8 @@ class TextEmbedder:
         with self._cache.writer() as writer:
             for start in range(0, len(keys), _BATCH):
                 batch = keys[start : start + _BATCH]
-                writer.add(batch, self._model.embed_texts([texts[key] for key in batch]))
+                own = [texts[key] for key in batch]
+                flags = np.array(self._model.cut_short(own), np.float32)[:, None]
+                writer.add(batch, np.hstack([self._model.embed_texts(own), flags]))
                 self.encoded += len(batch)
                 self._on_progress(Progress("Embedding phrases", start + len(batch), len(keys), "phrases", device))

@@ -10,7 +10,7 @@ from torch import nn
 
 from ccbm.controller.network import Network
 from ccbm.data.images import Preprocessing, decode
-from ccbm.graphs.checking import check_close, checked_file, probe_images
+from ccbm.graphs.checking import check_close, probe_images, runnable, write_model
 from ccbm.graphs.image import TOWER_OUTPUT, around_tower
 from ccbm.graphs.nodes import Nodes, batch_outputs
 from ccbm.graphs.tower import trace
@@ -33,8 +33,9 @@ def write_network(network: Network, preprocessing: Preprocessing, metadata: dict
     }
     pooled = nn.Sequential(network.body, nn.AdaptiveAvgPool2d(1), nn.Flatten())
     graph = around_tower(trace(pooled, preprocessing.size), preprocessing, node, batch_outputs(shapes))
-    with checked_file(graph, {name: json.dumps(value) for name, value in metadata.items()}, path) as run:
-        for batch in probe_images(preprocessing.size):
-            outputs, pixels = run(batch), np.stack([preprocessing.resize(decode(image)) for image in batch])
-            check_close("logits", outputs["logits"], network.logits(pixels))
-            check_close("activations", outputs["unit_activations"], network.activations(pixels))
+    run = runnable(graph)
+    for batch in probe_images(preprocessing.size):
+        outputs, pixels = run(batch), np.stack([preprocessing.resize(decode(image)) for image in batch])
+        check_close("logits", outputs["logits"], network.logits(pixels))
+        check_close("activations", outputs["unit_activations"], network.activations(pixels))
+    write_model(graph, {name: json.dumps(value) for name, value in metadata.items()}, path)

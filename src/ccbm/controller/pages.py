@@ -1,5 +1,6 @@
 """Self-contained HTML pages about a network's units."""
 
+import base64
 from pathlib import Path
 
 from PIL import Image
@@ -12,7 +13,8 @@ from ccbm.pictures.pages import thumbnail, write_page
 
 def write_dissection(dissection: Dissection, pixels: dict[int, Pixels], subject: str, path: Path) -> None:
     """`pixels` are the probe images that some unit shows, by position. Each is stored once."""
-    pictures = {index: thumbnail(Image.fromarray(own), 96) for index, own in sorted(pixels.items())}
+    small = {index: thumbnail(Image.fromarray(own), 96) for index, own in sorted(pixels.items())}
+    pictures = {index: base64.b64encode(jpeg).decode() for index, jpeg in small.items()}
     units = sorted(dissection.units, key=lambda unit: (unit.best_guess is None, -unit.score))
     write_page(
         "ccbm.controller", "dissection.html", path, found=dissection, units=units, pictures=pictures, subject=subject

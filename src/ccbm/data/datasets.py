@@ -3,14 +3,15 @@
 from pathlib import Path
 
 from ccbm.data.embeddings import is_embeddings_file, read_embeddings
-from ccbm.data.examples import Dataset, Example
-from ccbm.data.folders import find_images, read_class_folders, refresh
+from ccbm.data.examples import SPLIT_NAMES, Dataset, Example, Split, split_named
+from ccbm.data.folders import find_images, read_class_folders, refresh, split_folders
 from ccbm.data.images import read_image_bytes
-from ccbm.data.parquet import Split, is_parquet_file, parquet_files, read_parquet, row_bytes, row_key, rows_of
+from ccbm.data.lists import is_list_file, read_list, splits_listed
+from ccbm.data.parquet import is_parquet_file, parquet_files, parquet_splits, read_parquet, row_bytes, row_key, rows_of
 from ccbm.errors import CcbmError, ImageError
 from ccbm.files import digest_bytes, digest_file
 
-_FORMS = "a folder of class folders, Parquet files or an .npz file"
+_FORMS = "a folder of class folders, a CSV, TSV or JSON Lines list, Parquet files or an .npz file"
 
 
 def tables_in(path: Path, split: Split) -> list[Path]:
@@ -18,15 +19,35 @@ def tables_in(path: Path, split: Split) -> list[Path]:
     return [] if path.is_dir() and find_images(path) else parquet_files(path, split)
 
 
+def parts_of(path: Path, split: Split) -> list[Path]:
+    """The Parquet files, or else the one folder or file, that hold the `split` of the data at `path`."""
+    if tables := tables_in(path, split):
+        return tables
+    splits = split_folders(path) if path.is_dir() else {}
+    if len(splits) > 1:
+        return [splits[split_named(splits, split, path)]]
+    return list(splits.values()) or [path]
+
+
+def has_test_split(path: Path) -> bool:
+    """Whether the data holds test images beside its training images."""
+    splits = splits_listed(path) if is_list_file(path) else set()
+    if path.is_dir():
+        splits = set(split_folders(path) or ({} if find_images(path) else parquet_splits(path)))
+    return all(splits.intersection(names) for names in SPLIT_NAMES.values())
+
+
 def read_dataset(path: Path, models: list[str], split: Split = "train") -> Dataset:
-    """An `.npz` file must hold the embeddings of all of `models`. Of a folder of Parquet files, `split` is read."""
+    """An `.npz` file must hold the embeddings of all of `models`. Of data in splits, `split` is read."""
     if not path.exists():
         raise CcbmError(f"{path} does not exist. Name {_FORMS}.")
-    path = path.resolve()
-    if tables := tables_in(path, split):
-        return read_parquet(tables)
+    path, *more = parts_of(path.resolve(), split)
+    if is_parquet_file(path):
+        return read_parquet([path, *more])
     if path.is_dir():
         return read_class_folders(path)
+    if is_list_file(path):
+        return read_list(path, split)
     if not is_embeddings_file(path):
         raise CcbmError(f"{path} is not data that ccbm reads. Name {_FORMS}.")
     file = read_embeddings(path)

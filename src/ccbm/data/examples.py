@@ -1,28 +1,38 @@
 """Labelled examples, and how they are cut into tasks and splits."""
 
 from collections import defaultdict
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 
-from ccbm.errors import CcbmError
+from ccbm.errors import CcbmError, listing
 from ccbm.names import name_key
 
 VALIDATION_SHARE = 0.2
 MOST_VALIDATION = 50
+Split = Literal["train", "test"]
+SPLIT_NAMES: dict[Split, tuple[str, ...]] = {
+    "train": ("train", "training"),
+    "test": ("test", "validation", "valid", "val"),
+}
 
 
 @dataclass(frozen=True, slots=True)
 class Example:
-    """An image file, or one row of a Parquet or embeddings file. `key` is the digest of its content."""
+    """An image file, or one row of a Parquet or embeddings file. `key` is the digest of its content.
+
+    A file's `stamp` says that it had that key at a certain size and time, so that it need not be read again.
+    """
 
     label: str
     key: str
     path: Path
     row: int | None = None
     problem: str | None = None
+    stamp: str = field(default="", compare=False)
 
     @property
     def location(self) -> str:
@@ -33,6 +43,17 @@ class Example:
 class Dataset:
     classes: list[str]
     examples: list[Example]
+
+
+def split_named(present: Collection[str], split: Split, source: Path) -> str:
+    """Which of the splits that `source` has stands for `split`."""
+    for name in SPLIT_NAMES[split]:
+        if name in present:
+            return name
+    raise CcbmError(
+        f"{source} has the splits {listing(sorted(filter(None, present)))}, but no {split} split. "
+        "Name the part that you mean."
+    )
 
 
 def usable(examples: Sequence[Example]) -> list[Example]:

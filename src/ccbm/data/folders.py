@@ -2,86 +2,151 @@
 
 import logging
 import os
-from concurrent.futures import ThreadPoolExecutor
+import re
+import time
+from collections.abc import Container
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
-from ccbm.data.examples import Dataset, Example, check_class_names
+from ccbm.data.examples import SPLIT_NAMES, Dataset, Example, check_class_names
 from ccbm.data.images import open_image, read_image_bytes
 from ccbm.errors import CcbmError, ImageError, listing
 from ccbm.files import digest_bytes
 from ccbm.names import tidy
+from ccbm.threads import mapped
 
 log = logging.getLogger(__name__)
 
-# HEIC is listed though it cannot be decoded, so that such photos are reported and not overlooked.
-_SUFFIXES = frozenset(
+IMAGE_SUFFIXES = frozenset(
     f".{name}"
-    for name in "jpg jpeg jpe jfif png webp bmp gif tif tiff avif ppm pgm heic heif".split()  # noqa: SIM905
+    for name in "jpg jpeg jpe jfif png webp bmp gif tif tiff avif ppm pgm heic heif hif".split()  # noqa: SIM905
 )
+# Under any other name, an image is known by its first bytes. TIFF is left out: cameras' raw files start alike.
+_SIGNATURE = re.compile(rb"\xff\xd8\xff|\x89PNG|GIF8[79]a|RIFF....WEBP|....ftyp(?:hei[cx]|mif1|avif)", re.DOTALL)
+_LEFTOVERS = ("~", ".bak", ".tmp", ".part", ".crdownload", ".thm")
+_SETTLED_NANOSECONDS = 2 * 10**9  # Some file systems give the same time to changes that are this far apart.
+_CHUNK = 64
 
 
 def _is_hidden(name: str) -> bool:
-    return name.startswith(".") or name in ("__MACOSX", "@eaDir")
+    return name.startswith(".") or name in ("__MACOSX", "@eaDir", "$RECYCLE.BIN")
+
+
+def _is_image(path: Path) -> bool:
+    if _is_hidden(path.name) or path.name.lower().endswith(_LEFTOVERS):
+        return False
+    if path.suffix.lower() in IMAGE_SUFFIXES:
+        return True
+    try:
+        if not path.is_file():
+            return False
+        with path.open("rb") as file:
+            return bool(_SIGNATURE.match(file.read(16)))
+    except OSError:
+        return False
+
+
+def _unreadable(error: OSError) -> None:
+    raise CcbmError(f"Cannot read the folder {error.filename}: {error.strerror}.") from error
 
 
 def find_images(folder: Path) -> list[Path]:
     """Image files at any depth, in a fixed order. Links are followed, each folder once."""
     found: list[Path] = []
     seen: set[Path] = set()
-    for parent, folders, files in os.walk(folder, followlinks=True):
+    for parent, folders, files in os.walk(folder, onerror=_unreadable, followlinks=True) if folder.is_dir() else ():
         real = Path(parent).resolve()
         if real in seen or (seen and folder.resolve().is_relative_to(real)):
             folders.clear()
             continue
         seen.add(real)
         folders[:] = sorted(name for name in folders if not _is_hidden(name))
-        paths = (Path(parent, name) for name in sorted(files) if not _is_hidden(name))
-        found += [path for path in paths if path.suffix.lower() in _SUFFIXES]
+        found += filter(_is_image, (Path(parent, name) for name in sorted(files)))
     return found
 
 
-def read_class_folders(root: Path) -> Dataset:
-    folders = sorted(path for path in root.iterdir() if path.is_dir() and not _is_hidden(path.name))
-    names = {folder.name.lower() for folder in folders}
-    if "train" in names and names & {"test", "val", "valid", "validation"} and len(names) <= 3:
+def _subfolders(root: Path) -> list[Path]:
+    """Without links back to the root or above it."""
+    folders = (path for path in root.iterdir() if path.is_dir() and not _is_hidden(path.name))
+    return sorted(path for path in folders if not root.resolve().is_relative_to(path.resolve()))
+
+
+def split_folders(root: Path) -> dict[str, Path]:
+    """`train`, `test` and the like, where `root` holds those. "train" is also a class, whose folder holds photos."""
+    folders = _subfolders(root)
+    splits = {path.name.lower(): path for path in folders if any(path.name.lower() in n for n in SPLIT_NAMES.values())}
+    training = [splits[name] for name in SPLIT_NAMES["train"] if name in splits]
+    if not training:
+        return {}
+    others = [path.name for path in folders if path not in splits.values() and find_images(path)]
+    if not any(map(find_images, _subfolders(training[0]))):
+        if len(splits) > 1 and not others and find_images(training[0]):
+            raise CcbmError(f"{training[0]} has no class folders. Lay it out as {training[0]}/CLASS/photo.jpg.")
+        return {}
+    if others and len(splits) > 1:
         raise CcbmError(
-            f"{root} holds splits ({listing(folder.name for folder in folders)}), not classes. "
+            f"{root} holds both splits ({listing(splits)}) and other folders of images ({listing(others)}). "
             "Name the training folder, and give the test folder with --test."
         )
+    return {} if others else {name: path for name, path in splits.items() if find_images(path)}
+
+
+def read_class_folders(root: Path) -> Dataset:
+    folders = _subfolders(root)
     images = {folder: find_images(folder) for folder in folders}
     if not any(images.values()):
         raise CcbmError(f"{root} has no class folders with images. Lay it out as {root}/CLASS/photo.jpg.")
     if empty := [folder.name for folder in folders if not images[folder]]:
         log.warning("Passing over folders without images in %s: %s.", root, listing(empty))
-    if loose := [path.name for path in sorted(root.iterdir()) if path.suffix.lower() in _SUFFIXES]:
+    if loose := [path.name for path in sorted(root.iterdir()) if not path.is_dir() and _is_image(path)]:
         log.warning("Passing over images outside any class folder in %s: %s.", root, listing(loose))
-    classes = [tidy(folder.name) for folder in folders if images[folder]]
+    if nested := sorted({path.parent for own in images.values() for path in own} - set(folders)):
+        inner = listing((path.relative_to(root) for path in nested), most=3)
+        log.warning("In %s, folders inside a class folder count for that class and are no classes: %s.", root, inner)
+    classes = sorted(tidy(folder.name) for folder in folders if images[folder])
     check_class_names(classes, root)
     listed = [Example(tidy(folder.name), "", path) for folder in folders for path in images[folder]]
     return Dataset(classes, refresh(listed))
 
 
-def refresh(examples: list[Example]) -> list[Example]:
-    """The examples with the keys of their files as they are now. One whose file is gone keeps its key."""
+def refresh(examples: list[Example], stamps: Container[str] = ()) -> list[Example]:
+    """The examples with the keys of their files as they are now. One whose file is gone keeps its key.
+
+    A file whose stamp is among `stamps` is not read.
+    """
     if all(example.row is not None for example in examples):
         return examples
-    with ThreadPoolExecutor(max_workers=4) as pool:
-        return list(pool.map(_refreshed, examples))
+    chunks = (examples[start : start + _CHUNK] for start in range(0, len(examples), _CHUNK))
+    work = partial(_refreshed, stamps=stamps)
+    # With stamps there is little to wait for, and threads would only queue for the interpreter.
+    return [own for chunk in mapped(lambda part: [*map(work, part)], chunks, 1 if stamps else 4) for own in chunk]
 
 
-def _refreshed(example: Example) -> Example:
+def _state(path: Path) -> str:
+    """Empty for a file that is gone, or so new that it could change again unnoticed."""
+    try:
+        status = path.stat()
+    except OSError:
+        return ""
+    if time.time_ns() - status.st_ctime_ns < _SETTLED_NANOSECONDS:
+        return ""
+    return f"{status.st_ino}:{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
+
+
+def _refreshed(example: Example, stamps: Container[str]) -> Example:
     if example.row is not None:
         return example
-    try:
-        data = read_image_bytes(example.path)
-    except ImageError as error:
-        return example if example.key else replace(example, problem=str(error))
-    key = digest_bytes(data)
-    if key == example.key:
-        return example
-    try:
-        open_image(data)
-    except ImageError as error:
-        return replace(example, key=key, problem=str(error))
-    return replace(example, key=key, problem=None)
+    state, key, problem = _state(example.path), example.key, example.problem
+    if f"{key}:{state}" not in stamps:
+        try:
+            data = read_image_bytes(example.path)
+        except ImageError as error:
+            return example if example.key else replace(example, problem=str(error))
+        if (key := digest_bytes(data)) != example.key:
+            try:
+                open_image(data)
+                problem = None
+            except ImageError as error:
+                problem = str(error)
+    return Example(example.label, key, example.path, None, problem, state and f"{key}:{state}")

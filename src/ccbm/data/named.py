@@ -11,7 +11,8 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from ccbm.data.parquet import SPLIT_NAMES, Split, row_labels
+from ccbm.data.examples import SPLIT_NAMES, Split
+from ccbm.data.parquet import row_labels
 from ccbm.errors import CcbmError, listing, suggestion
 from ccbm.files import atomic
 from ccbm.progress import OnProgress, counting, silent

@@ -10,9 +10,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
-from ccbm.data.examples import Dataset, Example, check_class_names
+from ccbm.data.examples import SPLIT_NAMES, Dataset, Example, Split, check_class_names, split_named
 from ccbm.data.images import open_image
 from ccbm.errors import CcbmError, ImageError, listing
 from ccbm.files import digest_bytes, file_version
@@ -20,12 +20,6 @@ from ccbm.names import tidy
 
 log = logging.getLogger(__name__)
 
-Split = Literal["train", "test"]
-
-SPLIT_NAMES: dict[Split, tuple[str, ...]] = {
-    "train": ("train", "training"),
-    "test": ("test", "validation", "valid", "val"),
-}
 _LABEL_COLUMNS = ("label", "labels", "fine_label", "class", "category")
 _READING = threading.Lock()  # So that threads which want one row group read it once.
 
@@ -38,6 +32,14 @@ def parquet_files(path: Path, split: Split) -> list[Path]:
     """The file itself, or a folder's shards. Where their names tell several splits apart, those of `split`."""
     if not path.is_dir():
         return [path] if is_parquet_file(path) else []
+    by_split = parquet_splits(path)
+    if len(by_split) <= 1:
+        return next(iter(by_split.values()), [])
+    return by_split[split_named(by_split, split, path)]
+
+
+def parquet_splits(path: Path) -> dict[str, list[Path]]:
+    """A folder's shards, by the split that their names give, or under no name."""
     by_split: dict[str, list[Path]] = {}
     for file in sorted(path.rglob("*.parquet")):
         parts = file.relative_to(path).parts
@@ -45,14 +47,7 @@ def parquet_files(path: Path, split: Split) -> list[Path]:
             words = re.findall(r"[a-z]+", " ".join(parts).lower())
             named = [word for word in words if any(word in names for names in SPLIT_NAMES.values())]
             by_split.setdefault(named[-1] if named else "", []).append(file)
-    if len(by_split) <= 1:
-        return next(iter(by_split.values()), [])
-    for name in SPLIT_NAMES[split]:
-        if name in by_split:
-            return by_split[name]
-    raise CcbmError(
-        f"{path} has the splits {listing(filter(None, by_split))}, but no {split} split. Name a file in it."
-    )
+    return by_split
 
 
 @dataclass(frozen=True)

@@ -1,13 +1,11 @@
 """Write an ONNX file only once onnxruntime has shown that it answers as the trained model does."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnx
-import onnxruntime
 from numpy.typing import NDArray
 from PIL import Image
 
@@ -15,9 +13,13 @@ from ccbm import __version__
 from ccbm.arrays import Floats, Pixels
 from ccbm.errors import CcbmError
 from ccbm.files import write_bytes
+from ccbm.runtime import open_session
+from ccbm.seal import sealed
 
 # In the units of scores (standard deviations) and logits. Resizing rounds a few pixels the other way.
 _TOLERANCE = 0.05
+# From a batch to the outputs by name.
+Run = Callable[[NDArray[Any]], dict[str, Any]]
 
 
 def check_model_path(path: Path) -> None:
@@ -36,18 +38,17 @@ def probe_images(size: int) -> list[Pixels]:
     return [np.stack([blur(2 * size + 5, size + 31)]), np.stack([blur(size // 2, size - 3) for _ in range(2)])]
 
 
-@contextmanager
-def checked_file(
-    graph: onnx.ModelProto, metadata: dict[str, str], path: Path
-) -> Iterator[Callable[[NDArray[Any]], dict[str, Any]]]:
-    """Yield a function that runs the graph on a batch. If the block raises, what is at `path` stays."""
-    graph.producer_name, graph.producer_version = "ccbm", __version__
-    onnx.helper.set_model_props(graph, metadata)
-    content = graph.SerializeToString()
-    session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
+def runnable(graph: onnx.ModelProto, gpu: bool = False) -> Run:
+    session = open_session(graph.SerializeToString(), gpu=gpu)
     names, source = [output.name for output in session.get_outputs()], session.get_inputs()[0].name
-    yield lambda batch: dict(zip(names, session.run(None, {source: batch}), strict=True))
-    write_bytes(path, content)
+    return lambda batch: dict(zip(names, session.run(None, {source: batch}), strict=True))
+
+
+def write_model(graph: onnx.ModelProto, metadata: dict[str, str], path: Path) -> None:
+    graph.producer_name, graph.producer_version = "ccbm", __version__
+    graph.ClearField("doc_string")
+    onnx.helper.set_model_props(graph, metadata)
+    write_bytes(path, sealed(graph.SerializeToString()))
 
 
 def check_close(name: str, exported: Floats, trained: Floats) -> None:

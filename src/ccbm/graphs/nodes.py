@@ -20,10 +20,10 @@ class Nodes:
         self.nodes: list[onnx.NodeProto] = []
         self.constants: list[TensorProto] = []
 
-    def constant(self, value: Any) -> str:
+    def constant(self, value: Any, name: str = "") -> str:
         array = np.asarray(value)
         array = array.astype(np.float32 if array.dtype.kind == "f" else np.int64)
-        name = f"{self._prefix}/constant_{len(self.constants)}"
+        name = name or f"{self._prefix}/constant_{len(self.constants)}"
         self.constants.append(numpy_helper.from_array(array, name))
         return name
 

@@ -1,42 +1,27 @@
-"""The backbone as an ONNX graph. It takes a while to trace, so each is traced once per user."""
+"""A torch module as an ONNX graph."""
 
 import logging
 import warnings
-from pathlib import Path
 from typing import Any
 
 import onnx
 import torch
-from google.protobuf.message import DecodeError
 
-from ccbm.errors import CcbmError
-from ccbm.files import write_bytes
+from ccbm.errors import UntraceableError
 from ccbm.graphs.image import TOWER_INPUT, TOWER_OUTPUT
 from ccbm.graphs.nodes import OPSET
 
 _LARGEST = 2**31 - 2**27  # One ONNX file holds 2 GiB, and the head needs some.
 
 
-def traced_tower(module: torch.nn.Module, size: int, path: Path) -> onnx.ModelProto:
-    """`module` (N x 3 x size x size to N x D) with a dynamic batch, from `path` if it is there."""
-    try:
-        stored = onnx.load_model_from_string(path.read_bytes())
-        if stored.graph.node and stored.opset_import:
-            return stored
-    except (FileNotFoundError, DecodeError):
-        pass
+def trace(module: torch.nn.Module, size: int) -> onnx.ModelProto:
+    """`module` (N x 3 x size x size to N x D), with a dynamic batch."""
     weight_bytes = sum(tensor.numel() * tensor.element_size() for tensor in module.state_dict().values())
     if weight_bytes > _LARGEST:
-        raise CcbmError(
+        raise UntraceableError(
             f"The backbone has {weight_bytes / 2**30:.1f} GiB of weights, and one ONNX file holds 2. "
             "Export with --head-only."
         )
-    tower = trace(module, size)
-    write_bytes(path, tower.SerializeToString())
-    return tower
-
-
-def trace(module: torch.nn.Module, size: int) -> onnx.ModelProto:
     levels = {log: log.level for log in map(logging.getLogger, ("torch.onnx", "onnxscript", "onnx_ir"))}
     for log in levels:
         log.setLevel(logging.ERROR)
@@ -55,7 +40,7 @@ def trace(module: torch.nn.Module, size: int) -> onnx.ModelProto:
             )
     except torch.onnx.OnnxExporterError as error:
         reason = str(error.__cause__ or error).strip().partition("\n")[0]
-        raise CcbmError(
+        raise UntraceableError(
             f"torch cannot export this network ({reason}). A concept model exports with --head-only."
         ) from error
     finally:

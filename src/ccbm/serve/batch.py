@@ -1,102 +1,148 @@
-"""Predictions for paths of any kind: images, folders, Parquet files and embeddings files."""
+"""Predictions for data of any kind, as a stream: images, folders, lists, Parquet files and embeddings files."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
-from itertools import groupby, tee
+from dataclasses import dataclass
+from itertools import groupby, islice, tee
 from pathlib import Path
-from typing import Any
 
-from ccbm.data.datasets import tables_in
+from ccbm.arrays import Floats
+from ccbm.cluster import Cluster
+from ccbm.data.datasets import parts_of
 from ccbm.data.embeddings import is_embeddings_file, read_embeddings
 from ccbm.data.folders import find_images
+from ccbm.data.images import decode, read_image_bytes
+from ccbm.data.lists import is_list_file, read_rows
 from ccbm.data.parquet import is_parquet_file, row_bytes, row_labels
-from ccbm.errors import CcbmError
+from ccbm.errors import CcbmError, ImageError, stop_if_strict
 from ccbm.names import name_key, tidy
+from ccbm.pictures.pages import thumbnail
 from ccbm.progress import OnProgress, counting, silent
-from ccbm.serve.predictor import Failure, Predictor
-from ccbm.serve.reasoning import Prediction
+from ccbm.serve.model import ExportedModel, Outputs
+from ccbm.serve.predictor import Failure, check_takes_images, run_embeddings, run_images
+from ccbm.serve.reasoning import Prediction, Reasoner
+
+_THUMBNAIL = 192
+
+Photo = Path | bytes
+# A photo, where it is, and its true class where that is known.
+_Item = tuple[Photo, str, str | None]
 
 
 @dataclass(frozen=True)
 class Case:
-    """One result, with the true class where it is known and the photo where there is one."""
+    """One result. `truth` is the true class where it is known, `scores` are all concepts', `thumbnail` is a JPEG."""
 
     result: Prediction | Failure
     truth: str | None = None
-    photo: Path | bytes | None = None
+    scores: Floats | None = None
+    thumbnail: bytes | None = None
 
 
-def predict_paths(
-    predictor: Predictor, paths: Sequence[Path], options: dict[str, Any], on_progress: OnProgress = silent
-) -> Iterator[Case]:
-    """Folders are searched at any depth. A photo's class is its folder's name, where that is a class.
-
-    `options` go to the predictor.
-    """
-    paths = [file for path in paths for file in tables_in(path, "test") or [path]]
-    for has_rows, group in groupby(paths, key=lambda path: is_embeddings_file(path) or is_parquet_file(path)):
-        if not has_rows:
-            photos = [pair for path in group for pair in _labelled(predictor, path)]
-            yield from _image_cases(predictor, photos, len(photos), options, on_progress)
-            continue
-        for path in group:
-            if is_parquet_file(path):
-                yield from _parquet_cases(predictor, path, options, on_progress)
-            else:
-                yield from _embedding_cases(predictor, path, options)
+def thumbnail_of(photo: Photo | None) -> bytes | None:
+    try:
+        return None if photo is None else thumbnail(decode(photo), _THUMBNAIL)
+    except ImageError:
+        return None
 
 
-def _spelled(predictor: Predictor, names: Iterable[str]) -> dict[str, str]:
-    """Each name as the model spells it, where it has that class."""
-    known = {name_key(name): name for name in predictor.classes}
-    return {name: known.get(name_key(name), name) for name in names}
+def _look(model: ExportedModel, photos: list[Photo], thumbnails: bool) -> list[tuple[Outputs | str, bytes | None]]:
+    """The work on one batch, here or on a worker."""
+    small = [thumbnail_of(photo) if thumbnails else None for photo in photos]
+    return list(zip(run_images(model, photos), small, strict=True))
 
 
-def _labelled(predictor: Predictor, path: Path) -> list[tuple[Path, str | None]]:
-    if not path.is_dir():
-        return [(path, None)]
-    photos = find_images(path)
-    if not photos:
-        raise CcbmError(f"{path} holds no images.")
-    known = {name_key(name): name for name in predictor.classes}
-    folders = [photo.relative_to(path).parts[0] if photo.parent != path else None for photo in photos]
-    if not any(folder and name_key(folder) in known for folder in folders):
-        return [(photo, known.get(name_key(path.resolve().name))) for photo in photos]
-    # These are class folders, so the ones that the model lacks are classes that it has not learned.
-    return [
-        (photo, known.get(name_key(folder), tidy(folder)) if folder else None)
-        for photo, folder in zip(photos, folders, strict=True)
-    ]
+@dataclass(frozen=True)
+class Batch:
+    """With `strict`, a bad image stops the job. With a `cluster`, its workers run the model on images."""
+
+    model: ExportedModel
+    reasoner: Reasoner
+    thumbnails: bool = False
+    strict: bool = False
+    cluster: Cluster | None = None
+    on_progress: OnProgress = silent
+
+    def cases(self, paths: Sequence[Path]) -> Iterator[Case]:
+        """Folders are searched at any depth. A photo's class is its folder's name, where that is a class."""
+        paths = [part for path in paths for part in parts_of(path, "test")]
+        for has_rows, group in groupby(paths, key=lambda path: is_embeddings_file(path) or is_parquet_file(path)):
+            if not has_rows:
+                items = [item for path in group for item in self._photos(path)]
+                yield from self._image_cases(items, len(items))
+                continue
+            for path in group:
+                yield from self._parquet_cases(path) if is_parquet_file(path) else self._embedding_cases(path)
+
+    def _spelled(self, names: Iterable[str | None]) -> dict[str | None, str | None]:
+        """Each name as the model spells it, where it has that class."""
+        known = self.model.metadata.spellings()
+        return {name: known.get(name_key(name), tidy(name)) if name else None for name in set(names)}
+
+    def _photos(self, path: Path) -> list[_Item]:
+        rows: list[tuple[Path, str | None]] = [(path, None)]
+        if is_list_file(path):
+            rows = [*read_rows(path, "test")]
+        elif path.is_dir():
+            if not (photos := find_images(path)):
+                raise CcbmError(f"{path} holds no images.")
+            known = self.model.metadata.spellings()
+            rows = [(photo, photo.relative_to(path).parts[0] if photo.parent != path else None) for photo in photos]
+            # Among class folders, the ones that the model lacks are classes that it has not learned.
+            if not any(folder and name_key(folder) in known for folder in {folder for _, folder in rows}):
+                rows = [(photo, known.get(name_key(path.resolve().name))) for photo in photos]
+        truths = self._spelled(name for _, name in rows)
+        return [(photo, str(photo), truths[name]) for photo, name in rows]
+
+    def _parquet_cases(self, path: Path) -> Iterator[Case]:
+        labels = row_labels(path)
+        truths = self._spelled(labels)
+        items = ((row_bytes(path, row), f"{path}#{row}", truths[label]) for row, label in enumerate(labels))
+        return self._image_cases(items, len(labels))
+
+    def _image_cases(self, items: Iterable[_Item], count: int) -> Iterator[Case]:
+        check_takes_images(self.model)
+        ahead, behind = tee(items)
+        photos = (photo for photo, _, _ in ahead)
+        batches = iter(lambda: list(islice(photos, self.model.batch_size)), [])
+        if self.cluster:
+            sent = (([_portable(photo) for photo in batch], self.thumbnails) for batch in batches)
+            looks = self.cluster.map(_look, ExportedModel, self.model.path, sent)
+        else:
+            looks = (_look(self.model, batch, self.thumbnails) for batch in batches)
+        found = (pair for look in looks for pair in look)
+        with counting(self.on_progress, "Predicting", count, "images", "") as advance:
+            for (photo, place, truth), (outputs, small) in zip(behind, found, strict=True):
+                advance()
+                if isinstance(outputs, str):
+                    problem = _unreadable(photo) or outputs
+                    stop_if_strict(self.strict, place, problem)
+                    yield Case(Failure(place, problem), truth)
+                else:
+                    yield Case(self.reasoner.explain(outputs, place), truth, outputs["concept_scores"], small)
+
+    def _embedding_cases(self, path: Path) -> Iterator[Case]:
+        file = read_embeddings(path)
+        truths = self._spelled(file.classes)
+        for row, outputs in enumerate(
+            run_embeddings(self.model, file.made_by(self.model.metadata.provenance.backbone))
+        ):
+            truth = truths[file.classes[file.labels[row]]]
+            yield Case(self.reasoner.explain(outputs, f"{path}#{row}"), truth, outputs["concept_scores"])
 
 
-def _image_cases(
-    predictor: Predictor,
-    photos: Iterable[tuple[Path | bytes, str | None]],
-    count: int,
-    options: dict[str, Any],
-    on_progress: OnProgress,
-) -> Iterator[Case]:
-    ahead, behind = tee(photos)
-    results = predictor.predict_many((photo for photo, _ in ahead), **options)
-    with counting(on_progress, "Predicting", count, "images", "") as advance:
-        for (photo, truth), result in zip(behind, results, strict=True):
-            advance()
-            yield Case(result, truth, photo)
+def _portable(photo: Photo) -> bytes:
+    """Workers need not see our files."""
+    try:
+        return photo if isinstance(photo, bytes) else read_image_bytes(photo)
+    except ImageError:
+        return b""
 
 
-def _parquet_cases(
-    predictor: Predictor, path: Path, options: dict[str, Any], on_progress: OnProgress
-) -> Iterator[Case]:
-    labels = row_labels(path)
-    truths = _spelled(predictor, set(filter(None, labels)))
-    photos = ((row_bytes(path, row), truths.get(label or "")) for row, label in enumerate(labels))
-    for row, case in enumerate(_image_cases(predictor, photos, len(labels), options, on_progress)):
-        yield replace(case, result=replace(case.result, path=f"{path}#{row}"))
-
-
-def _embedding_cases(predictor: Predictor, path: Path, options: dict[str, Any]) -> Iterator[Case]:
-    file = read_embeddings(path)
-    truths = _spelled(predictor, file.classes)
-    predictions = predictor.predict_embeddings(file.made_by(predictor.metadata.provenance.backbone), **options)
-    for row, prediction in enumerate(predictions):
-        yield Case(replace(prediction, path=f"{path}#{row}"), truths[file.classes[file.labels[row]]])
+def _unreadable(photo: Photo) -> str | None:
+    """Why a file cannot be read, which a worker that was sent nothing cannot tell."""
+    try:
+        if isinstance(photo, Path):
+            read_image_bytes(photo)
+    except ImageError as error:
+        return str(error)
+    return None

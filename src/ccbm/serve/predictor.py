@@ -1,6 +1,5 @@
 """Labels with their reasons, from an exported file alone."""
 
-import json
 import os
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass
@@ -9,18 +8,13 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import onnxruntime
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
-from ccbm.arrays import Pixels
-from ccbm.contract import EMBEDDING_INPUT, IMAGE_INPUT, NETWORK_KIND, ONNX_FORMAT_VERSION, Metadata
-from ccbm.data.images import ImageSource, Preprocessing, decode
+from ccbm.data.images import ImageSource, pixels_or_problem
 from ccbm.errors import CcbmError, ImageError
 from ccbm.files import PathLike
+from ccbm.serve.model import ExportedModel, Outputs
 from ccbm.serve.reasoning import Overrides, Prediction, Reasoner
-
-_IMAGE_BATCH = 8
-_EMBEDDING_BATCH = 1024
 
 
 @dataclass(frozen=True)
@@ -42,12 +36,8 @@ class Predictor:
     """
 
     def __init__(self, model: PathLike) -> None:
-        self._path = Path(model)
-        self._session = _open(self._path)
-        self._outputs = [output.name for output in self._session.get_outputs()]
-        self.metadata = _metadata(self._session, self._path)
-        image = self.metadata.preprocessing
-        self._preprocessing = Preprocessing(**image.model_dump()) if image else None
+        self._model = ExportedModel(Path(model))
+        self.metadata = self._model.metadata
 
     @property
     def classes(self) -> list[str]:
@@ -76,81 +66,48 @@ class Predictor:
     ) -> Iterator[Prediction | Failure]:
         """One result an image, in order and as they come. A bad image fails only itself."""
         reasoner = Reasoner(self.metadata, top, overrides, versus)
-        if self._preprocessing is None:
-            raise CcbmError(
-                f"{self._path} is head-only: it takes embeddings, not images. Export again without --head-only."
-            )
-        return self._batches(iter(images), self._preprocessing, reasoner)
+        check_takes_images(self._model)
+        return self._results(iter(images), reasoner)
 
     def predict_embeddings(
         self, embeddings: ArrayLike, *, top: int = 5, overrides: Overrides | None = None, versus: bool | str = False
     ) -> list[Prediction]:
         """Explain N x D outputs of the backbone with a head-only file."""
         reasoner = Reasoner(self.metadata, top, overrides, versus)
-        if self._preprocessing is not None:
-            raise CcbmError(f"{self._path} takes images. For embeddings, run: cc cbm export --head-only -o FILE")
-        rows = np.asarray(embeddings, dtype=np.float32)
-        width = self._session.get_inputs()[0].shape[1]
-        if rows.ndim != 2 or rows.shape[1] != width:
-            raise CcbmError(f"{self._path} takes N x {width} embeddings, not the shape {rows.shape}.")
-        if not np.isfinite(rows).all():
-            raise CcbmError("The embeddings hold NaN or infinity.")
-        predictions = []
-        for start in range(0, len(rows), _EMBEDDING_BATCH):
-            outputs = self._run(EMBEDDING_INPUT, rows[start : start + _EMBEDDING_BATCH])
-            predictions += [reasoner.explain(row, None) for row in outputs]
-        return predictions
+        return [reasoner.explain(row, None) for row in run_embeddings(self._model, embeddings)]
 
-    def _batches(
-        self, images: Iterator[ImageSource], preprocessing: Preprocessing, reasoner: Reasoner
-    ) -> Iterator[Prediction | Failure]:
-        while batch := list(islice(images, _IMAGE_BATCH)):
-            # Resizing here lets images of any sizes share a batch; the graph then has nothing to resize.
-            decoded = [_pixels(image, preprocessing) for image in batch]
-            good = [pixels for pixels in decoded if not isinstance(pixels, str)]
-            outputs = iter(self._run(IMAGE_INPUT, np.stack(good)) if good else [])
-            for image, pixels in zip(batch, decoded, strict=True):
+    def _results(self, images: Iterator[ImageSource], reasoner: Reasoner) -> Iterator[Prediction | Failure]:
+        while batch := list(islice(images, self._model.batch_size)):
+            for image, outputs in zip(batch, run_images(self._model, batch), strict=True):
                 path = os.fspath(image) if isinstance(image, str | os.PathLike) else None
-                yield (Failure(path, pixels) if isinstance(pixels, str) else reasoner.explain(next(outputs), path))
-
-    def _run(self, name: str, batch: NDArray[Any]) -> list[dict[str, Any]]:
-        columns = self._session.run(None, {name: batch})
-        return [dict(zip(self._outputs, row, strict=True)) for row in zip(*columns, strict=True)]
+                yield Failure(path, outputs) if isinstance(outputs, str) else reasoner.explain(outputs, path)
 
 
-def _pixels(image: ImageSource, preprocessing: Preprocessing) -> Pixels | str:
-    try:
-        return preprocessing.resize(decode(image))
-    except ImageError as error:
-        return str(error)
-
-
-def _open(path: Path) -> Any:
-    if not path.is_file():
-        raise CcbmError(f"There is no model file {path}. Make one with: cc cbm export -o {path.name or 'model.onnx'}")
-    # Named one by one, because the list of all providers includes one that calls a cloud service.
-    wanted = ("CUDAExecutionProvider", "CPUExecutionProvider")
-    providers = [name for name in wanted if name in onnxruntime.get_available_providers()]
-    try:
-        return onnxruntime.InferenceSession(path, providers=providers)
-    except Exception as error:  # onnxruntime's errors share no base class.
-        raise CcbmError(f"{path} is damaged or is no ONNX model. Export it again: cc cbm export") from error
-
-
-def _metadata(session: Any, path: Path) -> Metadata:
-    entries = session.get_modelmeta().custom_metadata_map
-    if entries.get("kind") == json.dumps(NETWORK_KIND):
+def check_takes_images(model: ExportedModel) -> None:
+    if model.preprocessing is None:
         raise CcbmError(
-            f"{path} is a whole network, whose labels have no concepts as reasons. "
-            "Run it with onnxruntime, or export a concept model: cc cbm export"
+            f"{model.path} is head-only: it takes embeddings, not images. Export again without --head-only."
         )
-    try:
-        values = {name: json.loads(entries[name]) for name in Metadata.model_fields if name in entries}
-        if values.get("format_version", 0) > ONNX_FORMAT_VERSION:
-            raise CcbmError(
-                f"{path} has format {values['format_version']}; "
-                f"this ccbm reads up to {ONNX_FORMAT_VERSION}. Upgrade ccbm."
-            )
-        return Metadata.model_validate(values)
-    except (ValueError, TypeError) as error:
-        raise CcbmError(f"{path} is an ONNX model without ccbm's metadata. Make one with: cc cbm export") from error
+
+
+def run_images(model: ExportedModel, images: Iterable[ImageSource]) -> list[Outputs | str]:
+    """Each image's outputs, or its problem."""
+    assert model.preprocessing is not None
+    # Resizing here lets images of any sizes share a batch; the graph then has nothing to resize.
+    decoded = [pixels_or_problem(image, model.preprocessing) for image in images]
+    good = [pixels for pixels in decoded if not isinstance(pixels, str)]
+    outputs = iter(model.run(np.stack(good)) if good else [])
+    return [pixels if isinstance(pixels, str) else next(outputs) for pixels in decoded]
+
+
+def run_embeddings(model: ExportedModel, embeddings: ArrayLike) -> Iterator[Outputs]:
+    if model.preprocessing is not None:
+        raise CcbmError(f"{model.path} takes images. For embeddings, run: cc cbm export --head-only -o FILE")
+    rows, width = np.asarray(embeddings), model.input.shape[1]
+    if rows.ndim != 2 or rows.shape[1] != width:
+        raise CcbmError(f"{model.path} takes N x {width} embeddings, not the shape {rows.shape}.")
+    for start in range(0, len(rows), model.batch_size):
+        batch = rows[start : start + model.batch_size].astype(np.float32)
+        if not np.isfinite(batch).all():
+            raise CcbmError("The embeddings hold NaN or infinity.")
+        yield from model.run(batch)

@@ -76,13 +76,13 @@ class Reasoner:
         self._overrides = dict(pair for item in (overrides or {}).items() for pair in self._override(*item))
         self._means = np.array(self._head.concept_means)
         self._rows: dict[int, Floats] = {}
-        self._contrast = bool(versus) and len(metadata.classes) > 1
+        self._contrast = bool(versus) and len(metadata.classes) - len(metadata.retired) > 1
         self._rival = None
         if isinstance(versus, str):
-            keys = [name_key(name) for name in metadata.classes]
-            if name_key(versus) not in keys:
-                raise CcbmError(f"The model has no class {versus!r}.{suggestion(versus, metadata.classes)}")
-            self._rival = keys.index(name_key(versus))
+            known = metadata.spellings()
+            if name_key(versus) not in known:
+                raise CcbmError(f"The model has no class {versus!r}.{suggestion(versus, known.values())}")
+            self._rival = metadata.classes.index(known[name_key(versus)])
 
     def _override(self, name: str, value: float | str) -> list[tuple[int, float]]:
         """The new score of each row with that name, since a concept may have been learned in several tasks."""
@@ -103,30 +103,26 @@ class Reasoner:
     def explain(self, outputs: dict[str, Any], path: str | None) -> Prediction:
         """`outputs` are the graph's for one image."""
         classes, biases = self._metadata.classes, self._head.biases
-        scores, logits = (outputs[name].astype(np.float64) for name in ("concept_scores", "logits"))
-        probabilities, before = outputs["probabilities"], None
+        before, unknown = None, bool(outputs["unknown"])
+        scores = outputs["concept_scores"].astype(np.float64)
         if self._overrides:
-            before = Answer(classes[outputs["label"]], float(probabilities[outputs["label"]]))
+            before = Answer(classes[outputs["label"]], float(outputs["probabilities"][outputs["label"]]))
             scores[list(self._overrides)] = list(self._overrides.values())
-            distances = scores - self._means
-            rows = zip(self._head.concept_ids, self._head.weights, strict=True)
-            logits = np.array([distances[ids] @ weights for ids, weights in rows]) + biases
-            probabilities = np.exp((logits - logits.max()) / self._head.temperature)
-            probabilities /= probabilities.sum()
+            outputs = self.outputs(scores)
+        logits, probabilities = outputs["logits"].astype(np.float64), outputs["probabilities"]
         order = np.argsort(-logits, kind="stable").tolist()
         label, contrast = order[0], None
-        weights = self._weights(label)
         if self._contrast:
             rival = order[1] if self._rival in (None, label) else self._rival
-            lead = weights - self._weights(rival)
             margin, bias = float(logits[label] - logits[rival]), biases[label] - biases[rival]
-            contrast = Contrast(classes[rival], float(probabilities[rival]), margin, bias, *self._reasons(scores, lead))
-        remainder, reasons = self._reasons(scores, weights)
+            lead = self.lead(scores, label, rival)
+            contrast = Contrast(classes[rival], float(probabilities[rival]), margin, bias, *lead)
+        remainder, reasons = self._reasons(scores, self._weights(label))
         return Prediction(
             path=path,
             label=classes[label],
             probability=float(probabilities[label]),
-            unknown=bool(outputs["unknown"]),
+            unknown=unknown,
             logit=float(logits[label]),
             bias=biases[label],
             remainder=remainder,
@@ -134,6 +130,19 @@ class Reasoner:
             contrast=contrast,
             before=before,
         )
+
+    def outputs(self, scores: Floats) -> dict[str, Any]:
+        """What the graph makes of one image's concept scores."""
+        distances = scores - self._means
+        rows = zip(self._head.concept_ids, self._head.weights, strict=True)
+        logits = np.array([distances[ids] @ weights for ids, weights in rows]) + self._head.biases
+        powers = np.exp((logits - logits.max()) / self._head.temperature)
+        label = int(logits.argmax())
+        return {"concept_scores": scores, "logits": logits, "probabilities": powers / powers.sum(), "label": label}
+
+    def lead(self, scores: Floats, label: int, rival: int) -> tuple[float, list[Reason]]:
+        """What the concepts give `label` beyond what they give `rival`: the remainder, and the top reasons."""
+        return self._reasons(scores, self._weights(label) - self._weights(rival))
 
     def _weights(self, label: int) -> Floats:
         """One for each of the model's concepts."""

@@ -1,6 +1,5 @@
 """How far a model's reasons can be trusted, measured on the held-out images of all its classes."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -13,6 +12,7 @@ from ccbm.cbm.layers import all_concepts
 from ccbm.cbm.lesson import Embedded, joined
 from ccbm.cbm.memory import ClassMemory
 from ccbm.cbm.model import Bottleneck, ConceptModel, Head
+from ccbm.cbm.strategies import ANCHORED
 from ccbm.conceptbank.closeness import Closeness
 from ccbm.conceptbank.filters import names_a_class
 from ccbm.conceptbank.sources.vocabulary import reference_phrases
@@ -21,6 +21,7 @@ from ccbm.errors import CcbmError
 from ccbm.progress import counting
 from ccbm.records import ModelRecord
 from ccbm.stages.lessons import rules_for
+from ccbm.stages.measuring import relabelled
 from ccbm.stages.models import Models
 from ccbm.stages.ownership import bank_ownership
 from ccbm.stages.status import learned
@@ -71,16 +72,18 @@ class Audit:
 
 def audit(store: Store, models: Models, task: int | None, quick: bool) -> Audit:
     task, record = learned(store, task)
-    if sum(record.images) < _FEWEST_IMAGES:
+    parts = {number: store.held_out(number)[0] for number in range(1, task + 1)}
+    count = sum(total for number, total in enumerate(record.images, start=1) if len(parts[number]))
+    if count < _FEWEST_IMAGES:
         raise CcbmError(
-            f"An audit needs {_FEWEST_IMAGES} held-out images or more, and there are {sum(record.images)}. "
+            f"An audit needs {_FEWEST_IMAGES} held-out images or more, and there are {count}. "
             "Run: cc tasks add DATA --test TEST_DATA"
         )
     model = store.checkpoint(task, record).model
     head = model.head
     if not head.weights.any():
         raise CcbmError(f"The model of task {task} weights no concept, so it has no reasons to audit.")
-    images = _joined(store, [store.held_out(number)[0] for number in range(1, task + 1)])
+    images = _joined(store, task, parts)
     scores = model.bottleneck.scores(images.features)
     logits = head.logits(scores)
     concepts = _concepts(store, models, model, images)
@@ -90,7 +93,7 @@ def audit(store: Store, models: Models, task: int | None, quick: bool) -> Audit:
     compared = {"zero_shot": Baseline(zero_shot, "the encoder on the bare class names")}
     if not quick:
         compared["linear_probe"] = _probe(store, models, task, record, images)
-    if not quick and record.strategy == "anchored":  # No other strategy can learn again from statistics alone.
+    if not quick and record.strategy == ANCHORED:  # No other strategy can learn again from statistics alone.
         compared |= _controls(store, models, task, record, images)
     return Audit(
         task=task,
@@ -109,9 +112,11 @@ def audit(store: Store, models: Models, task: int | None, quick: bool) -> Audit:
     )
 
 
-def _joined(store: Store, parts: Sequence[Embedded]) -> Embedded:
-    """The images of tasks 1, 2 and so on, labelled as the model labels them."""
-    return joined(parts, [len(store.task(task).classes) for task in range(1, len(parts) + 1)])
+def _joined(store: Store, task: int, parts: dict[int, Embedded]) -> Embedded:
+    """The images of some tasks, labelled as the model of `task` labels them."""
+    catalogue = store.catalogue(task)
+    own = [relabelled(catalogue, store.task(n).taught, part) for n, part in parts.items() if part.features.shape[1]]
+    return joined(own, [0] * len(own))
 
 
 def _accuracy(labels: Integers, images: Embedded) -> float:
@@ -150,16 +155,20 @@ def _memory(store: Store, task: int) -> ClassMemory:
 
 
 def _controls(store: Store, models: Models, task: int, record: ModelRecord, images: Embedded) -> dict[str, Baseline]:
-    owned = bank_ownership(store, task)
+    banked = bank_ownership(store, task)
+    owned = {name: banked[name] for name in store.catalogue(task).classes}
     phrases = all_concepts(owned)
     rules = rules_for(models, phrases, [], record.concepts_per_class, record.seed)
     controls = {
         "random_directions": (owned, baselines.random_directions(rules), "random directions in place of the words"),
         "swapped_concepts": (baselines.swapped(owned, record.seed), rules, "each class given another's concepts"),
     }
-    memories = [partial(_memory, store, number) for number in range(1, task + 1)]
+    # Where classes were merged or retired, the earlier tasks' statistics are of other classes.
+    changes = store.catalogue(task).changes.values()
+    first = task if any(change.action != "rename" for change in changes) else 1
+    memories = [partial(_memory, store, number) for number in range(first, task + 1)]
     found = {}
-    with counting(models.on_progress, "Learning controls", len(controls) * task, "fits") as advance:
+    with counting(models.on_progress, "Learning controls", len(controls) * len(memories), "fits") as advance:
         for name, (ownership, own_rules, method) in controls.items():
             bottleneck, head = baselines.relearn(memories, ownership, own_rules, advance)
             texts, scores, _ = _in_use(bottleneck, head, images)
@@ -171,16 +180,17 @@ def _controls(store: Store, models: Models, task: int, record: ModelRecord, imag
 
 def _probe(store: Store, models: Models, task: int, record: ModelRecord, images: Embedded) -> Baseline:
     """On the images that the model learned from while all are cached, and otherwise on their statistics."""
-    parts = []
+    fitted, validating = {}, {}
     for number, kind in enumerate(record.measured_on, start=1):
-        training = usable(store.examples(number).training)
-        if any(embedder.missing(training) for embedder in models.images):
+        own, training = store.task(number), usable(store.examples(number).training)
+        if own.purged or any(embedder.missing(training) for embedder in models.images):
             drawn = baselines.drawn_images(_memory(store, task), record.seed)
             labels = baselines.linear_probe(drawn, drawn[:0], images.features)
             return Baseline(_accuracy(labels, images), "logistic regression on samples from the stored statistics")
-        fitting, validation = split_validation(training)
-        embedded = models.embedded(fitting + (validation if kind == "test" else []), store.task(number).classes)
-        parts.append((embedded[: len(fitting)], embedded[len(fitting) :]))
-    seen, held = (_joined(store, part) for part in zip(*parts, strict=True))
+        if training:
+            fitting, validation = split_validation(training)
+            embedded = models.embedded(fitting + (validation if kind == "test" else []), own.taught)
+            fitted[number], validating[number] = embedded[: len(fitting)], embedded[len(fitting) :]
+    seen, held = _joined(store, task, fitted), _joined(store, task, validating)
     labels = baselines.linear_probe(seen, held, images.features)
     return Baseline(_accuracy(labels, images), "logistic regression on all training images at once")

@@ -5,11 +5,13 @@ from dataclasses import dataclass, field, replace
 
 from ccbm.arrays import Floats
 from ccbm.cbm.layers import all_concepts
+from ccbm.cluster import Cluster
 from ccbm.conceptbank.activations import cached_activations
 from ccbm.conceptbank.bank import owned
+from ccbm.data.datasets import is_there
 from ccbm.data.examples import Example, split_validation, usable
 from ccbm.data.folders import refresh
-from ccbm.errors import CcbmError, DataGoneError, listing
+from ccbm.errors import CcbmError, DataGoneError, listing, stop_if_strict
 from ccbm.stages.models import Models
 from ccbm.store import Store, TaskExamples
 
@@ -32,7 +34,7 @@ class CacheSummary:
 
 @dataclass(frozen=True)
 class Prepared:
-    """A task's usable examples, all of them in the cache."""
+    """A task's usable examples, all of them in the cache. `classes` are all that it has images of."""
 
     classes: list[str]
     fitting: list[Example]
@@ -44,22 +46,47 @@ class Prepared:
         return self.fitting + self.validation
 
 
-def gone(models: Models, examples: list[Example]) -> list[Example]:
-    """The usable examples that some model has not cached, and whose files are no longer there."""
-    return list(dict.fromkeys(example for embedder in models.images for example in embedder.gone(usable(examples))))
-
-
 def at_hand(store: Store, models: Models, tasks: list[int]) -> bool:
     """Whether these tasks could be learned again."""
-    return not any(gone(models, store.examples(task).all) for task in tasks)
+    return not any(store.task(task).purged or _lost(models, *_look(store, task)[1:]) for task in tasks)
 
 
-def prepare(store: Store, models: Models, task: int, summary: CacheSummary | None = None) -> Prepared:
+def is_closed(store: Store, task: int, recorded: list[Example], now: list[Example]) -> bool:
+    """Whether a learned task's photos have been cleared away. Files that now have their names are other photos."""
+    pairs = [(old, new) for old, new in zip(recorded, now, strict=True) if not old.problem]
+    changed = sum(old.key != new.key for old, new in pairs)
+    return store.is_learned(task) and (2 * changed > len(pairs) or not all(is_there(old) for old, _ in pairs))
+
+
+def _look(store: Store, task: int) -> tuple[TaskExamples, list[Example], list[Example]]:
+    """The examples as recorded and as they are now, and those whose names other photos have taken."""
+    recorded = store.examples(task)
+    now = refresh(recorded.all, store.stamps(task))
+    displaced = [old for old, new in zip(recorded.all, now, strict=True) if old.key != new.key]
+    if displaced and is_closed(store, task, recorded.all, now):
+        return recorded, recorded.all, usable(displaced)
+    return recorded, now, []
+
+
+def _lost(models: Models, examples: list[Example], displaced: list[Example]) -> set[Example]:
+    """The usable examples that some model has not cached, and whose files are no longer there."""
+    return {e for own in models.images for e in (*own.gone(usable(examples)), *own.missing(displaced))}
+
+
+def prepare(
+    store: Store,
+    models: Models,
+    task: int,
+    summary: CacheSummary | None = None,
+    strict: bool = False,
+    cluster: Cluster | None = None,
+) -> Prepared:
     """Look at the task's files as they are now, and embed what the cache lacks."""
-    classes, recorded = store.task(task).classes, store.examples(task)
-    examples = refresh(recorded.all)
-    lost = set(gone(models, examples))
-    present = [example for example in usable(examples) if example not in lost]
+    if store.task(task).purged:
+        raise DataGoneError(f"Task {task} is purged, so it cannot be learned again.")
+    classes, (recorded, examples, displaced) = store.task(task).taught, _look(store, task)
+    lost = _lost(models, examples, displaced)
+    present = [example for example in usable(examples) if example not in lost] if lost else usable(examples)
     # A learned task must not be learned again from what is left of its images.
     if lost and (
         store.is_learned(task)
@@ -70,20 +97,23 @@ def prepare(store: Store, models: Models, task: int, summary: CacheSummary | Non
             f"{min(example.location for example in lost)}. Put them back"
             + ("." if store.is_learned(task) else f", or run: cc tasks remove {task}")
         )
+    for example in (*lost, *(example for example in examples if example.problem)):
+        stop_if_strict(strict, example.location, example.problem or "the file is gone")
     encoded: set[str] = set()
     imported: set[str] = set()
     problems: dict[str, str] = {}
     for embedder in models.images:
-        filled = embedder.fill([example for example in present if example.key not in problems])
+        filled = embedder.fill([example for example in present if example.key not in problems], cluster)
         encoded, imported, problems = (encoded | filled.encoded, imported | filled.imported, problems | filled.problems)
     examples = [replace(e, problem=problems[e.key]) if e.key in problems else e for e in examples]
     # A missing file keeps its place without its key, so that it counts again if it comes back.
-    examples = [replace(e, key="", problem="the file is gone") if e in lost else e for e in examples]
+    examples = [replace(e, key="", problem="the file is gone") if lost and e in lost else e for e in examples]
     current = TaskExamples(examples[: len(recorded.training)], examples[len(recorded.training) :])
-    if current != recorded:
-        store.save_task(task, classes, current)
-
     skipped = [example for example in examples if example.problem]
+    for example in skipped:
+        stop_if_strict(strict, example.location, example.problem or "")
+    store.revise_task(task, recorded, current)
+
     if empty := set(classes) - {example.label for example in usable(current.training)}:
         example = next(example for example in skipped if example.label in empty)
         raise CcbmError(f"No image of {listing(sorted(empty))} can be used. {example.location}: {example.problem}.")
@@ -113,12 +143,12 @@ def activations(store: Store, models: Models, prepared: Prepared, concepts: list
     return cached_activations(store.cache, models.images[0], prepared.training, models.texts(concepts))
 
 
-def build_cache(store: Store, models: Models, task: int | None) -> CacheSummary:
+def build_cache(store: Store, models: Models, task: int | None, strict: bool, cluster: Cluster | None) -> CacheSummary:
     """One task, or all. Among all, a learned task whose images are gone is passed over: it needs no cache."""
     summary, phrases = CacheSummary(), models.texts.encoded
     for number in store.some_tasks() if task is None else [task]:
         try:
-            prepared = prepare(store, models, number, summary)
+            prepared = prepare(store, models, number, summary, strict, cluster)
         except DataGoneError:
             if task is not None or not store.is_learned(number):
                 raise

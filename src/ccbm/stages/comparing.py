@@ -5,14 +5,15 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import NDArray
 
+from ccbm.cbm.catalogue import Catalogue
 from ccbm.cbm.difference import Difference, class_weights, compare
 from ccbm.cbm.metrics import percent
 from ccbm.cbm.model import ConceptModel
 from ccbm.errors import CcbmError
 from ccbm.pictures.sankey import Flow, Origin, draw_sankey
 from ccbm.records import ModelRecord
-from ccbm.stages.ownership import class_named
 from ccbm.stages.status import learned
 from ccbm.store import Store
 
@@ -39,26 +40,29 @@ def compare_tasks(store: Store, first: int, second: int) -> Comparison:
 
 
 def draw_class(store: Store, class_name: str, tasks: Sequence[int] | None, path: Path, top: int) -> Path:
-    name = class_named(store, class_name)
-    home = next(task for task in store.tasks() if name in store.task(task).classes)
+    catalogue = store.catalogue()
+    name, class_id = catalogue.current(class_name), catalogue.id_of(class_name)
+    home = catalogue.tasks[class_id]
     tasks = tasks or [home, *([home + 1] if store.model(home + 1) else [])]
     records = {task: learned(store, task)[1] for task in tasks}
     if min(tasks) < home:
         raise CcbmError(f"{name} came with task {home}, so the model of task {min(tasks)} does not have it.")
-    panels = {
-        f"After task {task} ({record.strategy})": _flows(store, store.checkpoint(task, record).model, name, home)
-        for task, record in records.items()
-    }
+    panels = {}
+    for task, record in records.items():
+        if class_id not in (then := store.catalogue(task)).active:
+            raise CcbmError(f"{name} is retired in the model of task {task}. Name others with --tasks.")
+        panels[f"After task {task} ({record.strategy})"] = _flows(then, store.checkpoint(task, record).model, class_id)
     draw_sankey(name, panels, path, top)
     return path
 
 
-def _flows(store: Store, model: ConceptModel, name: str, home: int) -> list[Flow]:
-    first, label = store.first_labels()[home - 1], model.head.classes.index(name)
-    owners: dict[Origin, slice] = {
-        "own": slice(label, label + 1),
-        "same task": slice(first, first + len(store.task(home).classes)),
-        "earlier task": slice(first),
+def _flows(catalogue: Catalogue, model: ConceptModel, class_id: int) -> list[Flow]:
+    name, home = catalogue.names[class_id], catalogue.tasks[class_id]
+    ids, tasks = np.array(catalogue.active), np.array(catalogue.tasks)[catalogue.active]
+    owners: dict[Origin, NDArray[np.bool_]] = {
+        "own": ids == class_id,
+        "same task": tasks == home,
+        "earlier task": tasks < home,
     }
     origins: dict[str, Origin] = {}
     for origin, classes in owners.items():

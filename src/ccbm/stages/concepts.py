@@ -36,6 +36,8 @@ def propose(
     if file and llm:
         raise CcbmError("Concepts come from a file or from a language model. Leave out --from or --llm.")
     classes = {task: store.task(task).classes for task in tasks}
+    if without := [task for task, names in classes.items() if not names]:
+        raise CcbmError(f"Task {without[0]} brings no new class, so it has no concepts of its own.")
     if llm:
         proposed = {}
         for task, names in classes.items():
@@ -78,17 +80,19 @@ def request_digest(store: Store, proposed: Proposed) -> str:
 def build_bank(store: Store, models: Models, task: int, proposed: Proposed) -> Bank:
     earlier = earlier_concepts(store, task)
     prepared = prepare(store, models, task)
-    images = models.embedded(prepared.training, prepared.classes)
+    classes = store.task(task).classes
+    images = models.embedded([example for example in prepared.training if example.label in classes], classes)
     evidence = Evidence(
-        classes=prepared.classes,
+        classes=classes,
         labels=images.labels,
         embeddings=images.encoded,
         features=None if images.embeddings is None else images.features,
         embed_text=models.texts,
         embed_sentence=models.sentences,
-        earlier_classes=[name for number in range(1, task) for name in store.task(number).classes],
+        cut_short=models.texts.cut_short,
+        earlier_classes=store.catalogue(task - 1).classes,
         earlier_concepts=earlier,
-        earlier_centroids=[store.centroids(number) for number in range(1, task)],
+        earlier_centroids=[store.centroids(number) for number in range(1, task) if store.task(number).classes],
         banned=[edit.concept for edit in store.edits() if edit.class_name is None],
     )
     concepts, notices = build_concepts(proposed.phrases, proposed.source, evidence, store.settings.concepts)

@@ -16,8 +16,8 @@ from ccbm.controller.strategies import NetworkStrategy, network_strategy
 from ccbm.data.datasets import is_there
 from ccbm.data.examples import Example, usable
 from ccbm.data.images import Preprocessing
-from ccbm.errors import CcbmError
-from ccbm.records import NetworkRecord
+from ccbm.errors import CcbmError, DataGoneError
+from ccbm.records import NetworkRecord, with_row
 from ccbm.settings import ControllerSettings
 from ccbm.stages import probing
 from ccbm.stages.caching import prepare
@@ -76,6 +76,11 @@ def _settings_after(store: Store, record: NetworkRecord | None, given: dict[str,
     return store.settings.controller.changed(**kept).changed(**given)
 
 
+def _check_not_purged(store: Store, tasks: list[int]) -> None:
+    if purged := [task for task in tasks if store.task(task).purged]:
+        raise DataGoneError(f"A whole network needs images, and task {purged[0]} is purged.")
+
+
 def train(store: Store, models: Models, given: dict[str, Any], probe: Path | None) -> list[NetworkSummary]:
     """Every task that is new or stale, or all of them if `given` changes what the first task fixed."""
     tasks, first = store.some_tasks(), store.network(1)
@@ -86,9 +91,10 @@ def train(store: Store, models: Models, given: dict[str, Any], probe: Path | Non
     chosen = tasks if conflicts else tasks[len(ready) :]
     again = [example for task in chosen if store.network(task) for example in usable(store.examples(task).all)]
     if conflicts:
+        _check_not_purged(store, chosen)
         probing.check_photos(again)
         log.warning("This project's networks have %s. Every task is trained again.", " and ".join(conflicts))
-    elif not all(map(is_there, again)):
+    elif not all(map(is_there, again)) or any(store.task(task).purged for task in chosen if store.network(task)):
         log.warning("Task %d is stale, but images that would renew it are gone. Its network stays.", chosen[0])
         chosen = [task for task in chosen if not store.network(task)]
     renewed = settings.model_dump()
@@ -102,7 +108,8 @@ def train_task(store: Store, models: Models, task: int, given: dict[str, Any], p
     from ccbm.controller.descent import learn
     from ccbm.controller.subnetworks import Wiring
 
-    store.task(task)
+    if not store.task(task).only_adds:
+        raise CcbmError(f"Task {task} changes known classes, which a whole network cannot do.")
     previous = learned_network(store, task - 1)[1] if task > 1 else None
     settings = _settings_after(store, previous, given)
     strategy, seed = network_strategy(settings.strategy), store.settings.learning.seed + task
@@ -113,6 +120,7 @@ def train_task(store: Store, models: Models, task: int, given: dict[str, Any], p
         )
     if strategy.freeze:
         bank_of(store, task)
+    _check_not_purged(store, [task])
     recorded = usable(store.examples(task).all)
     probing.check_photos(recorded)
     if previous:
@@ -155,8 +163,7 @@ def train_task(store: Store, models: Models, task: int, given: dict[str, Any], p
         encoder=models.encoder.name,
         backbone=store.settings.backbone,
         lineage=network_lineage(store, task, settings.strategy),
-        correct=[*(previous.correct if previous else []), correct],
-        images=[len(part.labels) for part in held_out],
+        **with_row(previous, correct, [len(part.labels) for part in held_out], []),
         measured_on=[*(previous.measured_on if previous else []), "test" if prepared.test else "validation"],
         blueprint=blueprint,
         epochs=settings.epochs,

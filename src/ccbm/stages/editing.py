@@ -5,20 +5,21 @@ from dataclasses import dataclass
 
 from ccbm.cbm.checkpoint import Checkpoint
 from ccbm.cbm.difference import class_weights, compare
-from ccbm.cbm.edits import Edit, edited
+from ccbm.cbm.edits import Edit
 from ccbm.cbm.strategies import strategy_named
 from ccbm.errors import CcbmError, suggestion
 from ccbm.names import phrase_key, tidy
+from ccbm.records import with_row
 from ccbm.stages.comparing import Comparison, comparison
 from ccbm.stages.lessons import rules_for
+from ccbm.stages.measuring import measure
 from ccbm.stages.models import Models
-from ccbm.stages.ownership import bank_ownership, class_named
-from ccbm.stages.training import count_correct
+from ccbm.stages.ownership import bank_ownership, edited_ownership
 from ccbm.store import Store
 
 log = logging.getLogger(__name__)
 
-_LONGEST_PHRASE = 100  # Well within any encoder's context.
+_LONGEST_PHRASE = 100
 
 
 @dataclass(frozen=True)
@@ -53,12 +54,14 @@ def ban_concept(store: Store, models: Models, concept: str, class_name: str | No
     known = _spellings(store)
     if phrase_key(concept) not in known:
         raise CcbmError(f"There is no concept {concept!r}.{suggestion(concept, known.values())} See: cc concepts list")
-    name = None if class_name is None else class_named(store, class_name)
-    edit, ownership = Edit(action="ban", concept=known[phrase_key(concept)], class_name=name), bank_ownership(store)
+    catalogue = store.catalogue()
+    name = None if class_name is None else catalogue.current(class_name)
+    edit = Edit(action="ban", concept=known[phrase_key(concept)], class_name=name)
+    ownership = edited_ownership(store).owned
     if (
         name in ownership
-        and edit not in store.edits()
-        and edit.concept not in edited(ownership, store.edits()).owned[name]
+        and edit not in catalogue.translated(store.edits())
+        and edit.concept not in ownership[name]
         and edit.concept not in _weighted(store, name)
     ):
         raise CcbmError(f"{edit.concept!r} is not a concept of {name}. See: cc concepts list")
@@ -66,30 +69,38 @@ def ban_concept(store: Store, models: Models, concept: str, class_name: str | No
 
 
 def add_concept(store: Store, models: Models, concept: str, class_name: str) -> EditSummary:
-    name, text, key = class_named(store, class_name), tidy(concept), phrase_key(concept)
+    catalogue = store.catalogue()
+    name, text, key = catalogue.current(class_name), tidy(concept), phrase_key(concept)
     if not any(char.isalnum() for char in text) or len(text) > _LONGEST_PHRASE:
         raise CcbmError(f"A concept is a few words, {_LONGEST_PHRASE} characters at most, unlike {concept!r}.")
-    if any(key == phrase_key(known) for task in store.tasks() for known in store.task(task).classes):
+    if any(key == phrase_key(known) for known in catalogue.classes):
         raise CcbmError(f"{text!r} is a class name, which explains nothing. Name something that the photos show.")
+    if models.texts.cut_short([text]):
+        raise CcbmError(f"{text!r} is too long for the encoder, which would read only its start. Shorten it.")
     return _apply(store, models, Edit(action="add", concept=_spellings(store).get(key, text), class_name=name))
 
 
 def _apply(store: Store, models: Models, edit: Edit) -> EditSummary:
-    edits = store.edits()
-    edits += [] if edits[-1:] == [edit] else [edit]
-    edited(bank_ownership(store), edits).checked()
+    catalogue, edits = store.catalogue(), store.edits()
+    first_name = edit.class_name and catalogue.first_names[catalogue.id_of(edit.class_name)]
+    stored = edit.model_copy(update={"class_name": first_name})
+    edits += [] if edits[-1:] == [stored] else [stored]
+    edited_ownership(store, None, edits).checked()
     task = _latest(store)
     record = store.model(task)
     if record is None:
         store.save_edits(edits)
         return EditSummary(str(edit), None, None)
-    before = store.checkpoint(task, record)
-    rules = rules_for(models, [], edits, record.concepts_per_class, record.seed + task)
-    after = strategy_named(record.strategy, store.settings).revise(before, rules)
-    correct = count_correct(store, after.model, [store.held_out(number)[0] for number in range(1, task + 1)])
-    revised = record.model_copy(update={"edits": edits, "correct": [*record.correct[:-1], correct]})
-    store.save_edits(edits)
-    store.save_model(task, revised, after)
+    before = after = store.checkpoint(task, record)
+    revised = record
+    if record.edits != edits:  # A repeat, as after a kill, must leave the same model.
+        own = store.catalogue(task).translated(edits)
+        rules = rules_for(models, [], own, record.concepts_per_class, record.seed + task)
+        after = strategy_named(record.strategy, store.settings).revise(before, rules)
+        rows = with_row(record, *measure(store, task, after))
+        revised = record.model_copy(update={"edits": edits} | {name: [*r[:-2], r[-1]] for name, r in rows.items()})
+        store.save_edits(edits)
+        store.save_model(task, revised, after)
     _warn_if_not_shown(after, edit)
     return EditSummary(str(edit), task, comparison(compare(before.model, after.model), record, revised))
 

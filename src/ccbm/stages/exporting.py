@@ -1,30 +1,26 @@
-"""Export a task's model, and report on a project's held-out images."""
+"""Export a task's model."""
 
-import tempfile
-from collections.abc import Iterator
-from dataclasses import replace
+from contextlib import suppress
 from pathlib import Path
+from typing import get_args
 
 import numpy as np
 import onnx
 
 from ccbm import __version__
-from ccbm.cbm.export import Probe, describe, write_checked
+from ccbm.cbm.export import COMPARED_REASONS, Probe, check_graph, describe, with_all_ids
 from ccbm.cbm.graph import head_graph, image_graph
 from ccbm.cbm.model import ConceptModel
 from ccbm.conceptbank.encoders import Encoder
-from ccbm.contract import Provenance
-from ccbm.data.datasets import photo_of, place
-from ccbm.data.images import Preprocessing, decode
+from ccbm.conceptbank.encoders.traced import traced_tower
+from ccbm.contract import EXPORTS_FOLDER, Precision, Provenance
+from ccbm.data.images import decode
 from ccbm.errors import CcbmError
-from ccbm.files import user_cache
-from ccbm.graphs.checking import check_model_path, probe_images
-from ccbm.progress import Progress
+from ccbm.graphs.checking import check_model_path, probe_images, runnable, write_model
+from ccbm.progress import counting
 from ccbm.records import ModelRecord
-from ccbm.serve.batch import Case
-from ccbm.serve.predictor import Predictor
-from ccbm.serve.report import write_report
-from ccbm.stages.caching import prepare
+from ccbm.seal import is_sealed
+from ccbm.stages import rounding
 from ccbm.stages.models import Models
 from ccbm.stages.status import learned
 from ccbm.store import Store
@@ -32,39 +28,84 @@ from ccbm.store import Store
 DEFAULT_TOP = 10
 
 
-def export(store: Store, models: Models, path: Path, task: int | None, head_only: bool, top: int = DEFAULT_TOP) -> Path:
+def export(
+    store: Store,
+    models: Models,
+    path: Path,
+    task: int | None,
+    head_only: bool,
+    top: int = DEFAULT_TOP,
+    precision: Precision = "fp32",
+    probe: Path | None = None,
+) -> Path:
+    """Nothing appears at `path`, and what is there stays, unless the file passes its checks."""
     if top < 1:
         raise CcbmError(f"--top must be 1 or more, not {top}.")
+    if precision not in get_args(Precision):
+        raise CcbmError(f"--precision is one of {', '.join(get_args(Precision))}, not {precision!r}.")
+    if probe and (head_only or precision == "fp32"):
+        raise CcbmError("--probe gives the images on which a --precision is checked, in a file that takes images.")
     check_model_path(path)
     task, record = learned(store, task)
-    checkpoint = store.checkpoint(task, record)
-    model, means = checkpoint.model, checkpoint.memory.means
     if head_only:
-        graph, preprocessing, probes = (
-            head_graph(model, top),
-            None,
-            [Probe(part, part) for part in (means[:1], 7 * means)],
-        )
-    else:
-        models.on_progress(Progress("Exporting and checking", 0, 1, "files"))
-        graph, preprocessing, probes = _with_backbone(model, models.backbone, top)
-    write_checked(graph, describe(checkpoint, preprocessing, _provenance(task, record)), model, probes, path)
-    if not head_only:
-        models.on_progress(Progress("Exporting and checking", 1, 1, "files"))
+        _write(store, models, path, task, record, None, top, precision, None)
+        return path
+    with counting(models.on_progress, "Exporting and checking", 1, "files", "") as advance:
+        _write(store, models, path, task, record, models.backbone, top, precision, probe)
+        if path.resolve().parent == store.root:
+            export_earlier_heads(store, models, top)
+        advance()
     return path
 
 
-def _with_backbone(
-    model: ConceptModel, backbone: Encoder, top: int
-) -> tuple[onnx.ModelProto, Preprocessing, list[Probe]]:
-    """The probes go through Pillow and torch, as training images do, and need none of the user's photos."""
-    import torch
+def export_earlier_heads(store: Store, models: Models, top: int = DEFAULT_TOP) -> None:
+    """The files by which `cc serve` answers for each task but the latest."""
+    folder, wanted = store.root / EXPORTS_FOLDER, []
+    records = [(task, record) for task in store.tasks() if (record := store.model(task))]
+    for task, record in records[:-1]:
+        wanted.append(folder / f"task-{task}-{record.weights[:12]}.onnx")
+        with suppress(OSError, CcbmError):
+            if is_sealed(wanted[-1]):
+                continue
+        _write(store, models, wanted[-1], task, record, None, top, "fp32", None)
+    for old in set(folder.glob(f"task-*-{'[0-9a-f]' * 12}.onnx")) - set(wanted):
+        old.unlink()
 
-    from ccbm.conceptbank.encoders.towers import Runner
-    from ccbm.graphs.tower import traced_tower
 
-    towers = backbone.load()
-    runner, preprocessing = Runner(towers, torch.device("cpu")), towers.preprocessing
+def _write(
+    store: Store,
+    models: Models,
+    path: Path,
+    task: int,
+    record: ModelRecord,
+    backbone: Encoder | None,
+    top: int,
+    precision: Precision,
+    probe: Path | None,
+) -> None:
+    checkpoint, catalogue = store.checkpoint(task, record), store.catalogue(task)
+    model, means = with_all_ids(checkpoint.model, catalogue), checkpoint.memory.means
+    preprocessing = backbone.runner.preprocessing if backbone else None
+    batches = [] if precision == "fp32" else rounding.samples(store, task, preprocessing, probe)
+
+    def build(top: int) -> onnx.ModelProto:
+        if backbone is None:
+            return head_graph(model, top)
+        return image_graph(model, top, onnx.load(traced_tower(backbone)), backbone.runner.preprocessing)
+
+    probes = _probes(model, backbone) if backbone else [Probe(part, part) for part in (means[:1], 7 * means[:256])]
+    graph, provenance = build(top), _provenance(task, record, list(map(str, catalogue.changes.values())))
+    check_graph(runnable(graph), model, probes)
+    if batches:
+        provenance.precision = precision
+        provenance.agreement = rounding.measured(build(COMPARED_REASONS), precision, batches, models.on_progress)
+        rounding.round_weights(graph, precision)
+    write_model(graph, describe(checkpoint, catalogue, preprocessing, provenance).entries(), path)
+
+
+def _probes(model: ConceptModel, backbone: Encoder) -> list[Probe]:
+    """They go through Pillow and torch, and need none of the user's photos."""
+    runner, preprocessing = backbone.runner, backbone.runner.preprocessing
     probes = [
         Probe(batch, runner.embed_pixels(np.stack([preprocessing.resize(decode(image)) for image in batch])))
         for batch in probe_images(preprocessing.size)
@@ -74,11 +115,10 @@ def _with_backbone(
             f"The model learned from features of width {model.bottleneck.rows.shape[1]}, but {backbone.name} "
             f"gives {probes[0].features.shape[1]}. Export with --head-only."
         )
-    tower = traced_tower(towers.image, preprocessing.size, user_cache() / "towers" / f"{backbone.key}.onnx")
-    return image_graph(model, top, tower, preprocessing), preprocessing, probes
+    return probes
 
 
-def _provenance(task: int, record: ModelRecord) -> Provenance:
+def _provenance(task: int, record: ModelRecord, class_changes: list[str]) -> Provenance:
     return Provenance(
         ccbm_version=__version__,
         task=task,
@@ -89,35 +129,5 @@ def _provenance(task: int, record: ModelRecord) -> Provenance:
         concept_sources=record.concept_sources,
         edits=[str(edit) for edit in record.edits],
         model_digest=record.weights,
+        class_changes=class_changes,
     )
-
-
-def report_held_out(store: Store, models: Models, path: Path) -> Path:
-    """Explain every task's held-out images from their stored embeddings, so that none is encoded again."""
-    task, record = learned(store, None)
-    with tempfile.TemporaryDirectory() as folder:
-        predictor = Predictor(export(store, models, Path(folder, "head.onnx"), task, head_only=True))
-    if any(record.images):
-        kinds = " and ".join(sorted(set(record.measured_on)))
-        subject = f"The {kinds} images of " + ("task 1" if task == 1 else f"tasks 1 to {task}")
-        cases = [case for number in range(1, task + 1) for case in _held_out_cases(store, predictor, number)]
-    else:
-        subject, prepared = "Training images, as none could be held out", prepare(store, models, task)
-        features = models.embedded(prepared.training, prepared.classes).features
-        cases = [
-            Case(replace(result, path=example.location), example.label, photo_of(example))
-            for example, result in zip(prepared.training, predictor.predict_embeddings(features), strict=True)
-        ]
-    write_report(cases, predictor.metadata, path, subject)
-    return path
-
-
-def _held_out_cases(store: Store, predictor: Predictor, task: int) -> Iterator[Case]:
-    images, keys = store.held_out(task)
-    classes, examples = (store.task(task).classes, {example.key: example for example in store.examples(task).all})
-    results = predictor.predict_embeddings(images.features)
-    photos = {e.key: photo_of(e) for e in sorted((examples[key] for key in keys if key in examples), key=place)}
-    for index in np.argsort(images.labels, kind="stable"):
-        example = examples.get(keys[index])
-        result = replace(results[index], path=example.location if example else None)
-        yield Case(result, classes[images.labels[index]], photos.get(keys[index]))

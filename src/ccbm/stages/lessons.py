@@ -21,8 +21,9 @@ def lesson_of(store: Store, models: Models, task: int, prepared: Prepared, most:
 
     `known` are the concepts that have rows already, which some strategies fit again.
     """
-    edits, seed = store.edits(), store.settings.learning.seed + task
-    own = edited(owned(bank_of(store, task).concepts, prepared.classes), edits).checked().owned
+    record, catalogue = store.task(task), store.catalogue(task)
+    edits, seed = catalogue.translated(store.edits()), store.settings.learning.seed + task
+    own = edited(owned(bank_of(store, task).concepts, record.classes), edits).checked().owned
     images, cut = models.embedded(prepared.training, prepared.classes), len(prepared.fitting)
     return Lesson(
         owned=own,
@@ -31,6 +32,7 @@ def lesson_of(store: Store, models: Models, task: int, prepared: Prepared, most:
         final=images if prepared.test else images[:cut],
         rules=rules_for(models, [*known, *all_concepts(own)], edits, most, seed),
         history=lambda: [_again(store, models, earlier, most) for earlier in range(1, task)],
+        known=catalogue.labels(record.extended).tolist(),
     )
 
 

@@ -1,28 +1,28 @@
 """Which class owns which concept, across all of a project's banks."""
 
-from ccbm.cbm.edits import edited
+from ccbm.cbm.edits import Edit, Ownership, edited
 from ccbm.conceptbank.bank import Concept, owned
-from ccbm.errors import CcbmError, suggestion
-from ccbm.names import name_key
+from ccbm.errors import CcbmError
 from ccbm.stages.concepts import bank_of
 from ccbm.store import Store
 
 
-def class_named(store: Store, name: str) -> str:
-    """The project's spelling of a class."""
-    classes = {name_key(known): known for task in store.tasks() for known in store.task(task).classes}
-    if name_key(name) not in classes:
-        raise CcbmError(f"There is no class {name!r}.{suggestion(name, classes.values())} See: cc status --json")
-    return classes[name_key(name)]
-
-
 def bank_ownership(store: Store, last: int | None = None) -> dict[str, list[str]]:
-    """Each class's concepts by the banks, before any edit. A class whose task has no bank is left out."""
+    """Each class's concepts by the banks, before any edit. Retired classes and those without a bank are left out."""
+    catalogue = store.catalogue(last)
     ownership: dict[str, list[str]] = {}
     for task in store.tasks()[:last]:
-        if bank := store.bank(task):
-            ownership |= owned(bank.concepts, store.task(task).classes)
+        bank = store.bank(task)
+        for name, own in owned(bank.concepts, store.task(task).classes).items() if bank else ():
+            if not catalogue.is_retired(name):
+                now = catalogue.current(name)
+                ownership[now] = list(dict.fromkeys([*ownership.get(now, []), *own]))
     return ownership
+
+
+def edited_ownership(store: Store, last: int | None = None, edits: list[Edit] | None = None) -> Ownership:
+    """The same after `edits`, by default the project's."""
+    return edited(bank_ownership(store, last), store.catalogue(last).translated(edits or store.edits()))
 
 
 def listed_concepts(store: Store, task: int | None) -> list[tuple[int, Concept]]:
@@ -30,14 +30,17 @@ def listed_concepts(store: Store, task: int | None) -> list[tuple[int, Concept]]
     tasks = [number for number in store.tasks() if store.bank(number)] if task is None else [task]
     if not tasks:
         raise CcbmError("No task has concepts yet. Run: cc concepts build")
+    catalogue = store.catalogue()
     owners: dict[str, list[str]] = {}
-    for name, own in edited(bank_ownership(store), store.edits()).owned.items():
+    for name, own in edited_ownership(store).owned.items():
         for text in own:
             owners.setdefault(text, []).append(name)
     listed = [(number, concept) for number in tasks for concept in bank_of(store, number).concepts]
     for _, concept in listed:
         if concept.kept and concept.text in owners:
             concept.owners = owners[concept.text]
+        elif concept.kept and all(map(catalogue.is_retired, concept.owners)):
+            concept.verdicts["unassigned"] = "its classes are retired"
         elif concept.kept:
             concept.verdicts["banned"] = "banned"
     shown = {concept.text for _, concept in listed if concept.kept}

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ccbm.arrays import Floats, Pixels
-from ccbm.cbm.edits import edited
 from ccbm.cbm.layers import all_concepts
 from ccbm.conceptbank.activations import activate
 from ccbm.conceptbank.sources.file import read_concepts_file
@@ -22,7 +21,7 @@ from ccbm.data.images import Preprocessing, decode
 from ccbm.errors import CcbmError, DataGoneError
 from ccbm.progress import counting
 from ccbm.stages.models import Models
-from ccbm.stages.ownership import bank_ownership
+from ccbm.stages.ownership import edited_ownership
 from ccbm.store import Store
 
 if TYPE_CHECKING:
@@ -86,7 +85,7 @@ def concepts_for(store: Store, last: int | None, file: Path | None = None) -> li
     if file:
         content = read_concepts_file(file)
         return content if isinstance(content, list) else all_concepts(content)
-    return all_concepts(edited(bank_ownership(store, last), store.edits()).owned) or list(vocabulary().phrases)
+    return all_concepts(edited_ownership(store, last).owned) or list(vocabulary().phrases)
 
 
 def name_units(

@@ -18,10 +18,16 @@ State = Literal["missing", "ready", "stale"]
 
 @dataclass(frozen=True)
 class TaskStatus:
-    """A `bank`, `model` or `network` is stale when something that it was made from has changed since."""
+    """A `bank`, `model` or `network` is stale when something that it was made from has changed since.
+
+    `classes` are the new ones, and `extended` the known ones that get more photos.
+    """
 
     task: int
     classes: list[str]
+    extended: list[str]
+    change: str | None
+    purged: bool
     images: int
     test_images: int
     concepts: int
@@ -44,11 +50,14 @@ def task_statuses(store: Store) -> list[TaskStatus]:
             TaskStatus(
                 task=task,
                 classes=record.classes,
+                extended=record.extended,
+                change=str(record.change) if record.change else None,
+                purged=record.purged is not None,
                 images=record.images,
                 test_images=record.test_images,
                 concepts=len({text for texts in own.values() for text in texts}),
-                source=bank.origin if bank else None,
-                bank=_state(bank.earlier if bank else None, digest(earlier)),
+                source=bank.origin or None if bank else None,
+                bank=_state(bank.earlier if bank else None, digest(earlier) if record.classes else ""),
                 model=_state(model.lineage if model else None, lineage),
                 network=_network_state(store, task, statuses),
                 lineage=lineage,

@@ -1,25 +1,17 @@
 """Learn tasks in order, and measure each model on everything held out so far."""
 
 import logging
-import time
 from dataclasses import dataclass
 
-import numpy as np
-
-from ccbm.arrays import Floats
-from ccbm.cbm.layers import all_concepts
-from ccbm.cbm.lesson import Embedded, Trial
-from ccbm.cbm.metrics import Evaluation, fidelity, percent, summarise
-from ccbm.cbm.model import ConceptModel
-from ccbm.cbm.strategies import strategy_named
-from ccbm.cbm.strategies.language_guided import LanguageGuided
+from ccbm.cbm.metrics import Evaluation, percent
+from ccbm.cbm.strategies import ANCHORED, strategy_named
 from ccbm.errors import CcbmError
-from ccbm.records import Learned, ModelRecord
-from ccbm.stages.caching import activations, at_hand, prepare
+from ccbm.records import ModelRecord, with_row
+from ccbm.stages.caching import at_hand
 from ccbm.stages.concepts import bank_of
-from ccbm.stages.lessons import lesson_of
+from ccbm.stages.fitting import changed, taught
+from ccbm.stages.measuring import evaluation_of, measure
 from ccbm.stages.models import Models
-from ccbm.stages.selecting import with_selection
 from ccbm.stages.status import learned, task_statuses
 from ccbm.store import Store
 
@@ -28,9 +20,9 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class TrainingSummary:
-    """`accuracy` is over the held-out images of all tasks so far. The validation figures are this task's.
+    """`accuracy` is over the held-out images of all tasks so far, in part `estimated` after a purge.
 
-    `seconds` is what the strategy took, without embedding, measuring and saving.
+    The validation figures are this task's. `seconds` is what the strategy took, without embedding and measuring.
     """
 
     task: int
@@ -39,6 +31,7 @@ class TrainingSummary:
     concepts: int
     new_concepts: int
     accuracy: float | None
+    estimated: bool
     validation_accuracy: float | None
     validation_fidelity: float | None
     seconds: float
@@ -52,6 +45,7 @@ def train(store: Store, models: Models, strategy: str | None, concepts_per_class
     """Learn what is new or stale. A strategy other than the project's means learning every task again."""
     if strategy:
         strategy_named(strategy, store.settings)
+        check_strategy(store, strategy, store.tasks())
     first = store.model(1)
     return [
         train_task(
@@ -117,31 +111,21 @@ def train_task(
     settings = store.settings
     if strategy:
         strategy_named(strategy, settings)
+        check_strategy(store, strategy, store.tasks())
     most = settings.learning.changed(concepts_per_class=concepts_per_class).concepts_per_class
     previous = _previous(store, models, task)
+    if previous and store.task(task).change:  # A change to some classes must not prune the others.
+        most = previous.concepts_per_class
     strategy = _strategy_after(store, previous, strategy)
     learner, origin = strategy_named(strategy, settings), bank_of(store, task).origin
+    check_strategy(store, strategy, [task])
     earlier = store.checkpoint(task - 1, previous) if previous else None
-    known = earlier.model.bottleneck.concepts if earlier else []
-    held_out = [store.held_out(number)[0] for number in range(1, task)]
-    prepared = prepare(store, models, task)
-
-    lesson, seconds = lesson_of(store, models, task, prepared, most, known), 0.0
-    if earlier and lesson.fitting.features.shape[1] != earlier.memory.means.shape[1]:
-        raise CcbmError(
-            f"Task {task} has features of width {lesson.fitting.features.shape[1]}, and earlier tasks of "
-            f"{earlier.memory.means.shape[1]}. Embed its images with the project's models."
-        )
-    if isinstance(learner, LanguageGuided):
-        lesson, seconds = with_selection(store, models, task, lesson, earlier.model if earlier else None)
-    concepts = all_concepts(lesson.owned)
-    reference = activations(store, models, prepared, concepts)[len(lesson.fitting) :]
-    start = time.perf_counter()
-    checkpoint, trial = learner.learn(earlier, lesson, models.on_progress)
-    seconds += time.perf_counter() - start
-
-    held_out.append(models.embedded(prepared.test, prepared.classes) if prepared.test else lesson.validation)
-    correct = count_correct(store, checkpoint.model, held_out)
+    if earlier and previous and store.task(task).change:
+        outcome = changed(store, models, task, earlier, previous)
+    else:
+        outcome = taught(store, models, task, earlier, most, learner)
+    checkpoint = outcome.checkpoint
+    correct, totals, estimated = measure(store, task, checkpoint, outcome.held_out)
     record = ModelRecord(
         strategy=strategy,
         concepts_per_class=most,
@@ -150,13 +134,13 @@ def train_task(
         backbone=settings.backbone,
         revisions={model.name: model.revision for model in (models.encoder, models.backbone)},
         concept_sources=[*(previous.concept_sources if previous else []), origin],
-        edits=store.edits(),
+        edits=outcome.edits,
         lineage=task_statuses(store)[task - 1].lineage,  # Not as `_previous` saw it: `prepare` may have found changes.
-        correct=[*(previous.correct if previous else []), correct],
-        images=[len(part) for part in held_out],
-        measured_on=[*(previous.measured_on if previous else []), "test" if prepared.test else "validation"],
+        measured_on=[*(previous.measured_on if previous else []), outcome.measured_on],
+        **with_row(previous, correct, totals, estimated),
     )
-    store.save_held_out(task, held_out[-1], [example.key for example in prepared.test or prepared.validation])
+    if outcome.held_out is not None:
+        store.save_held_out(task, outcome.held_out, outcome.keys)
     store.save_model(task, record, checkpoint)
     total = len(checkpoint.model.bottleneck.concepts)
     return TrainingSummary(
@@ -164,40 +148,19 @@ def train_task(
         strategy=strategy,
         classes=len(checkpoint.model.head.classes),
         concepts=total,
-        new_concepts=total - len(known),
-        accuracy=percent(sum(correct), sum(record.images)),
-        validation_accuracy=percent(int((trial.labels == lesson.validation.labels).sum()), len(lesson.validation)),
-        validation_fidelity=_mean_fidelity(trial, concepts, reference),
-        seconds=seconds,
+        new_concepts=total - (len(earlier.model.bottleneck.concepts) if earlier else 0),
+        accuracy=percent(sum(correct), sum(totals)),
+        estimated=bool(estimated),
+        validation_accuracy=outcome.validation_accuracy,
+        validation_fidelity=outcome.validation_fidelity,
+        seconds=outcome.seconds,
     )
 
 
-def count_correct(store: Store, model: ConceptModel, held_out: list[Embedded]) -> list[int]:
-    """How many of each task's images the model gets right, choosing among all its classes."""
-    starts = store.first_labels()
-    return [
-        int((model.labels(images.features) == first + images.labels).sum())
-        for images, first in zip(held_out, starts, strict=False)
-    ]
-
-
-def _mean_fidelity(trial: Trial, concepts: list[str], reference: Floats) -> float | None:
-    if len(reference) < 3:
-        return None
-    ids = {text: index for index, text in enumerate(concepts)}
-    columns = [column for column, text in enumerate(trial.concepts) if text in ids]
-    matching = [ids[trial.concepts[column]] for column in columns]
-    return float(np.mean(fidelity(trial.scores[:, columns], reference[:, matching]))) if columns else None
+def check_strategy(store: Store, strategy: str, tasks: list[int]) -> None:
+    if strategy != ANCHORED and (others := [task for task in tasks if not store.task(task).only_adds]):
+        raise CcbmError(f"Task {others[0]} changes known classes, which {strategy} cannot do. Only {ANCHORED} can.")
 
 
 def evaluate(store: Store, task: int | None) -> Evaluation:
-    return evaluation_of(learned(store, task)[1])
-
-
-def evaluation_of(record: Learned) -> Evaluation:
-    if not any(record.images):
-        raise CcbmError(
-            "There are no held-out images to measure on: no test data, and under three photos a class. "
-            "Run: cc tasks add DATA --test TEST_DATA"
-        )
-    return summarise(record.correct, record.images, list(record.measured_on))
+    return evaluation_of(store, learned(store, task)[1])

@@ -12,6 +12,8 @@ from ccbm.errors import CcbmError, suggestion
 from ccbm.progress import OnProgress
 from ccbm.settings import Settings
 
+ANCHORED = "anchored"
+
 
 class Strategy(Protocol):
     def learn(
@@ -23,7 +25,7 @@ class Strategy(Protocol):
 
 def strategies(settings: Settings) -> dict[str, Strategy]:
     return {
-        "anchored": Anchored(),
+        ANCHORED: Anchored(),
         "cc-cbm": Controlled(settings),
         "cc-cbm-sparse": Controlled(settings, sparse=True),
         "cc-cbm-no-freeze": Controlled(settings, freeze=False),

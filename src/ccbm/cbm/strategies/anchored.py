@@ -30,7 +30,7 @@ class Anchored:
         fits = []
         with counting(on_progress, "Learning", len(rounds) * self.schedule.steps, "steps") as on_step:
             for images in rounds:
-                memory = remember(old_memory, images, len(lesson.owned))
+                memory = remember(old_memory, images, len(lesson.owned), lesson.known)
                 fits.append(self.fit(memory, old.bottleneck if old else None, owned, lesson.rules, on_step))
         return concluded(earlier, lesson, memory, fits[0], fits[-1])
 

@@ -16,8 +16,9 @@ def concluded(
     """`tried` has not seen the validation images, and may be `final` itself. `memory` is that of `lesson.final`."""
     bottleneck, head = tried
     scores = bottleneck.scores(lesson.validation.features)
-    logits, first = head.logits(scores), len(earlier.model.head.classes) if earlier else 0
-    losses = add_losses(earlier.calibration if earlier else None, logits, first + lesson.validation.labels)
-    before = (earlier.memory, earlier.model.novelty) if earlier else (None, None)
-    model = ConceptModel(*final, best_temperature(losses), fit_novelty(memory, lesson.final, *before))
-    return Checkpoint(model, memory, losses), Trial(logits.argmax(axis=1) - first, bottleneck.concepts, scores)
+    logits = head.logits(scores)
+    labels = lesson.targets(len(earlier.model.head.classes) if earlier else 0)[lesson.validation.labels]
+    losses = add_losses(earlier.calibration if earlier else None, logits, labels)
+    novelty = fit_novelty(memory, lesson.final, len(lesson.owned), earlier.model.novelty if earlier else None)
+    model = ConceptModel(*final, best_temperature(losses), novelty)
+    return Checkpoint(model, memory, losses), Trial(logits.argmax(axis=1) == labels, bottleneck.concepts, scores)

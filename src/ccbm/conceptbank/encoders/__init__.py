@@ -38,6 +38,10 @@ class PinnedModel(ABC):
     def _variant(self) -> str:
         return ""
 
+    def __getstate__(self) -> dict[str, str]:
+        """A cluster's workers get the name, and load the model themselves."""
+        return {"name": self.name, "revision": self.revision}
+
 
 class Encoder(PinnedModel):
     """Embeds images and, unless it is a backbone, text."""
@@ -67,6 +71,9 @@ class Encoder(PinnedModel):
 
     def embed_texts(self, texts: Sequence[str]) -> Floats:
         return self.runner.embed_texts(texts)
+
+    def cut_short(self, texts: Sequence[str]) -> list[bool]:
+        return self.runner.cut_short(texts)
 
 
 class TransformersEncoder(Encoder):
@@ -153,6 +160,9 @@ class SentenceEncoder(PinnedModel):
     def embed_texts(self, texts: Sequence[str]) -> Floats:
         vectors: Floats = self._model.encode(list(texts), batch_size=len(texts), show_progress_bar=False)
         return vectors
+
+    def cut_short(self, texts: Sequence[str]) -> list[bool]:
+        return [False] * len(texts)  # Its context is several times the encoder's.
 
 
 def open_encoder(name: str, revision: str | None = None) -> Encoder:

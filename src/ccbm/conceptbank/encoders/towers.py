@@ -1,10 +1,9 @@
-"""A loaded model, and the one place that runs it."""
+"""A loaded model, and the plain way to run it."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-import numpy as np
 import torch
 from torch import nn
 
@@ -40,43 +39,44 @@ def best_device() -> torch.device:
     return torch.device("cuda" if torch.cuda.is_available() else "cpu")
 
 
+def name_of(device: torch.device) -> str:
+    return torch.cuda.get_device_name(device) if device.type == "cuda" else "cpu"
+
+
 class Runner:
-    """Runs towers on a device: images in half precision on a GPU, text always in float32.
+    """Runs towers in float32: text on a device, and images on the CPU as the reference for the faster ways.
 
     Text stays exact because its embeddings become the concept rows, and are shared between projects.
     """
 
     def __init__(self, towers: Towers, device: torch.device) -> None:
-        self._towers = towers
-        self._device = device
-        on_gpu = device.type == "cuda"
-        self._dtype = torch.float16 if on_gpu else torch.float32
+        self.towers, self._device = towers, device
         self.preprocessing = towers.preprocessing
-        self.batch_size = 256 if on_gpu else 8
-        self.device_name = torch.cuda.get_device_name(device) if on_gpu else "cpu"
-        towers.image.eval().to(device, self._dtype)
+        self.device_name = name_of(device)
+        towers.image.eval()
         if towers.text is not None:
             towers.text.eval().to(device)
-        self._mean = 255 * torch.tensor(self.preprocessing.mean, device=device).view(3, 1, 1)
-        self._std = 255 * torch.tensor(self.preprocessing.std, device=device).view(3, 1, 1)
 
     @torch.inference_mode()
     def embed_pixels(self, pixels: Pixels) -> Floats:
         """N x S x S x 3 to N x D, not normalised."""
-        batch = torch.from_numpy(pixels).to(self._device).permute(0, 3, 1, 2)
-        normalised = ((batch - self._mean) / self._std).to(self._dtype).contiguous()
-        vectors: Floats = self._towers.image(normalised).cpu().numpy()
-        if not np.isfinite(vectors).all():
-            raise CcbmError(
-                f"The model gave NaN or infinity in {self._dtype} on {self.device_name}. "
-                "To run it in float32 on the CPU, set CUDA_VISIBLE_DEVICES to an empty value."
-            )
+        vectors: Floats = self.towers.image(torch.from_numpy(self.preprocessing.normalise(pixels))).numpy()
         return vectors
+
+    def _tokens(self, texts: Sequence[str]) -> torch.Tensor:
+        if self.towers.tokenize is None:
+            raise CcbmError("This model has no text tower, so it can be a backbone but not the encoder.")
+        return self.towers.tokenize(list(texts))
 
     @torch.inference_mode()
     def embed_texts(self, texts: Sequence[str]) -> Floats:
         """N phrases to N x D, not normalised."""
-        if self._towers.text is None or self._towers.tokenize is None:
-            raise CcbmError("This model has no text tower, so it can be a backbone but not the encoder.")
-        vectors: Floats = self._towers.text(self._towers.tokenize(list(texts)).to(self._device)).cpu().numpy()
+        tokens = self._tokens(texts).to(self._device)
+        assert self.towers.text is not None
+        vectors: Floats = self.towers.text(tokens).cpu().numpy()
         return vectors
+
+    def cut_short(self, texts: Sequence[str]) -> list[bool]:
+        """A phrase fills the model's context if more words change none of its tokens."""
+        plain, longer = self._tokens([*texts, *(f"{text} and more" for text in texts)]).chunk(2)
+        return (plain == longer).all(dim=1).tolist()

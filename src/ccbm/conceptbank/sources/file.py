@@ -1,23 +1,19 @@
 """Concepts from a user's file: a mapping, a table or a plain list."""
 
-import csv
-import io
 import json
-import re
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 import yaml
 
-from ccbm.conceptbank.sources.lines import without_marker
+from ccbm.data.tables import CLASS_HEADERS, Rows, column_of, read_table
 from ccbm.errors import CcbmError, listing, suggestion
 from ccbm.files import read_text
-from ccbm.names import name_key
+from ccbm.names import name_key, without_marker
 
 ConceptsFile = dict[str, list[str]] | list[str]
 
-_CLASS_HEADERS = ("class", "classes", "class name", "label", "category")
 _CONCEPT_HEADERS = ("concept", "concepts")
 _FORMS = '{"class": ["concept", ...]} or ["concept", ...]'
 
@@ -89,41 +85,20 @@ def _strings(value: object, where: str) -> list[str]:
 
 
 def _table(text: str, path: Path) -> ConceptsFile:
-    text = re.sub(r"\Asep=.\n", "", text)
-    try:
-        tables = [_rows(text, delimiter) for delimiter in "\t;,"]
-    except csv.Error as error:
-        raise CcbmError(f"{path} cannot be parsed: {error}.") from error
-    for rows in tables:
-        for position, (_, cells) in enumerate(rows):
-            headers = [name_key(cell) for cell in cells]
-            classes = [column for column, name in enumerate(headers) if name in _CLASS_HEADERS]
-            concepts = [column for column, name in enumerate(headers) if name in _CONCEPT_HEADERS]
-            if classes and concepts:
-                body = [row for row in rows[position + 1 :] if row[1] != cells]
-                return _pairs(body, classes[0], concepts[0], len(cells), path)
-    rows = max(tables, key=lambda rows: sum(len(cells) > 1 for _, cells in rows))
+    header, rows = read_table(text, path, (CLASS_HEADERS, _CONCEPT_HEADERS))
+    if header:
+        owner, concept = (column_of(header, names) or 0 for names in (CLASS_HEADERS, _CONCEPT_HEADERS))
+        return _pairs(rows, owner, concept, len(header), path)
     if all(len(cells) == 1 for _, cells in rows):
-        if rows and name_key(rows[0][1][0]) in _CLASS_HEADERS:
+        if rows and name_key(rows[0][1][0]) in CLASS_HEADERS:
             raise CcbmError(f"{path} has a column of classes, but none of concepts.")
-        return _phrases(cells[0] for _, cells in rows if name_key(cells[0]) not in _CONCEPT_HEADERS)
+        titles = [at for at, (_, cells) in enumerate(rows, start=1) if name_key(cells[0]) in _CONCEPT_HEADERS]
+        below = rows[titles[0] if titles else 0 :]
+        return _phrases(cells[0] for _, cells in below if name_key(cells[0]) not in _CONCEPT_HEADERS)
     return _pairs(rows, 0, 1, 2, path)
 
 
-def _rows(text: str, delimiter: str) -> list[tuple[int, list[str]]]:
-    """Each row that is not blank, with its line number and without empty cells at its end."""
-    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
-    rows = []
-    for row in reader:
-        cells = [cell.strip() for cell in row]
-        while cells and not cells[-1]:
-            cells.pop()
-        if cells:
-            rows.append((reader.line_num, cells))
-    return rows
-
-
-def _pairs(rows: list[tuple[int, list[str]]], owner: int, concept: int, width: int, path: Path) -> ConceptsFile:
+def _pairs(rows: Rows, owner: int, concept: int, width: int, path: Path) -> ConceptsFile:
     table: dict[str, list[str]] = {}
     for line, cells in rows:
         if len(cells) > width:

@@ -3,17 +3,11 @@
 import json
 import re
 
-from ccbm.names import tidy
+from ccbm.names import MARKER, tidy, without_marker
 
-_MARKER = re.compile(r"^(?:[-*+\u2013\u2014]\s+|-(?=[^\W\d])|[\u2022\u00b7\u25e6]\s*|\(?\d+[.)]\s+)")
 _THOUGHTS = re.compile(r"<think>.*?(?:</think>|\Z)", re.DOTALL)
 _DECLINING = re.compile(r"(?:i|i'm|i\u2019m|sorry|as an ai|unfortunately)\b", re.IGNORECASE)
 _MOST_PER_REPLY = 15
-
-
-def without_marker(line: str) -> str:
-    """A line without its bullet or number."""
-    return _MARKER.sub("", tidy(line))
 
 
 def reply_lines(text: str) -> list[str]:
@@ -35,7 +29,7 @@ def phrases_in_reply(text: str, truncated: bool = False) -> list[str]:
     items = _json_items("\n".join(lines))
     if items is None:
         # Where some lines are marked as items, the others are talk around the list.
-        items = [without_marker(line) for line in lines if _MARKER.match(line)]
+        items = [without_marker(line) for line in lines if MARKER.match(line)]
     if not items and lines and not declines(lines[0]):
         items = lines[0].rpartition(":")[2].split(",") if len(lines) == 1 else lines
     phrases = (cleaned(item) for item in items)

@@ -2,8 +2,8 @@
 
 import re
 
-from ccbm.conceptbank.sources.lines import cleaned, declines, reply_lines, without_marker
-from ccbm.names import spoken
+from ccbm.conceptbank.sources.lines import cleaned, declines, reply_lines
+from ccbm.names import spoken, without_marker
 
 _FILLERS = (
     r"(?:typically|usually|generally|commonly|mostly|additionally|often|also|sometimes|always|both|overall|quite|very)"

@@ -1,0 +1,114 @@
+"""Run batches on a Dask cluster, with one model in each worker."""
+
+import logging
+import secrets
+import tempfile
+import threading
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any, TypeVar
+
+from ccbm.errors import CcbmError
+
+log = logging.getLogger(__name__)
+
+_Result = TypeVar("_Result")
+_CONNECT_SECONDS = 20
+_AHEAD = 3  # Batches in flight for each worker thread.
+
+
+class Cluster:
+    """Images travel as bytes, so workers need no file of ours. They do need the same ccbm."""
+
+    def __init__(self, address: str) -> None:
+        try:
+            import distributed
+        except ImportError as error:
+            raise CcbmError("--cluster needs Dask. Run: pip install distributed") from error
+        host, _, port = address.rpartition("://")[2].rpartition(":")
+        if not host or not port.isdigit():  # Given nothing, Dask would start a cluster of its own.
+            raise CcbmError(f"--cluster takes a scheduler's address, such as tcp://127.0.0.1:8786, not {address!r}.")
+        self.address, self._dask = address, distributed
+
+    @contextmanager
+    def _client(self) -> Iterator[Any]:
+        try:
+            client = self._dask.Client(self.address, timeout=_CONNECT_SECONDS, set_as_default=False)
+        except (OSError, ValueError, TypeError) as error:
+            raise CcbmError(f"Cannot reach a Dask scheduler at {self.address}: {error}") from error
+        with client:
+            yield client
+
+    def map(
+        self, work: Callable[..., _Result], load: Callable[[Any], Any], source: Any, batches: Iterable[tuple[Any, ...]]
+    ) -> Generator[_Result]:
+        """`work(load(source), *batch)` for each batch, in order. A `source` that is a path is copied to the workers.
+
+        Dask gives a dead worker's batches to the others, and a worker that joins later gets the model too.
+        """
+        name = f"ccbm-{secrets.token_hex(8)}"
+        with self._client() as client:
+            if not client.nthreads():
+                log.info("The cluster has no worker yet. Waiting for one.")
+            try:
+                client.register_plugin(_plugin(load, source), name)
+                running: deque[Any] = deque()
+                most = _AHEAD
+                for count, batch in enumerate(batches):
+                    if count % 32 == 0:
+                        most = _AHEAD * max(sum(client.nthreads().values()), 1)
+                    running.append(client.submit(_run, name, work, _Parcel(batch), pure=False))
+                    while len(running) >= most:
+                        yield running.popleft().result()
+                while running:
+                    yield running.popleft().result()
+            except (CcbmError, MemoryError):
+                raise
+            except Exception as error:  # Dask's own errors, and whatever a worker raised.
+                raise CcbmError(
+                    f"The cluster at {self.address} failed: {type(error).__name__}: {error} "
+                    "Its workers need this version of ccbm. Run the command again to go on."
+                ) from error
+            finally:
+                with suppress(Exception):  # The scheduler may be gone.
+                    client.unregister_worker_plugin(name)
+
+
+class _Parcel:
+    """Keeps Dask from searching a batch for tasks."""
+
+    def __init__(self, batch: tuple[Any, ...]) -> None:
+        self.batch = batch
+
+
+def _plugin(load: Callable[[Any], Any], source: Any) -> Any:
+    from distributed import WorkerPlugin
+
+    content = source.read_bytes() if isinstance(source, Path) else None
+
+    class Holder(WorkerPlugin):  # type: ignore[misc]
+        def setup(self, worker: Any) -> None:
+            self.lock, self.loaded = threading.Lock(), None
+
+        def model(self) -> Any:
+            """Loaded by the first batch, since `setup` would hold up the worker's heartbeat."""
+            with self.lock:
+                if self.loaded is None:
+                    self.loaded = load(source) if content is None else _from_copy(load, source.name, content)
+                return self.loaded
+
+    return Holder()
+
+
+def _from_copy(load: Callable[[Path], Any], name: str, content: bytes) -> Any:
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, name).write_bytes(content)
+        return load(Path(folder, name))
+
+
+def _run(name: str, work: Callable[..., _Result], parcel: _Parcel) -> _Result:
+    from distributed import get_worker
+
+    return work(get_worker().plugins[name].model(), *parcel.batch)

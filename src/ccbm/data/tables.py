@@ -1,0 +1,49 @@
+"""CSV and TSV as spreadsheets and people write them."""
+
+import csv
+import io
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from ccbm.errors import CcbmError
+from ccbm.names import name_key
+
+# Each row that is not blank, with its line number and without empty cells at its end.
+Rows = list[tuple[int, list[str]]]
+CLASS_HEADERS = ("label", "class", "class name", "classname", "classes", "labels", "category")
+
+
+def column_of(header: Sequence[str], names: Sequence[str]) -> int | None:
+    """Where the first of `names` that the header has stands."""
+    keys = [name_key(cell) for cell in header]
+    return next((keys.index(name) for name in names if name in keys), None)
+
+
+def read_table(text: str, path: Path, wanted: Sequence[Sequence[str]]) -> tuple[list[str] | None, Rows]:
+    """The header, which is the first row with one name out of each of `wanted`, and the rows below it.
+
+    Without such a row, all the rows, cut at whichever delimiter cuts the most of them.
+    """
+    text = re.sub(r"\Asep=.\n", "\n", text)
+    try:
+        tables = [_rows(text, delimiter) for delimiter in "\t;,"]
+    except csv.Error as error:
+        raise CcbmError(f"{path} cannot be parsed: {error}.") from error
+    for rows in tables:
+        for position, (_, cells) in enumerate(rows[:100]):
+            if all(column_of(cells, names) is not None for names in wanted):
+                return cells, [row for row in rows[position + 1 :] if row[1] != cells]
+    return None, max(tables, key=lambda rows: sum(len(cells) > 1 for _, cells in rows))
+
+
+def _rows(text: str, delimiter: str) -> Rows:
+    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
+    rows = []
+    for row in reader:
+        cells = [cell.strip() for cell in row]
+        while cells and not cells[-1]:
+            cells.pop()
+        if cells:
+            rows.append((reader.line_num, cells))
+    return rows

@@ -1,0 +1,32 @@
+"""The one place that opens an onnxruntime session."""
+
+import sys
+from contextlib import redirect_stdout
+from pathlib import Path
+from typing import Any
+
+import onnxruntime
+
+CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
+
+
+def open_session(model: Path | bytes, *, gpu: bool = True, threads: int = 0) -> Any:
+    """On CUDA where that works. Without `threads`, one run uses every core."""
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    # Between runs the cores are needed for decoding, so the threads must not spin.
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    # Named one by one, because the list of all providers includes one that calls a cloud service.
+    providers: list[Any] = [CPU]
+    with redirect_stdout(sys.stderr):  # It prints its remarks, and standard output is the command's result.
+        if gpu and CUDA in onnxruntime.get_available_providers():
+            onnxruntime.preload_dlls()  # Finds the CUDA libraries that pip installed.
+            providers.insert(0, (CUDA, {"use_tf32": 0}))
+        return onnxruntime.InferenceSession(model, options, providers=providers)
+
+
+def cuda_works() -> bool:
+    """A GPU build lists CUDA even without its libraries, so only a loaded model can tell."""
+    from onnxruntime.datasets import get_example
+
+    return bool(open_session(Path(get_example("mul_1.onnx"))).get_providers()[0] == CUDA)

@@ -1,0 +1,68 @@
+"""An exported file, opened in onnxruntime."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from numpy.typing import NDArray
+
+from ccbm.contract import NETWORK_KIND, ONNX_FORMAT_VERSION, Metadata
+from ccbm.data.images import Preprocessing
+from ccbm.errors import CcbmError
+from ccbm.runtime import open_session
+from ccbm.seal import checked_digest
+
+# The graph's outputs by name, for a batch or for one image of it.
+Outputs = dict[str, Any]
+
+
+class ExportedModel:
+    """`sha256` is the whole file's. `preprocessing` is None for a head-only file."""
+
+    def __init__(self, path: Path) -> None:
+        if not path.is_file():
+            raise CcbmError(
+                f"There is no model file {path}. Make one with: cc cbm export -o {path.name or 'model.onnx'}"
+            )
+        self.path, self.sha256 = path, checked_digest(path)
+        try:
+            self.session = open_session(path)
+        except Exception as error:  # onnxruntime's errors share no base class.
+            raise CcbmError(f"{path} is damaged or is no ONNX model. Export it again: cc cbm export") from error
+        self.metadata = _metadata(self.session, path)
+        image = self.metadata.preprocessing
+        self.preprocessing = Preprocessing(**image.model_dump()) if image else None
+        self.input = self.session.get_inputs()[0]
+        self._outputs = [output.name for output in self.session.get_outputs()]
+
+    @property
+    def provider(self) -> str:
+        """Where it really runs. A GPU build without its CUDA libraries lists CUDA, and then takes the CPU."""
+        return str(self.session.get_providers()[0])
+
+    @property
+    def batch_size(self) -> int:
+        return 1024 if self.preprocessing is None else 8 if self.provider == "CPUExecutionProvider" else 64
+
+    def run(self, batch: NDArray[Any]) -> list[Outputs]:
+        columns = self.session.run(None, {self.input.name: batch})
+        return [dict(zip(self._outputs, row, strict=True)) for row in zip(*columns, strict=True)]
+
+
+def _metadata(session: Any, path: Path) -> Metadata:
+    entries = session.get_modelmeta().custom_metadata_map
+    if entries.get("kind") == json.dumps(NETWORK_KIND):
+        raise CcbmError(
+            f"{path} is a whole network, whose labels have no concepts as reasons. "
+            "Run it with onnxruntime, or export a concept model: cc cbm export"
+        )
+    try:
+        values = {name: json.loads(entries[name]) for name in Metadata.model_fields if name in entries}
+        if values.get("format_version", 0) > ONNX_FORMAT_VERSION:
+            raise CcbmError(
+                f"{path} has format {values['format_version']}; "
+                f"this ccbm reads up to {ONNX_FORMAT_VERSION}. Upgrade ccbm."
+            )
+        return Metadata.model_validate(values)
+    except (ValueError, TypeError) as error:
+        raise CcbmError(f"{path} is an ONNX model without ccbm's metadata. Make one with: cc cbm export") from error

@@ -1,0 +1,124 @@
+"""A report as an HTML page. Its rows are data, of which a script draws a screenful at a time."""
+
+import base64
+import json
+import re
+import secrets
+import shutil
+import tempfile
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import IO
+from urllib.parse import quote
+
+from ccbm.pictures.pages import write_page
+from ccbm.serve.batch import Case
+from ccbm.serve.model import ExportedModel
+from ccbm.serve.predictor import Failure
+from ccbm.serve.reports.findings import Findings
+
+# With more, the page would be slow to open, so the photos go into a folder beside it.
+MOST_EMBEDDED = 2000
+_MARK = b'<meta name="generator" content="ccbm">'
+
+
+def write_html(cases: Iterable[Case], model: ExportedModel, path: Path, subject: str, counts: object) -> None:
+    """`counts` is complete once `cases` is used up."""
+    findings, photos = Findings(model.metadata), _Photos(path)
+    words: dict[str, int] = {}
+    try:
+        with tempfile.TemporaryFile("w+", encoding="ascii") as rows, tempfile.TemporaryFile("w+") as failures:
+            number = 0
+            for case in cases:
+                result, place = case.result, _short(case.result.path)
+                if isinstance(result, Failure):
+                    _append(failures, [place, result.error])
+                    continue
+                assert case.scores is not None
+                findings.add(number, result.label, case.truth, case.scores)
+                names = [result.label, case.truth, *(reason.name for reason in result.concepts)]
+                label, truth, *concepts = (-1 if name is None else words.setdefault(name, len(words)) for name in names)
+                terms = (result.logit, result.bias, result.remainder, *(r.contribution for r in result.concepts))
+                facts = [round(result.probability, 4), int(result.unknown), photos.add(case.thumbnail)]
+                _append(rows, [place, label, truth, *facts, concepts, [round(term, 2) for term in terms]])
+                number += 1
+            write_page(
+                "ccbm.serve",
+                "report.html",
+                path,
+                scripts=("reasons.js", "report.js"),
+                rows=_read_back(rows),
+                failures=_read_back(failures),
+                tables={
+                    "words": list(words),
+                    "known": list(model.metadata.active().values()),
+                    "strongest": findings.strongest(),
+                    **photos.sources(),
+                },
+                findings=findings,
+                counts=counts,
+                metadata=model.metadata,
+                sha256=model.sha256,
+                subject=subject,
+            )
+    except BaseException:
+        shutil.rmtree(photos.folder, ignore_errors=True)
+        raise
+    for old in set(photo_folders(path)) - {photos.folder}:
+        shutil.rmtree(old)
+
+
+def is_report(path: Path) -> bool:
+    """Whether ccbm wrote this page."""
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return _MARK in file.read(1024)
+
+
+def photo_folders(page: Path) -> list[Path]:
+    """The folders of thumbnails that were written for a page of this name."""
+    pattern = re.compile(re.escape(page.name) + r"-photos-[0-9a-f]{8}")
+    return [path for path in page.parent.iterdir() if pattern.fullmatch(path.name) and path.is_dir()]
+
+
+class _Photos:
+    """Each run has a folder of its own, so the old page keeps its photos until the new one replaces it."""
+
+    def __init__(self, page: Path) -> None:
+        self.folder = page.with_name(f"{page.name}-photos-{secrets.token_hex(4)}")
+        self._held: dict[int, bytes] = {}
+        self._count = 0
+
+    def add(self, jpeg: bytes | None) -> int:
+        """The photo's number, or -1."""
+        if jpeg is None:
+            return -1
+        self._held[self._count] = jpeg
+        self._count += 1
+        if self._count > MOST_EMBEDDED:
+            for number, data in self._held.items():
+                file = self.folder / str(number // 1000) / f"{number}.jpg"
+                file.parent.mkdir(parents=True, exist_ok=True)
+                file.write_bytes(data)
+            self._held.clear()
+        return self._count - 1
+
+    def sources(self) -> dict[str, object]:
+        embedded = [f"data:image/jpeg;base64,{base64.b64encode(data).decode()}" for data in self._held.values()]
+        beside = quote(self.folder.name, errors="surrogateescape") if self._count > MOST_EMBEDDED else None
+        return {"photos": embedded, "folder": beside}
+
+
+def _short(location: str | None) -> str:
+    return "/".join(Path(location or "").parts[-2:])
+
+
+def _append(file: IO[str], row: list[object]) -> None:
+    """As an item of a JSON list in a script element, which no `<` can then end."""
+    file.write(json.dumps(row, separators=(",", ":")).replace("<", "\\u003c") + ",\n")
+
+
+def _read_back(file: IO[str]) -> Iterator[str]:
+    file.seek(0)
+    yield from iter(lambda: file.read(2**16), "")

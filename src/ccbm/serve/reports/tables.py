@@ -1,0 +1,71 @@
+"""A report as CSV, JSON Lines or Parquet: one row an image, in the order of the data."""
+
+import csv
+import json
+import re
+from collections.abc import Callable, Iterable
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from ccbm.serve.batch import Case
+from ccbm.serve.model import ExportedModel
+
+_ROW_GROUP = 4096
+_FIELDS = ("path", "truth", "label", "probability", "unknown", "logit", "bias", "remainder")
+_MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)(?:uary|ruary|ch|il|e|y|ust|t|tember|ober|ember)?"
+# What a spreadsheet would run as a formula, or turn into a number, a date or a truth value.
+_NOT_TEXT = re.compile(
+    rf"""\s*[=+\-@\uff1d\uff0b\uff0d\uff20].* | [\t\r\n'].* | true | false
+    | (?!(?:0|[1-9]\d{{0,10}})$) [$\u20ac\u00a3(]? [.,]? \d [\d\ .,:/-]* (?:e[+-]?\d+ | % | [ap]m | \))?
+    | \d+ [\ /-]? {_MONTH} [\d\ /-]* | {_MONTH} [\ /-]? \d [\d\ ,/-]*""",
+    re.VERBOSE | re.IGNORECASE | re.DOTALL,
+)
+
+
+def _row(case: Case) -> dict[str, Any]:
+    """`cc predict`'s entry, with the true class. A file name need not be valid Unicode, so it is escaped."""
+    row = case.result.to_dict() | {"truth": case.truth}
+    return row | {"path": row["path"] and row["path"].encode(errors="backslashreplace").decode()}
+
+
+def _as_text(value: object) -> object:
+    return f"'{value}" if isinstance(value, str) and _NOT_TEXT.fullmatch(value) else value
+
+
+def _write_csv(cases: Iterable[Case], model: ExportedModel, path: Path, top: int) -> None:
+    top = min(top, len(model.metadata.concepts))
+    reasons = [f"{part}_{rank}" for rank in range(1, top + 1) for part in ("concept", "score", "contribution")]
+    with path.open("w", encoding="utf-8-sig", newline="") as file:  # Excel needs the mark to read UTF-8.
+        writer = csv.writer(file)
+        writer.writerow(["row", *_FIELDS, "error", *reasons])
+        for number, row in enumerate(map(_row, cases), start=1):
+            values = [value for reason in row.get("concepts", []) for value in reason.values()]
+            cells = [number, *map(row.get, _FIELDS), row.get("error"), *values, *[None] * (len(reasons) - len(values))]
+            writer.writerow(map(_as_text, cells))
+
+
+def _write_lines(cases: Iterable[Case], model: ExportedModel, path: Path, top: int) -> None:
+    with path.open("w", encoding="utf-8", newline="") as file:
+        file.writelines(f"{json.dumps(_row(case))}\n" for case in cases)
+
+
+def _write_parquet(cases: Iterable[Case], model: ExportedModel, path: Path, top: int) -> None:
+    import pyarrow
+    import pyarrow.parquet
+
+    text, real = pyarrow.string(), pyarrow.float64()
+    kinds = dict(zip(_FIELDS, (text, text, text, real, pyarrow.bool_(), real, real, real), strict=True))
+    reasons = pyarrow.list_(pyarrow.struct({"name": text, "score": real, "contribution": real}))
+    about = {"model_sha256": model.sha256, "provenance": model.metadata.provenance.model_dump_json()}
+    schema, rows = pyarrow.schema(kinds | {"concepts": reasons, "error": text}, about), map(_row, cases)
+    with path.open("wb") as file, pyarrow.parquet.ParquetWriter(file, schema) as writer:
+        while group := list(islice(rows, _ROW_GROUP)):
+            writer.write_table(pyarrow.Table.from_pylist(group, schema))
+
+
+TABLES: dict[str, Callable[[Iterable[Case], ExportedModel, Path, int], None]] = {
+    ".csv": _write_csv,
+    ".jsonl": _write_lines,
+    ".parquet": _write_parquet,
+}

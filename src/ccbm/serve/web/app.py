@@ -1,0 +1,138 @@
+"""The server's own routes, and its page."""
+
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+from fastapi import APIRouter, Depends, FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import HTMLResponse, JSONResponse
+from fastapi.security import HTTPBearer
+from fastapi_offline import FastAPIOffline
+from prometheus_client import CONTENT_TYPE_LATEST
+from starlette.exceptions import HTTPException
+
+from ccbm import __version__
+from ccbm.errors import CcbmError
+from ccbm.pictures.pages import render
+from ccbm.serve.predictor import Failure
+from ccbm.serve.reasoning import Prediction, Reasoner
+from ccbm.serve.web import kserve, questions
+from ccbm.serve.web.gate import ASSETS, Gate, refusal_response
+from ccbm.serve.web.limits import Refusal
+from ccbm.serve.web.service import Service
+from ccbm.serve.web.versions import Version
+
+_LARGEST_SCORE = 1e6
+
+
+def build_app(service: Service, name: str, key: str | None) -> FastAPI:
+    """`name` is the model's in the Open Inference Protocol."""
+    app = FastAPIOffline(
+        title="ccbm",
+        summary="Labels with their reasons. A refusal is a JSON object with an `error`.",
+        version=__version__,
+        redoc_url=None,
+        static_url=ASSETS,
+        swagger_ui_parameters={"validatorUrl": None},
+        # The gate checks the key. This only gives the documentation a place to enter it.
+        dependencies=[Depends(HTTPBearer(auto_error=False))] if key else [],
+    )
+    for router in (_predicting(service), _describing(service), kserve.routes(service, name)):
+        app.include_router(router)
+    for kind in (CcbmError, HTTPException, RequestValidationError):
+        app.add_exception_handler(kind, _on_error)
+    app.add_middleware(Gate, service=service, key=key)
+    return app
+
+
+async def _on_error(request: Request, error: Exception) -> Response:
+    if isinstance(error, RequestValidationError):
+        fault = error.errors()[0]
+        return refusal_response(Refusal(422, f"{fault['loc'][-1]}: {fault['msg']}."))
+    if isinstance(error, HTTPException):
+        return JSONResponse(
+            {"error": f"{error.detail}. The routes are listed at /docs."}, error.status_code, error.headers
+        )
+    return refusal_response(Refusal(422, str(error)))
+
+
+def _answer(version: Version, content: object) -> Response:
+    return JSONResponse(content, headers={"X-Model-SHA256": version.head.sha256, "X-Model-Task": str(version.task)})
+
+
+def _predicting(service: Service) -> APIRouter:
+    router = APIRouter(tags=["Predict"])
+
+    @router.post("/predict", response_model=list[Prediction | Failure], openapi_extra=questions.predict_description())
+    async def predict(request: Request) -> Response:
+        """One entry for each image, in order. A bad image fails only itself; if none is usable, the status is 422."""
+        images, asked = await questions.read_images(request, service.limits)
+        version = service.versions.get(asked.task)
+        if version.entry.preprocessing is None:
+            raise Refusal(422, "The model is head-only. Send it embeddings by the Open Inference Protocol.")
+        reasoner = Reasoner(version.head.metadata, asked.top, asked.overrides, asked.versus or asked.contrast)
+        found = await service.run(version, [content for _, content in images], request.scope["ticket"])
+        entries, decisions = [], []
+        for (name, content), outputs in zip(images, found, strict=True):
+            if isinstance(outputs, str):
+                entries.append(Failure(name, outputs).to_dict())
+                continue
+            decisions.append((content, prediction := reasoner.explain(outputs, name)))
+            scores = {"concept_scores": outputs["concept_scores"].tolist()} if asked.scores else {}
+            entries.append(prediction.to_dict() | scores)
+        if not decisions:
+            first = f"{entries[0]['path'] or 'The image'}: {entries[0]['error']}."
+            raise Refusal(422, f"No image could be used. {first}", results=entries)
+        await service.record(version, decisions, asked.overrides)
+        return _answer(version, entries)
+
+    what_if = questions.body_description({"application/json": questions.WhatIf.model_json_schema()})
+
+    @router.post("/explain", response_model=Prediction, openapi_extra=what_if)
+    async def explain(request: Request) -> Response:
+        """The answer for given concept scores, without running the backbone. It is no decision, and is not logged."""
+        asked = await service.aside(questions.parsed, questions.WhatIf, await request.body())
+        version, scores = service.versions.get(asked.task), np.array(asked.concept_scores)
+        metadata = version.head.metadata
+        if asked.model_sha256 not in (None, version.head.sha256):
+            raise Refusal(409, "Those scores are from a model that has since been replaced. Send the image again.")
+        if len(scores) != len(metadata.concepts) or np.abs(scores).max() > _LARGEST_SCORE:
+            raise Refusal(422, f"concept_scores must be the {len(metadata.concepts)} scores that /predict gave.")
+        reasoner = Reasoner(metadata, asked.top, asked.overrides, asked.versus or asked.contrast)
+        return _answer(version, reasoner.explain(reasoner.outputs(scores) | {"unknown": asked.unknown}, None).to_dict())
+
+    return router
+
+
+def _describing(service: Service) -> APIRouter:
+    router, versions = APIRouter(tags=["Describe"]), service.versions
+    page = "".join(render("ccbm.serve", "app.html", ("reasons.js", "app.js")))
+
+    @router.get("/", include_in_schema=False)
+    async def home() -> HTMLResponse:
+        return HTMLResponse(page)
+
+    @router.get("/model")
+    def model(task: int | None = None) -> dict[str, Any]:
+        """The file's metadata and hash, where it runs, every task that is served, and the limits."""
+        version = versions.get(task)
+        served = {"sha256": version.head.sha256, "provider": version.entry.provider, "tasks": list(versions.current)}
+        return served | {"limits": asdict(service.limits)} | version.head.metadata.model_dump()
+
+    @router.get("/health")
+    async def health() -> dict[str, str]:
+        """The process is alive."""
+        return {"status": "ok", "provider": versions.get(None).entry.provider}
+
+    @router.get("/ready")
+    async def ready() -> dict[str, str | int]:
+        """The model has answered a probe. The port opens only then."""
+        return {"status": "ready", "task": versions.get(None).task}
+
+    @router.get("/metrics", response_class=Response)
+    async def metrics() -> Response:
+        """For Prometheus."""
+        return Response(service.metrics.exposition(), media_type=CONTENT_TYPE_LATEST)
+
+    return router

@@ -1,0 +1,90 @@
+"""What every request passes before its body is read: the key, a place in the queue, and the size limit."""
+
+import asyncio
+import secrets
+import time
+
+from starlette.datastructures import Headers
+from starlette.requests import ClientDisconnect
+from starlette.responses import JSONResponse
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from ccbm.serve.web.limits import Refusal, Ticket
+from ccbm.serve.web.service import Service
+
+ASSETS = "/docs/assets"
+# These say nothing of the model, and probes and browsers come without a key.
+_OPEN = ("/", "/health", "/ready", "/v2/health/live", "/v2/health/ready", "/docs", "/openapi.json")
+_UPLOAD_SECONDS = 120.0
+_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "1"}}
+
+
+def refusal_response(refusal: Refusal) -> JSONResponse:
+    message = str(refusal).encode(errors="backslashreplace").decode()
+    return JSONResponse({"error": message, **refusal.details}, refusal.status, _HEADERS.get(refusal.status))
+
+
+class Gate:
+    def __init__(self, app: ASGIApp, service: Service, key: str | None) -> None:
+        self._app, self._service, self._key = app, service, key
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            return await self._app(scope, receive, send)
+        start, status, ticket = time.perf_counter(), 500, Ticket(self._service.queue)
+
+        async def noting(message: Message) -> None:
+            nonlocal status
+            status = message.get("status", status)
+            await send(message)
+
+        try:
+            headers = Headers(scope=scope)
+            self._check_key(scope["path"], headers)
+            if scope["method"] == "POST":
+                self._check_size(int(headers.get("content-length", 0)))
+                ticket.hold(1)
+            await self._app({**scope, "ticket": ticket}, self._bounded(receive), noting)
+        except Refusal as refusal:
+            await refusal_response(refusal)(scope, receive, noting)
+        except ClientDisconnect:
+            status = 499
+        finally:
+            ticket.hold(0)
+            self._service.metrics.request(_route(scope["path"]), status, time.perf_counter() - start)
+
+    def _check_key(self, path: str, headers: Headers) -> None:
+        if self._key is None or path in _OPEN or path.startswith(f"{ASSETS}/"):
+            return
+        scheme, _, token = headers.get("authorization", "").partition(" ")
+        given = (headers.get("x-api-key", ""), token if scheme.lower() == "bearer" else "")
+        if not any(secrets.compare_digest(key.encode("latin-1"), self._key.encode()) for key in given):
+            raise Refusal(401, "This server needs its API key, as 'Authorization: Bearer KEY' or 'X-API-Key: KEY'.")
+
+    def _check_size(self, size: int) -> None:
+        if size > (most := self._service.limits.max_body_mb) * 1e6:
+            raise Refusal(413, f"The request's body is larger than {most:g} MB (--max-body-mb).")
+
+    def _bounded(self, receive: Receive) -> Receive:
+        """A chunked body states no length, and a stalled one would keep its place in the queue for ever."""
+        size, deadline = 0, asyncio.get_running_loop().time() + _UPLOAD_SECONDS
+
+        async def bounded() -> Message:
+            nonlocal size
+            try:
+                async with asyncio.timeout_at(deadline):
+                    message = await receive()
+            except TimeoutError:
+                raise Refusal(408, f"The request's body took more than {_UPLOAD_SECONDS:g} seconds to come.") from None
+            size += len(message.get("body", b""))
+            self._check_size(size)
+            return message
+
+        return bounded
+
+
+def _route(path: str) -> str:
+    """One of a few names, so that clients cannot make the metrics grow."""
+    if path.startswith("/v2/") and path.endswith("/infer"):
+        return "/v2/infer"
+    return path if path in ("/predict", "/explain") else "other"

@@ -1,0 +1,56 @@
+"""What the server takes on, and how it says no."""
+
+from dataclasses import dataclass, fields
+
+from ccbm.errors import CcbmError
+
+
+class Refusal(Exception):
+    """A request that gets `status`, and the message as its `error`."""
+
+    def __init__(self, status: int, message: str, **details: object) -> None:
+        super().__init__(message)
+        self.status, self.details = status, details
+
+
+@dataclass(frozen=True)
+class Limits:
+    """`max_queue` counts the images that are being received, are waiting or are being run."""
+
+    max_body_mb: float
+    max_pixels: int
+    max_images: int
+    max_queue: int
+
+    def __post_init__(self) -> None:
+        for field in fields(self):
+            if not 0 < (value := getattr(self, field.name)) < float("inf"):
+                raise CcbmError(f"--{field.name.replace('_', '-')} must be above 0, not {value}.")
+
+    @property
+    def most_images(self) -> int:
+        """A request that the queue could never hold must not be told to try again."""
+        return min(self.max_images, self.max_queue)
+
+    def too_many_images(self) -> Refusal:
+        flag = "--max-images" if self.max_images <= self.max_queue else "--max-queue"
+        return Refusal(413, f"A request may hold {self.most_images} images at most ({flag}).")
+
+
+class Ticket:
+    """One request's places in the queue. Only the event loop's thread touches them."""
+
+    def __init__(self, queue: "Queue") -> None:
+        self._queue, self._places = queue, 0
+
+    def hold(self, places: int) -> None:
+        if self._queue.length - self._places + places > self._queue.most:
+            raise Refusal(503, f"The queue is full: it holds {self._queue.most} images (--max-queue). Try again soon.")
+        self._queue.length += places - self._places
+        self._places = places
+
+
+@dataclass
+class Queue:
+    most: int
+    length: int = 0

@@ -1,0 +1,83 @@
+"""From images to decisions, whichever protocol they came by."""
+
+import asyncio
+import hashlib
+import logging
+import os
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any, TypeVar
+
+from numpy.typing import NDArray
+
+from ccbm.data.images import pixels_or_problem
+from ccbm.errors import CcbmError
+from ccbm.serve.model import Outputs
+from ccbm.serve.reasoning import Overrides, Prediction
+from ccbm.serve.web import audit
+from ccbm.serve.web.batching import Batcher
+from ccbm.serve.web.limits import Limits, Queue, Refusal, Ticket
+from ccbm.serve.web.metrics import Metrics
+from ccbm.serve.web.versions import Version, Versions
+
+log = logging.getLogger(__name__)
+
+_Result = TypeVar("_Result")
+# An image file's content, or a tensor: H x W x 3 pixels, or an embedding.
+Source = bytes | NDArray[Any]
+
+
+class Service:
+    def __init__(self, versions: Versions, limits: Limits, audit_log: Path | None) -> None:
+        self.versions, self.limits, self.queue = versions, limits, Queue(limits.max_queue)
+        self.metrics = Metrics(versions, lambda: self.queue.length)
+        self._batcher = Batcher(self.metrics.batches.observe)
+        # Few threads, since each holds a whole decoded image.
+        self._decoders = ThreadPoolExecutor(min(os.cpu_count() or 1, 8), "ccbm-decode")
+        self._audit_log, self._scribe = audit_log, ThreadPoolExecutor(1, "ccbm-audit")
+        try:
+            if audit_log:
+                audit.append(audit_log, [])
+        except OSError as error:
+            raise CcbmError(f"Cannot write the audit log {audit_log}: {error.strerror}.") from error
+
+    async def aside(self, work: Callable[..., _Result], *arguments: object) -> _Result:
+        """Off the event loop, which must stay free to refuse quickly."""
+        return await asyncio.get_running_loop().run_in_executor(self._decoders, work, *arguments)
+
+    async def run(self, version: Version, sources: Sequence[Source], ticket: Ticket) -> list[Outputs | str]:
+        """Each source's outputs, or its problem."""
+        if len(sources) > self.limits.most_images:
+            raise self.limits.too_many_images()
+        ticket.hold(len(sources))
+        return await asyncio.gather(*(self._one(version, source) for source in sources))
+
+    async def _one(self, version: Version, source: Source) -> Outputs | str:
+        row: Any = source
+        if preprocessing := version.entry.preprocessing:
+            row = await self.aside(pixels_or_problem, source, preprocessing, self.limits.max_pixels)
+        if isinstance(row, str):
+            self.metrics.images.labels("failed").inc()
+            return row
+        outputs = await self._batcher.run(version, row)
+        self.metrics.images.labels("unknown" if outputs["unknown"] else "labelled").inc()
+        return outputs
+
+    async def record(
+        self, version: Version, decisions: Sequence[tuple[Source, Prediction]], overrides: Overrides | None = None
+    ) -> None:
+        """A decision that cannot be logged is not given out."""
+        if (path := self._audit_log) is None:
+            return
+
+        def write() -> None:
+            contents = (source if isinstance(source, bytes) else source.tobytes() for source, _ in decisions)
+            pairs = zip((hashlib.sha256(content).hexdigest() for content in contents), decisions, strict=True)
+            audit.append(path, [audit.entry(version, image, prediction, overrides) for image, (_, prediction) in pairs])
+
+        try:
+            await asyncio.get_running_loop().run_in_executor(self._scribe, write)
+        except OSError as error:
+            log.warning("Cannot write the audit log %s: %s.", path, error.strerror)
+            raise Refusal(503, f"The audit log cannot be written ({error.strerror}), so no answer is given.") from error
