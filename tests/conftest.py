@@ -1,9 +1,11 @@
 import os
+import shutil
 
 import pytest
 
 import ccbm
 from tests.support import tiny
+from tests.support.browser import chromium, watched_page
 from tests.support.chat import ChatServer
 from tests.support.photos import SHARED, write_photos
 
@@ -20,7 +22,7 @@ def user_cache(tmp_path_factory, worker_id):
     with pytest.MonkeyPatch.context() as patch:
         if "CCBM_CACHE_DIR" not in os.environ:
             patch.setenv("CCBM_CACHE_DIR", str((root if worker_id == "master" else root.parent) / "user-cache"))
-        for name in ("OPENAI_API_KEY", "OPENAI_BASE_URL"):
+        for name in ("OPENAI_API_KEY", "OPENAI_BASE_URL", "CCBM_API_KEY"):
             patch.delenv(name, raising=False)
         yield
 
@@ -61,6 +63,23 @@ def trained(new_project, tmp_path_factory):
     project.run(write_photos(root / "train"), write_photos(root / "test", count=3), increment=2)
     project.export(root / "head.onnx", head_only=True)
     return project
+
+
+@pytest.fixture
+def copy(trained, tmp_path):
+    return ccbm.Project(shutil.copytree(trained.path, tmp_path / "copy"))
+
+
+@pytest.fixture(scope="session")
+def browser():
+    with chromium() as launched:
+        yield launched
+
+
+@pytest.fixture
+def page(browser):
+    with watched_page(browser) as opened:
+        yield opened
 
 
 @pytest.fixture

@@ -1,4 +1,6 @@
 import re
+import subprocess
+import sys
 
 import pytest
 
@@ -62,10 +64,21 @@ def test_progress_shows_device_rate_and_time_left(project, tmp_path):
         ("cbm train-task 3 --concepts-per-class 0", "--concepts-per-class 0: Input should be greater"),
         ("cbm export -o ccbm.toml", "must end in .onnx"),
         ("predict model.onnx test --top 0", "1 or more"),
-        ("report model.onnx test -o model.onnx", "does not end in .html"),
+        ("report model.onnx test -o model.onnx", "ends in one of .html"),
         ("run train --encoder other/model", "start a new project"),
         ("demo .", "in use"),
         ("status --project train", "not a ccbm project"),
+        ("classes rename snw sleet", "Did you mean 'snow'"),
+        ("classes rename snow Sun", "stands for the class sun"),
+        ("classes merge snow --into snow", "two different classes"),
+        ("classes retire cherry fern lake plum snow sun", "one class at least"),
+        ("classes restore snow", "not retired"),
+        ("tasks rollback 4", "no task 4"),
+        ("purge --task 0", "no task 0"),
+        ("cbm export -o a.onnx --probe test", "--precision"),
+        ("cache build --cluster scheduler", "a scheduler's address"),
+        ("serve nowhere.onnx", "There is no model"),
+        ("serve --max-queue 0", "--max-queue must be above 0"),
         ("cbm trian", "invalid choice"),
     ],
 )
@@ -82,6 +95,14 @@ def test_status_needs_no_torch(trained):
     status, modules = cc_process("status", "--project", trained.path)
     assert [task["model"] for task in status["tasks"]] == ["ready"] * 3
     assert "torch" not in modules
+
+
+def test_help_needs_no_torch():
+    command = [sys.executable, "-X", "importtime", "-m", "ccbm", "--help"]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert "serve" in done.stdout
+    assert "ccbm.cli" in done.stderr
+    assert "torch" not in done.stderr
 
 
 def test_version():

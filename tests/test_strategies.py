@@ -58,7 +58,7 @@ def test_each_goes_on_from_disk_exports_and_is_reported(copy, name):
     assert 100 * (outputs["label"] == 3 + held_out.labels).mean() == pytest.approx(copy.evaluate().matrix[1][1])
     assert metadata(session)["classes"] == list(COLOURS)
     cc_json("report", path, copy.path / "test", "-o", copy.path / "report.html")
-    assert f"Strategy {name}," in (copy.path / "report.html").read_text()
+    assert f"Strategy</th><td>{name}<" in (copy.path / "report.html").read_text()
 
 
 @pytest.mark.parametrize("name", ["cc-cbm-der", "lg-cbm"])

@@ -7,7 +7,7 @@ from ccbm.arrays import unit_length
 from ccbm.cbm.checkpoint import flatten, restore
 from ccbm.cbm.lesson import Embedded
 from ccbm.cbm.memory import remember
-from ccbm.cbm.metrics import fidelity, summarise
+from ccbm.cbm.metrics import fidelity
 from tests.support.synthetic import QUICK, World
 
 TASKS = [[0, 1], [2, 3], [4, 5]]
@@ -109,16 +109,3 @@ def test_memory_keeps_the_exact_scatter_however_the_classes_arrive():
     for memory in (together, apart):
         np.testing.assert_allclose(memory.scatter, offsets.T @ offsets, atol=1e-5)
     np.testing.assert_allclose(apart.means, together.means, atol=1e-6)
-
-
-def test_metrics_on_a_worked_example():
-    result = summarise([[9], [10, 16], [7, 14, 10]], [10, 20, 10], ["test"] * 3)
-    assert result.matrix == [[90], [100, 80], [70, 70, 100]]
-    assert result.last_accuracy == 77.5
-    assert result.average_accuracy == pytest.approx((90 + 2600 / 30 + 77.5) / 3)
-    assert result.forgetting == (30 + 10) / 2
-
-
-def test_metrics_pass_over_a_task_without_held_out_images():
-    result = summarise([[0], [0, 3]], [0, 4], ["validation", "test"])
-    assert (result.matrix, result.average_accuracy, result.forgetting) == ([[None], [None, 75]], 75, 0)

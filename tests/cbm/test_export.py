@@ -54,6 +54,7 @@ def test_the_file_keeps_the_contract(trained):
         "bias": ((), "float32"),
         "remainder": ((), "float32"),
         "familiarity": ((), "float32"),
+        "features": ((48,), "float32"),
     }
     assert (about["classes"], about["format_version"], about["provenance"]["task"]) == (list(COLOURS), 1, 3)
     assert outputs["label"].tolist() == list(range(6))

@@ -27,7 +27,7 @@ def test_class_folders_pass_over_clutter(tmp_path):
 
 @pytest.mark.parametrize(
     ("folders", "message"),
-    [([], "no class folders"), (["train", "test"], "holds splits"), (["Red-Apple", "red_apple"], "Merge them")],
+    [([], "no class folders"), (["train", "test", "more"], "both splits"), (["Red-Apple", "red_apple"], "Merge them")],
 )
 def test_folder_layouts_that_cannot_be_read(tmp_path, folders, message):
     for name in folders:

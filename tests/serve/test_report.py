@@ -1,35 +1,73 @@
-import re
+import csv
+import json
 import shutil
 
+import pytest
+from pyarrow import parquet
+
+from ccbm.serve.reports.tables import _as_text
 from tests.support.commands import cc, cc_json
 from tests.support.photos import write_photos
 
 
-def test_the_report_stands_alone_and_puts_mistakes_first(trained, tmp_path):
-    photos = write_photos(tmp_path / "photos", ["fern", "sun"], count=2)
-    shutil.move(photos / "fern" / "0.png", photos / "sun" / "<b onload=x>.png")
-    (photos / "sun" / "empty.png").touch()
-    counts = cc_json("report", trained.path / "model.onnx", photos, "-o", tmp_path / "report.html", "--top", 2)
-    assert [counts[name] for name in ("images", "labelled", "correct", "skipped")] == [4, 4, 3, 1]
-    page = (tmp_path / "report.html").read_text()
-    cards = page.split("<article")[1:]
-    assert "Should be sun" in cards[0]
-    assert [(card.count("data:image/jpeg"), card.count('class="bar')) for card in cards] == [(1, 2)] * 4
-    assert all(link.startswith(("data:", "#")) for link in re.findall(r'(?:src|href)="([^"]*)', page))
-    assert "&lt;b onload=x&gt;" in page
-    assert "empty.png: the file is empty" in page
+@pytest.fixture
+def photos(tmp_path):
+    root = write_photos(tmp_path / "photos", ["fern", "sun"], count=2)
+    shutil.move(root / "fern" / "0.png", root / "sun" / "=1+1.png")
+    (root / "sun" / "empty.png").touch()
+    return root
 
 
-def test_bars_are_as_long_as_their_contributions(trained):
-    bars = re.findall(
-        r'width:([\d.]+)%"></div></td><td class="value">([+-][\d.]+)', (trained.path / "report.html").read_text()
-    )
-    widths, values = ([abs(float(bar[column])) for bar in bars] for column in (0, 1))
-    scale = max(widths) / max(values)
-    assert max(abs(width - scale * value) for width, value in zip(widths, values, strict=True)) < 0.5
+def read_csv(path):
+    with path.open(encoding="utf-8-sig", newline="") as file:
+        return list(csv.DictReader(file))
 
 
-def test_no_usable_image_writes_no_report(trained, tmp_path):
-    (tmp_path / "empty.png").touch()
-    result = cc("report", trained.path / "model.onnx", tmp_path, "-o", tmp_path / "report.html")
-    assert (result.status, (tmp_path / "report.html").exists()) == (2, False)
+def test_every_table_has_what_cc_predict_gives(trained, photos, tmp_path):
+    model = trained.path / "model.onnx"
+    expected = cc_json("predict", model, photos, "--top", 2)
+    for suffix in ("csv", "jsonl", "parquet"):
+        counts = cc_json("report", model, photos, "-o", tmp_path / f"out.{suffix}", "--top", 2)
+        assert [counts[name] for name in ("images", "labelled", "correct", "skipped")] == [4, 4, 3, 1]
+    lines = [json.loads(line) for line in (tmp_path / "out.jsonl").read_text().splitlines()]
+    assert lines == [entry | {"truth": truth} for entry, truth in zip(expected, ["fern"] + ["sun"] * 4, strict=True)]
+    table = parquet.read_table(tmp_path / "out.parquet")
+    assert [{name: value for name, value in row.items() if value is not None} for row in table.to_pylist()] == lines
+    assert json.loads(table.schema.metadata[b"provenance"])["task"] == 3
+    *rows, failed = read_csv(tmp_path / "out.csv")
+    assert failed["error"] == "the file is empty"
+    for row, line in zip(rows, lines[:-1], strict=True):
+        assert (row["label"], row["concept_2"]) == (line["label"], line["concepts"][1]["name"])
+        terms = [float(row[name]) for name in ("contribution_1", "contribution_2", "remainder", "bias")]
+        assert sum(terms) == pytest.approx(float(row["logit"]), abs=1e-3)
+
+
+def test_a_file_name_is_no_formula_in_a_spreadsheet(trained, photos, tmp_path, monkeypatch):
+    monkeypatch.chdir(photos / "sun")
+    cc_json("report", trained.path / "model.onnx", "=1+1.png", "-o", tmp_path / "out.csv")
+    assert read_csv(tmp_path / "out.csv")[0]["path"] == "'=1+1.png"
+
+
+@pytest.mark.parametrize("name", ["=A1", "+1", "-x", "@SUM(1)", " =1", "\tx", "007", "1e5", "3/4", "MARCH1", "TRUE"])
+def test_names_that_a_spreadsheet_would_change_are_marked_as_text(name):
+    assert _as_text(name) == f"'{name}"
+
+
+@pytest.mark.parametrize("value", ["Lemon", "3 dots", "mayonnaise", "42", -1.5])
+def test_other_values_are_left_alone(value):
+    assert _as_text(value) == value
+
+
+def test_photos_can_be_left_out(trained, photos, tmp_path):
+    for flags, count in (([], 4), (["--no-photos"], 0)):
+        cc_json("report", trained.path / "model.onnx", photos, "-o", tmp_path / "report.html", *flags)
+        assert (tmp_path / "report.html").read_text().count("data:image/jpeg") == count
+
+
+@pytest.mark.parametrize("suffix", ["html", "csv", "jsonl", "parquet"])
+def test_a_failed_report_leaves_the_old_one(trained, photos, tmp_path, suffix):
+    (path := tmp_path / f"report.{suffix}").write_text("old")
+    for data, flags in ((photos / "sun" / "empty.png", []), (photos, ["--strict"])):
+        result = cc("report", trained.path / "model.onnx", data, "-o", path, *flags)
+        assert (result.status, path.read_text()) == (2, "old")
+        assert "empty.png" in result.err

@@ -1,0 +1,267 @@
+import hashlib
+import io
+import json
+import shutil
+import signal
+import socket
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from ccbm import Predictor
+from tests.support.commands import cc, cc_json
+from tests.support.photos import COLOURS, png
+from tests.support.server import metric, serving, wait_until
+
+
+@pytest.fixture(scope="module")
+def log(tmp_path_factory):
+    return tmp_path_factory.mktemp("audit") / "log.jsonl"
+
+
+@pytest.fixture(scope="module")
+def server(trained, log):
+    limits = ["--max-body-mb", 0.2, "--max-pixels", 10000, "--max-images", 8, "--max-queue", 40]
+    with serving(trained.path, "--audit-log", log, *limits) as client:
+        yield client
+
+
+def upload(*contents):
+    return [("images", (f"{index}.png", content)) for index, content in enumerate(contents)]
+
+
+def test_it_answers_as_cc_predict_does(server, trained):
+    photos = sorted(trained.path.glob("test/*/0.png"))
+    expected = cc_json("predict", trained.path / "model.onnx", *photos, "--contrast")
+    files = [("images", (str(photo), photo.read_bytes())) for photo in photos]
+    found = server.post("/predict", files=files, data={"contrast": "true"}).json()
+    assert [list(entry) for entry in found] == [list(entry) for entry in expected]
+    for own, other in zip(found, expected, strict=True):
+        assert (own["path"], own["label"]) == (other["path"], other["label"])
+        assert own["logit"] == pytest.approx(other["logit"], abs=1e-4)
+        assert [reason["name"] for reason in own["concepts"]] == [reason["name"] for reason in other["concepts"]]
+    (raw,) = server.post("/predict?top=2", content=png("fern")).json()
+    assert (raw["path"], raw["label"], len(raw["concepts"])) == (None, "fern", 2)
+
+
+def test_it_says_where_it_runs_and_what_it_serves(server, trained):
+    assert server.url.startswith("http://127.0.0.1:")
+    assert server.announced["tasks"] == [1, 2, 3]
+    assert server.get("/health").json() == {"status": "ok", "provider": server.announced["provider"]}
+    assert server.get("/ready").json() == {"status": "ready", "task": 3}
+    model = server.get("/model").json()
+    assert model["sha256"] == hashlib.sha256((trained.path / "model.onnx").read_bytes()).hexdigest()
+    assert model["classes"] == list(COLOURS)
+    assert {"/predict", "/v2/models/{name}/infer"} <= set(server.get("/openapi.json").json()["paths"])
+    if (maps := Path(f"/proc/{server.process.pid}/maps")).exists():
+        assert "libtorch" not in maps.read_text()
+
+
+def test_an_earlier_task_answers_as_its_own_export_does(server, trained, tmp_path):
+    expected = Predictor(trained.export(tmp_path / "first.onnx", 1)).predict(png("sun"))
+    reply = server.post("/predict?task=1", content=png("sun"))
+    assert reply.headers["X-Model-Task"] == "1"
+    assert reply.json()[0]["label"] == expected.label != "sun"
+    assert reply.json()[0]["logit"] == pytest.approx(expected.logit, abs=1e-4)
+
+
+def test_overrides_change_the_answer_with_the_image_or_with_its_scores(server):
+    own = server.get("/model").json()["class_concepts"]["lake"]
+    overrides = dict.fromkeys(own, 50)
+    (changed,) = server.post("/predict", content=png("sun"), params={"overrides": json.dumps(overrides)}).json()
+    assert (changed["label"], changed["before"]["label"]) == ("lake", "sun")
+    (plain,) = server.post("/predict?scores=true", content=png("sun")).json()
+    question = {"concept_scores": plain["concept_scores"], "overrides": overrides}
+    assert server.post("/explain", json=question).json()["logit"] == pytest.approx(changed["logit"], abs=1e-4)
+    assert server.post("/explain", json=question | {"model_sha256": "0"}).status_code == 409
+
+
+def large_png():
+    buffer = io.BytesIO()
+    Image.new("RGB", (101, 100)).save(buffer, "PNG")
+    return buffer.getvalue()
+
+
+def test_a_bad_image_fails_only_itself(server):
+    reply = server.post("/predict", files=upload(b"", png("sun"), png("sun")[:200], large_png()))
+    assert reply.status_code == 200
+    found = [entry.get("label") or entry["error"].split(" (")[0] for entry in reply.json()]
+    assert found == ["the file is empty", "sun", "damaged image", "has more than 10,000 pixels"]
+
+
+@pytest.mark.parametrize(
+    ("request_", "status", "cause"),
+    [
+        ({"content": b""}, 422, "empty"),
+        ({"files": upload(b"words", b"")}, 422, "No image could be used"),
+        ({"content": large_png()}, 422, "10,000 pixels"),
+        ({"content": bytes(200_001)}, 413, "--max-body-mb"),
+        ({"content": iter([bytes(70_000)] * 3)}, 413, "--max-body-mb"),
+        ({"files": upload(*[png("sun")] * 9)}, 413, "--max-images"),
+        ({"files": {"photo": png("sun")}}, 422, "'images'"),
+        ({"content": b"--", "headers": {"Content-Type": "multipart/form-data"}}, 400, "multipart"),
+        ({"content": png("sun"), "params": {"task": 4}}, 404, "1, 2, 3"),
+        ({"content": png("sun"), "params": {"top": 0}}, 422, "top"),
+        ({"content": png("sun"), "params": {"contrats": 1}}, 422, "Did you mean 'contrast'"),
+        ({"content": png("sun"), "params": {"overrides": "{"}}, 422, "overrides"),
+        ({"content": png("sun"), "params": {"overrides": '{"zzz": 1}'}}, 422, "no concept 'zzz'"),
+    ],
+)
+def test_a_refusal_names_its_cause(server, request_, status, cause):
+    reply = server.post("/predict", **request_)
+    assert reply.status_code == status
+    assert cause in reply.json()["error"]
+    assert metric(server, "ccbm_queue_length") == 0
+
+
+def test_it_opens_no_path_or_address_that_a_request_names(server, trained):
+    with socket.create_server(("127.0.0.1", 0)) as bait:
+        bait.setblocking(False)
+        for place in (str(trained.path / "test/sun/0.png"), f"http://127.0.0.1:{bait.getsockname()[1]}/a.png"):
+            for request in ({"content": place}, {"files": {"images": (None, place)}}, {"json": {"images": [place]}}):
+                assert server.post("/predict", **request).status_code == 422
+        with pytest.raises(BlockingIOError):
+            bait.accept()
+
+
+def test_concurrent_requests_share_batches_and_each_gets_its_own_answer(server):
+    names = list(COLOURS) * 30
+    before = [metric(server, f"ccbm_batch_size_{part}") for part in ("sum", "count")]
+    with ThreadPoolExecutor(16) as pool:
+        replies = list(pool.map(lambda content: server.post("/predict", content=content), [*map(png, names)]))
+    assert [reply.json()[0]["label"] for reply in replies] == names
+    assert metric(server, "ccbm_batch_size_sum") - before[0] == len(names)
+    assert metric(server, "ccbm_batch_size_count") - before[1] < len(names)
+
+
+def stalled_upload(client, content):
+    """A request that has sent all but its last byte."""
+    connection = socket.create_connection(("127.0.0.1", client.base_url.port))
+    head = f"POST /predict HTTP/1.1\r\nHost: test\r\nContent-Length: {len(content)}\r\n\r\n"
+    connection.sendall(head.encode() + content[:-1])
+    return connection
+
+
+def test_a_full_queue_is_refused_and_empties_when_clients_leave(server):
+    waiting = [stalled_upload(server, png("sun")) for _ in range(40)]
+    wait_until(lambda: metric(server, "ccbm_queue_length") == 40)
+    reply = server.post("/predict", content=png("sun"))
+    assert (reply.status_code, reply.headers["Retry-After"]) == (503, "1")
+    assert "--max-queue" in reply.json()["error"]
+    assert server.get("/health").status_code == 200
+    for connection in waiting:
+        connection.close()
+    wait_until(lambda: metric(server, "ccbm_queue_length") == 0)
+    assert server.post("/predict", content=png("sun")).status_code == 200
+
+
+def test_the_audit_log_has_a_line_for_each_decision(server, log):
+    log.unlink()
+    reply = server.post("/predict?top=2", files=upload(png("sun"), b"", png("plum")))
+    lines = [json.loads(line) for line in log.read_text().splitlines()]
+    for line, name in zip(lines, ("sun", "plum"), strict=True):
+        assert (line["label"], line["image_sha256"]) == (name, hashlib.sha256(png(name)).hexdigest())
+        assert line["model_sha256"] == reply.headers["X-Model-SHA256"]
+        terms = [reason["contribution"] for reason in line["concepts"]] + [line["remainder"], line["bias"]]
+        assert sum(terms) == pytest.approx(line["logit"], abs=1e-3)
+
+
+def test_a_decision_that_cannot_be_logged_is_not_given(server, log):
+    log.unlink()
+    log.mkdir()
+    reply = server.post("/predict", content=png("sun"))
+    log.rmdir()
+    assert reply.status_code == 503
+    assert "audit log" in reply.json()["error"]
+
+
+@pytest.mark.parametrize("binary", [True, False])
+def test_tritonclient_gets_the_graph_s_outputs(server, trained, binary):
+    from tritonclient import http
+    from tritonclient.utils import InferenceServerException
+
+    from tests.support.onnx_checks import open_plain, run
+
+    pixels = np.stack([Image.open(io.BytesIO(png(name))) for name in COLOURS])
+    expected = run(open_plain(trained.path / "model.onnx"), pixels)
+    with http.InferenceServerClient(server.url.removeprefix("http://")) as client:
+        assert client.is_server_live()
+        assert client.is_server_ready()
+        assert client.is_model_ready("ccbm", "2")
+        assert not client.is_model_ready("ccbm", "4")
+        about = client.get_model_metadata("ccbm")
+        assert (about["versions"], about["inputs"][0]["shape"]) == (["1", "2", "3"], [-1, -1, -1, 3])
+        images = http.InferInput("image", list(pixels.shape), "UINT8").set_data_from_numpy(pixels, binary)
+        wanted = [http.InferRequestedOutput(name, binary) for name in ("label", "logits", "unknown")]
+        result = client.infer("ccbm", [images], outputs=wanted, request_id="seven")
+        assert result.get_response()["id"] == "seven"
+        assert result.as_numpy("label").tolist() == list(range(6))
+        assert result.as_numpy("unknown").tolist() == expected["unknown"].tolist()
+        np.testing.assert_allclose(result.as_numpy("logits"), expected["logits"], atol=0.05)
+        assert client.infer("ccbm", [images], model_version="1").as_numpy("logits").shape == (6, 2)
+        floats = http.InferInput("image", [1, 2], "FP32").set_data_from_numpy(np.zeros((1, 2), "f"), binary)
+        with pytest.raises(InferenceServerException, match="UINT8"):
+            client.infer("ccbm", [floats])
+
+
+def test_a_head_only_file_takes_embeddings_behind_a_key(trained):
+    images = trained._store.held_out(1)[0]
+    tensor = {"name": "embedding", "datatype": "FP32", "shape": images.features.shape, "data": images.features.tolist()}
+    body = {"inputs": [tensor], "outputs": [{"name": "label"}]}
+    with serving(trained.path / "head.onnx", "--api-key", "sesame", "--name", "shop") as client:
+        assert [client.get(route).status_code for route in ("/health", "/model", "/metrics")] == [200, 401, 401]
+        assert client.post("/v2/models/shop/infer", json=body, headers={"X-API-Key": "wrong"}).status_code == 401
+        client.headers["Authorization"] = "Bearer sesame"
+        assert client.post("/v2/models/shop/infer", json=body).json()["outputs"][0]["data"] == images.labels.tolist()
+        assert "head-only" in client.post("/predict", content=png("sun")).json()["error"]
+
+
+def test_a_new_export_goes_live_without_a_dropped_request_and_a_damaged_one_does_not(copy, tmp_path):
+    path, done, seen = copy.path / "model.onnx", threading.Event(), []
+    (copy.path / "head.onnx").unlink()
+    copy.export(path, 2)
+    with serving(copy.path) as client, ThreadPoolExecutor(2) as pool:
+
+        def ask():
+            while not done.wait(0.01):
+                reply = client.post("/predict", content=png("sun"))
+                seen.append((reply.status_code, reply.headers["X-Model-Task"], reply.json()[0]["label"] == "sun"))
+
+        asking = [pool.submit(ask) for _ in range(2)]
+        try:
+            wait_until(lambda: seen)
+            copy.export(path, 3)
+            wait_until(lambda: seen[-1][1] == "3")
+            whole = path.read_bytes()
+            middle = len(whole) // 2
+            for damaged in (whole[:middle], whole[:middle] + b"flaw" + whole[middle + 4 :]):
+                path.write_bytes(damaged)
+                wait_until(lambda: metric(client, "ccbm_rejected_files") == 1)
+                assert client.post("/predict", content=png("sun")).json()[0]["label"] == "sun"
+                path.write_bytes(whole)
+                wait_until(lambda: metric(client, "ccbm_rejected_files") == 0)
+        finally:
+            done.set()
+        for own in asking:
+            own.result()
+    assert set(seen) == {(200, "2", False), (200, "3", True)}
+
+
+def test_it_answers_the_requests_in_hand_before_it_stops(trained):
+    with serving(trained.path / "model.onnx") as client, stalled_upload(client, png("sun")) as connection:
+        wait_until(lambda: metric(client, "ccbm_queue_length") == 1)
+        client.process.send_signal(signal.SIGTERM)
+        connection.sendall(png("sun")[-1:])
+        assert b'"label":"sun"' in connection.makefile("rb").read()
+        assert client.process.wait() == 0
+
+
+def test_it_does_not_start_on_a_damaged_file_or_a_taken_port(server, trained, tmp_path):
+    path = Path(shutil.copy(trained.path / "model.onnx", tmp_path))
+    assert "Cannot listen" in cc("serve", path, "--port", server.base_url.port).err
+    path.write_bytes(path.read_bytes()[:1000])
+    assert f"{path} is damaged" in cc("serve", path).err
