@@ -2,12 +2,16 @@ import os
 import shutil
 
 import pytest
+from hypothesis import settings
 
 import ccbm
 from tests.support import tiny
 from tests.support.browser import chromium, watched_page
 from tests.support.chat import ChatServer
 from tests.support.photos import SHARED, write_photos
+
+settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=60)
+settings.load_profile("seeded")
 
 
 def pytest_collection_modifyitems(items):

@@ -2,6 +2,8 @@ import shutil
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from ccbm import Project
 from ccbm.conceptbank import cache
@@ -29,6 +31,41 @@ def test_a_shard_cut_short_is_a_miss(tmp_path):
     shard = min(tmp_path.glob("*.npy"), key=lambda path: len(path.name))
     shard.write_bytes(shard.read_bytes()[:-8])
     assert VectorCache(tmp_path).missing(KEYS) == set(KEYS)
+
+
+SOME = st.lists(st.integers(0, 9), max_size=8)
+
+
+@given(st.lists(st.tuples(st.sampled_from(["add", "add", "keep", "damage"]), SOME, st.integers(0, 999)), max_size=8))
+def test_whatever_happens_a_key_gives_its_own_vector_or_none(tmp_path_factory, steps):
+    folder, certain, possible = tmp_path_factory.mktemp("cache"), set(), set()
+    for action, rows, place in steps:
+        keys = [KEYS[row] for row in rows]
+        if action == "add":
+            VectorCache(folder).add(keys, VECTORS[rows])
+            certain, possible = certain | set(keys), possible | set(keys)
+        elif action == "keep":
+            VectorCache(folder).keep_only(np.unique(cache.key_array(keys)))
+            certain, possible = certain & set(keys), possible & set(keys)
+        elif files := sorted(folder.iterdir()):
+            data = bytearray(files[place % len(files)].read_bytes())
+            data[place % len(data)] ^= 1
+            files[place % len(files)].write_bytes(data)
+            certain = set()
+        there = sorted(set(KEYS) - VectorCache(folder).missing(KEYS))
+        assert certain <= set(there) <= possible
+        if there:
+            assert np.array_equal(VectorCache(folder).get(there), VECTORS[[KEYS.index(key) for key in there]])
+
+
+def test_damaged_shards_are_rebuilt_and_give_the_same_model(copy):
+    before = copy._store.model(3).weights
+    for path in (copy.path / "cache").rglob("*.npy"):
+        data = path.read_bytes()
+        path.write_bytes(data[:-2] + bytes([data[-2] ^ 1]) + data[-1:])
+    assert copy.build_cache().encoded == 54
+    copy.train_task(3)
+    assert copy._store.model(3).weights == before
 
 
 def test_only_a_changed_phrase_is_encoded(models, tmp_path):

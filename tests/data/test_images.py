@@ -1,19 +1,14 @@
-import io
-
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from PIL import Image
 
 from ccbm.data import images
-from ccbm.data.images import Preprocessing, decode
+from ccbm.data.images import Preprocessing, decode, pixels_or_problem
 from ccbm.errors import ImageError
-from tests.support.photos import photo
-
-
-def encoded(image, kind="PNG", **options):
-    buffer = io.BytesIO()
-    image.save(buffer, kind, **options)
-    return buffer.getvalue()
+from tests.support.forms import FORMS, PICTURE
+from tests.support.photos import encoded, photo
 
 
 def test_exif_rotation_is_applied():
@@ -54,6 +49,36 @@ def test_too_many_pixels_are_refused(monkeypatch):
     monkeypatch.setattr(images, "MAX_PIXELS", 100)
     with pytest.raises(ImageError, match="48 x 40"):
         decode(encoded(photo("sun", 0)))
+
+
+def test_the_pixel_limit_holds_before_any_decoding():
+    header = b"P6 9000 9000 255 "  # No pixel follows, so decoding would call it damaged.
+    with pytest.raises(ImageError, match="more than 80,000,000 pixels"):
+        decode(header)
+
+
+@pytest.mark.parametrize("name", FORMS)
+def test_every_form_shows_the_same_picture(name):
+    data, tolerance = FORMS[name]
+    expected = PICTURE.convert("L").convert("RGB") if "grey" in name else PICTURE
+    assert np.abs(np.asarray(decode(data), int) - expected).mean() <= tolerance
+
+
+@pytest.mark.parametrize("name", FORMS)
+def test_every_form_cut_short_is_refused(name):
+    data, _ = FORMS[name]
+    with pytest.raises(ImageError):
+        decode(data[: len(data) // 2])
+
+
+@given(st.sampled_from(list(FORMS)), st.lists(st.tuples(st.integers(0, 400), st.integers(0, 255)), max_size=4))
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_damage_gives_a_picture_or_a_reason(name, changes):
+    data = bytearray(FORMS[name][0])
+    for place, value in changes:
+        data[place % len(data)] = value
+    found = pixels_or_problem(bytes(data), Preprocessing(8, "crop", "bicubic", (0,) * 3, (1,) * 3), max_pixels=10**5)
+    assert isinstance(found, str) or (found.shape, found.dtype) == ((8, 8, 3), np.uint8)
 
 
 def test_crop_keeps_the_centre_and_squash_keeps_the_edges():

@@ -9,11 +9,13 @@ from ccbm.arrays import unit_length
 from ccbm.conceptbank.activations import activate
 from ccbm.conceptbank.encoders import Backbone, open_encoder
 from ccbm.conceptbank.encoders.from_transformers import _Tower
+from ccbm.conceptbank.encoders.on_devices import DeviceImages
 from ccbm.conceptbank.encoders.towers import Runner, Towers
 from ccbm.conceptbank.images import ImageEmbedder
 from ccbm.data.datasets import read_dataset
 from ccbm.data.images import Preprocessing, decode
-from tests.support.photos import COLOURS, photo, write_photos
+from tests.support.embedding import assert_like_the_plain_way, mixed_files
+from tests.support.photos import write_photos
 
 pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")]
 
@@ -37,12 +39,15 @@ def test_the_cache_is_filled_on_the_gpu_in_half_precision(models, tmp_path, kind
     assert least_cosine(embedder(examples), expected) > 0.999
 
 
-def test_a_full_size_siglip_tower_keeps_its_embeddings():
+@pytest.mark.parametrize("compiled", [False, True])
+def test_a_full_size_siglip_tower_keeps_its_embeddings_with_every_shortcut(compiled, caplog):
     tower = _Tower(transformers.SiglipVisionModel(transformers.SiglipVisionConfig()), None)
     towers = Towers(tower, Preprocessing(224, "squash", "bicubic", (0.5,) * 3, (0.5,) * 3))
-    pixels = np.stack([photo(name, 0, size=(224, 224)) for name in COLOURS])
-    exact, half = (Runner(towers, torch.device(name)).embed_pixels(pixels) for name in ("cpu", "cuda"))
-    assert least_cosine(exact, half) > 0.999
+    devices = [torch.device("cuda", index) for index in range(torch.cuda.device_count())]
+    runner = DeviceImages(towers, devices, fast=True, compiled=compiled)
+    for _ in devices:
+        assert_like_the_plain_way(runner.embed_files(mixed_files()), Runner(towers, torch.device("cpu")))
+    assert "Going on without" not in caplog.text
 
 
 def test_activations_on_the_gpu_are_exact():

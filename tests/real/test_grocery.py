@@ -5,12 +5,15 @@ import shutil
 import numpy as np
 import pytest
 from PIL import Image
+from playwright.sync_api import expect
 
 from ccbm import Predictor, Project
 from ccbm.arrays import unit_length
 from ccbm.files import digest_file
+from tests.support.browser import drop_file, fits_a_phone, screenshot
 from tests.support.commands import cc_json
 from tests.support.onnx_checks import assert_adds_up, metadata, open_plain, run, trained_model
+from tests.support.server import serving
 
 pytestmark = pytest.mark.real
 
@@ -35,6 +38,14 @@ def from_file(grocery, data, tmp_path_factory):
 def warm(from_file, tmp_path):
     project = Project.create(tmp_path / "project")
     shutil.copytree(from_file[0] / "cache", project.path / "cache")
+    return project
+
+
+@pytest.fixture(scope="module")
+def in_tasks(from_file, grocery, tmp_path_factory):
+    project = Project.create(tmp_path_factory.mktemp("in-tasks"))
+    shutil.copytree(from_file[0] / "cache", project.path / "cache")
+    project.run(grocery / "photos", file=grocery / "concepts.json", increment=5)
     return project
 
 
@@ -65,20 +76,17 @@ def test_a_warm_rerun_encodes_nothing(from_file, grocery):
     assert stages == {"Exporting and checking"}
 
 
-def test_three_tasks_give_three_files_that_agree_in_plain_onnxruntime(warm, grocery, tmp_path):
-    warm.add_tasks(grocery / "photos" / "train", grocery / "photos" / "test", increment=5)
-    warm.build_concepts(file=grocery / "concepts.json")
-    warm.train()
-    assert warm.evaluate().last_accuracy >= 95
+def test_three_tasks_give_three_files_that_agree_in_plain_onnxruntime(in_tasks, grocery, tmp_path):
+    assert in_tasks.evaluate().last_accuracy >= 95
 
     photos = [path for path in sorted((grocery / "photos" / "test").glob("*/*")) if Image.open(path).size == (348, 348)]
     photos = photos[:: len(photos) // 7][:7]
     batch = np.stack([np.asarray(Image.open(path)) for path in photos])
-    features = warm._models.images[0]._cache.get([digest_file(path) for path in photos])
+    features = in_tasks._models.images[0]._cache.get([digest_file(path) for path in photos])
     concepts, scores = [], np.empty((7, 0))
     for task in (1, 2, 3):
-        path = warm.export(tmp_path / f"{task}.onnx", task)
-        session, model = open_plain(path), trained_model(warm, task)
+        path = in_tasks.path / "model.onnx" if task == 3 else in_tasks.export(tmp_path / "earlier.onnx", task)
+        session, model = open_plain(path), trained_model(in_tasks, task)
         for size in (1, 7):
             outputs = run(session, batch[:size])
             np.testing.assert_allclose(outputs["logits"], model.logits(features[:size]), atol=0.05)
@@ -89,7 +97,78 @@ def test_three_tasks_give_three_files_that_agree_in_plain_onnxruntime(warm, groc
         assert metadata(session)["concepts"][: len(concepts)] == concepts
         np.testing.assert_allclose(outputs["concept_scores"][:, : len(concepts)], scores, atol=1e-5)
         concepts, scores = metadata(session)["concepts"], outputs["concept_scores"]
-        path.unlink()
+
+
+def test_the_page_in_chromium(page, in_tasks, grocery):
+    with serving(in_tasks.path) as server:
+        page.goto(server.url)
+        expect(page.locator("#task")).to_have_value("3")
+        drop_file(page, "#drop", min((grocery / "photos/test/Lemon").iterdir()))
+        expect(page.locator("#verdict")).to_contain_text("Lemon", timeout=60_000)
+        expect(page.locator("#reasons")).to_contain_text("yellow")
+        expect(page.locator("#reasons .bar").first).to_be_visible()
+        expect(page.locator("#rival")).to_contain_text("Runner-up")
+        screenshot(page, "page")
+
+        page.focus("#file")
+        for _ in range(6):  # From here on, by keyboard alone: take the label's four best reasons away.
+            page.keyboard.press("Tab")
+            if page.evaluate("document.activeElement.type") == "range":
+                page.keyboard.press("Home")
+        expect(page.locator("#verdict")).not_to_contain_text("Lemon")
+        expect(page.locator("#before")).to_contain_text("Without your changes: Lemon")
+        screenshot(page, "page-what-if")
+        page.locator("#reset").press("Enter")
+        expect(page.locator("#verdict")).to_contain_text("Lemon")
+
+        page.locator("#class").press_sequentially("Banana")
+        expect(page.locator("#weights")).to_contain_text("curved")
+        page.locator("#task").press("Home")
+        expect(page.locator("#class option")).to_have_count(5)
+        expect(page.locator("#verdict")).not_to_contain_text("Lemon", timeout=60_000)
+        expect(page.locator("#answer")).to_be_visible()
+        assert fits_a_phone(page)
+        screenshot(page, "page-phone")
+
+
+def test_the_report_in_chromium(page, in_tasks, grocery, tmp_path):
+    """With two limes filed under lemons, and a photo of nothing."""
+    for name, source in [("Lemon", "Lemon"), ("Lemon", "Lime"), ("Banana", "Banana")]:
+        (tmp_path / "photos" / name).mkdir(parents=True, exist_ok=True)
+        for path in sorted((grocery / "photos" / "test" / source).iterdir())[:2]:
+            shutil.copy(path, tmp_path / "photos" / name)
+    Image.effect_noise((300, 300), 80).save(tmp_path / "photos" / "noise.png")
+    cc_json("report", in_tasks.path / "model.onnx", tmp_path / "photos", "-o", tmp_path / "report.html")
+    page.goto((tmp_path / "report.html").as_uri())
+    cards = page.locator("article")
+    expect(cards).to_have_count(7)
+    expect(page.locator("#summary")).to_contain_text("4 of 6")
+    expect(page.locator("#tasks tbody tr")).to_have_count(2)
+    expect(page.locator("#confusions")).to_contain_text("green")
+    expect(page.locator("#model")).to_contain_text("google/siglip-base-patch16-224")
+    screenshot(page, "report")
+
+    def shown(action, count, text):
+        action()
+        expect(cards).to_have_count(count)
+        expect(cards.first).to_contain_text(text)
+        page.get_by_text("Show all").click()
+        expect(cards).to_have_count(7)
+
+    shown(lambda: page.check("#wrong"), 2, "Should be Lemon")
+    shown(lambda: page.check("#unknown"), 1, "noise.png")
+    shown(lambda: page.select_option("#class", "Banana"), 2, "Banana")
+    shown(lambda: page.get_by_text("Lemon taken for Lime").press("Enter"), 2, "Lime")
+    page.check("#unsure")
+    expect(cards.filter(has_text="noise.png")).to_have_count(1)
+    expect(cards.filter(has_text="/Banana/")).to_have_count(0)
+    page.uncheck("#unsure")
+    concept = cards.filter(has_text="/Banana/").first.locator("th").first.inner_text()
+    page.select_option("#concept", concept)
+    expect(page.locator("#concepts figcaption").first).to_contain_text("Banana")
+    expect(cards.filter(has_text=concept)).to_have_count(cards.count())
+    assert fits_a_phone(page)
+    screenshot(page, "report-phone")
 
 
 def test_resnet_18_as_the_backbone(from_file, grocery, data, tmp_path):

@@ -14,7 +14,9 @@ from PIL import Image
 
 from ccbm import Predictor
 from tests.support.commands import cc, cc_json
-from tests.support.photos import COLOURS, png
+from tests.support.forms import FORMS
+from tests.support.onnx_checks import open_plain, run, trained_model
+from tests.support.photos import COLOURS, encoded, png
 from tests.support.server import metric, serving, wait_until
 
 
@@ -80,10 +82,21 @@ def test_overrides_change_the_answer_with_the_image_or_with_its_scores(server):
     assert server.post("/explain", json=question | {"model_sha256": "0"}).status_code == 409
 
 
+def test_training_prediction_and_the_server_decode_alike(server, trained, copy, tmp_path):
+    (folder := tmp_path / "forms" / "flag").mkdir(parents=True)
+    for name, (data, _) in FORMS.items():
+        (folder / name).write_bytes(data)
+    assert copy.build_cache(copy.add_task(folder.parent)).images == len(FORMS)
+    examples = copy._store.examples(4).training
+    learned_from = trained_model(trained, 3).logits(copy._models.images[0](examples)).max(axis=1)
+    predicted = cc_json("predict", trained.path / "model.onnx", folder)
+    served = [server.post("/predict", content=example.path.read_bytes()).json()[0] for example in examples]
+    for entries in (predicted, served):
+        np.testing.assert_allclose([entry["logit"] for entry in entries], learned_from, atol=2e-3)
+
+
 def large_png():
-    buffer = io.BytesIO()
-    Image.new("RGB", (101, 100)).save(buffer, "PNG")
-    return buffer.getvalue()
+    return encoded(Image.new("RGB", (101, 100)))
 
 
 def test_a_bad_image_fails_only_itself(server):
@@ -183,8 +196,6 @@ def test_a_decision_that_cannot_be_logged_is_not_given(server, log):
 def test_tritonclient_gets_the_graph_s_outputs(server, trained, binary):
     from tritonclient import http
     from tritonclient.utils import InferenceServerException
-
-    from tests.support.onnx_checks import open_plain, run
 
     pixels = np.stack([Image.open(io.BytesIO(png(name))) for name in COLOURS])
     expected = run(open_plain(trained.path / "model.onnx"), pixels)

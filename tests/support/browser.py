@@ -36,6 +36,16 @@ def watched_page(browser):
     assert faults == []
 
 
+def drop_file(page, selector, path):
+    carry = """([bytes, name]) => {
+        const transfer = new DataTransfer();
+        transfer.items.add(new File([new Uint8Array(bytes)], name));
+        return transfer;
+    }"""
+    transfer = page.evaluate_handle(carry, [list(path.read_bytes()), path.name])
+    page.dispatch_event(selector, "drop", {"dataTransfer": transfer})
+
+
 def fits_a_phone(page):
     page.set_viewport_size({"width": 360, "height": 740})
     return page.evaluate("document.documentElement.scrollWidth") <= 360

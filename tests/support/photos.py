@@ -34,10 +34,14 @@ def write_photos(root, classes=tuple(COLOURS), count=6):
     return root
 
 
-def png(name, seed=0):
+def encoded(image, kind="PNG", **options):
     buffer = io.BytesIO()
-    photo(name, seed).save(buffer, "PNG")
+    image.save(buffer, kind, **options)
     return buffer.getvalue()
+
+
+def png(name, seed=0):
+    return encoded(photo(name, seed))
 
 
 def write_parquet(photos, path):

@@ -1,7 +1,7 @@
 """Image embeddings, cached by content."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -33,10 +33,19 @@ class Filled:
 
 
 class ImageEmbedder:
-    """One model's embeddings of a project's images. The model is loaded only for a miss."""
+    """One model's embeddings of a project's images. The model is loaded only for a miss.
 
-    def __init__(self, encoder: Encoder, root: Path, on_progress: OnProgress = silent) -> None:
-        self._encoder = encoder
+    `width` gives the size of its embeddings, where that can be known before the cache has any.
+    """
+
+    def __init__(
+        self,
+        encoder: Encoder,
+        root: Path,
+        on_progress: OnProgress = silent,
+        width: Callable[[], int | None] = lambda: None,
+    ) -> None:
+        self._encoder, self._width = encoder, width
         self._cache = VectorCache(root / "images" / encoder.key)
         self._on_progress = on_progress
         self._runner: ImageRunner | None = None
@@ -59,7 +68,7 @@ class ImageEmbedder:
                 by_file[example.path].append(example)
         for path, rows in by_file.items():
             vectors = read_embeddings(path).made_by(self._encoder.name)
-            self._check_width(vectors.shape[1], path)
+            self._check_width(vectors.shape[1], self._cache.width() or self._width(), path)
             self._cache.add([example.key for example in rows], vectors[[example.row or 0 for example in rows]])
             filled.imported.update(example.key for example in rows)
         if photos := sorted((example for example in missing if not is_embedding(example)), key=place):
@@ -70,8 +79,8 @@ class ImageEmbedder:
         keys = self._cache.missing([example.key for example in examples])
         return [example for example in examples if example.key in keys]
 
-    def _check_width(self, width: int, source: object) -> None:
-        if (known := self._cache.width()) not in (None, width):
+    def _check_width(self, width: int, known: int | None, source: object) -> None:
+        if known not in (None, width):
             raise CcbmError(
                 f"The embeddings of {source} have {width} numbers each, but the project's others from "
                 f"{self._encoder.name} have {known}. Embed all images with that model."
@@ -100,7 +109,7 @@ class ImageEmbedder:
                     if not np.isfinite(vectors).all():
                         raise CcbmError(f"{self._encoder.name} gives NaN or infinity. Its weights may be damaged.")
                     if not filled.encoded:
-                        self._check_width(vectors.shape[1], "the photos")
+                        self._check_width(vectors.shape[1], self._cache.width(), "the photos")
                     writer.add(list(good), vectors)
                     filled.encoded.update(good)
                 done += len(batch)

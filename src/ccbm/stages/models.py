@@ -9,6 +9,7 @@ import numpy as np
 from ccbm.cbm.lesson import Embedded
 from ccbm.conceptbank.encoders import Backbone, Encoder, PinnedModel, SentenceEncoder, open_encoder
 from ccbm.conceptbank.images import ImageEmbedder
+from ccbm.conceptbank.sources.vocabulary import reference_phrases
 from ccbm.conceptbank.texts import TextEmbedder
 from ccbm.data.examples import Example
 from ccbm.errors import CcbmError
@@ -58,8 +59,9 @@ class Models:
     @cached_property
     def images(self) -> list[ImageEmbedder]:
         """The encoder's, then the separate backbone's if there is one."""
-        models = dict.fromkeys([self.encoder, self.backbone])
-        return [ImageEmbedder(model, self._store.cache, self.on_progress) for model in models]
+        cache, report = self._store.cache, self.on_progress
+        own = ImageEmbedder(self.encoder, cache, report, lambda: self.texts(reference_phrases()[:1]).shape[1])
+        return [own] if self.backbone is self.encoder else [own, ImageEmbedder(self.backbone, cache, report)]
 
     def embedded(self, examples: Sequence[Example], classes: list[str]) -> Embedded:
         """Cached examples, as arrays."""

@@ -1,0 +1,67 @@
+"""Statistics do not depend on how their images arrived."""
+
+import numpy as np
+from hypothesis import given
+from hypothesis import strategies as st
+
+from ccbm.arrays import unit_length
+from ccbm.cbm.lesson import Embedded
+from ccbm.cbm.memory import regrouped, remember, restored
+
+WIDTH = 40  # More than a class's own directions, so that the pooled residual takes part.
+SIZES = st.lists(st.integers(1, 60), min_size=2, max_size=6)
+
+
+def batches(sizes, seed):
+    random = np.random.default_rng(seed)
+    return [(random.normal(size=(size, WIDTH + 5)) + random.normal(size=WIDTH + 5)).astype("f") for size in sizes]
+
+
+def embedded(parts):
+    """Each part is a class, seen through a backbone and an encoder."""
+    rows = np.concatenate(parts)
+    return Embedded(rows[:, :WIDTH], np.repeat(np.arange(len(parts)), [len(part) for part in parts]), rows[:, WIDTH:])
+
+
+def assert_is_of(memory, classes):
+    features = [unit_length(rows[:, :WIDTH]) for rows in classes]
+    offsets = np.concatenate([rows - rows.mean(axis=0) for rows in features])
+    seen = np.concatenate([(own := unit_length(rows[:, WIDTH:])) - own.mean(axis=0) for rows in classes])
+    assert memory.counts.tolist() == [len(rows) for rows in classes]
+    assert memory.freedom == len(offsets) - len(classes)
+    np.testing.assert_allclose(memory.means, [rows.mean(axis=0) for rows in features], atol=1e-6)
+    np.testing.assert_allclose(memory.scatter, offsets.T @ offsets, atol=1e-4)
+    np.testing.assert_allclose(memory.cross_scatter, offsets.T @ seen, atol=1e-4)
+
+
+@given(SIZES, st.integers(0, 99), st.data())
+def test_classes_merge_alike_in_any_order(sizes, seed, data):
+    classes = batches(sizes, seed)
+    memory = remember(None, embedded(classes), len(classes))
+    while len(classes) > 1:
+        order, count = data.draw(st.permutations(range(len(classes)))), data.draw(st.integers(2, len(classes)))
+        groups = [order[:count], *([label] for label in order[count:])]
+        memory = regrouped(memory, groups)
+        classes = [np.concatenate([classes[label] for label in group]) for group in groups]
+        assert_is_of(memory, classes)
+
+
+@given(SIZES, st.integers(0, 99), st.data())
+def test_photos_join_their_class_alike_in_any_order(sizes, seed, data):
+    memory, classes = None, []
+    for rows in data.draw(st.permutations(batches(sizes, seed))):
+        label = data.draw(st.integers(0, len(classes)))
+        if label == len(classes):
+            memory, classes = remember(memory, embedded([rows]), 1), [*classes, rows]
+        else:
+            memory, classes[label] = remember(memory, embedded([rows]), 0, [label]), np.vstack([classes[label], rows])
+        assert_is_of(memory, classes)
+
+
+@given(SIZES, st.integers(0, 99))
+def test_a_retired_class_leaves_its_scatter_and_comes_back_whole(sizes, seed):
+    classes = batches(sizes, seed)
+    whole = remember(None, embedded(classes), len(classes))
+    retired = regrouped(whole, [[label] for label in range(1, len(classes))])
+    np.testing.assert_allclose(retired.within(10), whole.within(10), atol=1e-6)
+    assert_is_of(restored(retired, whole, 0), [*classes[1:], classes[0]])
