@@ -1,89 +1,101 @@
-"""Time `cc cache build`'s work against the usual loop, cold and warm, in one run.
+"""`cc tasks add` and `cc cache build` on JPEG files, beside the usual loop, and again on the warm cache.
 
     python benchmarks/cache.py [--images N]
 
-The tower is SigLIP base with random weights and the JPEGs are drawn, so nothing is downloaded.
+The tower is SigLIP base with random weights and the JPEGs are drawn, so nothing is downloaded. It uses the GPU if there
+is one. Loading the model is left out on both sides. The warm run is a new process, and has no model that it could load.
 """
 
 import argparse
 import os
+import subprocess
+import sys
 import tempfile
-import time
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import torch
 import torchvision
 import transformers
+from measuring import seconds, verdict
 from PIL import Image
 
-from ccbm.conceptbank.encoders import Encoder
-from ccbm.conceptbank.encoders.from_transformers import _Tower
+import ccbm
+from ccbm.conceptbank.encoders import from_transformers
+from ccbm.conceptbank.encoders.fastest import fastest_runner
 from ccbm.conceptbank.encoders.towers import Towers, best_device
-from ccbm.conceptbank.encoders.weights import Weights
-from ccbm.conceptbank.images import ImageEmbedder
-from ccbm.data.datasets import read_dataset
 from ccbm.data.images import Preprocessing
+from ccbm.threads import cores, mapped
+
+GPU = torch.cuda.is_available()
+BATCH = 256 if GPU else 8
 
 
-class RandomSiglip(Encoder):
-    @property
-    def weights(self) -> Weights:
-        return Weights(tempfile.gettempdir())
-
-    def _load(self, folder: Path) -> Towers:
-        tower = _Tower(transformers.SiglipVisionModel(transformers.SiglipVisionConfig()), None)
-        return Towers(tower, Preprocessing(224, "squash", "bicubic", (0.5,) * 3, (0.5,) * 3))
-
-    def load(self) -> Towers:
-        return self._load(Path())
+def random_siglip(*_: object) -> Towers:
+    tower = from_transformers._Tower(transformers.SiglipVisionModel(transformers.SiglipVisionConfig()), None)
+    return Towers(tower.eval(), Preprocessing(224, "squash", "bicubic", (0.5,) * 3, (0.5,) * 3))
 
 
-def write_jpegs(root: Path, count: int) -> None:
+def write_jpegs(root: Path, count: int) -> list[Path]:
+    def write(index: int) -> Path:
+        coarse = Image.fromarray(np.random.default_rng(index).integers(256, size=(29, 29, 3), dtype=np.uint8))
+        coarse.resize((348, 348), Image.Resampling.BICUBIC).save(root / "class" / f"{index}.jpg", quality=90)
+        return root / "class" / f"{index}.jpg"
+
     (root / "class").mkdir(parents=True)
-    random = np.random.default_rng(0)
-    for index in range(count):
-        coarse = Image.fromarray(random.integers(256, size=(58, 58, 3), dtype=np.uint8))
-        coarse.resize((348, 348), Image.Resampling.NEAREST).save(root / "class" / f"{index}.jpg")
+    return list(mapped(write, range(count), cores()))
 
 
 @torch.inference_mode()
-def usual_loop(tower: torch.nn.Module, root: Path, batch: int) -> None:
+def usual_loop(tower: torch.nn.Module, root: Path) -> None:
     steps = torchvision.transforms
     resize = steps.Resize((224, 224), steps.InterpolationMode.BICUBIC)
     images = torchvision.datasets.ImageFolder(
         root, steps.Compose([resize, steps.ToTensor(), steps.Normalize(0.5, 0.5)])
     )
     like = next(tower.parameters())
-    for pixels, _ in torch.utils.data.DataLoader(images, batch, num_workers=min(8, os.cpu_count() or 1)):
+    for pixels, _ in torch.utils.data.DataLoader(images, BATCH, num_workers=min(8, cores())):
         tower(pixels.to(like)).cpu()
+
+
+@torch.inference_mode()
+def model_alone(tower: torch.nn.Module, count: int) -> None:
+    pixels = torch.randn(BATCH, 3, 224, 224).to(next(tower.parameters()))
+    for start in range(0, count, BATCH):
+        last = tower(pixels[: count - start])
+    last.cpu()
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--images", type=int, default=10000 if torch.cuda.is_available() else 64)
+    parser.add_argument("--images", type=int, default=50_000 if GPU else 400)
     count = parser.parse_args().images
-    encoder = RandomSiglip("random-siglip", "0")
-    runner = encoder.runner
-    runner.embed_pixels(np.zeros((runner.batch_size, 224, 224, 3), np.uint8))
-    tower = encoder.load().image.eval().to(best_device(), torch.half if torch.cuda.is_available() else torch.float)
-    with tempfile.TemporaryDirectory() as folder:
-        photos, embedder = Path(folder, "photos"), ImageEmbedder(encoder, Path(folder))
-        write_jpegs(photos, count)
-        jobs = {
-            "usual loop": lambda: usual_loop(tower, photos, runner.batch_size),
-            "cold cache": lambda: embedder.fill(read_dataset(photos, []).examples),
-            "warm cache": lambda: embedder.fill(read_dataset(photos, []).examples),
-        }
-        print(
-            f"{count} JPEGs of 348 x 348 on {runner.device_name} with {os.cpu_count()} cores; model loading is left out"
-        )
-        rates = {}
-        for name, job in jobs.items():
-            start = time.perf_counter()
-            job()
-            rates[name] = count / (time.perf_counter() - start)
-            print(f"{name}: {rates[name]:.1f} images/s, {rates[name] / rates['usual loop']:.2f} times the loop")
+    with tempfile.TemporaryDirectory() as name, patch.object(from_transformers, "load", random_siglip):
+        folder = Path(name)
+        os.environ["CCBM_CACHE_DIR"] = str(folder / "towers")
+        (folder / "no-model").mkdir()
+        files = write_jpegs(folder / "photos", count)
+        project = ccbm.Project.create(folder / "project", encoder=str(folder / "no-model"))
+        runner = project._models.images[0]._runner = fastest_runner(project._models.encoder, count)
+        runner.embed_files([path.read_bytes() for path in files[: runner.batch_size]])
+        tower = random_siglip().image.to(best_device(), torch.half if GPU else torch.float)
+        model_alone(tower, BATCH)
+        command = [sys.executable, "-m", "ccbm", "cache", "build", "--project", project.path]
+        times = {
+            "The usual loop": seconds(lambda: usual_loop(tower, folder / "photos")),
+            "Adding the task": seconds(lambda: project.add_task(folder / "photos")),
+            "Cold cache": seconds(project.build_cache),
+            "Warm cache": seconds(lambda: subprocess.run(command, check=True)),
+        } | ({"The model alone": seconds(lambda: model_alone(tower, count))} if GPU else {})
+    print(f"{count} JPEGs of 348 x 348 on {runner.device_name}, with {cores()} cores")
+    for what, taken in times.items():
+        print(f"{what}: {taken:.2f} s, {count / taken:.2f} images/s")
+    verdict("Times the usual loop", times["The usual loop"] / times["Cold cache"], least=5 if GPU else 1.15)
+    if GPU:
+        verdict("Share of the model alone", times["The model alone"] / times["Cold cache"], least=0.8)
+    else:
+        verdict("Warm, times the cold run", times["Cold cache"] / times["Warm cache"], least=100)
 
 
 if __name__ == "__main__":

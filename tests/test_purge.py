@@ -108,6 +108,7 @@ def test_a_task_that_is_not_learned_is_not_purged(project, photos):
 
 def test_a_whole_network_loses_its_pictures_and_goes_on(project, photos, models):
     project.add_tasks(photos, increment=2)
+    project.build_concepts()
     flags = ["--strategy", "freeze-all-gem", "--network", models.backbone, "--epochs", 1, "--project", project.path]
     cc_json("controller", "train-task", 1, *flags)
     pictures = {"picture": [image.tobytes() for image in project._store.held_out_images(1).pixels]}

@@ -7,7 +7,7 @@ import pytest
 
 from ccbm import CcbmError
 from ccbm.arrays import unit_length
-from ccbm.conceptbank import dedup, filters
+from ccbm.conceptbank import filters
 from ccbm.conceptbank.bank import Proposals, owned
 from ccbm.conceptbank.build import build_concepts
 from ccbm.conceptbank.evidence import Evidence
@@ -92,13 +92,6 @@ def test_a_repeat_of_an_earlier_task_hands_its_owner_to_the_old_concept():
     concepts, _ = build({"lemon": ["yellow peel"], "settee": ["a sofa"]}, earlier_concepts=["couch"])
     assert list(concepts["a sofa"].verdicts) == ["repeat"]
     assert owned(list(concepts.values()), list(LOOKS)) == {"lemon": ["yellow peel"], "settee": ["couch"]}
-
-
-def test_faiss_and_the_matrix_product_find_the_same_neighbours():
-    vectors = unit_length(np.random.default_rng(0).normal(size=(200, 6)))
-    found, exact = (search(vectors[:50], vectors, 0.8) for search in (dedup.neighbours, dedup.neighbours_by_product))
-    assert [sorted(row) for row in found] == [sorted(row) for row in exact]
-    assert sum(map(len, found)) > 100
 
 
 def test_a_short_class_is_topped_up_with_a_notice():

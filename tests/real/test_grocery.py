@@ -132,8 +132,8 @@ def test_the_page_in_chromium(page, in_tasks, grocery):
 
 
 def test_the_report_in_chromium(page, in_tasks, grocery, tmp_path):
-    """With two limes filed under lemons, and a photo of nothing."""
-    for name, source in [("Lemon", "Lemon"), ("Lemon", "Lime"), ("Banana", "Banana")]:
+    """With two green apples filed under lemons, and a photo of nothing."""
+    for name, source in [("Lemon", "Lemon"), ("Lemon", "Granny-Smith"), ("Banana", "Banana")]:
         (tmp_path / "photos" / name).mkdir(parents=True, exist_ok=True)
         for path in sorted((grocery / "photos" / "test" / source).iterdir())[:2]:
             shutil.copy(path, tmp_path / "photos" / name)
@@ -158,12 +158,12 @@ def test_the_report_in_chromium(page, in_tasks, grocery, tmp_path):
     shown(lambda: page.check("#wrong"), 2, "Should be Lemon")
     shown(lambda: page.check("#unknown"), 1, "noise.png")
     shown(lambda: page.select_option("#class", "Banana"), 2, "Banana")
-    shown(lambda: page.get_by_text("Lemon taken for Lime").press("Enter"), 2, "Lime")
+    shown(lambda: page.get_by_text("Lemon taken for Granny-Smith").press("Enter"), 2, "Granny-Smith")
     page.check("#unsure")
     expect(cards.filter(has_text="noise.png")).to_have_count(1)
-    expect(cards.filter(has_text="/Banana/")).to_have_count(0)
+    expect(cards.filter(has_text="Banana/")).to_have_count(0)
     page.uncheck("#unsure")
-    concept = cards.filter(has_text="/Banana/").first.locator("th").first.inner_text()
+    concept = cards.filter(has_text="Banana/").first.locator("th").first.inner_text()
     page.select_option("#concept", concept)
     expect(page.locator("#concepts figcaption").first).to_contain_text("Banana")
     expect(cards.filter(has_text=concept)).to_have_count(cards.count())

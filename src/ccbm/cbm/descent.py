@@ -10,11 +10,9 @@ from torch.nn import functional
 
 from ccbm.arrays import Floats
 from ccbm.cbm.lesson import Schedule
+from ccbm.cbm.sampling import Sampler
 from ccbm.cbm.whitened import Whitened
 
-_NOISE_POOL = 4096
-_NOISE_BATCH = 256
-_FEWEST_SAMPLES = 1024
 _PRUNING = (0.2, 0.6)  # The part of the run in which classes shed concepts.
 _START_WEIGHT = 3.0  # Shared among a class's concepts.
 _REQUIRED_WEIGHT = 0.25  # The least that a concept added by a person gets, so that it does take part.
@@ -54,12 +52,8 @@ def descend(
     Minimises cross-entropy + anchor * mean(1 - cos(row, its anchor)) + decay * mean(|class weights|^2),
     keeping every weight at 0 or more and every cosine at `least_correlation` or more.
     """
-    generator = torch.Generator().manual_seed(seed)
-    means, directions, fixed, start = (
-        torch.tensor(array, dtype=torch.float32) for array in (space.means, space.directions, frozen, anchors)
-    )
-    noise = torch.randn(_NOISE_POOL, means.shape[1], generator=generator) @ torch.tensor(space.noise)
-    classes, concepts = len(means), len(fixed) + len(start)
+    fixed, start = (torch.tensor(array, dtype=torch.float32) for array in (frozen, anchors))
+    classes, concepts = len(space.means), len(fixed) + len(start)
     candidates, most = choice.candidates, choice.most
     widest = max(map(len, candidates))
     ids = torch.tensor([own + [0] * (widest - len(own)) for own in candidates])
@@ -71,25 +65,16 @@ def descend(
     shifts = torch.zeros(classes, requires_grad=True)
     drift = torch.zeros_like(start, requires_grad=True)
 
-    def current() -> tuple[torch.Tensor, torch.Tensor, torch.Tensor, torch.Tensor]:
-        rows = torch.cat([fixed, functional.normalize(start + drift, dim=1)])
-        head = torch.zeros(classes, concepts).scatter_add(1, ids, weights * alive)
-        classifier = head @ rows
-        # The second term is the bias that equal Gaussians would have, which leaves `shifts` little to learn.
-        return rows, head, classifier, shifts - (means * classifier).sum(dim=1) / 2
-
     groups = [{"params": [weights, shifts], "lr": schedule.head_rate}, {"params": [drift], "lr": schedule.row_rate}]
-    optimiser = torch.optim.Adam(groups, betas=(0.9, 0.99))
+    optimiser = torch.optim.Adam(groups, betas=(0.9, 0.99), fused=True)
     rates = torch.optim.lr_scheduler.LambdaLR(optimiser, lambda step: min(1, 2 - 2 * step / schedule.steps))
-    samples = max(schedule.samples_per_class, _FEWEST_SAMPLES // classes)
-    labels = torch.arange(classes).repeat_interleave(samples)
+    sampler = Sampler(space, fixed, ids, schedule.samples_per_class, torch.Generator().manual_seed(seed))
     for step in range(schedule.steps):
         if classes > 1:
-            rows, _, classifier, biases = current()
-            logits = _sample_logits(means, directions, noise, classifier, samples, generator) + biases
-            strayed = (1 - (rows[len(fixed) :] * start).sum(dim=1)).sum() / concepts
+            rows = functional.normalize(start + drift, dim=1)
+            strayed = (1 - (rows * start).sum(dim=1)).sum() / concepts
             decay = weights.square().sum() / classes
-            error = functional.cross_entropy(logits, labels)
+            error = functional.cross_entropy(sampler.logits(weights * alive, rows, shifts), sampler.labels)
             loss = error + schedule.anchor * strayed + schedule.weight_decay * decay
             optimiser.zero_grad()
             loss.backward()  # type: ignore[no-untyped-call]
@@ -102,25 +87,11 @@ def descend(
                 weights *= alive
         on_step()
     with torch.no_grad():
-        rows, head, _, biases = current()
+        rows = torch.cat([fixed, functional.normalize(start + drift, dim=1)])
+        head = torch.zeros(classes, concepts).scatter_add(1, ids, weights * alive)
+        biases = sampler.even_biases(head @ rows) + shifts
     support = torch.zeros(classes, concepts).scatter_add(1, ids, alive.float()) > 0
     return Descent(rows.numpy(), head.numpy(), support.numpy(), biases.numpy())
-
-
-def _sample_logits(
-    means: torch.Tensor,
-    directions: torch.Tensor,
-    noise: torch.Tensor,
-    classifier: torch.Tensor,
-    samples: int,
-    generator: torch.Generator,
-) -> torch.Tensor:
-    """(C * samples) x C. The model is linear, so each part of an image is projected before they are summed."""
-    classes, count, _ = directions.shape
-    own = torch.randn(classes, samples, count, generator=generator) @ (directions @ classifier.T)
-    shared = noise[torch.randint(len(noise), (_NOISE_BATCH,), generator=generator)] @ classifier.T
-    picks = torch.randint(_NOISE_BATCH, (classes * samples,), generator=generator)
-    return ((means @ classifier.T)[:, None] + own).view(-1, classes) + shared.index_select(0, picks)
 
 
 def _rein_in(drift: torch.Tensor, start: torch.Tensor, least_correlation: float) -> None:

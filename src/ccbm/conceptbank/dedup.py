@@ -1,13 +1,9 @@
 """Merge phrases that say the same, within a task and against earlier tasks."""
 
-import sys
 from dataclasses import dataclass
-from itertools import pairwise
 
-import numpy as np
-
-from ccbm.arrays import Floats
 from ccbm.conceptbank.closeness import Closeness
+from ccbm.conceptbank.pairs import close_pairs
 from ccbm.conceptbank.qualifiers import qualifiers
 from ccbm.names import phrase_key
 
@@ -19,24 +15,6 @@ class Merge:
     earlier: bool
 
 
-def neighbours(queries: Floats, vectors: Floats, least: float) -> list[dict[int, float]]:
-    """For each query, the rows of `vectors` whose inner product with it exceeds `least`."""
-    if sys.platform == "darwin":  # FAISS and torch bring rival OpenMP libraries there, and crash.
-        return neighbours_by_product(queries, vectors, least)
-    import faiss
-
-    index = faiss.IndexFlatIP(vectors.shape[1])
-    index.add(vectors)
-    limits, products, rows = index.range_search(queries, least)
-    spans = pairwise(limits)
-    return [dict(zip(rows[a:b].tolist(), products[a:b].tolist(), strict=True)) for a, b in spans]
-
-
-def neighbours_by_product(queries: Floats, vectors: Floats, least: float) -> list[dict[int, float]]:
-    products = (vectors @ query for query in queries)
-    return [{int(row): float(found[row]) for row in np.flatnonzero(found > least)} for found in products]
-
-
 def find_merges(phrases: list[str], earlier: list[str], closeness: Closeness, cutoff: float) -> dict[str, Merge]:
     """The phrases that give way, and to which. An earlier task's phrase stays, else the more general.
 
@@ -46,7 +24,10 @@ def find_merges(phrases: list[str], earlier: list[str], closeness: Closeness, cu
         return {}
     vectors = closeness.vectors([*earlier, *phrases])
     own = vectors[len(earlier) :]
-    near = neighbours(own, vectors, cutoff + closeness.offset)
+    near: list[dict[int, float]] = [{} for _ in phrases]
+    pairs = close_pairs(own, vectors, cutoff + closeness.offset)
+    for query, other, product in zip(*(part.tolist() for part in pairs), strict=True):
+        near[query][other] = product
     texts = [*earlier, *phrases]
     # The more general phrase has fewer words, or else lies closer to all the others.
     typical = own @ own.mean(axis=0)

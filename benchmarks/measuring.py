@@ -1,0 +1,27 @@
+"""What the speed benchmarks share."""
+
+import logging
+import statistics
+import time
+from collections.abc import Callable
+
+import ccbm  # noqa: F401 - turns onnxruntime's telemetry off
+
+logging.getLogger("ccbm").setLevel(logging.ERROR)
+
+
+def seconds(job: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    job()
+    return time.perf_counter() - start
+
+
+def in_turns(jobs: dict[str, Callable[[], object]], rounds: int) -> dict[str, float]:
+    """Each job's median seconds. They take turns, so that a busy moment does not fall on one alone."""
+    times = [{name: seconds(job) for name, job in jobs.items()} for _ in range(rounds)]
+    return {name: statistics.median(own[name] for own in times) for name in jobs}
+
+
+def verdict(what: str, figure: float, least: float = 0, most: float = float("inf")) -> None:
+    target = f"at least {least:g}" if least else f"at most {most:g}"
+    print(f"{what}: {figure:.3f} (target {target}: {'met' if least <= figure <= most else 'MISSED'})", flush=True)

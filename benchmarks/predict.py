@@ -1,0 +1,45 @@
+"""An explained prediction beside the bare image tower, and a small backbone beside the default encoder.
+
+    python benchmarks/predict.py PROJECT PHOTO [--small MODEL.onnx]
+
+PROJECT has a `model.onnx`. The tower gets pixels that are resized and normalised already; the explained prediction
+starts from the file's bytes.
+"""
+
+import argparse
+from pathlib import Path
+
+from measuring import in_turns, verdict
+
+import ccbm
+from ccbm.conceptbank.encoders.traced import traced_tower
+from ccbm.data.images import decode
+from ccbm.runtime import open_session
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("project", type=Path)
+    parser.add_argument("photo", type=Path)
+    parser.add_argument("--small", type=Path, help="a file exported from a project with a separate backbone")
+    parser.add_argument("--rounds", type=int, default=100)
+    options = parser.parse_args()
+    photo, predictor = options.photo.read_bytes(), ccbm.Predictor(options.project / "model.onnx")
+    tower = open_session(traced_tower(ccbm.Project(options.project)._models.backbone))
+    preprocessing = predictor._model.preprocessing
+    pixels = {tower.get_inputs()[0].name: preprocessing.normalise(preprocessing.resize(decode(photo))[None])}
+    jobs = {"The bare tower": lambda: tower.run(None, pixels), "Explained": lambda: predictor.predict(photo)}
+    if options.small:
+        small = ccbm.Predictor(options.small)
+        jobs["Explained, small backbone"] = lambda: small.predict(photo)
+    times = in_turns(jobs, options.rounds)
+    print(f"{len(predictor.classes)} classes and {len(predictor.concepts)} concepts, on {predictor._model.provider}")
+    for what, taken in times.items():
+        print(f"{what}: {1000 * taken:.1f} ms")
+    verdict("Explained, against the bare tower", times["Explained"] / times["The bare tower"], most=1.03)
+    if options.small:
+        verdict("Small backbone, times faster", times["Explained"] / times["Explained, small backbone"], least=8)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,54 @@
+"""Learn every task from a warm cache, beside two epochs of LF-CBM's solver on the same activations.
+
+    pip install glm-saga
+    python benchmarks/solver.py TRAIN.npz TEST.npz --from CONCEPTS [--increment 10]
+
+ccbm's time is all of `cc cbm train`: reading, learning, calibrating, measuring and saving. The solver's is its loop
+alone, over all classes at once, with LF-CBM's settings.
+"""
+
+import argparse
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import torch
+from glm_saga.elasticnet import IndexedTensorDataset, train_saga
+from measuring import seconds, verdict
+
+import ccbm
+from ccbm.conceptbank.activations import activate
+
+
+def two_epochs(project: ccbm.Project, train: Path) -> float:
+    data = np.load(train)
+    concepts = [concept.text for _, concept in project.list_concepts() if concept.kept]
+    scores = torch.from_numpy(activate(data["embeddings"], project._models.texts(concepts)))
+    dataset = IndexedTensorDataset((scores - scores.mean(0)) / scores.std(0), torch.from_numpy(data["labels"]).long())
+    loader, classes = torch.utils.data.DataLoader(dataset, 256, shuffle=True), len(data["classes"])
+    linear = torch.nn.Linear(len(concepts), classes)
+    print(f"{len(scores)} images, {classes} classes, {len(concepts)} concepts")
+    return seconds(
+        lambda: train_saga(linear, loader, 0.1, 2, 0.0007, 0.99, group=False, n_ex=len(scores), n_classes=classes)
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("train", type=Path)
+    parser.add_argument("test", type=Path)
+    parser.add_argument("--from", dest="file", type=Path, required=True)
+    parser.add_argument("--increment", type=int, default=10)
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder:
+        project = ccbm.Project.create(folder)
+        project.add_tasks(options.train, options.test, increment=options.increment, seed=1993)
+        project.build_concepts(file=options.file)
+        project.build_cache()
+        ours, baseline = seconds(ccbm.Project(folder).train), two_epochs(project, options.train)
+        print(f"ccbm {ours:.1f} s, to {project.evaluate().last_accuracy:.1f}%; two epochs of glm-saga {baseline:.1f} s")
+    verdict("Share of the solver's time", ours / baseline, most=1)
+
+
+if __name__ == "__main__":
+    main()

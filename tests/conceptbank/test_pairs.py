@@ -1,0 +1,55 @@
+import faiss
+import numpy as np
+import pytest
+
+from ccbm.arrays import unit_length
+from ccbm.conceptbank import pairs
+
+
+def clustered(count, width, spread):
+    random = np.random.default_rng(0)
+    centres = random.normal(size=(count // 10, width))
+    return unit_length(centres[random.integers(len(centres), size=count)] + random.normal(0, spread, (count, width)))
+
+
+def as_dict(found):
+    products = dict(zip(zip(found.queries.tolist(), found.rows.tolist(), strict=True), found.products, strict=True))
+    assert len(products) == len(found.rows)
+    return products
+
+
+def true_pairs(queries, vectors, least):
+    products = queries @ vectors.T
+    return {(query, row): products[query, row] for query, row in np.argwhere(products > least).tolist()}
+
+
+@pytest.mark.parametrize("way", ["cpu", "macos", "gpu", "full gpu"])
+@pytest.mark.parametrize("size", [600, 20])
+def test_every_way_finds_the_same_pairs(way, size, monkeypatch):
+    def to_gpus(index):
+        if way == "full gpu":
+            raise RuntimeError("out of memory")
+        return index
+
+    monkeypatch.setattr(pairs, "_PRODUCTS_AT_ONCE", 5000)
+    monkeypatch.setattr(pairs.sys, "platform", "darwin" if way == "macos" else "linux")
+    monkeypatch.setattr(faiss, "get_num_gpus", lambda: "gpu" in way)
+    monkeypatch.setattr(faiss, "index_cpu_to_all_gpus", to_gpus)
+    vectors = clustered(size, 4, 0.5)
+    expected = true_pairs(vectors[:50], vectors, 0.5)
+    counts = np.bincount([query for query, _ in expected])
+    assert size == 20 or counts.min() < pairs._GPU_NEIGHBOURS < counts.max()
+    assert as_dict(pairs.close_pairs(vectors[:50], vectors, 0.5)) == pytest.approx(expected, abs=1e-5)
+
+
+@pytest.mark.parametrize(("spread", "least"), [(0.3, 0.85), (3.0, 0.55)])
+def test_a_large_search_finds_nearly_all_pairs_and_no_false_one(spread, least, monkeypatch):
+    """Also among vectors with hardly any clusters, where a fixed number of cells would miss many."""
+    monkeypatch.setattr(pairs, "_EXACT_UP_TO", 0)
+    monkeypatch.setattr(faiss, "get_num_gpus", lambda: 0)
+    vectors = clustered(6000, 32, spread)
+    found, expected = as_dict(pairs.close_pairs(vectors[1000:], vectors, least)), true_pairs(vectors[1000:], vectors, least)
+    others = {(query, row) for query, row in expected if query + 1000 != row}
+    assert len(others) > 5000
+    assert len(others & found.keys()) >= 0.99 * len(others)
+    assert min(vectors[1000 + query] @ vectors[row] for query, row in found) > least - 1e-5
