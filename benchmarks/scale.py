@@ -64,7 +64,9 @@ def run(classes: int, earlier_images: int) -> tuple[list[float], float]:
         project, times, step = ccbm.Project.create(folder, encoder=RandomTexts.name), [], classes // TASKS
         project._models.encoder, project._models.sentences = RandomTexts(), TextEmbedder(RandomTexts(), Path(folder))
         for task in range(TASKS):
-            write_task(project.path, range(task * step, (task + 1) * step), earlier_images if task < TASKS - 1 else IMAGES)
+            write_task(
+                project.path, range(task * step, (task + 1) * step), earlier_images if task < TASKS - 1 else IMAGES
+            )
             times.append(seconds(partial(learn, project)))
         statuses, accuracy = project.status(), project.evaluate().last_accuracy
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9

@@ -43,7 +43,12 @@ def picture(look, seed):
 
 
 def fill_inbox(inbox):
-    months = {"january": ["Tomato", "Milk"], "february": ["Lemon", "Lime"], "march": ["Plum"], "november": ["Liquorice"]}
+    months = {
+        "january": ["Tomato", "Milk"],
+        "february": ["Lemon", "Lime"],
+        "march": ["Plum"],
+        "november": ["Liquorice"],
+    }
     folders = {f"{month}/{name}": name for month, names in (months | {"stocktake": LOOKS}).items() for name in names}
     for folder, look in (folders | {"april/Milk": "new carton", "august/Aubergine": "Blueberry"}).items():
         (inbox / folder).mkdir(parents=True)

@@ -19,7 +19,9 @@ def test_projected_parts_give_the_logits_and_gradients_of_whole_samples(old, new
     plain._projected = None
     found = [own.logits(weights, rows, shifts) for own in (quick, plain)]
     torch.testing.assert_close(*found, atol=1e-3, rtol=1e-4)
-    torch.testing.assert_close(*(torch.autograd.grad(own.square().mean(), learned) for own in found), atol=0.01, rtol=1e-3)
+    torch.testing.assert_close(
+        *(torch.autograd.grad(own.square().mean(), learned) for own in found), atol=0.01, rtol=1e-3
+    )
 
     classifier = (weights[:, :, None] * torch.cat([frozen, rows])[ids]).sum(dim=1)
     still = Sampler(Whitened(means, 0 * directions, 0 * noise, None, None), frozen, ids, 32, torch.Generator())

@@ -48,7 +48,10 @@ def test_a_large_search_finds_nearly_all_pairs_and_no_false_one(spread, least, m
     monkeypatch.setattr(pairs, "_EXACT_UP_TO", 0)
     monkeypatch.setattr(faiss, "get_num_gpus", lambda: 0)
     vectors = clustered(6000, 32, spread)
-    found, expected = as_dict(pairs.close_pairs(vectors[1000:], vectors, least)), true_pairs(vectors[1000:], vectors, least)
+    found, expected = (
+        as_dict(pairs.close_pairs(vectors[1000:], vectors, least)),
+        true_pairs(vectors[1000:], vectors, least),
+    )
     others = {(query, row) for query, row in expected if query + 1000 != row}
     assert len(others) > 5000
     assert len(others & found.keys()) >= 0.99 * len(others)

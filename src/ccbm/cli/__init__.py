@@ -27,7 +27,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
         print(f"error: {error}", file=sys.stderr)
         return 2
     except ModuleNotFoundError as error:  # As in the slim install for serving.
-        print(f"error: This needs {error.name}, which is not installed. In a clone, run: pip install .", file=sys.stderr)
+        print(
+            f"error: This needs {error.name}, which is not installed. In a clone, run: pip install .", file=sys.stderr
+        )
         return 2
     except KeyboardInterrupt:
         print("Interrupted. Run the command again to go on from here.", file=sys.stderr)

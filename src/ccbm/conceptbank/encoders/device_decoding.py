@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import torch
 from torch.nn import functional
-from torchvision.io import ImageReadMode, decode_jpeg
+from torchvision import io
 
 from ccbm.data.images import MAX_PIXELS, Preprocessing, open_image, to_srgb
 from ccbm.errors import ImageError
@@ -54,6 +54,8 @@ def decode_plain(
 
     Small images are left out: enlarging them would show where decoders differ.
     """
+    if not hasattr(io, "decode_jpeg"):  # torchvision has deprecated it.
+        return [], []
     groups: list[list[int]] = []
     room = 0
     sizes = [(size, index) for index, size in enumerate(map(plain_size, files)) if size]
@@ -80,7 +82,7 @@ def decode_plain(
 def _pixels(files: list[bytes], preprocessing: Preprocessing, device: torch.device) -> list[torch.Tensor]:
     contents = [torch.frombuffer(bytearray(data), dtype=torch.uint8) for data in files]
     alike: list[list[torch.Tensor]] = []
-    for image in decode_jpeg(contents, ImageReadMode.RGB, device=device):
+    for image in io.decode_jpeg(contents, io.ImageReadMode.RGB, device=device):
         if not alike or alike[-1][0].shape != image.shape:
             alike.append([])
         alike[-1].append(image)
