@@ -52,7 +52,8 @@ def _exact(queries: Floats, vectors: Floats, least: float) -> Pairs:
     index = faiss.IndexFlatIP(vectors.shape[1])
     index.add(vectors)
     limits, products, rows = index.range_search(queries, least)
-    return Pairs(np.repeat(np.arange(len(queries)), np.diff(limits.astype(np.int64))), rows, products)
+    counts = (limits[1:] - limits[:-1]).astype(np.int64)
+    return Pairs(np.repeat(np.arange(len(queries)), counts), rows, products)
 
 
 def _on_gpus(queries: Floats, vectors: Floats, least: float) -> Pairs:
