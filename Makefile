@@ -2,6 +2,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 # Two workers of one thread each keep two cores busier than one worker of two.
+# Packages are installed uncompiled, and without bytecode each process that a test starts would compile torch anew.
+unexport PYTHONDONTWRITEBYTECODE
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n 2 --dist loadfile --no-loadscope-reorder
 
 .PHONY: demo test test-quick lint format
