@@ -1,6 +1,8 @@
 """Accuracy as estimated when each task is purged once it is learned, beside the same models' measured accuracy.
 
     python benchmarks/purge.py TRAIN.npz TEST.npz --from CONCEPTS [--increment 10]
+
+The test images are used only to measure.
 """
 
 import argparse

@@ -2,11 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch.nn import functional
+from torch.optim.adam import adam
 
 from ccbm.arrays import Floats
 from ccbm.cbm.lesson import Schedule
@@ -17,6 +19,14 @@ _PRUNING = (0.2, 0.6)  # The part of the run in which classes shed concepts.
 _START_WEIGHT = 3.0  # Shared among a class's concepts.
 _REQUIRED_WEIGHT = 0.25  # The least that a concept added by a person gets, so that it does take part.
 _FIRST = 1e3
+_ADAM: dict[str, Any] = {
+    "beta1": 0.9,
+    "beta2": 0.99,
+    "eps": 1e-8,
+    "weight_decay": 0,
+    "amsgrad": False,
+    "maximize": False,
+}
 
 
 @dataclass(frozen=True)
@@ -36,6 +46,18 @@ class Descent:
     weights: Floats
     support: NDArray[np.bool_]
     biases: Floats
+
+
+class _Adam:
+    """Through torch's function, since its optimiser classes take seconds to import the compiler."""
+
+    def __init__(self, values: torch.Tensor, rate: float) -> None:
+        self._values, self._rate = values, rate
+        self._state = ([torch.zeros_like(values)], [torch.zeros_like(values)], [], [torch.zeros(())])
+
+    def step(self, gradient: torch.Tensor, share: float) -> None:
+        """At that `share` of the rate."""
+        adam([self._values], [gradient.contiguous()], *self._state, fused=True, lr=share * self._rate, **_ADAM)
 
 
 def descend(
@@ -65,10 +87,13 @@ def descend(
     shifts = torch.zeros(classes, requires_grad=True)
     drift = torch.zeros_like(start, requires_grad=True)
 
-    groups = [{"params": [weights, shifts], "lr": schedule.head_rate}, {"params": [drift], "lr": schedule.row_rate}]
-    optimiser = torch.optim.Adam(groups, betas=(0.9, 0.99), fused=True)
-    rates = torch.optim.lr_scheduler.LambdaLR(optimiser, lambda step: min(1, 2 - 2 * step / schedule.steps))
-    sampler = Sampler(space, fixed, ids, schedule.samples_per_class, torch.Generator().manual_seed(seed))
+    optimisers = [
+        _Adam(weights, schedule.head_rate),
+        _Adam(shifts, schedule.head_rate),
+        _Adam(drift, schedule.row_rate),
+    ]
+    generator = torch.Generator().manual_seed(seed)
+    sampler = Sampler(space, fixed, ids.masked_fill(~alive, -1), schedule.samples_per_class, generator)
     for step in range(schedule.steps):
         if classes > 1:
             rows = functional.normalize(start + drift, dim=1)
@@ -76,11 +101,10 @@ def descend(
             decay = weights.square().sum() / classes
             error = functional.cross_entropy(sampler.logits(weights * alive, rows, shifts), sampler.labels)
             loss = error + schedule.anchor * strayed + schedule.weight_decay * decay
-            optimiser.zero_grad()
-            loss.backward()  # type: ignore[no-untyped-call]
-            optimiser.step()
-            rates.step()
+            gradients = torch.autograd.grad(loss, (weights, shifts, drift))
             with torch.no_grad():
+                for optimiser, gradient in zip(optimisers, gradients, strict=True):
+                    optimiser.step(gradient, min(1, 2 - 2 * step / schedule.steps))
                 _rein_in(drift, start, schedule.least_correlation)
                 weights.clamp_(min=_REQUIRED_WEIGHT * required)
                 alive = required | _pruned(weights + _FIRST * required, alive, most, (step + 1) / schedule.steps)

@@ -12,7 +12,7 @@ _FEWEST_SAMPLES, _MOST_SAMPLES = 1024, 4096  # In one step, of all classes toget
 
 
 class Sampler:
-    """Class c weighs the rows `ids[c]`, which count through `frozen` and on through the new rows.
+    """Class c weighs the rows `ids[c]`, which count through `frozen` and on through the new rows. -1 is no row.
 
     `labels` are the samples' classes, the same in every step.
     """
@@ -25,7 +25,9 @@ class Sampler:
         self.labels = torch.arange(classes).repeat_interleave(self._samples)
         self._generator, self._frozen = generator, frozen
         self._is_new = ids >= len(frozen)
-        self._old_ids = ids * ~self._is_new
+        is_old = (ids >= 0) & ~self._is_new
+        self._old_slots, self._old_ids = is_old.flatten().nonzero()[:, 0], ids[is_old]
+        self._old_starts = is_old.sum(dim=1).cumsum(0) - is_old.sum(dim=1)
         self._growing = self._is_new.any(dim=1).nonzero()[:, 0]
         self._new_ids = (ids - len(frozen)).clamp(min=0)[self._growing]
         # The model is linear. So with many samples a class, its mean and directions are projected and then mixed,
@@ -35,11 +37,14 @@ class Sampler:
 
     def _weighted(self, weights: Tensor, of_frozen: Tensor, of_growing: Tensor) -> Tensor:
         """Each class's weighted sum of the frozen rows' values, plus what new rows give the classes that have any."""
-        total = torch.zeros(len(weights), of_frozen.shape[1])
-        if len(of_frozen):
-            own = weights * ~self._is_new
-            total = functional.embedding_bag(self._old_ids, of_frozen, per_sample_weights=own, mode="sum")
-        return total.index_add(0, self._growing, of_growing)
+        if len(self._old_ids):
+            own = weights.take(self._old_slots)
+            total = functional.embedding_bag(
+                self._old_ids, of_frozen, self._old_starts, per_sample_weights=own, mode="sum"
+            )
+        else:
+            total = torch.zeros(len(weights), of_frozen.shape[1])
+        return total.index_add_(0, self._growing, of_growing)
 
     def _from_new(self, weights: Tensor, new_rows: Tensor) -> Tensor:
         own = (weights * self._is_new)[self._growing]
@@ -62,6 +67,6 @@ class Sampler:
         if self._projected is None:
             samples = (mixes @ self._parts.view(classes, -1, width)).view(-1, width) + noise[picks]
             return functional.linear(samples, classifier, biases)
-        projected = self._weighted(weights, self._projected, from_new @ self._parts.T)
-        own = (mixes @ projected.T.reshape(classes, -1, classes)).view(-1, classes)
+        projected = self._weighted(weights, self._projected, (self._parts @ from_new.T).T)
+        own = (mixes @ projected.view(classes, classes, -1).permute(1, 2, 0)).view(-1, classes)
         return own + functional.linear(noise, classifier, biases).index_select(0, picks)

@@ -50,7 +50,7 @@ def whiten(memory: ClassMemory, spread: float | None = None) -> Whitened:
     spread = spread or min(_SPREAD + _SPREAD_OF_FEW / float(np.median(memory.counts)) ** 0.5, _WIDEST_SPREAD)
     return Whitened(
         means=(memory.means - memory.centre) @ inverse_root,
-        directions=spread * directions @ inverse_root,
+        directions=(spread * directions.reshape(-1, len(total)) @ inverse_root).reshape(directions.shape),
         noise=spread * matrix_power(shared, 0.5) @ inverse_root,
         root=(total @ inverse_root).astype(np.float32),
         inverse_root=inverse_root,

@@ -2,16 +2,18 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
 from ccbm.arrays import unit_length
 from ccbm.cbm.checkpoint import Checkpoint
 from ccbm.cbm.edits import edited
-from ccbm.cbm.lesson import Lesson, Rules, Schedule, Trial
+from ccbm.cbm.lesson import Embedded, Lesson, Rules, Schedule, Trial
+from ccbm.cbm.meanwhile import meanwhile
 from ccbm.cbm.memory import ClassMemory, remember
 from ccbm.cbm.model import Bottleneck, Head
-from ccbm.cbm.strategies.concluding import concluded
+from ccbm.cbm.strategies.concluding import Fit, concluded
 from ccbm.cbm.whitened import anchors, whiten
 from ccbm.progress import OnProgress, counting, silent
 
@@ -23,16 +25,23 @@ class Anchored:
     def learn(
         self, earlier: Checkpoint | None, lesson: Lesson, on_progress: OnProgress = silent
     ) -> tuple[Checkpoint, Trial]:
-        """Learn once without the validation images to calibrate on them, then again from `lesson.final`."""
+        """Learn from `lesson.final`, and beside it once more without the validation images, to calibrate on them."""
         old_memory, old = (earlier.memory, earlier.model) if earlier else (None, None)
         owned = (own_concepts(old.bottleneck, old.head) if old else {}) | lesson.owned
-        rounds = [lesson.fitting] if len(lesson.final) == len(lesson.fitting) else [lesson.fitting, lesson.final]
-        fits = []
-        with counting(on_progress, "Learning", len(rounds) * self.schedule.steps, "steps") as on_step:
-            for images in rounds:
-                memory = remember(old_memory, images, len(lesson.owned), lesson.known)
-                fits.append(self.fit(memory, old.bottleneck if old else None, owned, lesson.rules, on_step))
-        return concluded(earlier, lesson, memory, fits[0], fits[-1])
+
+        def fitted(images: Embedded, on_step: Callable[[], None]) -> tuple[ClassMemory, Fit]:
+            memory = remember(old_memory, images, len(lesson.owned), lesson.known)
+            return memory, self.fit(memory, old.bottleneck if old else None, owned, lesson.rules, on_step)
+
+        with counting(on_progress, "Learning", self.schedule.steps, "steps") as on_step:
+            if len(lesson.final) == len(lesson.fitting):
+                memory, final = fitted(lesson.fitting, on_step)
+                tried = final
+            else:
+                with meanwhile(partial(fitted, lesson.fitting)) as trial:
+                    memory, final = fitted(lesson.final, on_step)
+                    tried = trial()[1]
+        return concluded(earlier, lesson, memory, tried, final)
 
     def revise(self, checkpoint: Checkpoint, rules: Rules) -> Checkpoint:
         """The same classes under other edits, from the statistics alone."""
