@@ -58,7 +58,7 @@ def main() -> None:
     start = time.perf_counter()
     exact = all_pairs(vectors, options.least)
     middle = time.perf_counter()
-    found = close_pairs(vectors, vectors, options.least)
+    found = close_pairs(vectors, options.least)
     baseline, ours = middle - start, time.perf_counter() - middle
     print(f"{vectors.shape} with {len(exact)} close pairs: all pairs {baseline:.1f} s, ccbm {ours:.1f} s")
     verdict("Times faster", baseline / ours, least=5)

@@ -36,10 +36,10 @@ def test_every_way_finds_the_same_pairs(way, size, monkeypatch):
     monkeypatch.setattr(faiss, "get_num_gpus", lambda: "gpu" in way)
     monkeypatch.setattr(faiss, "index_cpu_to_all_gpus", to_gpus)
     vectors = clustered(size, 4, 0.5)
-    expected = true_pairs(vectors[:50], vectors, 0.5)
+    expected = true_pairs(vectors[10:], vectors, 0.5)
     counts = np.bincount([query for query, _ in expected])
     assert size == 20 or counts.min() < pairs._GPU_NEIGHBOURS < counts.max()
-    assert as_dict(pairs.close_pairs(vectors[:50], vectors, 0.5)) == pytest.approx(expected, abs=1e-5)
+    assert as_dict(pairs.close_pairs(vectors, 0.5, 10)) == pytest.approx(expected, abs=1e-5)
 
 
 @pytest.mark.parametrize(("spread", "least"), [(0.3, 0.85), (3.0, 0.55)])
@@ -49,7 +49,7 @@ def test_a_large_search_finds_nearly_all_pairs_and_no_false_one(spread, least, m
     monkeypatch.setattr(faiss, "get_num_gpus", lambda: 0)
     vectors = clustered(6000, 32, spread)
     found, expected = (
-        as_dict(pairs.close_pairs(vectors[1000:], vectors, least)),
+        as_dict(pairs.close_pairs(vectors, least, 1000)),
         true_pairs(vectors[1000:], vectors, least),
     )
     others = {(query, row) for query, row in expected if query + 1000 != row}

@@ -25,7 +25,7 @@ def find_merges(phrases: list[str], earlier: list[str], closeness: Closeness, cu
     vectors = closeness.vectors([*earlier, *phrases])
     own = vectors[len(earlier) :]
     near: list[dict[int, float]] = [{} for _ in phrases]
-    pairs = close_pairs(own, vectors, cutoff + closeness.offset)
+    pairs = close_pairs(vectors, cutoff + closeness.offset, len(earlier))
     for query, other, product in zip(*(part.tolist() for part in pairs), strict=True):
         near[query][other] = product
     texts = [*earlier, *phrases]
