@@ -2,10 +2,12 @@
 
 import logging
 import warnings
+from collections import Counter
 from typing import Any
 
 import onnx
 import torch
+from onnx import numpy_helper
 
 from ccbm.errors import UntraceableError
 from ccbm.graphs.image import TOWER_INPUT, TOWER_OUTPUT
@@ -48,9 +50,31 @@ def trace(module: torch.nn.Module, size: int) -> onnx.ModelProto:
             log.setLevel(level)
     assert program is not None
     tower: onnx.ModelProto = program.model_proto
+    _halve_first(tower.graph)
     # The exporter notes stack traces, which would put this machine's paths in every exported file.
     parts: list[Any] = [tower, tower.graph, *tower.graph.node, *tower.graph.initializer]
     for part in parts:
         part.ClearField("metadata_props")
         part.ClearField("doc_string")
     return tower
+
+
+def _halve_first(graph: onnx.GraphProto) -> None:
+    """Turn `x * (0.5 * y)` into `(x * 0.5) * y`. Only in that order does onnxruntime run a GELU as one step."""
+    scalars = (tensor for tensor in graph.initializer if not tensor.dims)
+    halves = {tensor.name for tensor in scalars if numpy_helper.to_array(tensor) == 0.5}
+    uses = Counter(name for node in graph.node for name in node.input)
+    ready = {name: place for place, node in enumerate(graph.node) for name in node.output}
+    for outer in graph.node:
+        if outer.op_type != "Mul" or (place := ready.get(outer.input[1])) is None or uses[outer.input[1]] > 1:
+            continue
+        inner, x = graph.node[place], outer.input[0]
+        if inner.op_type == "Mul" and inner.input[0] in halves and ready.get(x, -1) < place:
+            half, y = inner.input
+            inner.input[:], outer.input[:] = [x, half], [inner.output[0], y]
+            _forget_shape(graph, inner.output[0])
+
+
+def _forget_shape(graph: onnx.GraphProto, name: str) -> None:
+    for info in [info for info in graph.value_info if info.name == name]:
+        graph.value_info.remove(info)
