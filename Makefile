@@ -6,12 +6,15 @@ BIN := .venv/bin
 unexport PYTHONDONTWRITEBYTECODE
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n 2 --dist loadfile --no-loadscope-reorder
 
-.PHONY: demo test test-quick lint format
+.PHONY: demo test test-all test-quick lint format
 
 demo: .venv/installed
 	$(BIN)/ccbm demo
 
 test: .venv/installed-dev
+	$(PYTEST) -m "not slow"
+
+test-all: .venv/installed-dev
 	$(PYTEST)
 
 test-quick: .venv/installed-dev

@@ -1,13 +1,25 @@
-"""What the speed benchmarks share."""
+"""What the benchmarks share."""
 
+import argparse
 import logging
 import statistics
 import time
 from collections.abc import Callable
+from pathlib import Path
 
 import ccbm  # noqa: F401 - turns onnxruntime's telemetry off
 
 logging.getLogger("ccbm").setLevel(logging.ERROR)
+
+
+def task_options(description: str | None) -> argparse.Namespace:
+    """The command line of a benchmark that learns embeddings files as tasks."""
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("train", type=Path)
+    parser.add_argument("test", type=Path)
+    parser.add_argument("--from", dest="file", type=Path, required=True)
+    parser.add_argument("--increment", type=int, default=10)
+    return parser.parse_args()
 
 
 def seconds(job: Callable[[], object]) -> float:

@@ -7,9 +7,9 @@ The test images are used only to measure.
 
 import argparse
 import tempfile
-from pathlib import Path
 
 import numpy as np
+from measuring import task_options
 
 import ccbm
 from ccbm.cbm.metrics import Evaluation
@@ -28,12 +28,7 @@ def learn(options: argparse.Namespace, purging: bool) -> Evaluation:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("train", type=Path)
-    parser.add_argument("test", type=Path)
-    parser.add_argument("--from", dest="file", type=Path, required=True)
-    parser.add_argument("--increment", type=int, default=10)
-    options = parser.parse_args()
+    options = task_options(__doc__)
     measured, estimated = learn(options, False), learn(options, True)
     errors = np.subtract(estimated.matrix[-1][:-1], measured.matrix[-1][:-1])
     print(f"Last accuracy: measured {measured.last_accuracy:.1f}, estimated {estimated.last_accuracy:.1f}")

@@ -7,14 +7,13 @@ ccbm's time is all of `cc cbm train`: reading, learning, calibrating, measuring 
 alone, over all classes at once, with LF-CBM's settings.
 """
 
-import argparse
 import tempfile
 from pathlib import Path
 
 import numpy as np
 import torch
 from glm_saga.elasticnet import IndexedTensorDataset, train_saga
-from measuring import seconds, verdict
+from measuring import seconds, task_options, verdict
 
 import ccbm
 from ccbm.conceptbank.activations import activate
@@ -34,12 +33,7 @@ def two_epochs(project: ccbm.Project, train: Path) -> float:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("train", type=Path)
-    parser.add_argument("test", type=Path)
-    parser.add_argument("--from", dest="file", type=Path, required=True)
-    parser.add_argument("--increment", type=int, default=10)
-    options = parser.parse_args()
+    options = task_options(__doc__)
     with tempfile.TemporaryDirectory() as folder:
         project = ccbm.Project.create(folder)
         project.add_tasks(options.train, options.test, increment=options.increment, seed=1993)

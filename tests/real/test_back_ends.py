@@ -83,6 +83,7 @@ def test_both_back_ends_see_the_same_and_see_it_rightly(open_clip_name, tmp_path
     assert (found[0] * found[1]).sum(axis=1).min() > 0.999
 
 
+@pytest.mark.slow
 def test_an_open_clip_encoder_goes_all_the_way_to_onnx(open_clip_name, tmp_path):
     photos = write_images(tmp_path / "photos", 4)
     for name in set(CLASSES) - {"Alpha", "Beta"}:

@@ -60,6 +60,7 @@ def test_with_a_concepts_file(from_file, grocery):
     assert "yellow" in top_reasons(Predictor(result["model"]), min((grocery / "photos/test/Banana").iterdir()))
 
 
+@pytest.mark.slow
 def test_with_the_built_in_vocabulary(warm, data, grocery):
     result = cc_json("run", *data, "--project", warm.path)
     assert result["source"] == "built-in vocabulary"
@@ -69,6 +70,7 @@ def test_with_the_built_in_vocabulary(warm, data, grocery):
         assert word in top_reasons(model, min((grocery / "photos" / "test" / name).iterdir()))
 
 
+@pytest.mark.slow
 def test_a_warm_rerun_encodes_nothing(from_file, grocery):
     stages = set()
     project = Project(from_file[0], on_progress=lambda progress: stages.add(progress.stage))
@@ -171,6 +173,7 @@ def test_the_report_in_chromium(page, in_tasks, grocery, tmp_path):
     screenshot(page, "report-phone")
 
 
+@pytest.mark.slow
 def test_resnet_18_as_the_backbone(from_file, grocery, data, tmp_path):
     cc_json("init", tmp_path, "--backbone", "resnet18.a1_in1k")
     shutil.copytree(from_file[0] / "cache", tmp_path / "cache")
@@ -199,6 +202,7 @@ def test_the_reasons_are_faithful(from_file):
     assert audit.faithful_share >= 95
 
 
+@pytest.mark.slow
 def test_the_papers_strategies_on_the_same_photos(warm, grocery):
     settings = warm.path / "ccbm.toml"
     settings.write_text(settings.read_text().replace("first_steps = 2500", "first_steps = 750"))
@@ -210,6 +214,7 @@ def test_the_papers_strategies_on_the_same_photos(warm, grocery):
     assert min(last["cc-cbm-gem"], last["lg-cbm"]) >= 90
 
 
+@pytest.mark.slow
 def test_resnet_18s_named_units_fire_on_the_products_that_own_their_concepts(from_file, grocery):
     project, photos = Project(from_file[0]), sorted((grocery / "photos" / "train").glob("*/*"), key=str)
     owners = {concept.text: concept.owners for _, concept in project.list_concepts()}
