@@ -2,8 +2,8 @@
 
     python benchmarks/predict.py PROJECT PHOTO [--small MODEL.onnx]
 
-PROJECT has a `model.onnx`. The tower gets pixels that are resized and normalised already; the explained prediction
-starts from the file's bytes.
+PROJECT has a `model.onnx`. The tower gets pixels that are resized and normalised already. The explained prediction
+is timed from the same resized pixels, and from the file's bytes.
 """
 
 import argparse
@@ -27,8 +27,13 @@ def main() -> None:
     photo, predictor = options.photo.read_bytes(), ccbm.Predictor(options.project / "model.onnx")
     tower = open_session(traced_tower(ccbm.Project(options.project)._models.backbone))
     preprocessing = predictor._model.preprocessing
-    pixels = {tower.get_inputs()[0].name: preprocessing.normalise(preprocessing.resize(decode(photo))[None])}
-    jobs = {"The bare tower": lambda: tower.run(None, pixels), "Explained": lambda: predictor.predict(photo)}
+    resized = preprocessing.resize(decode(photo))
+    pixels = {tower.get_inputs()[0].name: preprocessing.normalise(resized[None])}
+    jobs = {
+        "The bare tower": lambda: tower.run(None, pixels),
+        "Explained, from the pixels": lambda: predictor.predict(resized),
+        "Explained": lambda: predictor.predict(photo),
+    }
     if options.small:
         small = ccbm.Predictor(options.small)
         jobs["Explained, small backbone"] = lambda: small.predict(photo)
@@ -36,7 +41,8 @@ def main() -> None:
     print(f"{len(predictor.classes)} classes and {len(predictor.concepts)} concepts, on {predictor._model.provider}")
     for what, taken in times.items():
         print(f"{what}: {1000 * taken:.1f} ms")
-    verdict("Explained, against the bare tower", times["Explained"] / times["The bare tower"], most=1.03)
+    for what in ("Explained, from the pixels", "Explained"):
+        verdict(f"{what}, against the bare tower", times[what] / times["The bare tower"], most=1.03)
     if options.small:
         verdict("Small backbone, times faster", times["Explained"] / times["Explained, small backbone"], least=8)
 
