@@ -53,11 +53,12 @@ class _Adam:
 
     def __init__(self, values: torch.Tensor, rate: float) -> None:
         self._values, self._rate = values, rate
-        self._state = ([torch.zeros_like(values)], [torch.zeros_like(values)], [], [torch.zeros(())])
+        self._means, self._squares, self._steps = torch.zeros_like(values), torch.zeros_like(values), torch.zeros(())
 
     def step(self, gradient: torch.Tensor, share: float) -> None:
         """At that `share` of the rate."""
-        adam([self._values], [gradient.contiguous()], *self._state, fused=True, lr=share * self._rate, **_ADAM)
+        tensors = [self._values], [gradient.contiguous()], [self._means], [self._squares]
+        adam(*tensors, [], [self._steps], fused=True, lr=share * self._rate, **_ADAM)
 
 
 def descend(

@@ -93,7 +93,7 @@ def _by_cells(vectors: Floats, least: float, start: int) -> Pairs:
         vectors.shape[1], count, niter=4, spherical=True, min_points_per_centroid=1, max_points_per_centroid=24
     )
     means.train(vectors)
-    probes = _probes_needed(vectors, least, start, means.centroids)
+    probes = _probes_needed(vectors, least, start, np.asarray(means.centroids))
     visits = means.index.search(vectors, probes)[1]
     parts = []
     for members, visitors in zip(_grouped(visits[:, 0], count), _grouped(visits.ravel(), count), strict=True):
