@@ -1,9 +1,9 @@
 # Each target makes its own environment in .venv first.
 PYTHON ?= python3
 BIN := .venv/bin
-# Two workers of one thread each keep two cores busier than one worker of two.
 # Packages are installed uncompiled, and without bytecode each process that a test starts would compile torch anew.
 unexport PYTHONDONTWRITEBYTECODE
+# Two workers of one thread each keep two cores busier than one worker of two.
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n 2 --dist loadfile --no-loadscope-reorder
 
 .PHONY: demo test test-all test-quick lint format
