@@ -22,11 +22,11 @@ from measuring import seconds, verdict
 from PIL import Image
 
 import ccbm
-from ccbm.conceptbank.encoders import from_transformers
-from ccbm.conceptbank.encoders.fastest import fastest_runner
-from ccbm.conceptbank.encoders.towers import Towers, best_device
-from ccbm.data.images import Preprocessing
-from ccbm.threads import cores, mapped
+from ccbm.core.threads import core_count, map_in_threads
+from ccbm.data.preprocessing import Preprocessing
+from ccbm.embedding.encoders import from_transformers
+from ccbm.embedding.encoders.towers import Towers, best_device
+from ccbm.embedding.runners.choice import fastest_runner
 
 GPU = torch.cuda.is_available()
 BATCH = 256 if GPU else 8
@@ -34,7 +34,9 @@ BATCH = 256 if GPU else 8
 
 def random_siglip(*_: object) -> Towers:
     tower = from_transformers._Tower(transformers.SiglipVisionModel(transformers.SiglipVisionConfig()), None)
-    return Towers(tower.eval(), Preprocessing(224, "squash", "bicubic", (0.5,) * 3, (0.5,) * 3))
+    return Towers(
+        tower.eval(), Preprocessing(size=224, mode="squash", interpolation="bicubic", mean=(0.5,) * 3, std=(0.5,) * 3)
+    )
 
 
 def write_jpegs(root: Path, count: int) -> list[Path]:
@@ -44,7 +46,7 @@ def write_jpegs(root: Path, count: int) -> list[Path]:
         return root / "class" / f"{index}.jpg"
 
     (root / "class").mkdir(parents=True)
-    return list(mapped(write, range(count), cores()))
+    return list(map_in_threads(write, range(count), core_count()))
 
 
 @torch.inference_mode()
@@ -55,7 +57,7 @@ def usual_loop(tower: torch.nn.Module, root: Path) -> None:
         root, steps.Compose([resize, steps.ToTensor(), steps.Normalize(0.5, 0.5)])
     )
     like = next(tower.parameters())
-    for pixels, _ in torch.utils.data.DataLoader(images, BATCH, num_workers=min(8, cores())):
+    for pixels, _ in torch.utils.data.DataLoader(images, BATCH, num_workers=min(8, core_count())):
         tower(pixels.to(like)).cpu()
 
 
@@ -88,7 +90,7 @@ def main() -> None:
             "Cold cache": seconds(project.build_cache),
             "Warm cache": seconds(lambda: subprocess.run(command, check=True)),
         } | ({"The model alone": seconds(lambda: model_alone(tower, count))} if GPU else {})
-    print(f"{count} JPEGs of 348 x 348 on {runner.device_name}, with {cores()} cores")
+    print(f"{count} JPEGs of 348 x 348 on {runner.device_name}, with {core_count()} cores")
     for what, taken in times.items():
         print(f"{what}: {taken:.2f} s, {count / taken:.2f} images/s")
     verdict("Times the usual loop", times["The usual loop"] / times["Cold cache"], least=5 if GPU else 1.15)

@@ -14,9 +14,9 @@ from pathlib import Path
 import numpy as np
 from measuring import verdict
 
-from ccbm.arrays import unit_length
 from ccbm.conceptbank.pairs import close_pairs
 from ccbm.conceptbank.sources.vocabulary import vocabulary
+from ccbm.core.arrays import unit_length
 
 FORMS = ("{}", "has {}", "often {}", "{} in front", "{} with {}", "{} and {}", "{} near {}")
 BLOCK = 2048

@@ -21,7 +21,7 @@ from sklearn.covariance import LedoitWolf
 from sklearn.metrics import roc_auc_score
 
 import ccbm
-from ccbm.arrays import class_means, unit_length
+from ccbm.core.arrays import class_means, unit_length
 from ccbm.data.embeddings import read_embeddings
 from ccbm.data.examples import cut_into_tasks
 

@@ -12,9 +12,9 @@ from pathlib import Path
 from measuring import in_turns, verdict
 
 import ccbm
-from ccbm.conceptbank.encoders.traced import traced_tower
 from ccbm.data.images import decode
-from ccbm.runtime import open_session
+from ccbm.embedding.runners.onnx_runner import traced_tower
+from ccbm.onnx_io.session import open_session
 
 
 def main() -> None:

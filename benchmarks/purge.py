@@ -12,7 +12,7 @@ import numpy as np
 from measuring import task_options
 
 import ccbm
-from ccbm.cbm.metrics import Evaluation
+from ccbm.cbm.evaluation.metrics import Evaluation
 
 
 def learn(options: argparse.Namespace, purging: bool) -> Evaluation:

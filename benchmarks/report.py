@@ -14,7 +14,7 @@ from pathlib import Path
 from measuring import in_turns
 from playwright.sync_api import Page, sync_playwright
 
-from ccbm.serve.batch import Batch
+from ccbm.serve.batch import BatchPredictor
 from ccbm.serve.model import ExportedModel
 from ccbm.serve.reasoning import Reasoner
 from ccbm.serve.reports import write_report
@@ -35,7 +35,7 @@ def main() -> None:
     parser.add_argument("--images", type=int, default=50_000)
     options = parser.parse_args()
     model = ExportedModel(options.model)
-    cases = list(Batch(model, Reasoner(model.metadata, 5, None, False), True).cases([options.photos]))
+    cases = list(BatchPredictor(model, Reasoner(model.metadata, 5, None, False), True).cases([options.photos]))
     with tempfile.TemporaryDirectory() as folder, sync_playwright() as playwright:
         rules = ["--host-resolver-rules=MAP * ~NOTFOUND", "--no-proxy-server"]
         page = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=rules).new_page()

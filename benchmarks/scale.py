@@ -24,8 +24,8 @@ import numpy as np
 from measuring import seconds, verdict
 
 import ccbm
-from ccbm.arrays import unit_length
-from ccbm.conceptbank.texts import TextEmbedder
+from ccbm.core.arrays import unit_length
+from ccbm.embedding.texts import TextEmbedder
 
 TASKS, WIDTH, IMAGES, CONCEPTS = 20, 768, 1000, 10
 

@@ -27,7 +27,7 @@ from measuring import seconds, verdict
 
 import ccbm
 from ccbm.data.folders import find_images
-from ccbm.seal import checked_digest
+from ccbm.onnx_io.checksum import verify_checksum
 
 CLIENTS, CROWD, OVERLOAD_SECONDS = 16, 256, 60
 
@@ -103,7 +103,7 @@ def swap(port: int, live: Path, successor: Path, photos: list[bytes]) -> None:
         time.sleep(2)
         Path(shutil.copy(successor, live.with_name(".next"))).replace(live)
 
-    wanted, end = checked_digest(successor), time.monotonic() + 120
+    wanted, end = verify_checksum(successor), time.monotonic() + 120
     answers = load(
         port,
         CLIENTS,

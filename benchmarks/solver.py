@@ -16,13 +16,13 @@ from glm_saga.elasticnet import IndexedTensorDataset, train_saga
 from measuring import seconds, task_options, verdict
 
 import ccbm
-from ccbm.conceptbank.activations import activate
+from ccbm.embedding.activations import compute_activations
 
 
 def two_epochs(project: ccbm.Project, train: Path) -> float:
     data = np.load(train)
     concepts = [concept.text for _, concept in project.list_concepts() if concept.kept]
-    scores = torch.from_numpy(activate(data["embeddings"], project._models.texts(concepts)))
+    scores = torch.from_numpy(compute_activations(data["embeddings"], project._models.texts(concepts)))
     dataset = IndexedTensorDataset((scores - scores.mean(0)) / scores.std(0), torch.from_numpy(data["labels"]).long())
     loader, classes = torch.utils.data.DataLoader(dataset, 256, shuffle=True), len(data["classes"])
     linear = torch.nn.Linear(len(concepts), classes)

@@ -32,7 +32,7 @@ def test_a_broken_build_is_named_and_an_idle_gpu_gets_the_swap(monkeypatch):
     monkeypatch.setattr(doctor, "installed", lambda library: {library: "1"})
     probes = {"torch": "print('A GPU')", "faiss": "raise ImportError('no libfaiss')", "onnxruntime": "print()"}
     monkeypatch.setattr(doctor, "_PROBES", probes)
-    found = doctor.examine()
+    found = doctor.diagnose()
     assert found.places[0].device == "A GPU"
     assert "faiss cannot be imported (ImportError: no libfaiss)" in found.problems[0]
     assert found.hints[0].endswith(doctor.GPU_SWAP)

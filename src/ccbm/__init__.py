@@ -5,6 +5,7 @@ imports this file on its way to the C compiler.
 """
 
 import os
+import sys
 
 __version__ = "0.1.0"
 __all__ = ["CcbmError", "LanguageModel", "Prediction", "Predictor", "Project"]
@@ -14,6 +15,8 @@ os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from importlib.machinery import ModuleSpec
+
     from ccbm.conceptbank.sources.chat import LanguageModel
     from ccbm.errors import CcbmError
     from ccbm.project import Project
@@ -39,3 +42,18 @@ def __getattr__(name: str) -> object:
 
 def __dir__() -> list[str]:
     return [*__all__, "__version__"]
+
+
+class _MovedModuleFinder:
+    """Comes last among the import system's finders, so it is asked only for modules that do not exist."""
+
+    @staticmethod
+    def find_spec(name: str, path: object = None, target: object = None) -> "ModuleSpec | None":
+        if not name.startswith("ccbm."):
+            return None
+        from ccbm._moved import former_module
+
+        return former_module(name)
+
+
+sys.meta_path.append(_MovedModuleFinder())

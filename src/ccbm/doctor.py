@@ -5,7 +5,7 @@ import sys
 from dataclasses import dataclass, field
 from importlib import metadata
 
-from ccbm.threads import cores
+from ccbm.core.threads import core_count
 
 GPU_SWAP = "pip uninstall -y onnxruntime onnxruntime-gpu faiss-cpu faiss-gpu && pip install onnxruntime-gpu faiss-gpu"
 _BUILDS = {
@@ -17,7 +17,7 @@ _BUILDS = {
 _PROBES = {
     "torch": "import torch; print(', '.join(map(torch.cuda.get_device_name, range(torch.cuda.device_count()))))",
     "faiss": "import faiss; print('GPU' * bool(faiss.get_num_gpus()))",
-    "onnxruntime": "from ccbm.runtime import cuda_works; print('GPU' * cuda_works())",
+    "onnxruntime": "from ccbm.onnx_io.session import cuda_works; print('GPU' * cuda_works())",
 }
 
 
@@ -49,8 +49,8 @@ def _probe(library: str) -> tuple[str, str | None]:
     return done.stdout.rstrip("\n").rpartition("\n")[2], None
 
 
-def examine() -> Findings:
-    found, cpu = Findings(), f"CPU, {cores()} cores"
+def diagnose() -> Findings:
+    found, cpu = Findings(), f"CPU, {core_count()} cores"
     builds = {library: installed(library) for library in _BUILDS}
     gpus, devices = dict.fromkeys(_BUILDS, ""), dict.fromkeys(_BUILDS, "not installed")
     for library, own in builds.items():

@@ -1,7 +1,11 @@
 """The errors that a user can mend."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from difflib import get_close_matches
+from typing import TYPE_CHECKING, NamedTuple
+
+if TYPE_CHECKING:
+    from pydantic import ValidationError
 
 
 class CcbmError(Exception):
@@ -21,19 +25,47 @@ class UntraceableError(CcbmError):
 
 
 def suggestion(value: str, choices: Iterable[str]) -> str:
-    """A sentence naming the choice nearest to a mistyped value, or nothing."""
+    """Return a sentence that names the choice nearest to a mistyped value, or an empty string."""
     nearest = get_close_matches(value, list(choices), n=1)
     return f" Did you mean {nearest[0]!r}?" if nearest else ""
 
 
-def listing(items: Iterable[object], most: int = 5) -> str:
-    """The first few items, for a message."""
+def listing(items: Iterable[object], limit: int = 5) -> str:
+    """Join the first `limit` items for a message, and count the rest."""
     words = [str(item) for item in items]
-    more = f" and {len(words) - most} more" if len(words) > most else ""
-    return ", ".join(words[:most]) + more
+    more = f" and {len(words) - limit} more" if len(words) > limit else ""
+    return ", ".join(words[:limit]) + more
 
 
 def stop_if_strict(strict: bool, place: object, problem: str) -> None:
-    """Called for each image that would be skipped."""
+    """Raise for an image that would otherwise be skipped, if `--strict` was given."""
     if strict:
         raise CcbmError(f"{place}: {problem}. Mend or delete it, or leave out --strict to skip it.")
+
+
+def check_strategy_name(name: str, known: Collection[str], scope: str = "") -> None:
+    """Raise unless `name` is one of the `known` strategies. `scope` says which kind, as in " for a whole network"."""
+    if name not in known:
+        raise CcbmError(
+            f"There is no strategy {name!r}{scope}.{suggestion(name, known)} Choose from: {', '.join(known)}."
+        )
+
+
+def check_format_version(path: object, version: object, newest: int) -> None:
+    """Raise if the file at `path` has a newer format than this release reads."""
+    if isinstance(version, int) and version > newest:
+        raise CcbmError(f"{path} has format {version}; this ccbm reads up to {newest}. Upgrade ccbm.")
+
+
+class InvalidField(NamedTuple):
+    """The first fault that pydantic found. `name` is dotted, and `is_unknown` marks a field that does not exist."""
+
+    name: str
+    value: object
+    problem: str
+    is_unknown: bool
+
+    @classmethod
+    def of(cls, error: "ValidationError") -> "InvalidField":
+        fault = error.errors()[0]
+        return cls(".".join(map(str, fault["loc"])), fault["input"], fault["msg"], fault["type"] == "extra_forbidden")

@@ -1,29 +1,35 @@
 """The workflow, shared by Python and the command line."""
 
-from collections.abc import Sequence
+import logging
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ccbm.cbm.metrics import Evaluation
+from ccbm.cbm.evaluation.metrics import Evaluation
 from ccbm.cbm.strategies import strategy_named
-from ccbm.cluster import Cluster
 from ccbm.conceptbank.bank import Bank, Concept
-from ccbm.conceptbank.encoders import lasting_name
 from ccbm.conceptbank.sources.chat import LanguageModel
-from ccbm.contract import Precision
+from ccbm.controller_api import Controller
+from ccbm.core.cluster import Cluster
+from ccbm.core.files import PathLike, optional_path
+from ccbm.core.progress import OnProgress, silent
+from ccbm.embedding.encoders import canonical_name
 from ccbm.errors import CcbmError, listing
-from ccbm.files import PathLike, optional_path
-from ccbm.networks import Controller
-from ccbm.progress import OnProgress, silent
+from ccbm.onnx_io.contract import Precision
 from ccbm.settings import DEFAULT_ENCODER, Settings
-from ccbm.stages import auditing, caching, classes, comparing, concepts, editing, ownership, status, tasks, training
-from ccbm.stages.models import Models
-from ccbm.store import MODEL_FILE, REPORT_FILE, SETTINGS_FILE, Store
+from ccbm.store.store import MODEL_FILE, REPORT_FILE, SETTINGS_FILE, Store
+from ccbm.workflow.cbm import audit, classes, diff, edit, train
+from ccbm.workflow.steps import cache, concepts, ownership, status, tasks
+from ccbm.workflow.steps.embedders import Embedders
 
 if TYPE_CHECKING:
-    from ccbm.stages.purging import Purge
-    from ccbm.stages.rollback import Rollback
+    from ccbm.workflow.purge import Purge
+    from ccbm.workflow.rollback import Rollback
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -43,7 +49,7 @@ class Project:
     def __init__(self, path: PathLike = ".", *, on_progress: OnProgress = silent) -> None:
         """Open an existing project."""
         self._store = Store(Path(path))
-        self._models = Models(self._store, on_progress)
+        self._models = Embedders(self._store, on_progress)
 
     @classmethod
     def create(
@@ -133,14 +139,14 @@ class Project:
 
     def roll_back(self, task: int) -> "Rollback":
         """Make a learned task the last again. The later ones move to the folder `undone`."""
-        from ccbm.stages.rollback import roll_back
+        from ccbm.workflow.rollback import roll_back
 
         with self._store.writing():
             return roll_back(self._store, self._models, task)
 
     def purge(self, task: int) -> "Purge":
         """Remove every trace of a learned task's single images, and say what remains. Its photos are not touched."""
-        from ccbm.stages.purging import purge
+        from ccbm.workflow.purge import purge
 
         with self._store.writing():
             return purge(self._store, task)
@@ -184,59 +190,59 @@ class Project:
 
     def concepts(self, task: int) -> Bank:
         """A task's bank, with `kept` and `dropped` concepts."""
-        return concepts.bank_of(self._store, task)
+        return concepts.require_bank(self._store, task)
 
     def list_concepts(self, task: int | None = None) -> list[tuple[int, Concept]]:
         """Each concept with its task, and with the owners that later tasks and edits have left it."""
         return ownership.listed_concepts(self._store, task)
 
-    def ban_concept(self, concept: str, class_name: str | None = None) -> editing.EditSummary:
+    def ban_concept(self, concept: str, class_name: str | None = None) -> edit.EditSummary:
         """Take a concept from one class or from all, in the latest model and every later one."""
         with self._store.writing():
-            return editing.ban_concept(self._store, self._models, concept, class_name)
+            return edit.ban_concept(self._store, self._models, concept, class_name)
 
-    def add_concept(self, concept: str, class_name: str) -> editing.EditSummary:
+    def add_concept(self, concept: str, class_name: str) -> edit.EditSummary:
         """Make a class use a concept, in the latest model and every later one. This also lifts a ban for it."""
         with self._store.writing():
-            return editing.add_concept(self._store, self._models, concept, class_name)
+            return edit.add_concept(self._store, self._models, concept, class_name)
 
     def build_cache(
         self, task: int | None = None, *, strict: bool = False, cluster: str | None = None
-    ) -> caching.CacheSummary:
+    ) -> cache.CacheSummary:
         """Precompute embeddings and activations, as other steps do when they need to. `cluster` is Dask's address."""
         workers = None if cluster is None else Cluster(cluster)
         with self._store.writing():
-            return caching.build_cache(self._store, self._models, task, strict, workers)
+            return cache.build_cache(self._store, self._models, task, strict, workers)
 
     def train_task(
         self, task: int, *, strategy: str | None = None, concepts_per_class: int | None = None
-    ) -> training.TrainingSummary:
+    ) -> train.TrainingSummary:
         """Learn a task on top of the one before, whose images are not needed."""
         with self._store.writing():
-            return training.train_task(self._store, self._models, task, strategy, concepts_per_class)
+            return train.train_task(self._store, self._models, task, strategy, concepts_per_class)
 
     def train(
         self, *, strategy: str | None = None, concepts_per_class: int | None = None
-    ) -> list[training.TrainingSummary]:
+    ) -> list[train.TrainingSummary]:
         """Learn every task that is not yet learned, or is stale. With another strategy than before, that is all."""
         with self._store.writing():
-            return training.train(self._store, self._models, strategy, concepts_per_class)
+            return train.train(self._store, self._models, strategy, concepts_per_class)
 
     def evaluate(self, task: int | None = None) -> Evaluation:
         """The figures as of a task, by default the latest learned."""
-        return training.evaluate(self._store, task)
+        return train.evaluate(self._store, task)
 
-    def audit(self, task: int | None = None, *, quick: bool = False) -> auditing.Audit:
+    def audit(self, task: int | None = None, *, quick: bool = False) -> audit.Audit:
         """Measure how far the reasons can be trusted. `quick` leaves out the baselines that need training."""
-        return auditing.audit(self._store, self._models, task, quick)
+        return audit.audit(self._store, self._models, task, quick)
 
-    def diff(self, first: int, second: int) -> comparing.Comparison:
+    def diff(self, first: int, second: int) -> diff.Comparison:
         """What changed from one task's model to another's."""
-        return comparing.compare_tasks(self._store, first, second)
+        return diff.compare_tasks(self._store, first, second)
 
     def sankey(self, class_name: str, path: PathLike, tasks: Sequence[int] | None = None, *, top: int = 10) -> Path:
         """Draw a class's concept weights after each of `tasks`, by default its own task and the next."""
-        return comparing.draw_class(self._store, class_name, tasks, Path(path), top)
+        return diff.draw_class(self._store, class_name, tasks, Path(path), top)
 
     def export(
         self,
@@ -252,7 +258,7 @@ class Project:
 
         A lower `precision` must agree with fp32 on the project's images, or on those of `probe`.
         """
-        from ccbm.stages.exporting import export  # Brings in onnx and onnxruntime, which few steps need.
+        from ccbm.workflow.cbm.export import export  # Brings in onnx and onnxruntime, which few steps need.
 
         return export(self._store, self._models, Path(path), task, head_only, top, precision, optional_path(probe))
 
@@ -270,7 +276,7 @@ class Project:
         strict: bool = False,
     ) -> RunSummary:
         """Everything from adding the data to `model.onnx` and `report.html`. A repeat redoes only what changed."""
-        from ccbm.stages.reporting import report_held_out
+        from ccbm.workflow.cbm.report import report_held_out
 
         store, models = self._store, self._models
         if strategy:
@@ -287,7 +293,7 @@ class Project:
             self.train(strategy=strategy)
             model = self.export(self.path / MODEL_FILE)
             report = report_held_out(store, models, self.path / REPORT_FILE)
-            measured = any(status.learned(store, None)[1].images)
+            measured = any(status.require_model(store, None)[1].images)
             own = added or met
             source = self.concepts(own[-1]).origin or "earlier tasks"
             return RunSummary(own, source, model, report, self.evaluate() if measured else None)
@@ -296,8 +302,8 @@ class Project:
         """Build missing banks, and those of `repeated` tasks if a named source now proposes something else."""
         store = self._store
         for task in repeated:
-            if caching.at_hand(store, self._models, [task]):
-                caching.prepare(store, self._models, task)  # Notices photos that have changed.
+            if cache.can_retrain(store, self._models, [task]):
+                cache.prepare(store, self._models, task)  # Notices photos that have changed.
         repeated = [task for task in repeated if store.task(task).classes and not store.task(task).purged]
         chosen = [task for task in store.tasks() if not store.bank(task) or (task in repeated and (file or llm))]
         for task, proposed in concepts.propose(store, chosen, file, llm, self._models.on_progress).items():
@@ -306,7 +312,21 @@ class Project:
                 concepts.build_bank(store, self._models, task, proposed)
 
 
+@contextmanager
+def project_for_dissection(
+    folder: Path | None, network: str | None, encoder: str | None, on_progress: OnProgress
+) -> Iterator[Project]:
+    """Open the project in `folder`, or else in the current one. A named `network` can do with a temporary project."""
+    if network and folder is None and not Path(SETTINGS_FILE).exists():
+        log.info("Outside a project, the probe's embeddings are not kept. To keep them, run: cc init")
+        with tempfile.TemporaryDirectory() as temporary:
+            yield Project.create(temporary, encoder=encoder, on_progress=on_progress)
+    else:
+        yield Project.open_or_create(Project(folder or ".").path, encoder=encoder, on_progress=on_progress)
+
+
 def _settings(encoder: str | None, backbone: str | None) -> Settings:
     return Settings(
-        encoder=lasting_name(encoder or DEFAULT_ENCODER), backbone=lasting_name(backbone, "timm") if backbone else None
+        encoder=canonical_name(encoder or DEFAULT_ENCODER),
+        backbone=canonical_name(backbone, "timm") if backbone else None,
     )

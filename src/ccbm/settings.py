@@ -7,8 +7,8 @@ from typing import Literal, Self
 import tomli_w
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from ccbm.errors import CcbmError, suggestion
-from ccbm.files import read_text, write_bytes
+from ccbm.core.files import read_text, write_bytes
+from ccbm.errors import CcbmError, InvalidField, check_format_version, suggestion
 
 FORMAT_VERSION = 1
 DEFAULT_ENCODER = "google/siglip-base-patch16-224"
@@ -17,13 +17,14 @@ DEFAULT_ENCODER = "google/siglip-base-patch16-224"
 class _Section(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
-    def changed(self, **given: object) -> Self:
-        """With those of a command's arguments that are not None."""
+    def override(self, **overrides: object) -> Self:
+        """Return a copy with those of a command's arguments that are not None."""
+        values = {name: value for name, value in overrides.items() if value is not None}
         try:
-            return self.model_validate(self.model_dump() | {name: v for name, v in given.items() if v is not None})
+            return self.model_validate(self.model_dump() | values)
         except ValidationError as error:
-            fault = error.errors()[0]
-            raise CcbmError(f"--{str(fault['loc'][0]).replace('_', '-')} {fault['input']}: {fault['msg']}.") from error
+            field = InvalidField.of(error)
+            raise CcbmError(f"--{field.name.replace('_', '-')} {field.value}: {field.problem}.") from error
 
 
 class ConceptSettings(_Section):
@@ -117,6 +118,11 @@ class Settings(_Section):
     replay: ReplaySettings = ReplaySettings()
 
 
+def task_seed(project_seed: int, task: int) -> int:
+    """Return the seed of one task's random draws."""
+    return project_seed + task
+
+
 def write_settings(path: Path, settings: Settings) -> None:
     write_bytes(path, tomli_w.dumps(settings.model_dump(exclude_none=True)).encode())
 
@@ -126,17 +132,14 @@ def read_settings(path: Path) -> Settings:
         values = tomllib.loads(read_text(path))
     except tomllib.TOMLDecodeError as error:
         raise CcbmError(f"{path} is not valid TOML: {error}.") from error
-    version = values.get("format_version")
-    if isinstance(version, int) and version > FORMAT_VERSION:
-        raise CcbmError(f"{path} has format {version}; this ccbm reads up to {FORMAT_VERSION}. Upgrade ccbm.")
+    check_format_version(path, values.get("format_version"), FORMAT_VERSION)
     try:
         return Settings.model_validate(values)
     except ValidationError as error:
-        fault = error.errors()[0]
-        name = ".".join(map(str, fault["loc"]))
-        if fault["type"] == "extra_forbidden":
-            raise CcbmError(f"{path}: unknown setting {name!r}.{suggestion(name, _names())}") from error
-        raise CcbmError(f"{path}: {name} = {fault['input']!r}. {fault['msg']}.") from error
+        field = InvalidField.of(error)
+        if field.is_unknown:
+            raise CcbmError(f"{path}: unknown setting {field.name!r}.{suggestion(field.name, _names())}") from error
+        raise CcbmError(f"{path}: {field.name} = {field.value!r}. {field.problem}.") from error
 
 
 def _names() -> list[str]:

@@ -4,9 +4,9 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ccbm.arrays import unit_length
-from ccbm.cbm.lesson import Embedded
-from ccbm.cbm.memory import regrouped, remember, restored
+from ccbm.cbm.memory import regroup_classes, restore_class, update_memory
+from ccbm.cbm.training_task import EmbeddedImages
+from ccbm.core.arrays import unit_length
 
 WIDTH = 40  # More than a class's own directions, so that the pooled residual takes part.
 SIZES = st.lists(st.integers(1, 60), min_size=2, max_size=6)
@@ -20,7 +20,9 @@ def batches(sizes, seed):
 def embedded(parts):
     """Each part is a class, seen through a backbone and an encoder."""
     rows = np.concatenate(parts)
-    return Embedded(rows[:, :WIDTH], np.repeat(np.arange(len(parts)), [len(part) for part in parts]), rows[:, WIDTH:])
+    return EmbeddedImages(
+        rows[:, :WIDTH], np.repeat(np.arange(len(parts)), [len(part) for part in parts]), rows[:, WIDTH:]
+    )
 
 
 def assert_is_of(memory, classes):
@@ -37,11 +39,11 @@ def assert_is_of(memory, classes):
 @given(SIZES, st.integers(0, 99), st.data())
 def test_classes_merge_alike_in_any_order(sizes, seed, data):
     classes = batches(sizes, seed)
-    memory = remember(None, embedded(classes), len(classes))
+    memory = update_memory(None, embedded(classes), len(classes))
     while len(classes) > 1:
         order, count = data.draw(st.permutations(range(len(classes)))), data.draw(st.integers(2, len(classes)))
         groups = [order[:count], *([label] for label in order[count:])]
-        memory = regrouped(memory, groups)
+        memory = regroup_classes(memory, groups)
         classes = [np.concatenate([classes[label] for label in group]) for group in groups]
         assert_is_of(memory, classes)
 
@@ -52,16 +54,19 @@ def test_photos_join_their_class_alike_in_any_order(sizes, seed, data):
     for rows in data.draw(st.permutations(batches(sizes, seed))):
         label = data.draw(st.integers(0, len(classes)))
         if label == len(classes):
-            memory, classes = remember(memory, embedded([rows]), 1), [*classes, rows]
+            memory, classes = update_memory(memory, embedded([rows]), 1), [*classes, rows]
         else:
-            memory, classes[label] = remember(memory, embedded([rows]), 0, [label]), np.vstack([classes[label], rows])
+            memory, classes[label] = (
+                update_memory(memory, embedded([rows]), 0, [label]),
+                np.vstack([classes[label], rows]),
+            )
         assert_is_of(memory, classes)
 
 
 @given(SIZES, st.integers(0, 99))
 def test_a_retired_class_leaves_its_scatter_and_comes_back_whole(sizes, seed):
     classes = batches(sizes, seed)
-    whole = remember(None, embedded(classes), len(classes))
-    retired = regrouped(whole, [[label] for label in range(1, len(classes))])
+    whole = update_memory(None, embedded(classes), len(classes))
+    retired = regroup_classes(whole, [[label] for label in range(1, len(classes))])
     np.testing.assert_allclose(retired.within(10), whole.within(10), atol=1e-6)
-    assert_is_of(restored(retired, whole, 0), [*classes[1:], classes[0]])
+    assert_is_of(restore_class(retired, whole, 0), [*classes[1:], classes[0]])

@@ -6,13 +6,13 @@ import numpy as np
 import pytest
 
 from ccbm import CcbmError
-from ccbm.arrays import unit_length
 from ccbm.conceptbank import filters
-from ccbm.conceptbank.bank import Proposals, owned
+from ccbm.conceptbank.bank import Proposals, concepts_by_class
 from ccbm.conceptbank.build import build_concepts
 from ccbm.conceptbank.evidence import Evidence
 from ccbm.conceptbank.sources.vocabulary import vocabulary
-from ccbm.names import phrase_key
+from ccbm.core.arrays import unit_length
+from ccbm.core.names import phrase_key
 from ccbm.settings import ConceptSettings
 
 SAME = {"sofa": "couch", "tiny": "small", "large": "small", "citron": "lemon"}
@@ -91,7 +91,7 @@ def test_the_more_general_phrase_stays():
 def test_a_repeat_of_an_earlier_task_hands_its_owner_to_the_old_concept():
     concepts, _ = build({"lemon": ["yellow peel"], "settee": ["a sofa"]}, earlier_concepts=["couch"])
     assert list(concepts["a sofa"].verdicts) == ["repeat"]
-    assert owned(list(concepts.values()), list(LOOKS)) == {"lemon": ["yellow peel"], "settee": ["couch"]}
+    assert concepts_by_class(list(concepts.values()), list(LOOKS)) == {"lemon": ["yellow peel"], "settee": ["couch"]}
 
 
 def test_a_short_class_is_topped_up_with_a_notice():
@@ -106,7 +106,7 @@ def test_a_short_class_is_topped_up_with_a_notice():
 def test_images_assign_a_plain_list():
     phrases = ["yellow peel", "blue fabric", "tall chimney", "green peel", "wet sand", "cushions"]
     concepts, _ = build(Proposals(offered=dict.fromkeys(LOOKS, phrases)))
-    assert owned(list(concepts.values()), list(LOOKS))["lemon"] == ["yellow peel"]
+    assert concepts_by_class(list(concepts.values()), list(LOOKS))["lemon"] == ["yellow peel"]
     assert concepts["cushions"].owners == ["settee"]
     assert "unassigned" in concepts["green peel"].verdicts
 
@@ -114,11 +114,14 @@ def test_images_assign_a_plain_list():
 def test_an_offer_counts_only_for_the_class_that_got_it_and_shows_it():
     own = {"lemon": ["small oval"], "settee": ["sofa"]}
     concepts, _ = build(Proposals(own, {"lemon": ["a cashier", "fruit", "cushions"]}))
-    assert owned(list(concepts.values()), list(LOOKS)) == {"lemon": ["small oval", "fruit"], "settee": ["sofa"]}
+    assert concepts_by_class(list(concepts.values()), list(LOOKS)) == {
+        "lemon": ["small oval", "fruit"],
+        "settee": ["sofa"],
+    }
 
 
 def test_the_vocabulary_offers_only_what_fits_the_subject_and_its_colours():
-    own = owned(list(build(None)[0].values()), list(LOOKS))
+    own = concepts_by_class(list(build(None)[0].values()), list(LOOKS))
     assert "yellow peel" in own["lemon"]
     assert "blue fabric" in own["settee"]
     assert not {"yellow wings", "yellow fabric", "green peel"} & set(own["lemon"])

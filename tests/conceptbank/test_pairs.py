@@ -2,8 +2,8 @@ import faiss
 import numpy as np
 import pytest
 
-from ccbm.arrays import unit_length
 from ccbm.conceptbank import pairs
+from ccbm.core.arrays import unit_length
 
 
 def clustered(count, width, spread):

@@ -6,7 +6,7 @@ from torch import nn
 from ccbm import CcbmError
 from ccbm.controller.architectures import new_network
 from ccbm.controller.dissection import Dissection, Unit, dissect, retention, soft_wpmi
-from ccbm.controller.evolution import Frozen, follow
+from ccbm.controller.evolution import Frozen, track_units
 from ccbm.controller.network import Network
 from ccbm.settings import ControllerSettings
 from tests.support.networks import PLAIN, task_images
@@ -91,7 +91,7 @@ def test_units_are_followed_from_task_to_task():
         return Dissection([Unit(unit, name, name, 1, []) for unit, name in enumerate(names)], 0, 1, 10, 3)
 
     dissections = [named("a", "b", None, None), named("a", "c", None, "b"), named("a", "c", None, None)]
-    found = follow("freeze-all", dissections, [Frozen([0], {}, 0.1), Frozen([0, 3], {}, 0.2), Frozen([], {}, 0.2)])
+    found = track_units("freeze-all", dissections, [Frozen([0], {}, 0.1), Frozen([0, 3], {}, 0.2), Frozen([], {}, 0.2)])
     assert (found.named, found.retention, found.frozen_retention) == ([2, 3, 2], [None, 0.5, 2 / 3], [None, 1, 0.5])
     assert [(unit.unit, unit.frozen_after) for unit in found.units] == [(0, 1), (1, None), (3, 2)]
     assert found.units[2].concepts == [None, "b", None]

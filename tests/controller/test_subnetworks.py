@@ -6,7 +6,7 @@ from torch import nn
 from ccbm import CcbmError
 from ccbm.controller.architectures import new_network
 from ccbm.controller.freezing import frozen_masks
-from ccbm.controller.subnetworks import Wiring
+from ccbm.controller.subnetworks import ChannelGraph
 from tests.support.networks import Residual
 
 
@@ -21,7 +21,7 @@ def wired(body, links):
 
 
 def search(body, units, tau=0.2):
-    wiring = Wiring(body, 8)
+    wiring = ChannelGraph(body, 8)
     found = wiring.subnetwork(np.isin(np.arange(wiring._units), units), tau)
     return found, {name: np.flatnonzero(marked).tolist() for name, marked in found.items()}
 
@@ -95,11 +95,11 @@ def test_resnet_18_with_only_its_skip_connections(name):
 )
 def test_other_families_are_followed_to_the_input(name):
     network = new_network(name, None, False, 32, 32)[0]
-    found = Wiring(network.body, 32).subnetwork(np.ones(network.head["weight"].shape[1], bool), 0)
+    found = ChannelGraph(network.body, 32).subnetwork(np.ones(network.head["weight"].shape[1], bool), 0)
     assert next(iter(found.values())).all()
 
 
 @pytest.mark.parametrize("name", ["timm/test_convnext", "torchvision:shufflenet_v2_x0_5"])
 def test_a_network_that_mixes_channels_otherwise_is_refused(name):
     with pytest.raises(CcbmError, match="cannot follow this network's channels"):
-        Wiring(new_network(name, None, False, 32, 32)[0].body, 32)
+        ChannelGraph(new_network(name, None, False, 32, 32)[0].body, 32)

@@ -5,7 +5,8 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from ccbm.data import images
-from ccbm.data.images import Preprocessing, decode, pixels_or_problem
+from ccbm.data.images import decode, pixels_or_problem
+from ccbm.data.preprocessing import Preprocessing
 from ccbm.errors import ImageError
 from tests.support.forms import FORMS, PICTURE
 from tests.support.photos import encoded, photo
@@ -77,13 +78,20 @@ def test_damage_gives_a_picture_or_a_reason(name, changes):
     data = bytearray(FORMS[name][0])
     for place, value in changes:
         data[place % len(data)] = value
-    found = pixels_or_problem(bytes(data), Preprocessing(8, "crop", "bicubic", (0,) * 3, (1,) * 3), max_pixels=10**5)
+    found = pixels_or_problem(
+        bytes(data),
+        Preprocessing(size=8, mode="crop", interpolation="bicubic", mean=(0,) * 3, std=(1,) * 3),
+        max_pixels=10**5,
+    )
     assert isinstance(found, str) or (found.shape, found.dtype) == ((8, 8, 3), np.uint8)
 
 
 def test_crop_keeps_the_centre_and_squash_keeps_the_edges():
     pixels = np.zeros((8, 24, 3), np.uint8)
     pixels[:, 8:16] = 255
-    crop, squash = (Preprocessing(8, mode, "bicubic", (0,) * 3, (1,) * 3) for mode in ("crop", "squash"))
+    crop, squash = (
+        Preprocessing(size=8, mode=mode, interpolation="bicubic", mean=(0,) * 3, std=(1,) * 3)
+        for mode in ("crop", "squash")
+    )
     assert crop.resize(decode(pixels)).min() == 255
     assert squash.resize(decode(pixels))[0, [0, 4], 0].tolist() == [0, 255]

@@ -5,15 +5,16 @@ import pytest
 import torch
 import transformers
 
-from ccbm.arrays import unit_length
-from ccbm.conceptbank.activations import activate
-from ccbm.conceptbank.encoders import Backbone, open_encoder
-from ccbm.conceptbank.encoders.from_transformers import _Tower
-from ccbm.conceptbank.encoders.on_devices import DeviceImages
-from ccbm.conceptbank.encoders.towers import Runner, Towers
-from ccbm.conceptbank.images import ImageEmbedder
+from ccbm.core.arrays import unit_length
 from ccbm.data.datasets import read_dataset
-from ccbm.data.images import Preprocessing, decode
+from ccbm.data.images import decode
+from ccbm.data.preprocessing import Preprocessing
+from ccbm.embedding.activations import compute_activations
+from ccbm.embedding.encoders import Backbone, open_encoder
+from ccbm.embedding.encoders.from_transformers import _Tower
+from ccbm.embedding.encoders.towers import ReferenceRunner, Towers
+from ccbm.embedding.images import ImageEmbedder
+from ccbm.embedding.runners.torch_runner import TorchRunner
 from tests.support.embedding import assert_like_the_plain_way, mixed_files
 from tests.support.photos import write_photos
 
@@ -34,7 +35,7 @@ def test_the_cache_is_filled_on_the_gpu_in_half_precision(models, tmp_path, kind
     assert {np.load(path).dtype.name for path in tmp_path.glob("images/*/*.npy") if "keys" not in path.name} == {
         "float16"
     }
-    cpu = Runner(encoder.load(), torch.device("cpu"))
+    cpu = ReferenceRunner(encoder.load(), torch.device("cpu"))
     expected = cpu.embed_pixels(np.stack([cpu.preprocessing.resize(decode(example.path)) for example in examples]))
     assert least_cosine(embedder(examples), expected) > 0.999
 
@@ -42,15 +43,17 @@ def test_the_cache_is_filled_on_the_gpu_in_half_precision(models, tmp_path, kind
 @pytest.mark.parametrize("compiled", [False, True])
 def test_a_full_size_siglip_tower_keeps_its_embeddings_with_every_shortcut(compiled, caplog):
     tower = _Tower(transformers.SiglipVisionModel(transformers.SiglipVisionConfig()), None)
-    towers = Towers(tower, Preprocessing(224, "squash", "bicubic", (0.5,) * 3, (0.5,) * 3))
+    towers = Towers(
+        tower, Preprocessing(size=224, mode="squash", interpolation="bicubic", mean=(0.5,) * 3, std=(0.5,) * 3)
+    )
     devices = [torch.device("cuda", index) for index in range(torch.cuda.device_count())]
-    runner = DeviceImages(towers, devices, fast=True, compiled=compiled)
+    runner = TorchRunner(towers, devices, fast=True, compiled=compiled)
     for _ in devices:
-        assert_like_the_plain_way(runner.embed_files(mixed_files()), Runner(towers, torch.device("cpu")))
+        assert_like_the_plain_way(runner.embed_files(mixed_files()), ReferenceRunner(towers, torch.device("cpu")))
     assert "Going on without" not in caplog.text
 
 
 def test_activations_on_the_gpu_are_exact():
     random = np.random.default_rng(0)
     images, texts = random.normal(size=(20000, 768)).astype("f"), unit_length(random.normal(size=(50, 768)))
-    np.testing.assert_allclose(activate(images, texts), unit_length(images) @ texts.T, atol=1e-5)
+    np.testing.assert_allclose(compute_activations(images, texts), unit_length(images) @ texts.T, atol=1e-5)

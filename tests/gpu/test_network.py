@@ -3,7 +3,7 @@ import pytest
 import torch
 
 from ccbm.controller.freezing import frozen_masks
-from tests.controller.test_descent import SECOND, accuracy, two_tasks
+from tests.controller.test_training import SECOND, accuracy, two_tasks
 
 pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")]
 

@@ -10,10 +10,10 @@ import pytest
 import torch
 from safetensors.torch import load_file, save_file
 
-from ccbm.arrays import unit_length
-from ccbm.conceptbank.encoders import open_encoder
+from ccbm.core.arrays import unit_length
 from ccbm.data.images import decode
 from ccbm.demo.drawing import CLASSES, write_images
+from ccbm.embedding.encoders import open_encoder
 from ccbm.settings import DEFAULT_ENCODER
 from tests.support.commands import cc_json
 

@@ -8,8 +8,8 @@ from PIL import Image
 from playwright.sync_api import expect
 
 from ccbm import Predictor, Project
-from ccbm.arrays import unit_length
-from ccbm.files import digest_file
+from ccbm.core.arrays import unit_length
+from ccbm.core.files import digest_file
 from tests.support.browser import drop_file, fits_a_phone, screenshot
 from tests.support.commands import cc_json
 from tests.support.onnx_checks import assert_adds_up, metadata, open_plain, run, trained_model

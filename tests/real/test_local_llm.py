@@ -12,8 +12,8 @@ from pathlib import Path
 import pytest
 
 from ccbm import Project
-from ccbm.conceptbank.encoders.weights import Weights
 from ccbm.demo.drawing import write_images
+from ccbm.embedding.encoders.weights import Weights
 from tests.support.commands import cc_json
 
 pytestmark = pytest.mark.real

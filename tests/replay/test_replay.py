@@ -4,8 +4,8 @@ import torch
 from scipy.optimize import minimize
 from torch.nn.functional import cross_entropy
 
-from ccbm.replay.exemplars import balanced_sample, with_task
-from ccbm.replay.methods import Rehearsal, der, gem, most_interfered, without_conflict
+from ccbm.replay.exemplars import add_exemplars, balanced_sample
+from ccbm.replay.methods import Rehearsal, der, gem, most_interfered, project_gradient
 from ccbm.settings import ReplaySettings
 
 
@@ -33,8 +33,8 @@ def test_the_memory_takes_classes_in_turn():
 
 
 def test_stored_logits_rank_later_classes_last():
-    first = with_task(None, np.zeros((1, 2)), np.array([0]), np.array([[3.0, -1]]))
-    second = with_task(first, np.ones((1, 2)), np.array([2]), np.array([[0.0, 1, 5]]))
+    first = add_exemplars(None, np.zeros((1, 2)), np.array([0]), np.array([[3.0, -1]]))
+    second = add_exemplars(first, np.ones((1, 2)), np.array([2]), np.array([[0.0, 1, 5]]))
     assert second.logits.tolist() == [[3, -1, -1], [0, 1, 5]]
     assert second.tasks.tolist() == [0, 1]
 
@@ -45,9 +45,9 @@ def test_gem_projects_as_a_general_solver_does():
     assert (old @ gradient < 0).any()
     constraint = {"type": "ineq", "fun": lambda x: old @ x}
     nearest = minimize(lambda x: np.square(x - gradient).sum(), gradient, constraints=constraint, tol=1e-12).x
-    np.testing.assert_allclose(without_conflict(torch.tensor(gradient), torch.tensor(old), 0), nearest, atol=0.005)
+    np.testing.assert_allclose(project_gradient(torch.tensor(gradient), torch.tensor(old), 0), nearest, atol=0.005)
     agreeing = torch.tensor(old[0])
-    assert without_conflict(agreeing, agreeing[None], 0.5) is agreeing
+    assert project_gradient(agreeing, agreeing[None], 0.5) is agreeing
 
 
 def test_a_gem_step_raises_no_old_tasks_loss():

@@ -5,7 +5,7 @@ from functools import cache
 import numpy as np
 from PIL import Image
 
-from ccbm.arrays import unit_length
+from ccbm.core.arrays import unit_length
 from ccbm.data.images import pixels_or_problem
 from tests.support.photos import encoded
 

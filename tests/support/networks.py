@@ -5,11 +5,11 @@ import torch
 from torch import nn
 
 from ccbm.controller.network import Network
-from ccbm.controller.state import Images
-from ccbm.data.images import Preprocessing
+from ccbm.controller.state import NetworkImages
+from ccbm.data.preprocessing import Preprocessing
 from tests.support.photos import COLOURS, photo
 
-PLAIN = Preprocessing(8, "squash", "bicubic", (0.5,) * 3, (0.25,) * 3)
+PLAIN = Preprocessing(size=8, mode="squash", interpolation="bicubic", mean=(0.5,) * 3, std=(0.25,) * 3)
 
 
 class Residual(nn.Module):
@@ -38,4 +38,4 @@ def small_network():
 def task_images(labels, count=16):
     names = [list(COLOURS)[label] for label in labels]
     pixels = np.stack([photo(name, index, (8, 8)) for name in names for index in range(count)])
-    return Images(pixels, np.repeat(labels, count), np.zeros((len(pixels), 1), "f"))
+    return NetworkImages(pixels, np.repeat(labels, count), np.zeros((len(pixels), 1), "f"))

@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from ccbm.arrays import unit_length
-from ccbm.cbm.lesson import Embedded, Lesson, Rules, Schedule
 from ccbm.cbm.strategies import strategy_named
-from ccbm.cbm.strategies.anchored import Anchored
+from ccbm.cbm.strategies.anchored.strategy import Anchored
+from ccbm.cbm.training_task import EmbeddedImages, FitOptions, Schedule, TrainingTask
+from ccbm.core.arrays import unit_length
 
 WIDTH = 64
 QUICK = Anchored(Schedule(steps=80))
@@ -25,18 +25,18 @@ class World:
         centres = np.stack([self.texts[6 * label : 6 * label + 3].sum(axis=0) for label in classes])
         vectors = (2 * self.common + centres[labels] + self.random.normal(0, 0.15, (len(labels), WIDTH))).astype("f")
         if self.mixing is None:
-            return Embedded(vectors, labels)
-        return Embedded((vectors @ self.mixing).astype("f"), labels, vectors)
+            return EmbeddedImages(vectors, labels)
+        return EmbeddedImages((vectors @ self.mixing).astype("f"), labels, vectors)
 
     def lesson(self, classes, count=30, most=10, edits=()):
         """Each class owns its three true concepts and three idle ones."""
         fitting = self.images(classes, count)
-        return Lesson(
+        return TrainingTask(
             owned={f"class {label}": [f"concept {6 * label + i}" for i in range(6)] for label in classes},
             fitting=fitting,
             validation=self.images(classes, np.minimum(np.asarray(count) // 3, 10)),
             final=fitting,
-            rules=Rules({f"concept {index}": text for index, text in enumerate(self.texts)}, edits, most),
+            rules=FitOptions({f"concept {index}": text for index, text in enumerate(self.texts)}, edits, most),
         )
 
     def learn(self, tasks, strategy=None, settings=None, **options):

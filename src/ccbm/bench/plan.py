@@ -10,10 +10,10 @@ from ccbm.cbm.strategies import strategies
 from ccbm.conceptbank.sources.chat import LanguageModel
 from ccbm.conceptbank.sources.file import read_concepts_file
 from ccbm.controller.strategies import NETWORK_STRATEGIES
+from ccbm.core.files import digest, read_json, write_json
 from ccbm.data.datasets import read_dataset
 from ccbm.data.examples import Dataset, check_seed, cut_into_tasks
-from ccbm.errors import CcbmError, listing, suggestion
-from ccbm.files import digest, read_json, write_json
+from ccbm.errors import CcbmError, check_format_version, check_strategy_name, listing
 from ccbm.settings import FORMAT_VERSION, Settings
 
 PLAN_FILE = "bench.json"
@@ -31,10 +31,8 @@ class Runs:
         known = [*strategies(Settings()), *NETWORK_STRATEGIES]
         if not self.strategies:
             raise CcbmError("Name at least one strategy with --strategies.")
-        if wrong := [name for name in self.strategies if name not in known]:
-            raise CcbmError(
-                f"There is no strategy {wrong[0]!r}.{suggestion(wrong[0], known)} Choose from: {', '.join(known)}."
-            )
+        for name in self.strategies:
+            check_strategy_name(name, known)
         for seed in self.seeds:
             check_seed(seed)
         if self.jobs < 1:
@@ -86,7 +84,7 @@ def _content(dataset: Dataset) -> str:
     return digest([dataset.classes, sorted((example.label, example.key) for example in dataset.examples)])
 
 
-def claim(folder: Path, described: dict[str, Any]) -> None:
+def claim_folder(folder: Path, described: dict[str, Any]) -> None:
     """Start the plan in `folder`, or check that it is the one begun there. Runs of different plans must not mix."""
     path = folder / PLAN_FILE
     if not path.exists():
@@ -95,8 +93,7 @@ def claim(folder: Path, described: dict[str, Any]) -> None:
         write_json(path, described)
         return
     begun = read_json(path)
-    if begun["format_version"] > FORMAT_VERSION:
-        raise CcbmError(f"{path} has format {begun['format_version']}; this ccbm reads up to {FORMAT_VERSION}.")
+    check_format_version(path, begun["format_version"], FORMAT_VERSION)
     begun["settings"] = Settings.model_validate(begun["settings"]).model_dump()  # Later releases add settings.
     changed = [name for name in described if name != "format_version" and begun[name] != described[name]]
     if changed and not any(folder.glob(f"seed-*/*/{RECORD_FILE}")):

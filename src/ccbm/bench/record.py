@@ -4,9 +4,9 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from ccbm.cbm.metrics import Evaluation
-from ccbm.files import write_json
-from ccbm.records import read_model
+from ccbm.cbm.evaluation.metrics import Evaluation
+from ccbm.core.files import write_json
+from ccbm.store.records import read_record
 
 RECORD_FILE = "run.json"
 
@@ -35,9 +35,9 @@ class RunRecord(BaseModel):
     frozen_retention: list[float | None] = []
 
 
-def read_record(folder: Path) -> RunRecord:
-    return read_model(RunRecord, folder / RECORD_FILE) if (folder / RECORD_FILE).exists() else RunRecord()
+def read_run_record(folder: Path) -> RunRecord:
+    return read_record(RunRecord, folder / RECORD_FILE) if (folder / RECORD_FILE).exists() else RunRecord()
 
 
-def write_record(folder: Path, record: RunRecord) -> None:
+def write_run_record(folder: Path, record: RunRecord) -> None:
     write_json(folder / RECORD_FILE, record.model_dump())

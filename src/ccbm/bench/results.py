@@ -7,8 +7,8 @@ from statistics import fmean, stdev
 from typing import Any
 
 from ccbm.bench.record import RunRecord
-from ccbm.files import write_bytes, write_json
-from ccbm.pictures.curves import Curve, draw_curves
+from ccbm.core.files import write_bytes, write_json
+from ccbm.plots.curves import Curve, draw_curves
 
 # Each figure's heading and decimals.
 COLUMNS = {
@@ -68,7 +68,7 @@ def _over_seeds(values: list[Any], spread: bool) -> Any:
     return (stdev(known) if len(known) > 1 else None) if spread else _mean(known)
 
 
-def gather(records: dict[tuple[str, int], RunRecord], sizes: list[int]) -> dict[str, Any]:
+def gather_results(records: dict[tuple[str, int], RunRecord], sizes: list[int]) -> dict[str, Any]:
     """Finished runs, by strategy and seed, over tasks of `sizes` classes."""
     runs: dict[str, list[dict[str, Any]]] = {}
     for (strategy, seed), record in records.items():

@@ -9,11 +9,11 @@ import sys
 from dataclasses import asdict
 from pathlib import Path
 
-from ccbm.bench.record import TaskCost, read_record, write_record
+from ccbm.bench.record import TaskCost, read_run_record, write_run_record
 from ccbm.controller.dissection import FEWEST_IMAGES
 from ccbm.controller.strategies import NETWORK_STRATEGIES
+from ccbm.controller_api import Controller
 from ccbm.errors import CcbmError
-from ccbm.networks import Controller
 from ccbm.project import Project
 from ccbm.store import Store
 
@@ -46,7 +46,7 @@ def run(folder: Path, strategy: str) -> None:
     import torch  # Before any clock starts.
 
     torch.optim.Adam([torch.zeros(1)])  # The first optimiser imports for seconds more.
-    project, store, record = Project(folder), Store(folder), read_record(folder)
+    project, store, record = Project(folder), Store(folder), read_run_record(folder)
     learner = project.controller if strategy in NETWORK_STRATEGIES else project
     for task in store.tasks()[len(record.tasks) :]:
         summary = learner.train_task(task, strategy=strategy)
@@ -64,7 +64,7 @@ def run(folder: Path, strategy: str) -> None:
         if isinstance(learner, Controller) and task == store.tasks()[-1] and images >= FEWEST_IMAGES:
             evolution = learner.report()
             record.retention, record.frozen_retention = evolution.retention, evolution.frozen_retention
-        write_record(folder, record)
+        write_run_record(folder, record)
         _send(task=task)
 
 

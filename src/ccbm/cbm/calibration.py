@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from ccbm.arrays import Floats, Integers
+from ccbm.core.arrays import Floats, Integers
 
 TEMPERATURES = np.geomspace(0.25, 4, 81)
 # Earlier tasks were measured among fewer classes, with a head that has since been refitted.

@@ -6,13 +6,13 @@ from typing import Literal
 import numpy as np
 from pydantic import BaseModel
 
-from ccbm.arrays import Integers
 from ccbm.cbm.edits import Edit
+from ccbm.core.arrays import Integers
+from ccbm.core.names import name_key
 from ccbm.errors import CcbmError, listing, suggestion
-from ccbm.names import name_key
 
 
-class Change(BaseModel, frozen=True):
+class CatalogueChange(BaseModel, frozen=True):
     """`classes` are named as they were just before. A merge keeps the id of the first, under `name`."""
 
     action: Literal["rename", "merge", "retire", "restore"]
@@ -21,7 +21,7 @@ class Change(BaseModel, frozen=True):
 
     def __str__(self) -> str:
         target = {"rename": f" to {self.name}", "merge": f" into {self.name}"}.get(self.action, "")
-        return f"{self.action}d {listing(self.classes, most=len(self.classes))}{target}"
+        return f"{self.action}d {listing(self.classes, limit=len(self.classes))}{target}"
 
 
 class Catalogue:
@@ -36,7 +36,7 @@ class Catalogue:
         self.first_names: list[str] = []
         self.tasks: list[int] = []
         self.active: list[int] = []
-        self.changes: dict[int, Change] = {}
+        self.changes: dict[int, CatalogueChange] = {}
         self.retired_in: dict[int, int] = {}
         self._ids: dict[str, int] = {}
         self._spelled: dict[str, str] = {}
@@ -49,7 +49,7 @@ class Catalogue:
             self.first_names.append(name)
             self.tasks.append(task)
 
-    def apply(self, task: int, change: Change) -> None:
+    def apply(self, task: int, change: CatalogueChange) -> None:
         ids = [self.id_of(name) for name in change.classes]
         self.changes[task] = change
         if change.action == "retire":

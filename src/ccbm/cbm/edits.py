@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel
 
+from ccbm.core.names import phrase_key
 from ccbm.errors import CcbmError, listing
-from ccbm.names import phrase_key
 
 
 class Edit(BaseModel, frozen=True):
@@ -41,7 +41,7 @@ class Ownership:
         return self
 
 
-def edited(owned: dict[str, list[str]], edits: Sequence[Edit]) -> Ownership:
+def apply_edits(owned: dict[str, list[str]], edits: Sequence[Edit]) -> Ownership:
     """The edits in order, so a later one undoes an earlier. Those for other classes are passed over."""
     owned = dict(owned)
     required: dict[str, list[str]] = {name: [] for name in owned}
@@ -55,7 +55,7 @@ def edited(owned: dict[str, list[str]], edits: Sequence[Edit]) -> Ownership:
     return Ownership(owned, required)
 
 
-def barred(classes: Sequence[str], concepts: Sequence[str], edits: Sequence[Edit]) -> NDArray[np.bool_]:
+def ban_mask(classes: Sequence[str], concepts: Sequence[str], edits: Sequence[Edit]) -> NDArray[np.bool_]:
     """C x K: where a ban stands, for a head in which any class may weight any concept."""
     bans = np.zeros((len(classes), len(concepts)), bool)
     keys = [phrase_key(text) for text in concepts] if edits else []

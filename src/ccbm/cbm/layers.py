@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from ccbm.arrays import Floats
 from ccbm.cbm.model import Bottleneck
+from ccbm.core.arrays import Floats
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,8 @@ from functools import cached_property
 
 import numpy as np
 
-from ccbm.arrays import Floats, Integers, class_means, unit_length
-from ccbm.cbm.lesson import Embedded
+from ccbm.cbm.training_task import EmbeddedImages
+from ccbm.core.arrays import Floats, Integers, class_means, unit_length
 
 DIRECTIONS = 32
 # The variance assumed in every direction before any was seen: that of images with cosines near 0.85.
@@ -71,12 +71,14 @@ class ClassMemory:
         return covariance
 
 
-def remember(earlier: ClassMemory | None, images: Embedded, classes: int, known: Sequence[int] = ()) -> ClassMemory:
+def update_memory(
+    earlier: ClassMemory | None, images: EmbeddedImages, classes: int, known: Sequence[int] = ()
+) -> ClassMemory:
     """The memory with `classes` new ones appended. The images' further labels are the earlier classes `known`."""
     features, count = unit_length(images.features), classes + len(known)
     means = class_means(features, images.labels, count)
     offsets = features - means[images.labels]
-    directions = np.stack([_principal(offsets[images.labels == label]) for label in range(count)])
+    directions = np.stack([_principal_directions(offsets[images.labels == label]) for label in range(count)])
     encoder_means = cross_scatter = None
     if images.embeddings is not None:
         embeddings = unit_length(images.embeddings)
@@ -87,15 +89,15 @@ def remember(earlier: ClassMemory | None, images: Embedded, classes: int, known:
     if earlier is None:
         return own
     if not known:
-        return _joined(earlier, own)
+        return _concatenate(earlier, own)
     first = len(earlier.counts) + classes
     groups = [[label] for label in range(first)]
     for row, label in enumerate(known, start=first):
         groups[label].append(row)
-    return regrouped(_joined(earlier, own), groups)
+    return regroup_classes(_concatenate(earlier, own), groups)
 
 
-def _joined(first: ClassMemory, second: ClassMemory) -> ClassMemory:
+def _concatenate(first: ClassMemory, second: ClassMemory) -> ClassMemory:
     encoder_means = cross_scatter = None
     if first.encoder_means is not None and second.encoder_means is not None:
         encoder_means = np.concatenate([first.encoder_means, second.encoder_means])
@@ -112,7 +114,7 @@ def _joined(first: ClassMemory, second: ClassMemory) -> ClassMemory:
     )
 
 
-def regrouped(memory: ClassMemory, groups: Sequence[Sequence[int]]) -> ClassMemory:
+def regroup_classes(memory: ClassMemory, groups: Sequence[Sequence[int]]) -> ClassMemory:
     """Each group of classes as one, just as if their images had come together. A class in no group is retired."""
     firsts = [group[0] for group in groups]
     retired = sorted(set(range(len(memory.counts))).difference(*groups))
@@ -126,7 +128,7 @@ def regrouped(memory: ClassMemory, groups: Sequence[Sequence[int]]) -> ClassMemo
         counts[label], means[label] = memory.counts[group].sum(), sizes @ memory.means[group] / sizes.sum()
         gaps = memory.means[group] - means[label]
         rows = np.concatenate([*memory.directions[group], np.sqrt(sizes)[:, None] * gaps])
-        directions[label] = _principal(rows)
+        directions[label] = _principal_directions(rows)
         residual += _scatter(rows) - _scatter(directions[label])
         if encoder_means is not None and memory.encoder_means is not None and cross_scatter is not None:
             encoder_means[label] = sizes @ memory.encoder_means[group] / sizes.sum()
@@ -135,7 +137,7 @@ def regrouped(memory: ClassMemory, groups: Sequence[Sequence[int]]) -> ClassMemo
     return ClassMemory(counts, means, directions, residual, encoder_means, cross_scatter, freedom)
 
 
-def restored(memory: ClassMemory, source: ClassMemory, label: int) -> ClassMemory:
+def restore_class(memory: ClassMemory, source: ClassMemory, label: int) -> ClassMemory:
     """With a retired class appended, from a `source` that had it. Its share leaves the pooled residual again."""
     own = slice(label, label + 1)
     back = ClassMemory(
@@ -147,7 +149,7 @@ def restored(memory: ClassMemory, source: ClassMemory, label: int) -> ClassMemor
         None if source.cross_scatter is None else np.zeros_like(source.cross_scatter),
         1 - int(source.counts[label]),
     )
-    return _joined(memory, back)
+    return _concatenate(memory, back)
 
 
 def _scatter(rows: Floats) -> Floats:
@@ -155,7 +157,7 @@ def _scatter(rows: Floats) -> Floats:
     return flat.T @ flat
 
 
-def _principal(offsets: Floats) -> Floats:
+def _principal_directions(offsets: Floats) -> Floats:
     """The strongest directions of N x D centred rows, padded with zeros to `DIRECTIONS`."""
     if len(offsets) <= offsets.shape[1]:
         _, vectors = np.linalg.eigh(offsets @ offsets.T)
@@ -174,7 +176,7 @@ def matrix_power(covariance: Floats, power: float) -> Floats:
     return result
 
 
-def widened(covariance: Floats, share: float) -> Floats:
+def add_ridge(covariance: Floats, share: float) -> Floats:
     """The covariance plus `share` of its mean variance in every direction."""
     width = len(covariance)
     result: Floats = covariance + share * np.trace(covariance) / width * np.eye(width)

@@ -6,8 +6,8 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from ccbm.arrays import Floats, Integers, unit_length
 from ccbm.cbm.novelty import Novelty
+from ccbm.core.arrays import Floats, Integers, unit_length
 
 
 @dataclass(frozen=True)

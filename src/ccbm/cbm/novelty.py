@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ccbm.arrays import Floats, Integers, unit_length
-from ccbm.cbm.lesson import Embedded
-from ccbm.cbm.memory import ClassMemory, matrix_power, widened
+from ccbm.cbm.memory import ClassMemory, add_ridge, matrix_power
+from ccbm.cbm.training_task import EmbeddedImages
+from ccbm.core.arrays import Floats, Integers, unit_length
 
 FALSE_ALARMS = 0.05
 _PRIOR_IMAGES = 100
@@ -38,15 +38,15 @@ class Novelty:
         return highest
 
 
-def novelty_of(memory: ClassMemory, held_out: Floats) -> Novelty:
+def build_novelty(memory: ClassMemory, held_out: Floats) -> Novelty:
     # The only class's mean is the centre, and has no direction from it.
     centre = memory.centre if len(memory.means) > 1 else np.zeros_like(memory.centre)
-    whitening = matrix_power(widened(memory.within(_PRIOR_IMAGES), _WIDENING), -0.5)
+    whitening = matrix_power(add_ridge(memory.within(_PRIOR_IMAGES), _WIDENING), -0.5)
     threshold = float(np.quantile(held_out, FALSE_ALARMS)) if len(held_out) else -2.0
     return Novelty(centre, whitening, unit_length((memory.means - centre) @ whitening), threshold, held_out)
 
 
-def fit_novelty(memory: ClassMemory, images: Embedded, classes: int, earlier: Novelty | None) -> Novelty:
+def fit_novelty(memory: ClassMemory, images: EmbeddedImages, classes: int, earlier: Novelty | None) -> Novelty:
     """The detector for `memory`, whose last `classes` are new. They are the first labels of `images`.
 
     Photos often come in bursts of one scene, so a random held-out photo has a twin among the rest and
@@ -62,13 +62,13 @@ def fit_novelty(memory: ClassMemory, images: Embedded, classes: int, earlier: No
     for end in (position <= _HELD_OUT_SHARE, position >= 1 - _HELD_OUT_SHARE):
         if end.any():
             rest = _without(memory, features[end], first + images.labels[end])
-            familiarity[end] = novelty_of(rest, np.empty(0)).familiarity(features[end])
+            familiarity[end] = build_novelty(rest, np.empty(0)).familiarity(features[end])
     samples = [] if earlier is None else [earlier.held_out]
     for label, count in enumerate(counts):
         own = familiarity[(images.labels == label) & ~np.isnan(familiarity)]
         if len(own):
             samples.append(np.quantile(own, _QUANTILES) * (1 - _SMALL_CLASS_MARGIN / np.sqrt(count)))
-    return novelty_of(memory, np.concatenate([np.empty(0), *samples]).astype(np.float32))
+    return build_novelty(memory, np.concatenate([np.empty(0), *samples]).astype(np.float32))
 
 
 def _without(memory: ClassMemory, features: Floats, labels: Integers) -> ClassMemory:

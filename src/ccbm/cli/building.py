@@ -10,7 +10,7 @@ from ccbm.cli.options import language_model, open_project, project_folder
 from ccbm.errors import listing
 
 if TYPE_CHECKING:
-    from ccbm.stages.status import TaskStatus
+    from ccbm.workflow.steps.status import TaskStatus
 
 _SOURCES = {"llm": "the language model {}", "file": "the file {}", "vocabulary": "the {}"}
 
@@ -42,8 +42,8 @@ def add_tasks(options: Namespace, console: Console) -> Result:
 
 
 def _content(task: "TaskStatus") -> str:
-    parts = [f"{count(len(task.classes), 'class')} ({listing(task.classes, most=3)})"] if task.classes else []
-    parts += [f"more photos of {listing(task.extended, most=3)}"] if task.extended else []
+    parts = [f"{count(len(task.classes), 'class')} ({listing(task.classes, limit=3)})"] if task.classes else []
+    parts += [f"more photos of {listing(task.extended, limit=3)}"] if task.extended else []
     return task.change or " and ".join(parts)
 
 
@@ -72,7 +72,7 @@ def list_concepts(options: Namespace, console: Console) -> Result:
         if concept.kept != options.dropped
     ]
     last = "reason" if options.dropped else "source"
-    rows = ([value["task"], value["text"], listing(value["owners"], most=3), value[last]] for value in values)
+    rows = ([value["task"], value["text"], listing(value["owners"], limit=3), value[last]] for value in values)
     return Result(values, table(["task", "concept", "classes", last], rows))
 
 
@@ -98,7 +98,7 @@ def status(options: Namespace, console: Console) -> Result:
     )
     lines += [table(["task", "classes", "images", "test", "concepts", "source", *states], rows)] if tasks else []
     lines += [f"Task {task.task}: {_content(task)}." for task in tasks if task.change or task.extended]
-    lines += [f"Purged: task {listing(purged, most=50)}."] if (purged := [t.task for t in tasks if t.purged]) else []
+    lines += [f"Purged: task {listing(purged, limit=50)}."] if (purged := [t.task for t in tasks if t.purged]) else []
     return Result(
         _about(project) | {"tasks": [_task_value(task) for task in tasks]}, "\n".join([*lines, _next_step(tasks)])
     )

@@ -55,7 +55,7 @@ def _changed(project: "Project", task: int) -> Result:
 def roll_back(options: Namespace, console: Console) -> Result:
     done = open_project(options, console).roll_back(options.task)
     lines = [f"Task {done.task} is the last."]
-    lines += [f"Moved task {listing(done.undone, most=20)} to {done.folder}."] if done.undone else []
+    lines += [f"Moved task {listing(done.undone, limit=20)} to {done.folder}."] if done.undone else []
     lines += [f"Wrote {done.model} again."] if done.model else []
     return Result(asdict(done), "\n".join([*lines, "Other exported files and reports do not change."]))
 

@@ -10,9 +10,9 @@ from ccbm.cli.options import open_project
 from ccbm.errors import listing
 
 if TYPE_CHECKING:
-    from ccbm.cbm.difference import ClassChange
-    from ccbm.stages.comparing import Comparison
-    from ccbm.stages.editing import EditSummary
+    from ccbm.cbm.evaluation.diff import ClassChange
+    from ccbm.workflow.cbm.diff import Comparison
+    from ccbm.workflow.cbm.edit import EditSummary
 
 _LEAST_FAITHFUL = 10
 _NOTABLE_WEIGHT = 0.25
@@ -96,7 +96,7 @@ def _changes(change: "Comparison") -> list[str]:
         "Concepts removed": change.concepts_removed,
         "Shared concepts that score differently": change.rows_changed,
     }
-    lines = [f"{title} ({len(items)}): {listing(items, most=12)}" for title, items in lists.items() if items]
+    lines = [f"{title} ({len(items)}): {listing(items, limit=12)}" for title, items in lists.items() if items]
     lines += [] if change.rows_changed else ["Every shared concept scores the same."]
     lines += [
         f"Accuracy on task {task}: {figure(before, unit='%')} -> {figure(after, unit='%')}"

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 from ccbm.cli.console import Console, Result, table
 from ccbm.cli.options import language_model, network_flags, project_folder
+from ccbm.core.files import user_cache
 from ccbm.errors import CcbmError
-from ccbm.files import user_cache
 
 if TYPE_CHECKING:
     from ccbm.settings import Settings
@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 def bench(options: Namespace, console: Console) -> Result:
     from ccbm.bench.plan import Plan, Runs
     from ccbm.bench.results import rows
-    from ccbm.bench.running import benchmark
+    from ccbm.bench.run import benchmark
     from ccbm.data.named import fetch
 
     llm, settings, data, test = language_model(options), _settings(options), Path(options.data), None
@@ -43,19 +43,19 @@ def bench(options: Namespace, console: Console) -> Result:
 
 
 def _settings(options: Namespace) -> "Settings":
-    from ccbm.conceptbank.encoders import lasting_name
+    from ccbm.embedding.encoders import canonical_name
     from ccbm.settings import Settings, read_settings
-    from ccbm.stages.networks import network_name
+    from ccbm.workflow.controller.networks import network_name
 
     settings = read_settings(options.settings) if options.settings else Settings()
-    controller = settings.controller.changed(**network_flags(options))
+    controller = settings.controller.override(**network_flags(options))
     backbone = options.backbone or settings.backbone
     return settings.model_copy(
         update={
-            "encoder": lasting_name(options.encoder or settings.encoder),
-            "backbone": lasting_name(backbone, "timm") if backbone else None,
-            "controller": controller.changed(network=network_name(controller.network)),
-            "learning": settings.learning.changed(concepts_per_class=options.concepts_per_class),
+            "encoder": canonical_name(options.encoder or settings.encoder),
+            "backbone": canonical_name(backbone, "timm") if backbone else None,
+            "controller": controller.override(network=network_name(controller.network)),
+            "learning": settings.learning.override(concepts_per_class=options.concepts_per_class),
         }
     )
 

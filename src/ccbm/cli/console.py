@@ -11,7 +11,7 @@ from typing import Never
 
 from tqdm import tqdm
 
-from ccbm.progress import Progress
+from ccbm.core.progress import Progress
 
 _METER = "{desc}: {n_fmt}/{total_fmt}{unit}, {rate_noinv_fmt}, {remaining} left"
 _LOG_SECONDS = 10.0

@@ -14,7 +14,7 @@ from ccbm.cli.learning import evaluated, exported
 from ccbm.cli.options import network_flags, open_project, project_folder
 
 if TYPE_CHECKING:
-    from ccbm.stages.controlling import NetworkSummary
+    from ccbm.workflow.controller.train import NetworkSummary
 
 log = logging.getLogger(__name__)
 
@@ -52,7 +52,7 @@ def export(options: Namespace, console: Console) -> Result:
 
 
 def dissect(options: Namespace, console: Console) -> Result:
-    from ccbm.store import SETTINGS_FILE
+    from ccbm.store.store import SETTINGS_FILE
 
     with ExitStack() as stack:
         folder = project_folder(options)

@@ -11,9 +11,9 @@ from ccbm.cli.options import language_model, open_project, project_folder
 from ccbm.errors import CcbmError, listing
 
 if TYPE_CHECKING:
-    from ccbm.cbm.metrics import Evaluation
+    from ccbm.cbm.evaluation.metrics import Evaluation
     from ccbm.project import RunSummary
-    from ccbm.stages.training import TrainingSummary
+    from ccbm.workflow.cbm.train import TrainingSummary
 
 
 def train_task(options: Namespace, console: Console) -> Result:
@@ -56,7 +56,7 @@ def evaluated(evaluation: "Evaluation") -> Result:
     if evaluation.purged:
         marked = "Figures marked ~ are estimated from statistics, and the others measured."
         note = marked if any(map(any, evaluation.estimated)) else "Every figure was measured before that."
-        lines.append(f"Purged: task {listing(evaluation.purged, most=50)}. {note}")
+        lines.append(f"Purged: task {listing(evaluation.purged, limit=50)}. {note}")
     return Result(asdict(evaluation), "\n".join(lines))
 
 

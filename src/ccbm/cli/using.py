@@ -19,14 +19,14 @@ log = logging.getLogger(__name__)
 
 
 def predict(options: Namespace, console: Console) -> Result:
-    from ccbm.serve.batch import Batch
+    from ccbm.serve.batch import BatchPredictor
     from ccbm.serve.model import ExportedModel
     from ccbm.serve.predictor import Failure
     from ccbm.serve.reasoning import Reasoner
 
     model, overrides = ExportedModel(options.model), dict(map(_override, options.set))
     reasoner = Reasoner(model.metadata, options.top, overrides, options.versus or options.contrast)
-    batch = Batch(model, reasoner, strict=options.strict, on_progress=console.progress)
+    batch = BatchPredictor(model, reasoner, strict=options.strict, on_progress=console.progress)
     results = [case.result for case in batch.cases(options.paths)]
     usable = [result for result in results if not isinstance(result, Failure)]
     for result in results:
@@ -64,8 +64,8 @@ def _sum(parts: "Prediction | Contrast") -> list[str]:
 
 
 def report(options: Namespace, console: Console) -> Result:
-    from ccbm.cluster import Cluster
-    from ccbm.serve.batch import Batch
+    from ccbm.core.cluster import Cluster
+    from ccbm.serve.batch import BatchPredictor
     from ccbm.serve.model import ExportedModel
     from ccbm.serve.reasoning import Reasoner
     from ccbm.serve.reports import PAGES, check_report_path, write_report
@@ -77,7 +77,7 @@ def report(options: Namespace, console: Console) -> Result:
     model = ExportedModel(options.model)
     photos = options.output.suffix.lower() in PAGES and not options.no_photos
     reasoner = Reasoner(model.metadata, options.top, None, False)
-    cases = Batch(model, reasoner, photos, options.strict, cluster, console.progress).cases([options.data])
+    cases = BatchPredictor(model, reasoner, photos, options.strict, cluster, console.progress).cases([options.data])
     counts = write_report(cases, model, options.output, options.data.resolve().name, options.top)
     text = f"Wrote {options.output}: {count(counts['images'], 'image')}"
     text += f", {counts['correct']} of {counts['labelled']} correct" if counts["labelled"] else ""
@@ -86,7 +86,7 @@ def report(options: Namespace, console: Console) -> Result:
 
 def serve(options: Namespace, console: Console) -> None:
     from ccbm.serve.web.limits import Limits
-    from ccbm.serve.web.running import serve
+    from ccbm.serve.web.server import serve
     from ccbm.serve.web.service import Service
     from ccbm.serve.web.versions import Versions
 
@@ -98,7 +98,7 @@ def serve(options: Namespace, console: Console) -> None:
 
     def announce(url: str) -> None:
         provider, tasks = versions.get(None).entry.provider, list(versions.current)
-        text = f"Serving task {listing(tasks, most=20)} on {provider} at {url}"
+        text = f"Serving task {listing(tasks, limit=20)} on {provider} at {url}"
         console.show(Result({"url": url, "provider": provider, "tasks": tasks}, text))
         sys.stdout.flush()
 
@@ -107,9 +107,9 @@ def serve(options: Namespace, console: Console) -> None:
 
 
 def doctor(options: Namespace, console: Console) -> Result:
-    from ccbm.doctor import examine
+    from ccbm.doctor import diagnose
 
-    found = examine()
+    found = diagnose()
     lines = [table(["work", "runs on", "with"], ([own.work, own.device, own.library] for own in found.places))]
     lines += [f"Problem: {text}" for text in found.problems] + [f"Hint: {text}" for text in found.hints]
     verdict = [] if found.problems else ["No problem found."]

@@ -1,1 +1,1 @@
-"""Concepts: where they come from, which are kept, and how images and words are embedded."""
+"""Concepts: where they come from, and which are kept."""

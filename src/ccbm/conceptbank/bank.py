@@ -68,7 +68,7 @@ class Bank(BaseModel):
         return [concept for concept in self.concepts if not concept.kept]
 
 
-def owned(concepts: list[Concept], classes: list[str]) -> dict[str, list[str]]:
+def concepts_by_class(concepts: list[Concept], classes: list[str]) -> dict[str, list[str]]:
     """Each class's surviving concepts, those that it shares with earlier tasks included."""
     texts: dict[str, dict[str, None]] = {name: {} for name in classes}
     for concept in concepts:
@@ -78,6 +78,6 @@ def owned(concepts: list[Concept], classes: list[str]) -> dict[str, list[str]]:
     return {name: list(own) for name, own in texts.items()}
 
 
-def candidates(bank: Bank) -> dict[str, list[str]]:
+def candidate_owners(bank: Bank) -> dict[str, list[str]]:
     """All that the bank's source proposed, with the owners and whatever the filters say. Top-ups are not among it."""
     return {concept.text: concept.owners for concept in bank.concepts if concept.source == bank.source}

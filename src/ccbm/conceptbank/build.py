@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 
 from ccbm.conceptbank import filters
-from ccbm.conceptbank.activations import activate, check_width
-from ccbm.conceptbank.bank import Concept, Filter, Proposals, Source, owned
+from ccbm.conceptbank.bank import Concept, Filter, Proposals, Source, concepts_by_class
 from ccbm.conceptbank.closeness import Closeness
 from ccbm.conceptbank.dedup import find_merges
 from ccbm.conceptbank.evidence import Evidence
 from ccbm.conceptbank.matching import confirm
 from ccbm.conceptbank.sources.vocabulary import reference_phrases, suggest
+from ccbm.embedding.activations import check_width, compute_activations
 from ccbm.errors import CcbmError, listing
 from ccbm.settings import ConceptSettings
 
@@ -34,7 +34,7 @@ def build_concepts(
 
     notices = []
     if added := _top_up(pool, evidence, settings):
-        counts = listing((f"{name} (+{count})" for name, count in added.items()), most=10)
+        counts = listing((f"{name} (+{count})" for name, count in added.items()), limit=10)
         notices.append(
             f"Left with fewer than {settings.min_per_class} concepts, and topped up from the vocabulary: {counts}."
         )
@@ -85,7 +85,7 @@ class _Pool:
         self._settings = settings
         reference = evidence.embed_text(reference_phrases())
         check_width(evidence.embeddings, reference)
-        self._reference = activate(evidence.embeddings, reference)
+        self._reference = compute_activations(evidence.embeddings, reference)
         self._closeness = Closeness(evidence.embed_text, evidence.embed_sentence, reference_phrases())
         self._candidates: dict[str, Concept] = {}
         self._unfiltered: list[str] = []
@@ -102,7 +102,7 @@ class _Pool:
                 self._candidates[phrase].owners.append(owner)
 
     def counts(self) -> dict[str, int]:
-        return {name: len(texts) for name, texts in owned(self.judge(), self._evidence.classes).items()}
+        return {name: len(texts) for name, texts in concepts_by_class(self.judge(), self._evidence.classes).items()}
 
     def earlier_concepts_named(self) -> list[str]:
         evidence, cutoff = self._evidence, self._settings.class_similarity
@@ -144,7 +144,7 @@ class _Pool:
         if not phrases:
             return
         evidence, settings = self._evidence, self._settings
-        activations = activate(evidence.embeddings, evidence.embed_text(phrases))
+        activations = compute_activations(evidence.embeddings, evidence.embed_text(phrases))
         classes = [*evidence.earlier_classes, *evidence.classes]
         verdicts: dict[Filter, dict[str, str]] = {
             "length": filters.too_long(phrases, settings.max_length)

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ccbm.arrays import Floats
 from ccbm.conceptbank.evidence import Embed
+from ccbm.core.arrays import Floats
 
 _ENCODER_SHARE = 0.75
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from ccbm.conceptbank.closeness import Closeness
 from ccbm.conceptbank.pairs import close_pairs
 from ccbm.conceptbank.qualifiers import qualifiers
-from ccbm.names import phrase_key
+from ccbm.core.names import phrase_key
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from ccbm.arrays import Floats, Integers, class_means, unit_length
+from ccbm.core.arrays import Floats, Integers, class_means, unit_length
 
 Embed = Callable[[Sequence[str]], Floats]
 

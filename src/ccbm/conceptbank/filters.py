@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from ccbm.arrays import Floats, column_cosines, unit_length
 from ccbm.conceptbank.closeness import Closeness
-from ccbm.names import phrase_key
+from ccbm.core.arrays import Floats, column_cosines, unit_length
+from ccbm.core.names import phrase_key
 
 _STRONGEST = 5
 _FEWEST_TO_PROJECT = 10

@@ -4,25 +4,25 @@ from collections import Counter
 
 import numpy as np
 
-from ccbm.arrays import TINY, Floats
 from ccbm.conceptbank.evidence import Evidence
 from ccbm.conceptbank.qualifiers import colours, family
+from ccbm.core.arrays import TINY, Floats
 
 _COLOURS = "red orange yellow green blue purple pink brown black white grey beige turquoise".split()  # noqa: SIM905
 _LEAST_SCORE = 0.5  # In standard deviations over the phrases.
 _COLOUR_MARGIN = 1.0  # In standard deviations over the colours.
 
 
-def standardised(values: Floats) -> Floats:
+def standardise(values: Floats) -> Floats:
     scores: Floats = (values - values.mean()) / max(float(values.std()), TINY)
     return scores
 
 
-def shown(evidence: Evidence, label: int, texts: Floats) -> Floats:
+def visibility_scores(evidence: Evidence, label: int, texts: Floats) -> Floats:
     """How far a class's images show each of K phrases: more than other phrases, and than other classes do."""
-    strength = standardised(texts @ evidence.centroids[label])
+    strength = standardise(texts @ evidence.centroids[label])
     contrast = evidence.contrast(label)
-    return strength if contrast is None else (strength + standardised(texts @ contrast)) / 2
+    return strength if contrast is None else (strength + standardise(texts @ contrast)) / 2
 
 
 def rank(evidence: Evidence, label: int, phrases: list[str], scores: Floats) -> list[str]:
@@ -33,7 +33,9 @@ def rank(evidence: Evidence, label: int, phrases: list[str], scores: Floats) -> 
     """
     contrast = evidence.contrast(label)
     above_others = np.ones(len(phrases), bool) if contrast is None else evidence.embed_text(phrases) @ contrast > 0
-    palette = standardised(shown(evidence, label, evidence.embed_text([f"{name} colour" for name in _COLOURS])))
+    palette = standardise(
+        visibility_scores(evidence, label, evidence.embed_text([f"{name} colour" for name in _COLOURS]))
+    )
     behind = dict(zip(_COLOURS, palette.max() - palette, strict=True))
     doubts = np.array([max((behind[colour] for colour in colours(phrase)), default=0) for phrase in phrases])
     best: dict[str, str] = {}
@@ -43,7 +45,7 @@ def rank(evidence: Evidence, label: int, phrases: list[str], scores: Floats) -> 
     return list(best.values())
 
 
-def varied(ranked: list[str], most: int) -> list[str]:
+def limit_per_noun(ranked: list[str], most: int) -> list[str]:
     """At most `most` phrases that end in one noun. The noun lifts them all, whatever is said of it."""
     seen: Counter[str] = Counter()
     kept = []
@@ -62,5 +64,7 @@ def confirm(evidence: Evidence, offers: dict[str, list[str]], others: list[str],
     confirmed = {}
     for label, name in enumerate(evidence.classes):
         offered = np.isin(phrases, offers.get(name, []))
-        confirmed[name] = rank(evidence, label, phrases, np.where(offered, shown(evidence, label, texts), 0))[:most]
+        confirmed[name] = rank(
+            evidence, label, phrases, np.where(offered, visibility_scores(evidence, label, texts), 0)
+        )[:most]
     return confirmed

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ccbm.arrays import Floats, Integers
+from ccbm.core.arrays import Floats, Integers
 
 _EXACT_UP_TO = 20_000**2  # Pairs. So many take a few seconds.
 _PRODUCTS_AT_ONCE = 2**24

@@ -6,7 +6,7 @@ cut-off alone tells a duplicate from an opposite. English only.
 
 import re
 
-from ccbm.names import phrase_key
+from ccbm.core.names import phrase_key
 
 
 def _table(groups: str) -> dict[str, str]:

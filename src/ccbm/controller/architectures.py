@@ -5,7 +5,6 @@ import sys
 import warnings
 from collections import OrderedDict
 from contextlib import redirect_stdout
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -14,10 +13,12 @@ from torch import Tensor, nn
 
 from ccbm.controller.network import Network
 from ccbm.controller.state import TORCHVISION, Blueprint, NetworkState
-from ccbm.data.images import Preprocessing
+from ccbm.data.preprocessing import Preprocessing
 from ccbm.errors import CcbmError, suggestion
 
-_IMAGENET = Preprocessing(224, "squash", "bicubic", (0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
+_IMAGENET = Preprocessing(
+    size=224, mode="squash", interpolation="bicubic", mean=(0.485, 0.456, 0.406), std=(0.229, 0.224, 0.225)
+)
 _SMALLEST = 32
 
 
@@ -84,11 +85,13 @@ def new_network(
     except Exception as error:  # Each library has its own errors for files that it cannot fetch or use.
         raise CcbmError(f"Cannot load the network {name}: {type(error).__name__}: {str(error)[:300]}") from error
     if from_torchvision:
-        centred = replace(_IMAGENET, mean=(0.5,) * 3, std=(0.5,) * 3)
+        centred = _IMAGENET.model_copy(update={"mean": (0.5,) * 3, "std": (0.5,) * 3})
         own, architecture = centred if getattr(model, "transform_input", False) else _IMAGENET, name[len(TORCHVISION) :]
     else:
         config, architecture = model.pretrained_cfg, model.pretrained_cfg["architecture"]
-        own = replace(_IMAGENET, size=config["input_size"][-1], mean=tuple(config["mean"]), std=tuple(config["std"]))
+        own = _IMAGENET.model_copy(
+            update={"size": config["input_size"][-1], "mean": tuple(config["mean"]), "std": tuple(config["std"])}
+        )
         model.reset_classifier(0)
     blueprint = Blueprint(
         name=name,
@@ -96,7 +99,7 @@ def new_network(
         architecture=architecture,
         arguments=json.loads((folder / "config.json").read_bytes()).get("model_args", {}) if folder else {},
         pretrained=pretrained,
-        preprocessing=replace(own, size=size or min(own.size, max(natural_size, _SMALLEST))),
+        preprocessing=own.model_copy(update={"size": size or min(own.size, max(natural_size, _SMALLEST))}),
     )
     return Network(body, blueprint.preprocessing), blueprint
 
@@ -113,7 +116,7 @@ def _load_file(body: nn.Module, path: Path, prefix: str) -> None:
         raise CcbmError(f"{path} does not fit the network: it lacks {missing[0].removeprefix(prefix)}.")
 
 
-def restored(blueprint: Blueprint, state: NetworkState) -> Network:
+def restore_network(blueprint: Blueprint, state: NetworkState) -> Network:
     if blueprint.library == "torchvision":
         body = _torchvision_body(_torchvision_model(blueprint.architecture, pretrained=False))
     else:

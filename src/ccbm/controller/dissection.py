@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ccbm.arrays import TINY, Floats, Integers
+from ccbm.core.arrays import TINY, Floats, Integers
 from ccbm.errors import CcbmError
 from ccbm.settings import ControllerSettings
 
@@ -43,7 +43,7 @@ class Dissection:
         return [unit.concept for unit in self.units]
 
 
-def check_enough(images: int, concepts: int) -> None:
+def check_probe_size(images: int, concepts: int) -> None:
     if images < FEWEST_IMAGES:
         raise CcbmError(
             f"Naming units takes {FEWEST_IMAGES} images or more, not {images}. Give some with --probe DATA."
@@ -69,7 +69,7 @@ def dissect(activations: Floats, cosines: Floats, concepts: list[str], settings:
     these cosines, and the second is the score that 1% of units reach when their images are drawn at random.
     """
     images, units = activations.shape
-    check_enough(images, len(concepts))
+    check_probe_size(images, len(concepts))
     sharpness = settings.sharpness or _LOGIT_SPREAD / max(float(cosines.std(axis=1).mean()), TINY)
     probabilities = np.exp(sharpness * (cosines - cosines.max(axis=1, keepdims=True)))
     probabilities /= probabilities.sum(axis=1, keepdims=True)

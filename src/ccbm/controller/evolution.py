@@ -42,7 +42,7 @@ class Evolution:
     units: list[UnitHistory]
 
 
-def follow(strategy: str, dissections: list[Dissection], frozen: list[Frozen | None]) -> Evolution:
+def track_units(strategy: str, dissections: list[Dissection], frozen: list[Frozen | None]) -> Evolution:
     names = [dissection.names for dissection in dissections]
     first: dict[int, int] = {}
     for task, own in enumerate(frozen, start=1):

@@ -9,11 +9,12 @@ from onnx import TensorProto
 from torch import nn
 
 from ccbm.controller.network import Network
-from ccbm.data.images import Preprocessing, decode
-from ccbm.graphs.checking import check_close, probe_images, runnable, write_model
-from ccbm.graphs.image import TOWER_OUTPUT, around_tower
-from ccbm.graphs.nodes import Nodes, batch_outputs
-from ccbm.graphs.tower import trace
+from ccbm.data.images import decode
+from ccbm.data.preprocessing import Preprocessing
+from ccbm.onnx_io.image_graph import TOWER_OUTPUT, wrap_tower
+from ccbm.onnx_io.nodes import Nodes, batch_outputs
+from ccbm.onnx_io.trace import trace
+from ccbm.onnx_io.verify import check_close, open_graph, probe_images, write_model
 
 
 def write_network(network: Network, preprocessing: Preprocessing, metadata: dict[str, Any], path: Path) -> None:
@@ -32,8 +33,8 @@ def write_network(network: Network, preprocessing: Preprocessing, metadata: dict
         "unit_activations": (TensorProto.FLOAT, [width]),
     }
     pooled = nn.Sequential(network.body, nn.AdaptiveAvgPool2d(1), nn.Flatten())
-    graph = around_tower(trace(pooled, preprocessing.size), preprocessing, node, batch_outputs(shapes))
-    run = runnable(graph)
+    graph = wrap_tower(trace(pooled, preprocessing.size), preprocessing, node, batch_outputs(shapes))
+    run = open_graph(graph)
     for batch in probe_images(preprocessing.size):
         outputs, pixels = run(batch), np.stack([preprocessing.resize(decode(image)) for image in batch])
         check_close("logits", outputs["logits"], network.logits(pixels))

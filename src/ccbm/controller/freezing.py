@@ -41,7 +41,7 @@ def frozen_share(body: nn.Module, masks: dict[str, Tensor]) -> float:
 
 
 @contextmanager
-def holding(body: nn.Module, masks: dict[str, Tensor]) -> Iterator[Callable[[], None]]:
+def hold_frozen(body: nn.Module, masks: dict[str, Tensor]) -> Iterator[Callable[[], None]]:
     """Frozen entries get no gradient. Call what this yields after each step, to undo momentum and weight decay.
 
     A frozen unit's batch norm uses its stored statistics in training too, and keeps them.

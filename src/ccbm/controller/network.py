@@ -8,8 +8,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from ccbm.arrays import Floats, Pixels
-from ccbm.data.images import Preprocessing
+from ccbm.core.arrays import Floats, Pixels
+from ccbm.data.preprocessing import Preprocessing
 from ccbm.errors import CcbmError, suggestion
 
 _BATCH = 64

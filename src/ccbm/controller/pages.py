@@ -5,10 +5,10 @@ from pathlib import Path
 
 from PIL import Image
 
-from ccbm.arrays import Pixels
 from ccbm.controller.dissection import Dissection
 from ccbm.controller.evolution import Evolution
-from ccbm.pictures.pages import thumbnail, write_page
+from ccbm.core.arrays import Pixels
+from ccbm.plots.pages import thumbnail, write_page
 
 
 def write_dissection(dissection: Dissection, pixels: dict[int, Pixels], subject: str, path: Path) -> None:

@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel
 
-from ccbm.arrays import Floats, Integers, Pixels
-from ccbm.data.images import Preprocessing
+from ccbm.core.arrays import Floats, Integers, Pixels
+from ccbm.data.preprocessing import Preprocessing
 from ccbm.replay.exemplars import Exemplars
 
 TORCHVISION = "torchvision:"
@@ -30,7 +30,7 @@ class Blueprint(BaseModel):
 
 
 @dataclass(frozen=True)
-class Images:
+class NetworkImages:
     """N x S x S x 3 `pixels`, their `labels` among all classes, and the encoder's N x E `embeddings`."""
 
     pixels: Pixels

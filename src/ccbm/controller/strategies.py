@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from ccbm.errors import CcbmError, suggestion
+from ccbm.errors import check_strategy_name
 
 
 @dataclass(frozen=True)
@@ -37,9 +37,5 @@ NETWORK_STRATEGIES = {
 
 
 def network_strategy(name: str) -> NetworkStrategy:
-    if name not in NETWORK_STRATEGIES:
-        raise CcbmError(
-            f"There is no strategy {name!r} for a whole network.{suggestion(name, NETWORK_STRATEGIES)} "
-            f"Choose from: {', '.join(NETWORK_STRATEGIES)}."
-        )
+    check_strategy_name(name, NETWORK_STRATEGIES, " for a whole network")
     return NETWORK_STRATEGIES[name]

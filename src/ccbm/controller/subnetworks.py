@@ -19,7 +19,7 @@ class _Tracer(fx.Tracer):
         return is_plain or super().is_leaf_module(module, name)
 
 
-class Wiring:
+class ChannelGraph:
     """How channels flow through `body`, skip connections included. It reads the weights as they are when asked."""
 
     def __init__(self, body: nn.Module, size: int) -> None:

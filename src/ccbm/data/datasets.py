@@ -2,14 +2,14 @@
 
 from pathlib import Path
 
+from ccbm.core.files import digest_bytes, digest_file
 from ccbm.data.embeddings import is_embeddings_file, read_embeddings
 from ccbm.data.examples import SPLIT_NAMES, Dataset, Example, Split, split_named
-from ccbm.data.folders import find_images, read_class_folders, refresh, split_folders
+from ccbm.data.folders import find_images, read_class_folders, rehash_files, split_folders
 from ccbm.data.images import read_image_bytes
 from ccbm.data.lists import is_list_file, read_list, splits_listed
 from ccbm.data.parquet import is_parquet_file, parquet_files, parquet_splits, read_parquet, row_bytes, row_key, rows_of
 from ccbm.errors import CcbmError, ImageError
-from ccbm.files import digest_bytes, digest_file
 
 _FORMS = "a folder of class folders, a CSV, TSV or JSON Lines list, Parquet files or an .npz file"
 
@@ -63,14 +63,14 @@ def read_any_images(path: Path) -> list[Example]:
         return [example for table in tables for example in rows_of(table)]
     if not (photos := find_images(path)):
         raise CcbmError(f"{path} holds no images. Name a folder of images, or Parquet files.")
-    return refresh([Example("", "", photo) for photo in photos])
+    return rehash_files([Example("", "", photo) for photo in photos])
 
 
 def is_embedding(example: Example) -> bool:
     return example.row is not None and example.path.suffix.lower() == ".npz"
 
 
-def is_there(example: Example) -> bool:
+def still_exists(example: Example) -> bool:
     """Whether the example is still where it was found. Another month's file may have taken the name."""
     if not example.path.is_file():
         return False
@@ -87,7 +87,7 @@ def image_bytes(example: Example) -> bytes:
     return read_image_bytes(example.path) if example.row is None else row_bytes(example.path, example.row)
 
 
-def unchanged_bytes(example: Example) -> bytes:
+def read_verified_bytes(example: Example) -> bytes:
     try:
         data = image_bytes(example)
     except ImageError as error:
@@ -97,14 +97,14 @@ def unchanged_bytes(example: Example) -> bytes:
     return data
 
 
-def photo_of(example: Example) -> Path | bytes | None:
+def find_photo(example: Example) -> Path | bytes | None:
     """The example's picture, unless it has none, is gone, or another has taken its place."""
-    if is_embedding(example) or not is_there(example):
+    if is_embedding(example) or not still_exists(example):
         return None
     if example.row is not None:
         return image_bytes(example)
     return example.path if digest_file(example.path) == example.key else None
 
 
-def place(example: Example) -> tuple[str, int]:
+def read_order(example: Example) -> tuple[str, int]:
     return str(example.path), example.row or 0

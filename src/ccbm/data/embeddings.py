@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from ccbm.arrays import Floats, Integers
+from ccbm.core.arrays import Floats, Integers
+from ccbm.core.files import digest_bytes, file_version
+from ccbm.core.names import tidy
 from ccbm.data.examples import Dataset, Example, check_class_names
 from ccbm.errors import CcbmError
-from ccbm.files import digest_bytes, file_version
-from ccbm.names import tidy
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,8 @@ from typing import Literal
 
 import numpy as np
 
+from ccbm.core.names import name_key
 from ccbm.errors import CcbmError, listing
-from ccbm.names import name_key
 
 VALIDATION_SHARE = 0.2
 MOST_VALIDATION = 50

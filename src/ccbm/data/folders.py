@@ -9,12 +9,12 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from ccbm.core.files import digest_bytes
+from ccbm.core.names import tidy
+from ccbm.core.threads import map_in_threads
 from ccbm.data.examples import SPLIT_NAMES, Dataset, Example, check_class_names
 from ccbm.data.images import open_image, read_image_bytes
 from ccbm.errors import CcbmError, ImageError, listing
-from ccbm.files import digest_bytes
-from ccbm.names import tidy
-from ccbm.threads import mapped
 
 log = logging.getLogger(__name__)
 
@@ -102,15 +102,15 @@ def read_class_folders(root: Path) -> Dataset:
     if loose := [path.name for path in sorted(root.iterdir()) if not path.is_dir() and _is_image(path)]:
         log.warning("Passing over images outside any class folder in %s: %s.", root, listing(loose))
     if nested := sorted({path.parent for own in images.values() for path in own} - set(folders)):
-        inner = listing((path.relative_to(root) for path in nested), most=3)
+        inner = listing((path.relative_to(root) for path in nested), limit=3)
         log.warning("In %s, folders inside a class folder count for that class and are no classes: %s.", root, inner)
     classes = sorted(tidy(folder.name) for folder in folders if images[folder])
     check_class_names(classes, root)
     listed = [Example(tidy(folder.name), "", path) for folder in folders for path in images[folder]]
-    return Dataset(classes, refresh(listed))
+    return Dataset(classes, rehash_files(listed))
 
 
-def refresh(examples: list[Example], stamps: Container[str] = ()) -> list[Example]:
+def rehash_files(examples: list[Example], stamps: Container[str] = ()) -> list[Example]:
     """The examples with the keys of their files as they are now. One whose file is gone keeps its key.
 
     A file whose stamp is among `stamps` is not read.
@@ -120,7 +120,9 @@ def refresh(examples: list[Example], stamps: Container[str] = ()) -> list[Exampl
     chunks = (examples[start : start + _CHUNK] for start in range(0, len(examples), _CHUNK))
     work = partial(_refreshed, stamps=stamps)
     # With stamps there is little to wait for, and threads would only queue for the interpreter.
-    return [own for chunk in mapped(lambda part: [*map(work, part)], chunks, 1 if stamps else 4) for own in chunk]
+    return [
+        own for chunk in map_in_threads(lambda part: [*map(work, part)], chunks, 1 if stamps else 4) for own in chunk
+    ]
 
 
 def _state(path: Path) -> str:

@@ -8,12 +8,12 @@ from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 
+from ccbm.core.files import read_text
+from ccbm.core.names import MARKER, name_key, tidy
 from ccbm.data.examples import SPLIT_NAMES, Dataset, Example, Split, check_class_names, split_named
-from ccbm.data.folders import IMAGE_SUFFIXES, refresh
+from ccbm.data.folders import IMAGE_SUFFIXES, rehash_files
 from ccbm.data.tables import CLASS_HEADERS, Rows, column_of, read_table
 from ccbm.errors import CcbmError, listing
-from ccbm.files import read_text
-from ccbm.names import MARKER, name_key, tidy
 
 log = logging.getLogger(__name__)
 
@@ -62,7 +62,7 @@ def read_list(path: Path, split: Split) -> Dataset:
         log.warning("Passing over %d rows without a label in %s.", len(rows) - len(listed), path)
     classes = sorted(spelling.values())  # As class folders are, so that the order of the rows changes nothing.
     check_class_names(classes, path)
-    return Dataset(classes, refresh(list(dict.fromkeys(listed))))
+    return Dataset(classes, rehash_files(list(dict.fromkeys(listed))))
 
 
 def _entries(path: Path) -> list[_Entry]:

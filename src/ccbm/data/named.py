@@ -11,11 +11,11 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from ccbm.core.files import atomic_write
+from ccbm.core.progress import OnProgress, silent, track_progress
 from ccbm.data.examples import SPLIT_NAMES, Split
 from ccbm.data.parquet import row_labels
 from ccbm.errors import CcbmError, listing, suggestion
-from ccbm.files import atomic
-from ccbm.progress import OnProgress, counting, silent
 
 _SHORT_NAMES = {"cifar10": "torchvision:CIFAR10", "cifar100": "torchvision:CIFAR100"}
 _TORCHVISION_SPLITS: dict[Split, tuple[str, ...]] = {"train": ("train", "trainval"), "test": ("test", "val")}
@@ -131,8 +131,8 @@ def _write(path: Path, schema: Any, tables: Iterable[Any], rows: int, on_progres
     import pyarrow.parquet
 
     with (
-        counting(on_progress, "Storing the dataset", -(-rows // _ROW_GROUP), "batches", "") as advance,
-        atomic(path) as draft,
+        track_progress(on_progress, "Storing the dataset", -(-rows // _ROW_GROUP), "batches", "") as advance,
+        atomic_write(path) as draft,
         pyarrow.parquet.ParquetWriter(draft, schema) as writer,
     ):
         for table in tables:

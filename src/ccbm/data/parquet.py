@@ -12,11 +12,11 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
+from ccbm.core.files import digest_bytes, file_version
+from ccbm.core.names import tidy
 from ccbm.data.examples import SPLIT_NAMES, Dataset, Example, Split, check_class_names, split_named
 from ccbm.data.images import open_image
 from ccbm.errors import CcbmError, ImageError, listing
-from ccbm.files import digest_bytes, file_version
-from ccbm.names import tidy
 
 log = logging.getLogger(__name__)
 
@@ -79,7 +79,7 @@ def _table(path: Path, version: tuple[int, ...]) -> _Table:
         features = _features(schema)
         images = [field.name for field in schema if re.match(r"(struct<.*bytes: )?(large_)?binary", str(field.type))]
         if not images:
-            raise CcbmError(f"{path} has no column of image bytes. Its columns: {listing(schema.names, most=10)}.")
+            raise CcbmError(f"{path} has no column of image bytes. Its columns: {listing(schema.names, limit=10)}.")
         groups = [0]
         for group in range(file.num_row_groups - 1):
             groups.append(groups[-1] + file.metadata.row_group(group).num_rows)

@@ -6,8 +6,8 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
+from ccbm.core.names import name_key
 from ccbm.errors import CcbmError
-from ccbm.names import name_key
 
 # Each row that is not blank, with its line number and without empty cells at its end.
 Rows = list[tuple[int, list[str]]]

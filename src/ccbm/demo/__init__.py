@@ -2,13 +2,13 @@
 
 from pathlib import Path
 
+from ccbm.core.files import write_bytes
+from ccbm.core.progress import OnProgress, silent
 from ccbm.demo.drawing import COLOURS, write_images
 from ccbm.errors import CcbmError
-from ccbm.files import write_bytes
-from ccbm.progress import OnProgress, silent
 from ccbm.project import Project, RunSummary
 from ccbm.settings import ConceptSettings, Settings
-from ccbm.store import SETTINGS_FILE, Store
+from ccbm.store.store import SETTINGS_FILE, Store
 
 # Each phrase with the attribute that it names. The learner gets them as a plain list, without the
 # attributes, and no image has the last few.

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from PIL import Image, ImageDraw
 
-from ccbm.files import atomic
+from ccbm.core.files import atomic_write
 
 COLOURS = {
     "red": (215, 30, 35),
@@ -80,6 +80,6 @@ def write_images(root: Path, count: int) -> Path:
     """`count` images of each class as class folders. The folder's name seeds them, so they never change."""
     for name, look in CLASSES.items():
         for index in range(1, count + 1):
-            with atomic(root / name / f"{index:02}.png") as draft:
+            with atomic_write(root / name / f"{index:02}.png") as draft:
                 draw(look, random.Random(f"{root.name}/{name}/{index}")).save(draft)
     return root

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ccbm.arrays import Floats, Integers
+from ccbm.core.arrays import Floats, Integers
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ def balanced_sample(labels: Integers, most: int, seed: int) -> Integers:
     return chosen
 
 
-def with_task(earlier: Exemplars | None, inputs: NDArray[Any], labels: Integers, logits: Floats) -> Exemplars:
+def add_exemplars(earlier: Exemplars | None, inputs: NDArray[Any], labels: Integers, logits: Floats) -> Exemplars:
     if earlier is None:
         return Exemplars(inputs, labels, np.zeros(len(labels), np.int64), logits)
     return Exemplars(

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, mse_loss
 from torch.nn.utils import parameters_to_vector
 
-from ccbm.batches import batchable
+from ccbm.core.batches import at_least_two
 from ccbm.replay.exemplars import Exemplars
 from ccbm.settings import ReplaySettings
 
@@ -36,7 +36,7 @@ class Rehearsal:
         return torch.randperm(len(self.labels), generator=self.generator)[:count].to(self.labels.device)
 
     def loss(self, rows: Tensor) -> Tensor:
-        rows = batchable(rows)
+        rows = at_least_two(rows)
         return cross_entropy(self.model(self.inputs[rows]), self.labels[rows])
 
 
@@ -54,12 +54,12 @@ def gem(rehearsal: Rehearsal, loss: Tensor) -> None:
         flat_gradient(rehearsal.loss(torch.where(rehearsal.tasks == task)[0]))
         for task in sorted(set(rehearsal.tasks.tolist()))
     ]
-    projected = without_conflict(gradient, torch.stack(old), rehearsal.settings.gem_margin)
+    projected = project_gradient(gradient, torch.stack(old), rehearsal.settings.gem_margin)
     for parameter, part in zip(parameters, torch.split(projected, [p.numel() for p in parameters]), strict=True):
         parameter.grad = torch.empty_like(parameter).copy_(part.view(parameter.shape))
 
 
-def without_conflict(gradient: Tensor, old: Tensor, margin: float) -> Tensor:
+def project_gradient(gradient: Tensor, old: Tensor, margin: float) -> Tensor:
     """The nearest vector to `gradient` whose product with each of T x P `old` is 0 or more.
 
     It is `gradient + v @ old` for the v >= `margin` that makes it shortest, so a margin also favours old tasks.
@@ -105,7 +105,7 @@ def der(rehearsal: Rehearsal, loss: Tensor) -> None:
 METHODS: dict[str, Callable[[Rehearsal, Tensor], None]] = {"gem": gem, "mir": mir, "der": der}
 
 
-def backward_for(
+def make_backward(
     method: str | None,
     exemplars: Exemplars | None,
     model: nn.Module,

@@ -5,8 +5,10 @@ from dataclasses import dataclass
 from itertools import groupby, islice, tee
 from pathlib import Path
 
-from ccbm.arrays import Floats
-from ccbm.cluster import Cluster
+from ccbm.core.arrays import Floats
+from ccbm.core.cluster import Cluster
+from ccbm.core.names import name_key, tidy
+from ccbm.core.progress import OnProgress, silent, track_progress
 from ccbm.data.datasets import parts_of
 from ccbm.data.embeddings import is_embeddings_file, read_embeddings
 from ccbm.data.folders import find_images
@@ -14,9 +16,7 @@ from ccbm.data.images import decode, read_image_bytes
 from ccbm.data.lists import is_list_file, read_rows
 from ccbm.data.parquet import is_parquet_file, row_bytes, row_labels
 from ccbm.errors import CcbmError, ImageError, stop_if_strict
-from ccbm.names import name_key, tidy
-from ccbm.pictures.pages import thumbnail
-from ccbm.progress import OnProgress, counting, silent
+from ccbm.plots.pages import thumbnail
 from ccbm.serve.model import ExportedModel, Outputs
 from ccbm.serve.predictor import Failure, check_takes_images, run_embeddings, run_images
 from ccbm.serve.reasoning import Prediction, Reasoner
@@ -29,7 +29,7 @@ _Item = tuple[Photo, str, str | None]
 
 
 @dataclass(frozen=True)
-class Case:
+class ImageResult:
     """One result. `truth` is the true class where it is known, `scores` are all concepts', `thumbnail` is a JPEG."""
 
     result: Prediction | Failure
@@ -52,7 +52,7 @@ def _look(model: ExportedModel, photos: list[Photo], thumbnails: bool) -> list[t
 
 
 @dataclass(frozen=True)
-class Batch:
+class BatchPredictor:
     """With `strict`, a bad image stops the job. With a `cluster`, its workers run the model on images."""
 
     model: ExportedModel
@@ -62,7 +62,7 @@ class Batch:
     cluster: Cluster | None = None
     on_progress: OnProgress = silent
 
-    def cases(self, paths: Sequence[Path]) -> Iterator[Case]:
+    def cases(self, paths: Sequence[Path]) -> Iterator[ImageResult]:
         """Folders are searched at any depth. A photo's class is its folder's name, where that is a class."""
         paths = [part for path in paths for part in parts_of(path, "test")]
         for has_rows, group in groupby(paths, key=lambda path: is_embeddings_file(path) or is_parquet_file(path)):
@@ -93,13 +93,13 @@ class Batch:
         truths = self._spelled(name for _, name in rows)
         return [(photo, str(photo), truths[name]) for photo, name in rows]
 
-    def _parquet_cases(self, path: Path) -> Iterator[Case]:
+    def _parquet_cases(self, path: Path) -> Iterator[ImageResult]:
         labels = row_labels(path)
         truths = self._spelled(labels)
         items = ((row_bytes(path, row), f"{path}#{row}", truths[label]) for row, label in enumerate(labels))
         return self._image_cases(items, len(labels))
 
-    def _image_cases(self, items: Iterable[_Item], count: int) -> Iterator[Case]:
+    def _image_cases(self, items: Iterable[_Item], count: int) -> Iterator[ImageResult]:
         check_takes_images(self.model)
         ahead, behind = tee(items)
         photos = (photo for photo, _, _ in ahead)
@@ -110,24 +110,24 @@ class Batch:
         else:
             looks = (_look(self.model, batch, self.thumbnails) for batch in batches)
         found = (pair for look in looks for pair in look)
-        with counting(self.on_progress, "Predicting", count, "images", "") as advance:
+        with track_progress(self.on_progress, "Predicting", count, "images", "") as advance:
             for (photo, place, truth), (outputs, small) in zip(behind, found, strict=True):
                 advance()
                 if isinstance(outputs, str):
                     problem = _unreadable(photo) or outputs
                     stop_if_strict(self.strict, place, problem)
-                    yield Case(Failure(place, problem), truth)
+                    yield ImageResult(Failure(place, problem), truth)
                 else:
-                    yield Case(self.reasoner.explain(outputs, place), truth, outputs["concept_scores"], small)
+                    yield ImageResult(self.reasoner.explain(outputs, place), truth, outputs["concept_scores"], small)
 
-    def _embedding_cases(self, path: Path) -> Iterator[Case]:
+    def _embedding_cases(self, path: Path) -> Iterator[ImageResult]:
         file = read_embeddings(path)
         truths = self._spelled(file.classes)
         for row, outputs in enumerate(
             run_embeddings(self.model, file.made_by(self.model.metadata.provenance.backbone))
         ):
             truth = truths[file.classes[file.labels[row]]]
-            yield Case(self.reasoner.explain(outputs, f"{path}#{row}"), truth, outputs["concept_scores"])
+            yield ImageResult(self.reasoner.explain(outputs, f"{path}#{row}"), truth, outputs["concept_scores"])
 
 
 def _portable(photo: Photo) -> bytes:

@@ -6,11 +6,10 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from ccbm.contract import NETWORK_KIND, ONNX_FORMAT_VERSION, Metadata
-from ccbm.data.images import Preprocessing
-from ccbm.errors import CcbmError
-from ccbm.runtime import open_session
-from ccbm.seal import checked_digest
+from ccbm.errors import CcbmError, check_format_version
+from ccbm.onnx_io.checksum import verify_checksum
+from ccbm.onnx_io.contract import NETWORK_KIND, ONNX_FORMAT_VERSION, Metadata
+from ccbm.onnx_io.session import open_session
 
 # The graph's outputs by name, for a batch or for one image of it.
 Outputs = dict[str, Any]
@@ -24,14 +23,13 @@ class ExportedModel:
             raise CcbmError(
                 f"There is no model file {path}. Make one with: cc cbm export -o {path.name or 'model.onnx'}"
             )
-        self.path, self.sha256 = path, checked_digest(path)
+        self.path, self.sha256 = path, verify_checksum(path)
         try:
             self.session = open_session(path)
         except Exception as error:  # onnxruntime's errors share no base class.
             raise CcbmError(f"{path} is damaged or is no ONNX model. Export it again: cc cbm export") from error
         self.metadata = _metadata(self.session, path)
-        image = self.metadata.preprocessing
-        self.preprocessing = Preprocessing(**image.model_dump()) if image else None
+        self.preprocessing = self.metadata.preprocessing
         self.input = self.session.get_inputs()[0]
         self._outputs = [output.name for output in self.session.get_outputs()]
 
@@ -58,11 +56,7 @@ def _metadata(session: Any, path: Path) -> Metadata:
         )
     try:
         values = {name: json.loads(entries[name]) for name in Metadata.model_fields if name in entries}
-        if values.get("format_version", 0) > ONNX_FORMAT_VERSION:
-            raise CcbmError(
-                f"{path} has format {values['format_version']}; "
-                f"this ccbm reads up to {ONNX_FORMAT_VERSION}. Upgrade ccbm."
-            )
+        check_format_version(path, values.get("format_version"), ONNX_FORMAT_VERSION)
         return Metadata.model_validate(values)
     except (ValueError, TypeError) as error:
         raise CcbmError(f"{path} is an ONNX model without ccbm's metadata. Make one with: cc cbm export") from error

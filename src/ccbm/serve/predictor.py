@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ccbm.core.files import PathLike
 from ccbm.data.images import ImageSource, pixels_or_problem
 from ccbm.errors import CcbmError, ImageError
-from ccbm.files import PathLike
 from ccbm.serve.model import ExportedModel, Outputs
 from ccbm.serve.reasoning import Overrides, Prediction, Reasoner
 

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from ccbm.arrays import Floats
-from ccbm.contract import Metadata
+from ccbm.core.arrays import Floats
+from ccbm.core.names import name_key, phrase_key
 from ccbm.errors import CcbmError, suggestion
-from ccbm.names import name_key, phrase_key
+from ccbm.onnx_io.contract import Metadata
 
 # A concept's name to its new score, or to "present" or "absent".
 Overrides = Mapping[str, float | str]
@@ -26,9 +26,12 @@ class Reason:
 
 
 @dataclass(frozen=True)
-class Answer:
+class LabelProbability:
     label: str
     probability: float
+
+
+Answer = LabelProbability  # Its released name, which imports and pickles may use.
 
 
 @dataclass(frozen=True)
@@ -59,7 +62,7 @@ class Prediction:
     remainder: float
     concepts: list[Reason]
     contrast: Contrast | None = None
-    before: Answer | None = None
+    before: LabelProbability | None = None
 
     def to_dict(self) -> dict[str, Any]:
         """As `cc predict --json` prints it."""
@@ -106,7 +109,7 @@ class Reasoner:
         before, unknown = None, bool(outputs["unknown"])
         scores = outputs["concept_scores"].astype(np.float64)
         if self._overrides:
-            before = Answer(classes[outputs["label"]], float(outputs["probabilities"][outputs["label"]]))
+            before = LabelProbability(classes[outputs["label"]], float(outputs["probabilities"][outputs["label"]]))
             scores[list(self._overrides)] = list(self._overrides.values())
             outputs = self.outputs(scores)
         logits, probabilities = outputs["logits"].astype(np.float64), outputs["probabilities"]

@@ -7,10 +7,10 @@ from typing import Any
 
 import yaml
 
+from ccbm.core.files import read_text
+from ccbm.core.names import name_key, strip_list_marker
 from ccbm.data.tables import CLASS_HEADERS, Rows, column_of, read_table
 from ccbm.errors import CcbmError, listing, suggestion
-from ccbm.files import read_text
-from ccbm.names import name_key, without_marker
 
 ConceptsFile = dict[str, list[str]] | list[str]
 
@@ -33,7 +33,7 @@ def read_concepts_file(path: Path) -> ConceptsFile:
     return content
 
 
-def for_classes(content: dict[str, list[str]], classes: list[str], path: Path) -> dict[str, list[str]]:
+def select_classes(content: dict[str, list[str]], classes: list[str], path: Path) -> dict[str, list[str]]:
     """The entries of these classes, matched by name. Other classes in the file are passed over."""
     by_key: dict[str, list[str]] = {}
     for name, phrases in content.items():
@@ -48,7 +48,7 @@ def for_classes(content: dict[str, list[str]], classes: list[str], path: Path) -
 
 
 def _phrases(lines: Iterable[str]) -> list[str]:
-    return list(dict.fromkeys(phrase for line in lines if (phrase := without_marker(line))))
+    return list(dict.fromkeys(phrase for line in lines if (phrase := strip_list_marker(line))))
 
 
 def _merged(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:

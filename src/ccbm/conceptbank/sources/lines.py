@@ -3,7 +3,7 @@
 import json
 import re
 
-from ccbm.names import MARKER, tidy, without_marker
+from ccbm.core.names import MARKER, strip_list_marker, tidy
 
 _THOUGHTS = re.compile(r"<think>.*?(?:</think>|\Z)", re.DOTALL)
 _DECLINING = re.compile(r"(?:i|i'm|i\u2019m|sorry|as an ai|unfortunately)\b", re.IGNORECASE)
@@ -29,10 +29,10 @@ def phrases_in_reply(text: str, truncated: bool = False) -> list[str]:
     items = _json_items("\n".join(lines))
     if items is None:
         # Where some lines are marked as items, the others are talk around the list.
-        items = [without_marker(line) for line in lines if MARKER.match(line)]
+        items = [strip_list_marker(line) for line in lines if MARKER.match(line)]
     if not items and lines and not declines(lines[0]):
         items = lines[0].rpartition(":")[2].split(",") if len(lines) == 1 else lines
-    phrases = (cleaned(item) for item in items)
+    phrases = (clean_phrase(item) for item in items)
     return list(dict.fromkeys(phrase for phrase in phrases if phrase))[:_MOST_PER_REPLY]
 
 
@@ -45,7 +45,7 @@ def _json_items(text: str) -> list[str] | None:
     return [item for items in lists if isinstance(items, list) for item in items if isinstance(item, str)]
 
 
-def cleaned(item: str) -> str:
+def clean_phrase(item: str) -> str:
     """Without emphasis, quotes or a label ("Colour: deep red"). A heading ("Colours:") comes out empty."""
     phrase = tidy(re.sub(r"[*`\"#\[\]{}]", "", item)).rpartition(":")[2].strip(" .,;")
     if not any(char.isalpha() for char in phrase):

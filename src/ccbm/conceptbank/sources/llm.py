@@ -9,9 +9,9 @@ from ccbm.conceptbank.sources.chat import Chat, LanguageModel
 from ccbm.conceptbank.sources.lines import phrases_in_reply
 from ccbm.conceptbank.sources.prompts import LIST_PROMPTS, Message, conversations
 from ccbm.conceptbank.sources.sentences import concepts_in_sentences
+from ccbm.core.files import digest, write_json
+from ccbm.core.progress import OnProgress, Progress, silent
 from ccbm.errors import CcbmError, listing
-from ccbm.files import digest, write_json
-from ccbm.progress import OnProgress, Progress, silent
 
 
 @dataclass(frozen=True)

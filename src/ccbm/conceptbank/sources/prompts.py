@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from ccbm.names import spoken
+from ccbm.core.names import as_words
 
 Message = dict[str, str]
 
@@ -61,7 +61,7 @@ def conversations(name: str, class_name: str, domain: str | None, visual_only: b
     subject, aspects = _SENTENCES[name]
     question = f"using {_SENTENCE_COUNT} sentences to describe the {{}} of "
     return [
-        [{"role": "user", "content": hint + question.format(aspect) + subject.format(spoken(class_name))}]
+        [{"role": "user", "content": hint + question.format(aspect) + subject.format(as_words(class_name))}]
         for aspect in aspects
     ]
 
@@ -81,4 +81,4 @@ def _few_shot(name: str, class_name: str, sample: int, hint: str, visual_only: b
     for example, items in examples[turn:] + examples[:turn]:
         messages.append({"role": "user", "content": prompt.question.format(example)})
         messages.append({"role": "assistant", "content": "\n".join(f"- {item}" for item in items)})
-    return [*messages, {"role": "user", "content": hint + prompt.question.format(spoken(class_name))}]
+    return [*messages, {"role": "user", "content": hint + prompt.question.format(as_words(class_name))}]

@@ -2,8 +2,8 @@
 
 import re
 
-from ccbm.conceptbank.sources.lines import cleaned, declines, reply_lines
-from ccbm.names import spoken, without_marker
+from ccbm.conceptbank.sources.lines import clean_phrase, declines, reply_lines
+from ccbm.core.names import as_words, strip_list_marker
 
 _FILLERS = (
     r"(?:typically|usually|generally|commonly|mostly|additionally|often|also|sometimes|always|both|overall|quite|very)"
@@ -35,7 +35,7 @@ def concepts_in_sentences(text: str, class_name: str, truncated: bool = False) -
     lines = reply_lines(text)
     if not lines or declines(lines[0]):
         return []
-    lines = [without_marker(line).replace("*", "") for line in lines if not line.rstrip("*").endswith(":")]
+    lines = [strip_list_marker(line).replace("*", "") for line in lines if not line.rstrip("*").endswith(":")]
     sentences = [sentence for line in lines for sentence in re.split(r"(?<=[.!?])\s+", line)]
     name = _name_pattern(class_name)
     found = []
@@ -46,7 +46,7 @@ def concepts_in_sentences(text: str, class_name: str, truncated: bool = False) -
         )
         for clause in _CLAUSES.split(sentence):
             clause = re.sub(rf"^(?:\w+,? )?(?:an? |the )?{name} ", "", clause.strip(), flags=re.I)
-            phrase = cleaned(_OPENERS.sub("", " ".join(clause.split())).rstrip("!?"))
+            phrase = clean_phrase(_OPENERS.sub("", " ".join(clause.split())).rstrip("!?"))
             if 0 < len(phrase.split()) <= _MOST_WORDS and not re.search(name, phrase, re.I):
                 found.append(phrase)
     return list(dict.fromkeys(found))[:_MOST_PER_REPLY]
@@ -54,6 +54,6 @@ def concepts_in_sentences(text: str, class_name: str, truncated: bool = False) -
 
 def _name_pattern(class_name: str) -> str:
     """The name in the singular or a regular plural, with a space or a hyphen between its words."""
-    words = spoken(class_name).lower()
+    words = as_words(class_name).lower()
     stem = r"[-\s]".join(map(re.escape, re.sub(r"(?<=\w\w)(?:y|ies|s)$", "", words).split()))
     return rf"(?<!\w){stem}(?:y|ies|e?s|ses|ys)?(?!\w)"

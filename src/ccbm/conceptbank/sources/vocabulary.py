@@ -7,9 +7,9 @@ from importlib import resources
 import numpy as np
 import yaml
 
-from ccbm.arrays import unit_length
 from ccbm.conceptbank.evidence import Evidence
-from ccbm.conceptbank.matching import rank, shown, standardised, varied
+from ccbm.conceptbank.matching import limit_per_noun, rank, standardise, visibility_scores
+from ccbm.core.arrays import unit_length
 
 _REFERENCE_STEP = 32
 _NAME_WEIGHT = 0.5  # Against 1 for the images.
@@ -44,8 +44,8 @@ def subjects_of(evidence: Evidence, label: int) -> set[str]:
     pairs = [(subject, example) for subject, examples in vocabulary().subjects.items() for example in examples]
     texts = evidence.embed_text([example for _, example in pairs])
     name = evidence.embed_text([evidence.classes[label]])[0]
-    scores = standardised(texts @ evidence.centroids[label])
-    scores += _SUBJECT_NAME_WEIGHT * standardised(texts @ (name - texts.mean(axis=0)))
+    scores = standardise(texts @ evidence.centroids[label])
+    scores += _SUBJECT_NAME_WEIGHT * standardise(texts @ (name - texts.mean(axis=0)))
     return {pair[0] for pair, score in zip(pairs, scores, strict=True) if score >= scores.max() - _SUBJECT_MARGIN}
 
 
@@ -66,7 +66,7 @@ def suggest(evidence: Evidence, labels: list[int]) -> dict[str, list[str]]:
         # Every phrase with "fruit" in it scores high on any fruit. What counts is the rest of it.
         kind = unit_length(kind)
         texts = texts - centre - _KIND_DISCOUNT * np.outer((texts - centre) @ kind, kind)
-        suits_name = standardised(texts @ name)
-        ranked = rank(evidence, label, pool, shown(evidence, label, texts) + _NAME_WEIGHT * suits_name)
-        suggestions[evidence.classes[label]] = varied(ranked, _MOST_PER_NOUN)
+        suits_name = standardise(texts @ name)
+        ranked = rank(evidence, label, pool, visibility_scores(evidence, label, texts) + _NAME_WEIGHT * suits_name)
+        suggestions[evidence.classes[label]] = limit_per_noun(ranked, _MOST_PER_NOUN)
     return suggestions

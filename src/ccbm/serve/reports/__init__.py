@@ -4,9 +4,9 @@ from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
+from ccbm.core.files import atomic_write
 from ccbm.errors import CcbmError, listing
-from ccbm.files import atomic
-from ccbm.serve.batch import Case
+from ccbm.serve.batch import ImageResult
 from ccbm.serve.model import ExportedModel
 from ccbm.serve.predictor import Failure
 from ccbm.serve.reports.page import write_html
@@ -31,7 +31,9 @@ def check_report_path(path: Path) -> None:
         raise CcbmError(f"A report's name ends in one of {listing([PAGES[0], *TABLES])}, unlike {path.name}.")
 
 
-def write_report(cases: Iterable[Case], model: ExportedModel, path: Path, subject: str, top: int) -> dict[str, int]:
+def write_report(
+    cases: Iterable[ImageResult], model: ExportedModel, path: Path, subject: str, top: int
+) -> dict[str, int]:
     """The suffix chooses the form. `subject` says which images these are, and each has `top` reasons at most."""
     check_report_path(path)
     counts = Counts()
@@ -39,12 +41,12 @@ def write_report(cases: Iterable[Case], model: ExportedModel, path: Path, subjec
     if path.suffix.lower() in PAGES:
         write_html(counted, model, path, subject, counts)
     else:
-        with atomic(path) as draft:
+        with atomic_write(path) as draft:
             TABLES[path.suffix.lower()](counted, model, draft, top)
     return asdict(counts)
 
 
-def _counted(cases: Iterable[Case], known: set[str], counts: Counts) -> Iterator[Case]:
+def _counted(cases: Iterable[ImageResult], known: set[str], counts: Counts) -> Iterator[ImageResult]:
     """Raises at the end if no image was usable, which is before the file appears."""
     first = ""
     for case in cases:

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ccbm.arrays import Floats
-from ccbm.contract import Metadata
+from ccbm.core.arrays import Floats
+from ccbm.onnx_io.contract import Metadata
 from ccbm.serve.reasoning import Reason, Reasoner
 
 _STRONGEST = 6

@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import IO
 from urllib.parse import quote
 
-from ccbm.pictures.pages import write_page
-from ccbm.serve.batch import Case
+from ccbm.plots.pages import write_page
+from ccbm.serve.batch import ImageResult
 from ccbm.serve.model import ExportedModel
 from ccbm.serve.predictor import Failure
 from ccbm.serve.reports.findings import Findings
@@ -22,7 +22,7 @@ MOST_EMBEDDED = 2000
 _MARK = b'<meta name="generator" content="ccbm">'
 
 
-def write_html(cases: Iterable[Case], model: ExportedModel, path: Path, subject: str, counts: object) -> None:
+def write_html(cases: Iterable[ImageResult], model: ExportedModel, path: Path, subject: str, counts: object) -> None:
     """`counts` is complete once `cases` is used up."""
     findings, photos = Findings(model.metadata), _Photos(path)
     words: dict[str, int] = {}

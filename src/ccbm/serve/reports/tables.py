@@ -8,7 +8,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from ccbm.serve.batch import Case
+from ccbm.serve.batch import ImageResult
 from ccbm.serve.model import ExportedModel
 
 _ROW_GROUP = 4096
@@ -23,7 +23,7 @@ _NOT_TEXT = re.compile(
 )
 
 
-def _row(case: Case) -> dict[str, Any]:
+def _row(case: ImageResult) -> dict[str, Any]:
     """`cc predict`'s entry, with the true class. A file name need not be valid Unicode, so it is escaped."""
     row = case.result.to_dict() | {"truth": case.truth}
     return row | {"path": row["path"] and row["path"].encode(errors="backslashreplace").decode()}
@@ -33,7 +33,7 @@ def _as_text(value: object) -> object:
     return f"'{value}" if isinstance(value, str) and _NOT_TEXT.fullmatch(value) else value
 
 
-def _write_csv(cases: Iterable[Case], model: ExportedModel, path: Path, top: int) -> None:
+def _write_csv(cases: Iterable[ImageResult], model: ExportedModel, path: Path, top: int) -> None:
     top = min(top, len(model.metadata.concepts))
     reasons = [f"{part}_{rank}" for rank in range(1, top + 1) for part in ("concept", "score", "contribution")]
     with path.open("w", encoding="utf-8-sig", newline="") as file:  # Excel needs the mark to read UTF-8.
@@ -45,12 +45,12 @@ def _write_csv(cases: Iterable[Case], model: ExportedModel, path: Path, top: int
             writer.writerow(map(_as_text, cells))
 
 
-def _write_lines(cases: Iterable[Case], model: ExportedModel, path: Path, top: int) -> None:
+def _write_lines(cases: Iterable[ImageResult], model: ExportedModel, path: Path, top: int) -> None:
     with path.open("w", encoding="utf-8", newline="") as file:
         file.writelines(f"{json.dumps(_row(case))}\n" for case in cases)
 
 
-def _write_parquet(cases: Iterable[Case], model: ExportedModel, path: Path, top: int) -> None:
+def _write_parquet(cases: Iterable[ImageResult], model: ExportedModel, path: Path, top: int) -> None:
     import pyarrow
     import pyarrow.parquet
 
@@ -64,7 +64,7 @@ def _write_parquet(cases: Iterable[Case], model: ExportedModel, path: Path, top:
             writer.write_table(pyarrow.Table.from_pylist(group, schema))
 
 
-TABLES: dict[str, Callable[[Iterable[Case], ExportedModel, Path, int], None]] = {
+TABLES: dict[str, Callable[[Iterable[ImageResult], ExportedModel, Path, int], None]] = {
     ".csv": _write_csv,
     ".jsonl": _write_lines,
     ".parquet": _write_parquet,

@@ -14,10 +14,10 @@ from starlette.exceptions import HTTPException
 
 from ccbm import __version__
 from ccbm.errors import CcbmError
-from ccbm.pictures.pages import render
+from ccbm.plots.pages import render
 from ccbm.serve.predictor import Failure
 from ccbm.serve.reasoning import Prediction, Reasoner
-from ccbm.serve.web import kserve, questions
+from ccbm.serve.web import kserve, requests
 from ccbm.serve.web.gate import ASSETS, Gate, refusal_response
 from ccbm.serve.web.limits import Refusal
 from ccbm.serve.web.service import Service
@@ -64,10 +64,10 @@ def _answer(version: Version, content: object) -> Response:
 def _predicting(service: Service) -> APIRouter:
     router = APIRouter(tags=["Predict"])
 
-    @router.post("/predict", response_model=list[Prediction | Failure], openapi_extra=questions.predict_description())
+    @router.post("/predict", response_model=list[Prediction | Failure], openapi_extra=requests.predict_description())
     async def predict(request: Request) -> Response:
         """One entry for each image, in order. A bad image fails only itself; if none is usable, the status is 422."""
-        images, asked = await questions.read_images(request, service.limits)
+        images, asked = await requests.read_images(request, service.limits)
         version = service.versions.get(asked.task)
         if version.entry.preprocessing is None:
             raise Refusal(422, "The model is head-only. Send it embeddings by the Open Inference Protocol.")
@@ -87,12 +87,12 @@ def _predicting(service: Service) -> APIRouter:
         await service.record(version, decisions, asked.overrides)
         return _answer(version, entries)
 
-    what_if = questions.body_description({"application/json": questions.WhatIf.model_json_schema()})
+    what_if = requests.body_description({"application/json": requests.WhatIf.model_json_schema()})
 
     @router.post("/explain", response_model=Prediction, openapi_extra=what_if)
     async def explain(request: Request) -> Response:
         """The answer for given concept scores, without running the backbone. It is no decision, and is not logged."""
-        asked = await service.aside(questions.parsed, questions.WhatIf, await request.body())
+        asked = await service.aside(requests.parse_request, requests.WhatIf, await request.body())
         version, scores = service.versions.get(asked.task), np.array(asked.concept_scores)
         metadata = version.head.metadata
         if asked.model_sha256 not in (None, version.head.sha256):

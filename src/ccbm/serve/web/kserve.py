@@ -14,7 +14,7 @@ from ccbm import __version__
 from ccbm.serve.model import Outputs
 from ccbm.serve.reasoning import Reasoner
 from ccbm.serve.web.limits import Refusal
-from ccbm.serve.web.questions import parsed
+from ccbm.serve.web.requests import parse_request
 from ccbm.serve.web.service import Service
 from ccbm.serve.web.versions import Version
 
@@ -114,7 +114,7 @@ def _read(body: bytes, json_length: str | None, version: Version) -> tuple[_Infe
     if json_length is not None and not (json_length.isdecimal() and len(json_length) < 16):
         raise Refusal(400, f"{_JSON_LENGTH} must be a number of bytes.")
     cut = len(body) if json_length is None else int(json_length)
-    asked, wanted = parsed(_Inference, body[:cut]), _described(version.entry.input)
+    asked, wanted = parse_request(_Inference, body[:cut]), _described(version.entry.input)
     expected = f"one input, {wanted['name']!r}, of {wanted['datatype']} and the shape {wanted['shape']}"
     if [(own.name, own.datatype) for own in asked.inputs] != [(wanted["name"], wanted["datatype"])]:
         raise Refusal(400, f"The model takes {expected}.")

@@ -15,7 +15,7 @@ from ccbm.data.images import pixels_or_problem
 from ccbm.errors import CcbmError
 from ccbm.serve.model import Outputs
 from ccbm.serve.reasoning import Overrides, Prediction
-from ccbm.serve.web import audit
+from ccbm.serve.web import decision_log
 from ccbm.serve.web.batching import Batcher
 from ccbm.serve.web.limits import Limits, Queue, Refusal, Ticket
 from ccbm.serve.web.metrics import Metrics
@@ -38,7 +38,7 @@ class Service:
         self._audit_log, self._scribe = audit_log, ThreadPoolExecutor(1, "ccbm-audit")
         try:
             if audit_log:
-                audit.append(audit_log, [])
+                decision_log.append(audit_log, [])
         except OSError as error:
             raise CcbmError(f"Cannot write the audit log {audit_log}: {error.strerror}.") from error
 
@@ -74,7 +74,9 @@ class Service:
         def write() -> None:
             contents = (source if isinstance(source, bytes) else source.tobytes() for source, _ in decisions)
             pairs = zip((hashlib.sha256(content).hexdigest() for content in contents), decisions, strict=True)
-            audit.append(path, [audit.entry(version, image, prediction, overrides) for image, (_, prediction) in pairs])
+            decision_log.append(
+                path, [decision_log.entry(version, image, prediction, overrides) for image, (_, prediction) in pairs]
+            )
 
         try:
             await asyncio.get_running_loop().run_in_executor(self._scribe, write)

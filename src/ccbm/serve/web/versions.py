@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ccbm.contract import EXPORTS_FOLDER, FEATURES_OUTPUT
+from ccbm.core.files import file_version
 from ccbm.errors import CcbmError, listing
-from ccbm.files import file_version
+from ccbm.onnx_io.contract import EXPORTS_FOLDER, FEATURES_OUTPUT
 from ccbm.serve.model import ExportedModel, Outputs
 from ccbm.serve.web.limits import Refusal
 
@@ -58,7 +58,7 @@ class Versions:
         """By default the latest."""
         current = self.current
         if task is not None and task not in current:
-            raise Refusal(404, f"There is no model of task {task}. The tasks served: {listing(current, most=50)}.")
+            raise Refusal(404, f"There is no model of task {task}. The tasks served: {listing(current, limit=50)}.")
         return current[max(current) if task is None else task]
 
     def refresh(self) -> None:
@@ -81,7 +81,7 @@ class Versions:
         if found and (not self.current or _takes_images(found) or not _takes_images(self.current)):
             if self.current and found != self.current:
                 latest = found[max(found)]
-                log.info("Now serving task %s; the latest is %s.", listing(found, most=50), latest.head.sha256[:12])
+                log.info("Now serving task %s; the latest is %s.", listing(found, limit=50), latest.head.sha256[:12])
             self._models, self.current = models, found
         else:
             self._models |= models

@@ -1,0 +1,1 @@
+"""Measure a concept model, and compare it with others."""

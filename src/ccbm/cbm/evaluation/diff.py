@@ -1,0 +1,77 @@
+"""What changed from one model to another."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ccbm.cbm.model import Bottleneck, ConceptModel
+from ccbm.core.arrays import Floats
+
+
+@dataclass(frozen=True)
+class ClassChange:
+    """Concepts with their weights; a `reweighted` one has the weight before and after."""
+
+    name: str
+    gained: dict[str, float]
+    lost: dict[str, float]
+    reweighted: dict[str, tuple[float, float]]
+
+
+@dataclass(frozen=True)
+class Difference:
+    """`rows_changed` are concepts of both models that score differently. Frozen rows never do."""
+
+    classes_added: list[str]
+    classes_removed: list[str]
+    concepts_added: list[str]
+    concepts_removed: list[str]
+    rows_changed: list[str]
+    classes_changed: list[ClassChange]
+
+
+def heaviest_first(weights: Floats) -> list[int]:
+    """The positions of those that are not zero."""
+    used = np.flatnonzero(weights)
+    order: list[int] = used[np.argsort(-weights[used], kind="stable")].tolist()
+    return order
+
+
+def class_weights(model: ConceptModel) -> dict[str, dict[str, float]]:
+    """Each class's concepts and their weights to four places, heaviest first. A repeated concept has their sum."""
+    ids: dict[str, int] = {}
+    columns = np.array([ids.setdefault(text, len(ids)) for text in model.bottleneck.concepts], np.intp)
+    texts, rows = list(ids), (np.bincount(columns, row) for row in model.head.weights)
+    return {
+        name: {texts[i]: round(float(row[i]), 4) for i in heaviest_first(row.astype(np.float64))}
+        for name, row in zip(model.head.classes, rows, strict=True)
+    }
+
+
+def _rows(bottleneck: Bottleneck) -> dict[str, bytes]:
+    """Of a repeated concept, the first row: the one that any two models with that concept share."""
+    parts = list(zip(bottleneck.concepts, bottleneck.rows, bottleneck.offsets, strict=True))
+    firsts = {text: row.tobytes() + offset.tobytes() for text, row, offset in reversed(parts)}
+    return {text: firsts[text] for text in bottleneck.concepts}
+
+
+def diff_models(before: ConceptModel, after: ConceptModel) -> Difference:
+    old, new = class_weights(before), class_weights(after)
+    old_rows, new_rows = _rows(before.bottleneck), _rows(after.bottleneck)
+    return Difference(
+        classes_added=[name for name in new if name not in old],
+        classes_removed=[name for name in old if name not in new],
+        concepts_added=[text for text in new_rows if text not in old_rows],
+        concepts_removed=[text for text in old_rows if text not in new_rows],
+        rows_changed=[text for text, row in new_rows.items() if old_rows.get(text, row) != row],
+        classes_changed=[_change(name, old[name], own) for name, own in new.items() if old.get(name, own) != own],
+    )
+
+
+def _change(name: str, old: dict[str, float], new: dict[str, float]) -> ClassChange:
+    return ClassChange(
+        name,
+        gained={text: weight for text, weight in new.items() if text not in old},
+        lost={text: weight for text, weight in old.items() if text not in new},
+        reweighted={text: (old[text], weight) for text, weight in new.items() if old.get(text, weight) != weight},
+    )

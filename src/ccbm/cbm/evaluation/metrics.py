@@ -1,0 +1,109 @@
+"""Measures of accuracy, forgetting and faithfulness."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import fmean
+
+import numpy as np
+
+from ccbm.cbm.model import Head
+from ccbm.core.arrays import Floats, Integers, class_means, column_cosines
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """After task i, `matrix[i][j]` is the accuracy on task j and `accuracies[i]` that on all tasks so far.
+
+    `last_accuracy` is the last of those and `average_accuracy` their mean, from task 1. `forgetting` is
+    the mean over earlier tasks of the best earlier accuracy minus the last, and `average_forgetting` the
+    mean of that figure from task 2 on. `learning_accuracy` is the mean of each task's accuracy when it was new.
+    `measured_on` says for each task whether its `images` are "test" or "validation" data. Where there are
+    none, a figure is None. `estimated[i][j]` marks a figure that comes from statistics, because task j was among the
+    `purged` by then. So in part does any mean over it.
+    """
+
+    last_accuracy: float
+    average_accuracy: float
+    forgetting: float
+    matrix: list[list[float | None]]
+    accuracies: list[float | None]
+    images: list[int]
+    measured_on: list[str]
+    average_accuracy_from_task_2: float | None
+    average_forgetting: float
+    learning_accuracy: float
+    estimated: list[list[bool]]
+    purged: list[int]
+
+
+def percent(right: int, count: int) -> float | None:
+    return 100 * right / count if count else None
+
+
+def summarise(
+    correct: list[list[int]],
+    totals: list[list[int]],
+    measured_on: list[str],
+    estimated: Sequence[Sequence[int]] = (),
+    purged: Sequence[int] = (),
+) -> Evaluation:
+    """`correct[i][j]` of task j's `totals[i][j]` images were right after task i. Some task must have images."""
+    matrix = [list(map(percent, *row)) for row in zip(correct, totals, strict=True)]
+    accuracies = [percent(sum(right), sum(count)) for right, count in zip(correct, totals, strict=True)]
+    measured = [accuracy for accuracy in accuracies if accuracy is not None]
+    later = [accuracy for accuracy in accuracies[1:] if accuracy is not None]
+    forgetting = [fmean(drops) for task in range(1, len(matrix)) if (drops := _drops(matrix[: task + 1]))]
+    rows = enumerate(estimated or [[]] * len(matrix), start=1)
+    return Evaluation(
+        last_accuracy=measured[-1],
+        average_accuracy=fmean(measured),
+        forgetting=forgetting[-1] if forgetting else 0.0,
+        matrix=matrix,
+        accuracies=accuracies,
+        images=totals[-1],
+        measured_on=measured_on,
+        average_accuracy_from_task_2=fmean(later) if later else None,
+        average_forgetting=fmean(forgetting) if forgetting else 0.0,
+        learning_accuracy=fmean(row[-1] for row in matrix if row[-1] is not None),
+        estimated=[[task in own for task in range(1, last + 1)] for last, own in rows],
+        purged=list(purged),
+    )
+
+
+def _drops(matrix: list[list[float | None]]) -> list[float]:
+    """For each earlier task that has images, its best earlier accuracy minus its last."""
+    drops = []
+    for task, last in enumerate(matrix[-1][:-1]):
+        earlier = [accuracy for row in matrix[task:-1] if (accuracy := row[task]) is not None]
+        if earlier and last is not None:
+            drops.append(max(earlier) - last)
+    return drops
+
+
+def fidelity(scores: Floats, activations: Floats) -> Floats:
+    """Each concept's correlation, over N images, between its score and the encoder's own activation."""
+    return column_cosines(scores - scores.mean(axis=0), activations - activations.mean(axis=0))
+
+
+def within_class_fidelity(scores: Floats, activations: Floats, labels: Integers) -> Floats:
+    """`fidelity` after each class's mean is taken away, so that large differences between classes hide no leak."""
+    present, dense = np.unique(labels, return_inverse=True)
+    scores, activations = (part - class_means(part, dense, len(present))[dense] for part in (scores, activations))
+    return column_cosines(scores, activations)
+
+
+def top_agreement(head: Head, scores: Floats, top: int) -> float:
+    """How often, in percent, the label stays when every class may count only its `top` largest contributions."""
+    distances = scores - head.concept_means
+    short = np.empty((len(scores), len(head.classes)))
+    for label, weights in enumerate(head.weights):
+        own = np.flatnonzero(weights)
+        short[:, label] = np.sort(distances[:, own] * weights[own], axis=1)[:, -top:].sum(axis=1)
+    return 100 * float(((short + head.biases).argmax(axis=1) == head.logits(scores).argmax(axis=1)).mean())
+
+
+def calibration_error(probabilities: Floats, labels: Integers, bins: int = 15) -> float:
+    """Expected calibration error: the gap between confidence and accuracy, over equally wide bins of confidence."""
+    confidence, right = probabilities.max(axis=1), probabilities.argmax(axis=1) == labels
+    which = np.minimum((confidence * bins).astype(int), bins - 1)
+    return float(np.abs(np.bincount(which, weights=confidence - right)).sum() / len(labels))

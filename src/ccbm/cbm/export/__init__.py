@@ -1,0 +1,1 @@
+"""A concept model as an ONNX file."""

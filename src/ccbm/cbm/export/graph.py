@@ -1,0 +1,80 @@
+"""A concept model's ONNX graph: from the backbone's features to concepts and their contributions."""
+
+import numpy as np
+import onnx
+from onnx import TensorProto, helper
+
+from ccbm.cbm.model import ConceptModel
+from ccbm.data.preprocessing import Preprocessing
+from ccbm.onnx_io.contract import EMBEDDING_INPUT, FEATURES_OUTPUT
+from ccbm.onnx_io.image_graph import TOWER_OUTPUT, wrap_tower
+from ccbm.onnx_io.nodes import BATCH, OPSET, Nodes, batch_outputs
+
+_IR_VERSION = 9
+# The constants that may be stored in fewer bits. The head's weights stay exact, since the metadata repeats them.
+ROWS, WHITENING = "head/rows", "head/whitening"
+
+
+def _head_nodes(model: ConceptModel, top: int, features: str) -> Nodes:
+    node, head, novelty = Nodes("head"), model.head, model.novelty
+    unit = node.unit_length(features)
+    rows, whitening = node.constant(model.bottleneck.rows, ROWS), node.constant(novelty.whitening, WHITENING)
+    scores = node("Gemm", unit, rows, model.bottleneck.offsets, transB=1, name="concept_scores")
+    centred = node("Sub", scores, head.concept_means)
+    weights, biases = node.constant(head.weights), node.constant(head.biases)
+    logits = node("Gemm", centred, weights, biases, transB=1, name="logits")
+    node("Softmax", node("Div", logits, model.temperature), axis=1, name="probabilities")
+    label = node("ArgMax", logits, axis=1, keepdims=0, name="label")
+    node("Gather", biases, label, name="bias")
+
+    own = node("Gather", weights, label)
+    contributions = node("Mul", own, centred)
+    # Concepts that the class does not use sort last, as does the padding, and come out as -1 and 0.
+    last = float(np.finfo(np.float32).min)
+    ranked = node("Where", node("Equal", own, 0.0), last, contributions)
+    padded = node("Pad", ranked, [0, 0, 0, max(top - head.weights.shape[1], 0)], last)
+    node.many("TopK", (padded, [top]), ["head/values", "head/ids"], axis=1)
+    unused = node("Equal", "head/values", last)
+    node("Where", unused, -1, "head/ids", name="top_concepts")
+    shown = node("Where", unused, 0.0, "head/values", name="top_contributions")
+    totals = [node("ReduceSum", part, [1], keepdims=0) for part in (contributions, shown)]
+    node("Sub", *totals, name="remainder")
+
+    whitened = node.unit_length(node("MatMul", node("Sub", unit, novelty.centre), whitening))
+    familiarity = node("ReduceMax", node("MatMul", whitened, novelty.prototypes.T), [1], keepdims=0, name="familiarity")
+    node("Less", familiarity, novelty.threshold, name="unknown")
+    return node
+
+
+def _outputs(model: ConceptModel, top: int) -> list[onnx.ValueInfoProto]:
+    classes, concepts = model.head.weights.shape
+    real, whole = TensorProto.FLOAT, TensorProto.INT64
+    shapes: dict[str, tuple[int, list[int]]] = {
+        "logits": (real, [classes]),
+        "probabilities": (real, [classes]),
+        "label": (whole, []),
+        "unknown": (TensorProto.BOOL, []),
+        "concept_scores": (real, [concepts]),
+        "top_concepts": (whole, [top]),
+        "top_contributions": (real, [top]),
+        "bias": (real, []),
+        "remainder": (real, []),
+        "familiarity": (real, []),
+    }
+    return batch_outputs(shapes)
+
+
+def head_graph(model: ConceptModel, top: int) -> onnx.ModelProto:
+    """The model that takes embeddings."""
+    head = _head_nodes(model, top, EMBEDDING_INPUT)
+    source = helper.make_tensor_value_info(EMBEDDING_INPUT, TensorProto.FLOAT, [BATCH, model.bottleneck.rows.shape[1]])
+    graph = helper.make_graph(head.nodes, "ccbm", [source], _outputs(model, top), head.constants)
+    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", OPSET)], ir_version=_IR_VERSION)
+
+
+def image_graph(model: ConceptModel, top: int, tower: onnx.ModelProto, preprocessing: Preprocessing) -> onnx.ModelProto:
+    """The model that takes images."""
+    head = _head_nodes(model, top, TOWER_OUTPUT)
+    head("Identity", TOWER_OUTPUT, name=FEATURES_OUTPUT)
+    features = batch_outputs({FEATURES_OUTPUT: (TensorProto.FLOAT, [model.bottleneck.rows.shape[1]])})
+    return wrap_tower(tower, preprocessing, head, _outputs(model, top) + features)

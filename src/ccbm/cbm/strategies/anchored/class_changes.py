@@ -1,0 +1,43 @@
+"""Rename, merge, retire or restore classes, from the statistics alone."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from ccbm.cbm.catalogue import Catalogue
+from ccbm.cbm.checkpoint import Checkpoint
+from ccbm.cbm.memory import regroup_classes, restore_class
+from ccbm.cbm.model import ConceptModel
+from ccbm.cbm.novelty import build_novelty
+from ccbm.cbm.strategies.anchored.strategy import Anchored, kept_concepts
+from ccbm.cbm.training_task import FitOptions
+
+
+def rename_classes(checkpoint: Checkpoint, catalogue: Catalogue) -> Checkpoint:
+    model = checkpoint.model
+    return replace(checkpoint, model=replace(model, head=replace(model.head, classes=catalogue.classes)))
+
+
+def refit_classes(
+    checkpoint: Checkpoint, catalogue: Catalogue, returning: Sequence[tuple[Checkpoint, int]], rules: FitOptions
+) -> Checkpoint:
+    """The model for the classes of `catalogue`. Each of `returning` is a model that had a class, and its label there.
+
+    A merged class chooses among the concepts of its parts. Every row stays.
+    """
+    model, memory = checkpoint.model, checkpoint.memory
+    before = list(kept_concepts(model.bottleneck, model.head).items())
+    for source, label in returning:
+        memory = restore_class(memory, source.memory, label)
+        before.append(list(kept_concepts(source.model.bottleneck, source.model.head).items())[label])
+    groups: list[list[int]] = [[] for _ in catalogue.active]
+    for row, label in enumerate(catalogue.labels([name for name, _ in before])):
+        if label >= 0:
+            groups[label].append(row)
+    owned = {
+        name: list(dict.fromkeys(text for row in group for text in before[row][1]))
+        for name, group in zip(catalogue.classes, groups, strict=True)
+    }
+    memory = regroup_classes(memory, groups)
+    fit = Anchored().fit(memory, model.bottleneck, owned, rules)
+    novelty = build_novelty(memory, model.novelty.held_out)
+    return Checkpoint(ConceptModel(*fit, model.temperature, novelty), memory, checkpoint.calibration)

@@ -1,0 +1,68 @@
+"""The remembered classes in coordinates where the features have unit covariance.
+
+There, the correlation of two rows' scores is the cosine of the rows, and a unit row has a unit variance.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ccbm.cbm.memory import ClassMemory, add_ridge, matrix_power
+from ccbm.core.arrays import Floats, unit_length
+
+# Pretend images that vary in every direction, which steady the covariance of a small task.
+PRIOR_IMAGES = 100
+# A class's own directions count in full only when it has many more images than this.
+_OWN_DIRECTIONS_PRIOR = 4
+# Later classes will vary in directions that are quiet so far. Counting some variance there keeps a row
+# from drifting along them for free, and losing its fidelity once they come.
+_FUTURE_VARIANCE = 0.3
+# New photos of a class also differ in ways that its training photos never did.
+_UNSEEN_VARIANCE = 0.3
+# Real classes have heavier tails than Gaussians, and few photos understate a class's spread.
+_SPREAD, _SPREAD_OF_FEW, _WIDEST_SPREAD = 1.0, 4.0, 2.0
+
+
+@dataclass(frozen=True)
+class WhitenedClasses:
+    """An image of class c is `means[c] + a @ directions[c] + b @ noise`, with `a` and `b` standard normal.
+
+    `root` is the square root of the features' covariance, and `inverse_root` its inverse.
+    """
+
+    means: Floats
+    directions: Floats
+    noise: Floats
+    root: Floats
+    inverse_root: Floats
+
+
+def whiten(memory: ClassMemory, spread: float | None = None) -> WhitenedClasses:
+    """`spread` scales all variation. By default it is the one to learn with."""
+    within = memory.within(PRIOR_IMAGES)
+    total = add_ridge(within + memory.between(), _FUTURE_VARIANCE)
+    inverse_root = matrix_power(total, -0.5)
+    scale = 1 / (memory.counts - 1 + _OWN_DIRECTIONS_PRIOR)
+    directions = memory.directions * np.sqrt(scale, dtype=np.float32)[:, None, None]
+    # What the classes' own directions leave of the pooled covariance is shared by all.
+    own = (directions * np.sqrt(memory.counts - 1, dtype=np.float32)[:, None, None]).reshape(-1, len(total))
+    shared = add_ridge(within, _UNSEEN_VARIANCE) - own.T @ own / (memory.freedom + PRIOR_IMAGES)
+    spread = spread or min(_SPREAD + _SPREAD_OF_FEW / float(np.median(memory.counts)) ** 0.5, _WIDEST_SPREAD)
+    return WhitenedClasses(
+        means=(memory.means - memory.centre) @ inverse_root,
+        directions=(spread * directions.reshape(-1, len(total)) @ inverse_root).reshape(directions.shape),
+        noise=spread * matrix_power(shared, 0.5) @ inverse_root,
+        root=(total @ inverse_root).astype(np.float32),
+        inverse_root=inverse_root,
+    )
+
+
+def anchor_rows(memory: ClassMemory, space: WhitenedClasses, texts: Floats) -> Floats:
+    """The unit rows, K x D, whose scores best follow the activations of K text embeddings.
+
+    Without a separate backbone these are the embeddings themselves. With one, they are the ridge fit to
+    the activations of every image so far, which the stored cross-covariance gives in closed form.
+    """
+    if memory.cross_scatter is None:
+        return unit_length(texts @ space.root)
+    return unit_length(texts @ memory.cross_covariance(PRIOR_IMAGES).T @ space.inverse_root)

@@ -1,0 +1,1 @@
+"""CC-CBM, LF-CBM and LG-CBM, and their solvers."""

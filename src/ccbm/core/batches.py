@@ -1,0 +1,45 @@
+"""Repeatable, shuffled batches for gradient descent."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import torch
+
+
+@dataclass(frozen=True)
+class Batches:
+    """Passes over `count` examples: `fewest_epochs`, or as many more as make `fewest_steps` on small data."""
+
+    count: int
+    size: int
+    fewest_epochs: int
+    fewest_steps: int = 0
+
+    @property
+    def per_epoch(self) -> int:
+        return -(-self.count // self.size)
+
+    def __len__(self) -> int:
+        return self.per_epoch * max(self.fewest_epochs, -(-self.fewest_steps // self.per_epoch))
+
+    def shuffled(self, generator: torch.Generator) -> Iterator[torch.Tensor]:
+        """Positions. An epoch's batches are of even size, since a last one of a single example breaks batch norm."""
+        for _ in range(len(self) // self.per_epoch):
+            yield from torch.randperm(self.count, generator=generator).tensor_split(self.per_epoch)
+
+
+def at_least_two(positions: torch.Tensor) -> torch.Tensor:
+    """A single example comes twice, which leaves a mean loss as it is and lets batch norm take it."""
+    return positions.repeat(2) if len(positions) == 1 else positions
+
+
+@contextmanager
+def seeded(seed: int, device: torch.device | None = None) -> Iterator[None]:
+    """Seed torch's own generators, from which layers draw weights and dropout, and restore the caller's after."""
+    on_gpu = device is not None and device.type == "cuda"
+    with torch.random.fork_rng(devices=[device] if on_gpu else []):
+        torch.default_generator.manual_seed(seed)
+        if on_gpu:
+            torch.cuda.manual_seed(seed)
+        yield

@@ -1,0 +1,46 @@
+"""Resize and normalise an image as a model wants it."""
+
+from typing import Literal
+
+import numpy as np
+from PIL import Image
+from pydantic import BaseModel
+
+from ccbm.core.arrays import Floats, Pixels
+
+_LONGEST_ASPECT = 64  # Of a longer strip, the resized whole could fill the memory.
+_FILTERS = {"bicubic": Image.Resampling.BICUBIC, "bilinear": Image.Resampling.BILINEAR}
+
+
+class Preprocessing(BaseModel, frozen=True):
+    """How a model wants its pixels: `size` x `size`, then `(x / 255 - mean) / std`.
+
+    `squash` resizes the whole image. `crop` resizes the shorter side to `size` and keeps the centre.
+    """
+
+    size: int
+    mode: Literal["squash", "crop"]
+    interpolation: Literal["bicubic", "bilinear"]
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+
+    def resize(self, image: Image.Image) -> Pixels:
+        """`size` x `size` x 3."""
+        if self.mode == "crop" and max(image.size) > (longest := _LONGEST_ASPECT * min(image.size)):
+            left, top = (max(side - longest, 0) // 2 for side in image.size)
+            image = image.crop((left, top, image.width - left, image.height - top))
+        width, height, left, top = self.placement(*image.size)
+        resized = image.resize((width, height), _FILTERS[self.interpolation])
+        return np.asarray(resized.crop((left, top, left + self.size, top + self.size)))
+
+    def normalise(self, pixels: Pixels) -> Floats:
+        """N x S x S x 3 to a tower's N x 3 x S x S."""
+        mean, std = (255 * np.array(values, np.float32).reshape(3, 1, 1) for values in (self.mean, self.std))
+        return np.ascontiguousarray((pixels.transpose(0, 3, 1, 2) - mean) / std)
+
+    def placement(self, width: int, height: int) -> tuple[int, int, int, int]:
+        """The width and height that an image is resized to, and the left and top of the square that is kept."""
+        if self.mode == "squash":
+            return self.size, self.size, 0, 0
+        width, height = (side * self.size // min(width, height) for side in (width, height))
+        return width, height, (width - self.size) // 2, (height - self.size) // 2

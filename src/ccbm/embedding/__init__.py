@@ -1,0 +1,1 @@
+"""Turn images and phrases into vectors, and cache them."""

@@ -1,0 +1,53 @@
+"""Image-concept activations: the cosine of each image with each phrase."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from ccbm.core.arrays import Floats, unit_length
+from ccbm.core.files import digest, digest_bytes
+from ccbm.data.examples import Example
+from ccbm.embedding.images import ImageEmbedder
+from ccbm.embedding.vector_cache import checksum, map_array, save_array
+from ccbm.errors import CcbmError
+
+_BLOCK = 16384
+
+
+def compute_activations(images: Floats, texts: Floats) -> Floats:
+    """N x K cosines of N image embeddings with K unit text embeddings, on the GPU when there is one."""
+    import torch
+
+    from ccbm.embedding.encoders.towers import best_device
+
+    check_width(images, texts)
+    device = best_device()
+    columns = torch.tensor(texts.T, device=device)
+    blocks = (unit_length(images[start : start + _BLOCK]) for start in range(0, len(images), _BLOCK))
+    return np.concatenate([(torch.from_numpy(block).to(device) @ columns).cpu().numpy() for block in blocks])
+
+
+def check_width(images: Floats, texts: Floats) -> None:
+    if images.shape[1] != texts.shape[1]:
+        raise CcbmError(
+            f"The image embeddings have {images.shape[1]} numbers each, but the encoder gives {texts.shape[1]}. "
+            "They were made by another model: embed the images again."
+        )
+
+
+def cached_activations(root: Path, embed: ImageEmbedder, examples: Sequence[Example], texts: Floats) -> Floats:
+    """`activate`, memory-mapped from a file named by the content of both sides and by its own.
+
+    It is computed from cached embeddings, so a new concept never encodes an image again.
+    """
+    name = digest([[example.key for example in examples], digest_bytes(texts.tobytes())])
+    folder = root / "activations"
+    for path in folder.glob(f"{name}-*.npy"):
+        stored = map_array(path)
+        if stored is not None and path.stem == f"{name}-{checksum(stored)}":
+            return stored
+        path.unlink(missing_ok=True)
+    activations = compute_activations(embed(examples), texts)
+    save_array(folder / f"{name}-{checksum(activations)}.npy", activations)
+    return activations

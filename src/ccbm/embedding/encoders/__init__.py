@@ -1,0 +1,184 @@
+"""Models by name. Naming one imports no torch and loads nothing; the first embedding does."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from ccbm.core.arrays import Floats
+from ccbm.core.files import digest
+from ccbm.embedding.encoders.weights import Weights
+from ccbm.errors import CcbmError
+
+if TYPE_CHECKING:
+    from ccbm.embedding.encoders.towers import ReferenceRunner, Towers
+
+# Part of every cache key. Raise it when decoding, resizing or text cleaning changes any embedding.
+_PIPELINE_VERSION = 1
+_OPEN_CLIP_FILES = ("open_clip*.safetensors", "open_clip*.bin")
+
+
+class PinnedModel(ABC):
+    """A model at one exact revision. Without one, it is pinned to what is there now."""
+
+    def __init__(self, name: str, revision: str | None = None) -> None:
+        self.name = name
+        self.revision = revision or self.weights.revision()
+
+    @property
+    @abstractmethod
+    def weights(self) -> Weights: ...
+
+    @property
+    def key(self) -> str:
+        """Changes with the weights, their preprocessing (which the revision covers) and ours."""
+        return digest([type(self).__name__, self.revision, self._variant(), _PIPELINE_VERSION])
+
+    def _variant(self) -> str:
+        return ""
+
+    def __getstate__(self) -> dict[str, str]:
+        """A cluster's workers get the name, and load the model themselves."""
+        return {"name": self.name, "revision": self.revision}
+
+
+class Encoder(PinnedModel):
+    """Embeds images and, unless it is a backbone, text."""
+
+    @abstractmethod
+    def _load(self, folder: Path) -> "Towers": ...
+
+    def load(self) -> "Towers":
+        """A fresh copy, in float32 on the CPU."""
+        folder = self.weights.folder(self.revision)
+        try:
+            return self._load(folder)
+        except CcbmError:
+            raise
+        except Exception as error:  # Each library has its own errors for files that it cannot use.
+            raise CcbmError(f"Cannot load the model {self.name}: {type(error).__name__}: {error}") from error
+
+    @cached_property
+    def runner(self) -> "ReferenceRunner":
+        from ccbm.embedding.encoders.towers import ReferenceRunner, best_device
+
+        return ReferenceRunner(self.load(), best_device())
+
+    @property
+    def device_name(self) -> str:
+        return self.runner.device_name
+
+    def embed_texts(self, texts: Sequence[str]) -> Floats:
+        return self.runner.embed_texts(texts)
+
+    def cut_short(self, texts: Sequence[str]) -> list[bool]:
+        return self.runner.cut_short(texts)
+
+
+class TransformersEncoder(Encoder):
+    @property
+    def weights(self) -> Weights:
+        return Weights(self.name)
+
+    def _load(self, folder: Path) -> "Towers":
+        from ccbm.embedding.encoders import from_transformers
+
+        return from_transformers.load(folder, self.name)
+
+
+class OpenClipEncoder(Encoder):
+    """`hf-hub:ID` or `local-dir:FOLDER`."""
+
+    @property
+    def weights(self) -> Weights:
+        return Weights(self.name.removeprefix("open_clip:").partition(":")[2], _OPEN_CLIP_FILES)
+
+    def _load(self, folder: Path) -> "Towers":
+        from ccbm.embedding.encoders import from_open_clip
+
+        return from_open_clip.load(folder, self.name)
+
+
+class TaggedOpenClipEncoder(Encoder):
+    """`open_clip:ARCHITECTURE/TAG`."""
+
+    def _variant(self) -> str:
+        return self.name.removeprefix("open_clip:")
+
+    @property
+    def weights(self) -> Weights:
+        from ccbm.embedding.encoders import from_open_clip
+
+        architecture, _, tag = self._variant().partition("/")
+        return Weights(from_open_clip.hub_repository(architecture, tag), _OPEN_CLIP_FILES)
+
+    def _load(self, folder: Path) -> "Towers":
+        from ccbm.embedding.encoders import from_open_clip
+
+        architecture, _, tag = self._variant().partition("/")
+        return from_open_clip.load_tagged(folder, self.name, architecture, tag)
+
+
+class Backbone(Encoder):
+    """A timm model, by hub id or folder."""
+
+    @property
+    def weights(self) -> Weights:
+        return Weights(self.name)
+
+    def _load(self, folder: Path) -> "Towers":
+        from ccbm.embedding.encoders import from_timm
+
+        return from_timm.load(folder, self.name)
+
+
+class SentenceEncoder(PinnedModel):
+    """A sentence-transformers model, which judges how alike two phrases are."""
+
+    @property
+    def weights(self) -> Weights:
+        return Weights(self.name)
+
+    @cached_property
+    def _model(self) -> Any:
+        from sentence_transformers import SentenceTransformer
+
+        from ccbm.embedding.encoders.from_transformers import quiet_loading
+
+        folder = self.weights.folder(self.revision)
+        try:
+            with quiet_loading():
+                return SentenceTransformer(str(folder))
+        except Exception as error:  # As in `Encoder.load`.
+            raise CcbmError(f"Cannot load the sentence model {self.name}: {error}") from error
+
+    @property
+    def device_name(self) -> str:
+        return str(self._model.device)
+
+    def embed_texts(self, texts: Sequence[str]) -> Floats:
+        vectors: Floats = self._model.encode(list(texts), batch_size=len(texts), show_progress_bar=False)
+        return vectors
+
+    def cut_short(self, texts: Sequence[str]) -> list[bool]:
+        return [False] * len(texts)  # Its context is several times the encoder's.
+
+
+def open_encoder(name: str, revision: str | None = None) -> Encoder:
+    """Choose the back end by the form of the name."""
+    if name.removeprefix("open_clip:").startswith(("hf-hub:", "local-dir:")):
+        return OpenClipEncoder(name, revision)
+    if name.startswith("open_clip:"):
+        return TaggedOpenClipEncoder(name, revision)
+    return TransformersEncoder(name, revision)
+
+
+def canonical_name(name: str, organisation: str = "") -> str:
+    """The name as a project stores it: a folder by its full path, a bare hub id under `organisation`."""
+    prefix, scheme, rest = name.rpartition("local-dir:")
+    if scheme or Path(name).is_dir():
+        if not Path(rest).is_dir():
+            raise CcbmError(f"The model folder {rest} does not exist.")
+        return f"{prefix}{scheme}{Path(rest).resolve()}"
+    return f"{organisation}/{name}" if organisation and "/" not in name else name

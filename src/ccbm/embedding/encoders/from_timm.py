@@ -1,0 +1,21 @@
+"""Separate backbones through timm."""
+
+from pathlib import Path
+
+import timm
+
+from ccbm.data.preprocessing import Preprocessing
+from ccbm.embedding.encoders.towers import Towers
+
+
+def load(folder: Path, name: str) -> Towers:
+    """The pooled features. The image is squashed, not cropped, so no part that a concept names is lost."""
+    model = timm.create_model(f"local-dir:{folder}", pretrained=True, num_classes=0)
+    config = timm.data.resolve_model_data_config(model)
+    size = config["input_size"][-1]
+    return Towers(
+        model,
+        Preprocessing(
+            size=size, mode="squash", interpolation="bicubic", mean=tuple(config["mean"]), std=tuple(config["std"])
+        ),
+    )

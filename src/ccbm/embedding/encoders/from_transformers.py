@@ -1,0 +1,90 @@
+"""CLIP and SigLIP through transformers."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from torch import nn
+
+from ccbm.core.files import read_json
+from ccbm.data.preprocessing import Preprocessing
+from ccbm.embedding.encoders.towers import Towers, parse_interpolation
+from ccbm.errors import CcbmError, listing
+
+
+@contextmanager
+def quiet_loading() -> Iterator[None]:
+    """Hold back transformers' progress bars and remarks; what matters is checked after loading."""
+    logging = transformers.utils.logging
+    verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    logging.set_verbosity_error()
+    logging.disable_progress_bar()
+    try:
+        yield
+    finally:
+        logging.set_verbosity(verbosity)
+        if bars:
+            logging.enable_progress_bar()
+
+
+class _Tower(nn.Module):
+    """The pooled output, projected where the model has a projection (CLIP has, SigLIP has not)."""
+
+    def __init__(self, body: nn.Module, projection: nn.Module | None) -> None:
+        super().__init__()
+        self.body = body
+        self.projection = projection or nn.Identity()
+
+    def forward(self, inputs: torch.Tensor) -> Any:
+        return self.projection(self.body(inputs).pooler_output)
+
+
+def load(folder: Path, name: str) -> Towers:
+    config = folder / "config.json"
+    kind = read_json(config).get("model_type") if config.exists() else None
+    if kind not in ("clip", "siglip"):
+        raise CcbmError(
+            f"{name} is not a CLIP or SigLIP model in transformers' layout (its type is {kind!r}). "
+            "Name an open_clip model as hf-hub:ID or local-dir:FOLDER, and a timm model with --backbone."
+        )
+    with quiet_loading():
+        model, report = transformers.AutoModel.from_pretrained(folder, dtype=torch.float32, output_loading_info=True)
+        tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+    if report["missing_keys"]:
+        raise CcbmError(f"{name} lacks weights, which would be random: {listing(sorted(report['missing_keys']))}.")
+    context = model.config.text_config.max_position_embeddings
+
+    def tokenize(texts: list[str]) -> torch.Tensor:
+        # SigLIP learned from fully padded text without an attention mask, and fails on anything
+        # else. CLIP's causal mask hides padding anyway, so it takes the shorter form.
+        padding = "max_length" if kind == "siglip" else "longest"
+        ids: torch.Tensor = tokenizer(texts, padding=padding, max_length=context, truncation=True, return_tensors="pt")[
+            "input_ids"
+        ]
+        return ids
+
+    return Towers(
+        image=_Tower(model.vision_model, getattr(model, "visual_projection", None)),
+        preprocessing=_preprocessing(folder, name, kind, model.config.vision_config.image_size),
+        text=_Tower(model.text_model, getattr(model, "text_projection", None)),
+        tokenize=tokenize,
+    )
+
+
+def _preprocessing(folder: Path, name: str, kind: str, size: int) -> Preprocessing:
+    processor = transformers.SiglipImageProcessor if kind == "siglip" else transformers.CLIPImageProcessor
+    with quiet_loading():
+        config = processor.from_pretrained(folder).to_dict()
+    shortest = config["size"].get("shortest_edge")
+    if (shortest or config["size"].get("height")) != size:
+        raise CcbmError(f"{name} resizes to {config['size']} for an input of {size}; ccbm needs them equal.")
+    return Preprocessing(
+        size=size,
+        mode="crop" if shortest else "squash",
+        interpolation=parse_interpolation(config["resample"], name),
+        mean=tuple(config["image_mean"]),
+        std=tuple(config["image_std"]),
+    )

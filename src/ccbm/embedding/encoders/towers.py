@@ -1,0 +1,82 @@
+"""A loaded model, and the plain way to run it."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import torch
+from torch import nn
+
+from ccbm.core.arrays import Floats, Pixels
+from ccbm.data.preprocessing import Preprocessing
+from ccbm.errors import CcbmError
+
+
+@dataclass(frozen=True)
+class Towers:
+    """What a back end loads, in float32 on the CPU.
+
+    `image` maps normalised N x 3 x S x S pixels to N x D. `text` maps the N x L token ids that
+    `tokenize` gives to N x D; a backbone has neither.
+    """
+
+    image: nn.Module
+    preprocessing: Preprocessing
+    text: nn.Module | None = None
+    tokenize: Callable[[list[str]], torch.Tensor] | None = None
+
+
+def parse_interpolation(name: object, model: object) -> Literal["bicubic", "bilinear"]:
+    """Take a filter by its name or by Pillow's number."""
+    if name in ("bicubic", 3):
+        return "bicubic"
+    if name in ("bilinear", 2):
+        return "bilinear"
+    raise CcbmError(f"{model} resizes with the filter {name!r}; ccbm has bicubic and bilinear.")
+
+
+def best_device() -> torch.device:
+    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+
+
+def describe_device(device: torch.device) -> str:
+    return torch.cuda.get_device_name(device) if device.type == "cuda" else "cpu"
+
+
+class ReferenceRunner:
+    """Runs towers in float32: text on a device, and images on the CPU as the reference for the faster ways.
+
+    Text stays exact because its embeddings become the concept rows, and are shared between projects.
+    """
+
+    def __init__(self, towers: Towers, device: torch.device) -> None:
+        self.towers, self._device = towers, device
+        self.preprocessing = towers.preprocessing
+        self.device_name = describe_device(device)
+        towers.image.eval()
+        if towers.text is not None:
+            towers.text.eval().to(device)
+
+    @torch.inference_mode()
+    def embed_pixels(self, pixels: Pixels) -> Floats:
+        """N x S x S x 3 to N x D, not normalised."""
+        vectors: Floats = self.towers.image(torch.from_numpy(self.preprocessing.normalise(pixels))).numpy()
+        return vectors
+
+    def _tokens(self, texts: Sequence[str]) -> torch.Tensor:
+        if self.towers.tokenize is None:
+            raise CcbmError("This model has no text tower, so it can be a backbone but not the encoder.")
+        return self.towers.tokenize(list(texts))
+
+    @torch.inference_mode()
+    def embed_texts(self, texts: Sequence[str]) -> Floats:
+        """N phrases to N x D, not normalised."""
+        tokens = self._tokens(texts).to(self._device)
+        assert self.towers.text is not None
+        vectors: Floats = self.towers.text(tokens).cpu().numpy()
+        return vectors
+
+    def cut_short(self, texts: Sequence[str]) -> list[bool]:
+        """A phrase fills the model's context if more words change none of its tokens."""
+        plain, longer = self._tokens([*texts, *(f"{text} and more" for text in texts)]).chunk(2)
+        return (plain == longer).all(dim=1).tolist()

@@ -1,0 +1,75 @@
+"""Find a model's files, on the hub or in a folder, and name their exact version."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from ccbm.core.files import digest, digest_file
+from ccbm.errors import CcbmError
+
+_SMALL_FILES = ["*.json", "*.txt", "*.model"]
+_HASHED_SUFFIXES = (".json", ".txt", ".model", ".safetensors", ".bin", ".pth")
+
+
+@dataclass(frozen=True)
+class Weights:
+    """`source` is a hub id or a folder. `patterns` are the weight files to try, safetensors first."""
+
+    source: str
+    patterns: tuple[str, ...] = ("model*.safetensors", "pytorch_model*.bin")
+
+    @property
+    def is_local(self) -> bool:
+        return Path(self.source).is_dir()
+
+    def revision(self) -> str:
+        """The hub's commit, or for a folder the digest of its files."""
+        if not self.is_local:
+            return self.folder(None).name
+        root = Path(self.source)
+        files = sorted(path for path in root.rglob("*") if path.suffix in _HASHED_SUFFIXES and path.is_file())
+        return digest([(path.relative_to(root).as_posix(), digest_file(path)) for path in files])
+
+    def folder(self, revision: str | None) -> Path:
+        """The folder that holds this revision, downloaded if need be."""
+        if not self.is_local:
+            return self._download(revision)
+        if revision is not None and self.revision() != revision:
+            raise CcbmError(
+                f"The model in {self.source} has changed since this project first used it. "
+                "Put the old files back, or start a new project: cc init"
+            )
+        return Path(self.source)
+
+    def _download(self, revision: str | None) -> Path:
+        """A pinned revision that is on disk needs no word with the hub. Without one, the disk is the last resort."""
+        faults = {}
+        for offline in (False, True) if revision is None else (True, False):
+            try:
+                return self._snapshot(revision, offline)
+            except CcbmError as fault:
+                faults[offline] = fault
+        raise faults[False]
+
+    def _snapshot(self, revision: str | None, offline: bool) -> Path:
+        from huggingface_hub import snapshot_download
+
+        for pattern in self.patterns:
+            try:
+                folder = Path(
+                    snapshot_download(
+                        self.source,
+                        revision=revision,
+                        local_files_only=offline,
+                        allow_patterns=[*_SMALL_FILES, pattern, f"*_Dense/{pattern}"],
+                        ignore_patterns=["onnx/*", "openvino/*"],
+                    )
+                )
+            except Exception as error:  # The hub's client and its HTTP library share no base class.
+                reason = str(error).strip().partition("\n")[0]
+                raise CcbmError(
+                    f"{self.source!r} is no folder, and the model hub did not deliver it ({reason}). "
+                    "Check the name and the connection."
+                ) from error
+            if any(folder.glob(pattern)):
+                return folder
+        raise CcbmError(f"{self.source!r} has no weights named {' or '.join(self.patterns)} on the model hub.")

@@ -1,0 +1,1 @@
+"""Fast ways to run an image tower on files, each for its kind of machine."""

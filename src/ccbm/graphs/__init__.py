@@ -1,1 +1,0 @@
-"""The parts of an ONNX graph that concept models and whole networks share."""

@@ -1,0 +1,94 @@
+"""The ONNX file's names and metadata: all that passes from training to serving."""
+
+import json
+from typing import Any, Literal
+
+from pydantic import BaseModel
+
+from ccbm.core.names import name_key
+from ccbm.data.preprocessing import Preprocessing
+
+ONNX_FORMAT_VERSION = 1
+NETWORK_KIND = "network"  # The metadata's `kind` in the file of a whole network. A concept model has none.
+IMAGE_INPUT = "image"
+EMBEDDING_INPUT = "embedding"
+FEATURES_OUTPUT = "features"
+EXPORTS_FOLDER = "exports"  # In a project, the head-only files by which the server answers for earlier tasks.
+Precision = Literal["fp32", "fp16", "int8"]
+
+
+class HeadTable(BaseModel):
+    """Class c's logit is `biases[c] + sum(weights[c] * (scores - concept_means)[concept_ids[c]])`.
+
+    `present` and `absent` are each concept's mean score in the classes that own it, and in the others.
+    """
+
+    concept_ids: list[list[int]]
+    weights: list[list[float]]
+    biases: list[float]
+    concept_means: list[float]
+    present: list[float]
+    absent: list[float]
+    temperature: float
+
+
+class Agreement(BaseModel):
+    """With fp32, in percent, over so many `images`: the same label, and the same concepts among the top five."""
+
+    images: int
+    labels: float
+    top_concepts: float
+
+    def __str__(self) -> str:
+        shares = f"{self.labels:.1f}% of labels and {self.top_concepts:.1f}% of top concepts"
+        return f"agrees with fp32 on {shares}, over {self.images} images"
+
+
+class Provenance(BaseModel):
+    """`backbone` made the features, and is the `encoder` unless a separate one was chosen."""
+
+    ccbm_version: str
+    task: int
+    strategy: str
+    encoder: str
+    backbone: str
+    revisions: dict[str, str]
+    concept_sources: list[str]
+    edits: list[str]
+    model_digest: str
+    class_changes: list[str] = []
+    precision: Precision = "fp32"
+    agreement: Agreement | None = None
+
+
+class Metadata(BaseModel):
+    """Each field is one metadata entry, as JSON. A head-only file has no `preprocessing`.
+
+    `class_tasks` says with which task each class came. The ids in `retired` keep their place, and are never the label.
+    `former_names` gives the present name of each class that was renamed or merged.
+    """
+
+    format_version: int = ONNX_FORMAT_VERSION
+    classes: list[str]
+    class_tasks: list[int]
+    retired: list[int]
+    former_names: dict[str, str]
+    concepts: list[str]
+    class_concepts: dict[str, dict[str, float]]
+    head: HeadTable
+    preprocessing: Preprocessing | None
+    provenance: Provenance
+
+    def entries(self) -> dict[str, str]:
+        values: dict[str, Any] = self.model_dump(mode="json")
+        return {name: json.dumps(value) for name, value in values.items()}
+
+    def active(self) -> dict[int, str]:
+        """The classes that can be the label, by id."""
+        retired = set(self.retired)
+        return {label: name for label, name in enumerate(self.classes) if label not in retired}
+
+    def spellings(self) -> dict[str, str]:
+        """From the `name_key` of any name that an active class has had, to its name now."""
+        names = self.former_names | {name: name for name in self.active().values()}
+        return {name_key(old): new for old, new in names.items()}

@@ -1,0 +1,48 @@
+"""Smaller files: weights in 16 or 8 bits."""
+
+from collections.abc import Callable
+
+import numpy as np
+import onnx
+from onnx import TensorProto, numpy_helper
+
+from ccbm.core.arrays import TINY
+from ccbm.onnx_io.contract import Precision
+from ccbm.onnx_io.nodes import Nodes
+
+_FEWEST_WEIGHTS = 1024
+
+
+def quantize_weights(model: onnx.ModelProto, precision: Precision, chosen: Callable[[str], bool]) -> None:
+    """Store those weights of products and convolutions whose names are `chosen` in fewer bits.
+
+    onnxruntime turns them back into float32 when it opens the file. Rounding the activations too would be faster,
+    but changes too many reasons, and makes an image's answer depend on its batch.
+    """
+    graph, node = model.graph, Nodes(precision)
+    axes = {own.input[1]: _output_axis(own) for own in graph.node if own.op_type in ("MatMul", "Gemm", "Conv")}
+    for tensor in graph.initializer:
+        name = tensor.name
+        if name not in axes or tensor.data_type != TensorProto.FLOAT or not chosen(name):
+            continue
+        if (weights := numpy_helper.to_array(tensor)).size < _FEWEST_WEIGHTS or weights.ndim < 2:
+            continue
+        stored = f"{name}/{precision}"
+        if precision == "fp16":
+            tensor.CopyFrom(numpy_helper.from_array(weights.astype(np.float16), stored))
+            node("Cast", stored, to=TensorProto.FLOAT, name=name)
+            continue
+        across = tuple(axis for axis in range(weights.ndim) if axis != axes[name] % weights.ndim)
+        scales = np.maximum(np.abs(weights).max(axis=across, keepdims=True), TINY) / 127
+        tensor.CopyFrom(numpy_helper.from_array(np.rint(weights / scales).astype(np.int8), stored))
+        node("Mul", node("Cast", stored, to=TensorProto.FLOAT), scales, name=name)
+    nodes = [*node.nodes, *graph.node]
+    del graph.node[:]
+    graph.node.extend(nodes)
+    graph.initializer.extend(node.constants)
+
+
+def _output_axis(node: onnx.NodeProto) -> int:
+    """Each output channel gets a scale of its own."""
+    transposed = any(attribute.name == "transB" and attribute.i for attribute in node.attribute)
+    return 0 if node.op_type == "Conv" or transposed else -1

@@ -1,0 +1,59 @@
+"""Write an ONNX file only once onnxruntime has shown that it answers as the trained model does."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+from numpy.typing import NDArray
+from PIL import Image
+
+from ccbm import __version__
+from ccbm.core.arrays import Floats, Pixels
+from ccbm.core.files import write_bytes
+from ccbm.errors import CcbmError
+from ccbm.onnx_io.checksum import append_checksum
+from ccbm.onnx_io.session import open_session
+
+# In the units of scores (standard deviations) and logits. Resizing rounds a few pixels the other way.
+_TOLERANCE = 0.05
+# From a batch to the outputs by name.
+Run = Callable[[NDArray[Any]], dict[str, Any]]
+
+
+def check_model_path(path: Path) -> None:
+    if path.suffix.lower() != ".onnx":  # Which also keeps a slip from overwriting some other file.
+        raise CcbmError(f"The model's file name must end in .onnx, unlike {path}.")
+
+
+def probe_images(size: int) -> list[Pixels]:
+    """Batches of one and two coloured blurs, wide and tall, that the graph must shrink and enlarge."""
+    generator = np.random.default_rng(0)
+
+    def blur(width: int, height: int) -> Pixels:
+        coarse = Image.fromarray(generator.integers(256, size=(6, 6, 3), dtype=np.uint8))
+        return np.asarray(coarse.resize((width, height), Image.Resampling.BICUBIC))
+
+    return [np.stack([blur(2 * size + 5, size + 31)]), np.stack([blur(size // 2, size - 3) for _ in range(2)])]
+
+
+def open_graph(graph: onnx.ModelProto, gpu: bool = False) -> Run:
+    session = open_session(graph.SerializeToString(), gpu=gpu)
+    names, source = [output.name for output in session.get_outputs()], session.get_inputs()[0].name
+    return lambda batch: dict(zip(names, session.run(None, {source: batch}), strict=True))
+
+
+def write_model(graph: onnx.ModelProto, metadata: dict[str, str], path: Path) -> None:
+    graph.producer_name, graph.producer_version = "ccbm", __version__
+    graph.ClearField("doc_string")
+    onnx.helper.set_model_props(graph, metadata)
+    write_bytes(path, append_checksum(graph.SerializeToString()))
+
+
+def check_close(name: str, exported: Floats, trained: Floats) -> None:
+    gap = float((np.abs(exported - trained) / (1 + np.abs(trained) / 10)).max())
+    if not gap <= _TOLERANCE:
+        raise CcbmError(
+            f"The exported model's {name} differ from the trained model's by {gap:.3g}, so no file was written."
+        )

@@ -1,0 +1,33 @@
+"""A matplotlib figure that needs no display and leaves the caller's settings alone."""
+
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from ccbm.core.files import atomic_write
+from ccbm.errors import CcbmError
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_SUFFIXES = (".svg", ".png", ".pdf")
+
+
+@contextmanager
+def canvas(path: Path, width: float, height: float) -> Iterator["Figure"]:
+    """A figure of so many inches, written to `path` once the block has drawn it."""
+    if path.suffix.lower() not in _SUFFIXES:
+        raise CcbmError(f"A picture's file name ends in {', '.join(_SUFFIXES)}, unlike {path}.")
+    import matplotlib
+    from matplotlib.figure import Figure
+
+    # Names stay text: they are not read as formulas, and in SVG the viewer's fonts draw them.
+    with matplotlib.rc_context({"text.parse_math": False, "svg.fonttype": "none", "font.size": 9}):
+        figure = Figure(figsize=(width, height))
+        yield figure
+        with atomic_write(path) as draft, warnings.catch_warnings():
+            if path.suffix.lower() == ".svg":
+                warnings.filterwarnings("ignore", "Glyph .* missing from font")
+            figure.savefig(draft, dpi=150, bbox_inches="tight", facecolor="white")

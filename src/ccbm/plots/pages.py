@@ -1,0 +1,48 @@
+"""Self-contained HTML pages. Every value in them is escaped, and they load nothing from elsewhere."""
+
+import base64
+import hashlib
+import io
+from collections.abc import Iterator, Sequence
+from importlib import resources
+from pathlib import Path
+
+import jinja2
+from PIL import Image
+
+from ccbm.core.files import atomic_write
+from ccbm.errors import CcbmError
+
+
+def check_page_path(path: Path) -> None:
+    if path.suffix.lower() not in (".html", ".htm"):
+        raise CcbmError(f"This page is an HTML file, and {path.name} does not end in .html.")
+
+
+def render(package: str, template: str, scripts: Sequence[str] = (), **values: object) -> Iterator[str]:
+    """Fill one of `package`'s templates, which may extend `page.html`. The browser runs `scripts` and no other."""
+    pages = jinja2.Environment(
+        loader=jinja2.ChoiceLoader([jinja2.PackageLoader(package), jinja2.PackageLoader("ccbm.plots")]),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    script = "".join((resources.files(package) / "templates" / name).read_text("utf-8") for name in scripts)
+    script_digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
+    return pages.get_template(template).generate(values, script=script, script_digest=script_digest)
+
+
+def write_page(package: str, template: str, path: Path, scripts: Sequence[str] = (), **values: object) -> None:
+    check_page_path(path)
+    with atomic_write(path) as draft, draft.open("w", encoding="utf-8", errors="replace") as file:
+        file.writelines(render(package, template, scripts, **values))
+
+
+def thumbnail(image: Image.Image, longest: int) -> bytes:
+    """A small JPEG. `image` is shrunk in place."""
+    image.thumbnail((longest, longest))
+    image.info.clear()  # Comments and the like stay behind.
+    buffer = io.BytesIO()
+    image.save(buffer, "JPEG", quality=75)
+    return buffer.getvalue()

@@ -1,0 +1,94 @@
+"""What a client may ask, checked, and described for OpenAPI."""
+
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ConfigDict, Field, Json, ValidationError
+from starlette.datastructures import UploadFile
+from starlette.formparsers import MultiPartException, MultiPartParser
+from starlette.requests import Request
+
+from ccbm.errors import InvalidField, suggestion
+from ccbm.serve.web.limits import Limits, Refusal
+
+_Model = TypeVar("_Model", bound=BaseModel)
+_FIELD = "images"
+_OVERRIDES = 'Concepts\' new scores: a number, "present" or "absent" for each name'
+
+
+class _Explaining(BaseModel):
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False, protected_namespaces=())
+
+    task: int | None = Field(default=None, description="Whose model answers; by default the latest")
+    top: int = Field(default=5, ge=1, description="The number of reasons")
+    contrast: bool = Field(default=False, description="Also say why not the runner-up")
+    versus: str | None = Field(default=None, description="Also say why not this class")
+
+
+class Options(_Explaining):
+    overrides: Json[dict[str, float | str]] | None = Field(default=None, description=f"{_OVERRIDES}, as JSON")
+    scores: bool = Field(default=False, description="Add concept_scores, which /explain takes")
+
+
+class WhatIf(_Explaining):
+    concept_scores: list[float] = Field(description="From /predict?scores=true")
+    overrides: dict[str, float | str] = Field(default={}, description=_OVERRIDES)
+    unknown: bool = Field(default=False, description="Handed back as it is, since scores cannot tell it")
+    model_sha256: str | None = Field(default=None, description="If given, another model answers 409")
+
+
+def parse_request(kind: type[_Model], values: bytes | dict[str, Any]) -> _Model:
+    try:
+        return kind.model_validate_json(values) if isinstance(values, bytes) else kind.model_validate(values)
+    except ValidationError as error:
+        field = InvalidField.of(error)
+        if field.is_unknown:
+            raise Refusal(
+                422, f"There is no option {field.name!r}.{suggestion(field.name, kind.model_fields)}"
+            ) from error
+        raise Refusal(422, f"{field.name or 'The body'}: {field.problem}.") from error
+
+
+async def read_images(request: Request, limits: Limits) -> tuple[list[tuple[str | None, bytes]], Options]:
+    """Each image's file name and content, and the options of the query and of the form."""
+    values: dict[str, Any] = dict(request.query_params)
+    if not request.headers.get("content-type", "").lower().startswith("multipart/"):
+        return [(None, await request.body())], parse_request(Options, values)
+    parser = MultiPartParser(request.headers, request.stream(), max_files=limits.most_images, max_fields=32)
+    parser.spool_max_size = int(limits.max_body_mb * 1e6)  # Photos must not be left on this machine's disk.
+    try:
+        form = await parser.parse()
+    except (MultiPartException, ValueError) as error:
+        if "Too many files" in str(error):
+            raise limits.too_many_images() from error
+        raise Refusal(400, f"The multipart body cannot be read: {error}") from error
+    images = []
+    try:
+        for name, value in form.multi_items():
+            if isinstance(value, UploadFile) != (name == _FIELD):
+                raise Refusal(422, f"Upload each image as a file in the field {_FIELD!r}. No path or URL is opened.")
+            if isinstance(value, UploadFile):
+                images.append((value.filename or None, await value.read()))
+            else:
+                values[name] = value
+    finally:
+        await form.close()
+    if not images:
+        raise Refusal(422, f"The request holds no image. Upload files in the field {_FIELD!r}, or one as the body.")
+    return images, parse_request(Options, values)
+
+
+def predict_description() -> dict[str, Any]:
+    file = {"type": "string", "format": "binary"}
+    form = {"type": "object", "properties": {_FIELD: {"type": "array", "items": file}}, "required": [_FIELD]}
+    options = Options.model_json_schema()["properties"]
+    return {
+        "parameters": [
+            {"name": name, "in": "query", "description": own["description"], "schema": own.get("anyOf", [own])[0]}
+            for name, own in options.items()
+        ],
+        **body_description({"multipart/form-data": form, "application/octet-stream": file}),
+    }
+
+
+def body_description(schemas: dict[str, Any]) -> dict[str, Any]:
+    return {"requestBody": {"required": True, "content": {kind: {"schema": own} for kind, own in schemas.items()}}}

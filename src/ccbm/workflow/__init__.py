@@ -1,0 +1,1 @@
+"""What the commands do to a project. Each module joins the store to the packages that do the work."""

@@ -1,0 +1,198 @@
+"""How far a model's reasons can be trusted, measured on the held-out images of all its classes."""
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from ccbm.cbm.calibration import log_softmax
+from ccbm.cbm.evaluation import baselines, metrics
+from ccbm.cbm.layers import all_concepts
+from ccbm.cbm.memory import ClassMemory
+from ccbm.cbm.model import Bottleneck, ConceptModel, Head
+from ccbm.cbm.strategies import ANCHORED
+from ccbm.cbm.training_task import EmbeddedImages, concatenate_images
+from ccbm.conceptbank.closeness import Closeness
+from ccbm.conceptbank.filters import names_a_class
+from ccbm.conceptbank.sources.vocabulary import reference_phrases
+from ccbm.core.arrays import Floats, Integers, unit_length
+from ccbm.core.progress import track_progress
+from ccbm.data.examples import split_validation, usable
+from ccbm.errors import CcbmError
+from ccbm.store import Store
+from ccbm.store.records import ModelRecord
+from ccbm.workflow.cbm.measure import relabelled
+from ccbm.workflow.cbm.training_data import rules_for
+from ccbm.workflow.steps.embedders import Embedders
+from ccbm.workflow.steps.ownership import bank_ownership
+from ccbm.workflow.steps.status import require_model
+
+LOW_FIDELITY = 0.9
+_FEWEST_IMAGES = 3
+
+
+@dataclass(frozen=True)
+class ConceptAudit:
+    """`within_class_fidelity` is None where no class has several held-out images."""
+
+    concept: str
+    classes: list[str]
+    fidelity: float
+    within_class_fidelity: float | None
+    flags: list[str]
+
+
+@dataclass(frozen=True)
+class Baseline:
+    """A control has a mean `fidelity` to the words or directions that it was given."""
+
+    accuracy: float
+    method: str
+    fidelity: float | None = None
+
+
+@dataclass(frozen=True)
+class Audit:
+    """Accuracies and shares are in percent. `concepts` are those in use, least faithful first."""
+
+    task: int
+    images: int
+    measured_on: list[str]
+    accuracy: float
+    top_five_agreement: float
+    calibration_error: float
+    marked_unknown: float
+    fidelity: float
+    within_class_fidelity: float | None
+    faithful_share: float
+    concepts_per_class: dict[str, int]
+    baselines: dict[str, Baseline]
+    concepts: list[ConceptAudit]
+
+
+def audit(store: Store, models: Embedders, task: int | None, quick: bool) -> Audit:
+    task, record = require_model(store, task)
+    parts = {number: store.held_out(number)[0] for number in range(1, task + 1)}
+    count = sum(total for number, total in enumerate(record.images, start=1) if len(parts[number]))
+    if count < _FEWEST_IMAGES:
+        raise CcbmError(
+            f"An audit needs {_FEWEST_IMAGES} held-out images or more, and there are {count}. "
+            "Run: cc tasks add DATA --test TEST_DATA"
+        )
+    model = store.checkpoint(task, record).model
+    head = model.head
+    if not head.weights.any():
+        raise CcbmError(f"The model of task {task} weights no concept, so it has no reasons to audit.")
+    images = _joined(store, task, parts)
+    scores = model.bottleneck.scores(images.features)
+    logits = head.logits(scores)
+    concepts = _concepts(store, models, model, images)
+    within = [concept.within_class_fidelity for concept in concepts if concept.within_class_fidelity is not None]
+    names = models.texts(head.classes)
+    zero_shot = _accuracy((unit_length(images.encoded) @ names.T).argmax(axis=1), images)
+    compared = {"zero_shot": Baseline(zero_shot, "the encoder on the bare class names")}
+    if not quick:
+        compared["linear_probe"] = _probe(store, models, task, record, images)
+    if not quick and record.strategy == ANCHORED:  # No other strategy can learn again from statistics alone.
+        compared |= _controls(store, models, task, record, images)
+    return Audit(
+        task=task,
+        images=len(images),
+        measured_on=list(record.measured_on),
+        accuracy=_accuracy(logits.argmax(axis=1), images),
+        top_five_agreement=metrics.top_agreement(head, scores, 5),
+        calibration_error=metrics.calibration_error(np.exp(log_softmax(logits / model.temperature)), images.labels),
+        marked_unknown=100 * float((model.novelty.familiarity(images.features) < model.novelty.threshold).mean()),
+        fidelity=float(np.mean([concept.fidelity for concept in concepts])),
+        within_class_fidelity=float(np.mean(within)) if within else None,
+        faithful_share=100 * float(np.mean([concept.fidelity >= LOW_FIDELITY for concept in concepts])),
+        concepts_per_class=dict(zip(head.classes, np.count_nonzero(head.weights, axis=1).tolist(), strict=True)),
+        baselines=compared,
+        concepts=concepts,
+    )
+
+
+def _joined(store: Store, task: int, parts: dict[int, EmbeddedImages]) -> EmbeddedImages:
+    """The images of some tasks, labelled as the model of `task` labels them."""
+    catalogue = store.catalogue(task)
+    own = [relabelled(catalogue, store.task(n).taught, part) for n, part in parts.items() if part.features.shape[1]]
+    return concatenate_images(own, [0] * len(own))
+
+
+def _accuracy(labels: Integers, images: EmbeddedImages) -> float:
+    return 100 * float((labels == images.labels).mean())
+
+
+def _in_use(bottleneck: Bottleneck, head: Head, images: EmbeddedImages) -> tuple[list[str], Floats, Floats]:
+    """The concepts that some class weights, their N x K scores, and the C x K weights."""
+    used = np.flatnonzero(head.weights.any(axis=0))
+    return [bottleneck.concepts[i] for i in used], bottleneck.scores(images.features)[:, used], head.weights[:, used]
+
+
+def _concepts(store: Store, models: Embedders, model: ConceptModel, images: EmbeddedImages) -> list[ConceptAudit]:
+    classes = model.head.classes
+    texts, scores, weights = _in_use(model.bottleneck, model.head, images)
+    activations = unit_length(images.encoded) @ models.texts(texts).T
+    overall = metrics.fidelity(scores, activations).tolist()
+    within: list[float | None] = [None] * len(texts)
+    if len(images) - len(np.unique(images.labels)) >= _FEWEST_IMAGES:
+        within = metrics.within_class_fidelity(scores, activations, images.labels).tolist()
+    closeness = Closeness(models.texts, models.sentences, reference_phrases())
+    named = names_a_class(texts, classes, closeness, store.settings.concepts.class_similarity)
+    audits = []
+    for index, text in enumerate(texts):
+        flags = [named[text]] if text in named else []
+        flags += [f"fidelity below {LOW_FIDELITY}"] if overall[index] < LOW_FIDELITY else []
+        users = [classes[label] for label in np.flatnonzero(weights[:, index])]
+        audits.append(ConceptAudit(text, users, overall[index], within[index], flags))
+    return sorted(audits, key=lambda concept: concept.fidelity)
+
+
+def _memory(store: Store, task: int) -> ClassMemory:
+    record = store.model(task)
+    assert record is not None
+    return store.checkpoint(task, record).memory
+
+
+def _controls(
+    store: Store, models: Embedders, task: int, record: ModelRecord, images: EmbeddedImages
+) -> dict[str, Baseline]:
+    banked = bank_ownership(store, task)
+    owned = {name: banked[name] for name in store.catalogue(task).classes}
+    phrases = all_concepts(owned)
+    rules = rules_for(models, phrases, [], record.concepts_per_class, record.seed)
+    controls = {
+        "random_directions": (owned, baselines.random_directions(rules), "random directions in place of the words"),
+        "swapped_concepts": (baselines.swap_concepts(owned, record.seed), rules, "each class given another's concepts"),
+    }
+    # Where classes were merged or retired, the earlier tasks' statistics are of other classes.
+    changes = store.catalogue(task).changes.values()
+    first = task if any(change.action != "rename" for change in changes) else 1
+    memories = [partial(_memory, store, number) for number in range(first, task + 1)]
+    found = {}
+    with track_progress(models.on_progress, "Learning controls", len(controls) * len(memories), "fits") as advance:
+        for name, (ownership, own_rules, method) in controls.items():
+            bottleneck, head = baselines.relearn(memories, ownership, own_rules, advance)
+            texts, scores, _ = _in_use(bottleneck, head, images)
+            activations = unit_length(images.encoded) @ np.stack([own_rules.texts[text] for text in texts]).T
+            accuracy = _accuracy(head.logits(bottleneck.scores(images.features)).argmax(axis=1), images)
+            found[name] = Baseline(accuracy, method, float(metrics.fidelity(scores, activations).mean()))
+    return found
+
+
+def _probe(store: Store, models: Embedders, task: int, record: ModelRecord, images: EmbeddedImages) -> Baseline:
+    """On the images that the model learned from while all are cached, and otherwise on their statistics."""
+    fitted, validating = {}, {}
+    for number, kind in enumerate(record.measured_on, start=1):
+        own, training = store.task(number), usable(store.examples(number).training)
+        if own.purged or any(embedder.missing(training) for embedder in models.images):
+            drawn = baselines.sample_images(_memory(store, task), record.seed)
+            labels = baselines.linear_probe(drawn, drawn[:0], images.features)
+            return Baseline(_accuracy(labels, images), "logistic regression on samples from the stored statistics")
+        if training:
+            fitting, validation = split_validation(training)
+            embedded = models.embedded(fitting + (validation if kind == "test" else []), own.taught)
+            fitted[number], validating[number] = embedded[: len(fitting)], embedded[len(fitting) :]
+    seen, held = _joined(store, task, fitted), _joined(store, task, validating)
+    labels = baselines.linear_probe(seen, held, images.features)
+    return Baseline(_accuracy(labels, images), "logistic regression on all training images at once")

@@ -1,0 +1,71 @@
+"""Compare the models of different tasks, in figures or in a picture."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ccbm.cbm.catalogue import Catalogue
+from ccbm.cbm.evaluation.diff import Difference, class_weights, diff_models
+from ccbm.cbm.evaluation.metrics import percent
+from ccbm.cbm.model import ConceptModel
+from ccbm.errors import CcbmError
+from ccbm.plots.sankey import Flow, Origin, draw_sankey
+from ccbm.store import Store
+from ccbm.store.records import ModelRecord
+from ccbm.workflow.steps.status import require_model
+
+
+@dataclass(frozen=True)
+class Comparison(Difference):
+    """`accuracy` has the figure before and after for each task that both know. `edits` are the second's own."""
+
+    accuracy: list[tuple[float | None, float | None]]
+    edits: list[str]
+
+
+def comparison(difference: Difference, before: ModelRecord, after: ModelRecord) -> Comparison:
+    accuracies = (map(percent, record.correct[-1], record.images) for record in (before, after))
+    edits = [str(edit) for edit in after.edits[len(before.edits) :]]
+    return Comparison(**vars(difference), accuracy=list(zip(*accuracies, strict=False)), edits=edits)
+
+
+def compare_tasks(store: Store, first: int, second: int) -> Comparison:
+    before, after = require_model(store, first)[1], require_model(store, second)[1]
+    return comparison(
+        diff_models(store.checkpoint(first, before).model, store.checkpoint(second, after).model), before, after
+    )
+
+
+def draw_class(store: Store, class_name: str, tasks: Sequence[int] | None, path: Path, top: int) -> Path:
+    catalogue = store.catalogue()
+    name, class_id = catalogue.current(class_name), catalogue.id_of(class_name)
+    home = catalogue.tasks[class_id]
+    tasks = tasks or [home, *([home + 1] if store.model(home + 1) else [])]
+    records = {task: require_model(store, task)[1] for task in tasks}
+    if min(tasks) < home:
+        raise CcbmError(f"{name} came with task {home}, so the model of task {min(tasks)} does not have it.")
+    panels = {}
+    for task, record in records.items():
+        if class_id not in (then := store.catalogue(task)).active:
+            raise CcbmError(f"{name} is retired in the model of task {task}. Name others with --tasks.")
+        panels[f"After task {task} ({record.strategy})"] = _flows(then, store.checkpoint(task, record).model, class_id)
+    draw_sankey(name, panels, path, top)
+    return path
+
+
+def _flows(catalogue: Catalogue, model: ConceptModel, class_id: int) -> list[Flow]:
+    name, home = catalogue.names[class_id], catalogue.tasks[class_id]
+    ids, tasks = np.array(catalogue.active), np.array(catalogue.tasks)[catalogue.active]
+    owners: dict[Origin, NDArray[np.bool_]] = {
+        "own": ids == class_id,
+        "same task": tasks == home,
+        "earlier task": tasks < home,
+    }
+    origins: dict[str, Origin] = {}
+    for origin, classes in owners.items():
+        for index in np.flatnonzero(model.head.owned[classes].any(axis=0)):
+            origins.setdefault(model.bottleneck.concepts[index], origin)
+    return [Flow(text, weight, origins.get(text, "later task")) for text, weight in class_weights(model)[name].items()]

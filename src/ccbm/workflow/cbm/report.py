@@ -1,0 +1,66 @@
+"""A report on a project's held-out images."""
+
+import tempfile
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from ccbm.cbm.catalogue import Catalogue
+from ccbm.core.arrays import Floats
+from ccbm.data.datasets import find_photo, read_order
+from ccbm.data.examples import Example
+from ccbm.errors import CcbmError
+from ccbm.serve.batch import ImageResult, thumbnail_of
+from ccbm.serve.model import ExportedModel
+from ccbm.serve.predictor import run_embeddings
+from ccbm.serve.reasoning import Reasoner
+from ccbm.serve.reports import write_report
+from ccbm.store import Store
+from ccbm.workflow.cbm.export import export
+from ccbm.workflow.steps.cache import prepare
+from ccbm.workflow.steps.embedders import Embedders
+from ccbm.workflow.steps.status import require_model
+
+_TOP = 5
+
+
+def report_held_out(store: Store, models: Embedders, path: Path) -> Path:
+    """Explain every task's held-out images from their stored embeddings, so that none is encoded again."""
+    task, record = require_model(store, None)
+    catalogue, tasks = store.catalogue(task), range(1, task + 1)
+    with tempfile.TemporaryDirectory() as folder:
+        model = ExportedModel(export(store, models, Path(folder, "head.onnx"), task, head_only=True))
+    recent = [number for number in tasks if not store.task(number).purged and not store.task(number).change]
+    cases: Iterator[ImageResult]
+    if any(record.images[number - 1] for number in recent):
+        kinds = " and ".join(sorted({kind for kind, n in zip(record.measured_on, record.images, strict=True) if n}))
+        subject = f"The {kinds} images of " + ("task 1" if task == 1 else f"tasks 1 to {task}")
+        cases = (case for number in tasks for case in _held_out_cases(store, model, catalogue, number))
+    elif not recent:
+        raise CcbmError("Every task is purged, so there is no image to report on. The model is exported.")
+    else:
+        subject, prepared = "Training images, as none are held out", prepare(store, models, recent[-1])
+        features = models.embedded(prepared.training, prepared.classes).features
+        cases = _cases(model, catalogue, prepared.training, features)
+    write_report(cases, model, path, subject, _TOP)
+    return path
+
+
+def _held_out_cases(store: Store, model: ExportedModel, catalogue: Catalogue, task: int) -> Iterator[ImageResult]:
+    images, keys = store.held_out(task)
+    if not keys:
+        return iter(())
+    taught, known = store.task(task).taught, {(e.label, e.key): e for e in store.examples(task).all}
+    pairs = ((taught[label], key) for label, key in zip(images.labels, keys, strict=True))
+    return _cases(model, catalogue, [known.get(pair) or Example(*pair, Path()) for pair in pairs], images.features)
+
+
+def _cases(
+    model: ExportedModel, catalogue: Catalogue, examples: Sequence[Example], features: Floats
+) -> Iterator[ImageResult]:
+    reasoner = Reasoner(model.metadata, _TOP, None, False)
+    rows = [row for row, example in enumerate(examples) if not catalogue.is_retired(example.label)]
+    rows.sort(key=lambda row: read_order(examples[row]))
+    for row, outputs in zip(rows, run_embeddings(model, features[rows]), strict=True):
+        example = examples[row]
+        prediction, small = reasoner.explain(outputs, example.location), thumbnail_of(find_photo(example))
+        yield ImageResult(prediction, catalogue.current(example.label), outputs["concept_scores"], small)

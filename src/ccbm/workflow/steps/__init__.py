@@ -1,0 +1,1 @@
+"""The steps that concept models and whole networks share."""

@@ -1,0 +1,111 @@
+"""Where each task stands."""
+
+import logging
+from dataclasses import dataclass
+from typing import Literal
+
+from ccbm.conceptbank.bank import candidate_owners, concepts_by_class
+from ccbm.controller.strategies import network_strategy
+from ccbm.core.files import digest
+from ccbm.errors import CcbmError
+from ccbm.store import Store
+from ccbm.store.records import ModelRecord
+
+log = logging.getLogger(__name__)
+
+State = Literal["missing", "ready", "stale"]
+
+
+@dataclass(frozen=True)
+class TaskStatus:
+    """A `bank`, `model` or `network` is stale when something that it was made from has changed since.
+
+    `classes` are the new ones, and `extended` the known ones that get more photos.
+    """
+
+    task: int
+    classes: list[str]
+    extended: list[str]
+    change: str | None
+    purged: bool
+    images: int
+    test_images: int
+    concepts: int
+    source: str | None
+    bank: State
+    model: State
+    network: State
+    lineage: str
+
+
+def task_statuses(store: Store) -> list[TaskStatus]:
+    statuses: list[TaskStatus] = []
+    earlier: list[str] = []
+    chain = ""
+    for task in store.tasks():
+        record, bank, model = store.task(task), store.bank(task), store.model(task)
+        own = concepts_by_class(bank.concepts, record.classes) if bank else {}
+        lineage = digest([chain, record.data, own, candidate_owners(bank) if bank else {}])
+        statuses.append(
+            TaskStatus(
+                task=task,
+                classes=record.classes,
+                extended=record.extended,
+                change=str(record.change) if record.change else None,
+                purged=record.purged is not None,
+                images=record.images,
+                test_images=record.test_images,
+                concepts=len({text for texts in own.values() for text in texts}),
+                source=bank.origin or None if bank else None,
+                bank=_state(bank.earlier if bank else None, digest(earlier) if record.classes else ""),
+                model=_state(model.lineage if model else None, lineage),
+                network=_network_state(store, task, statuses),
+                lineage=lineage,
+            )
+        )
+        earlier += [concept.text for concept in bank.kept] if bank else []
+        chain = digest([lineage, model.weights if model else None])
+    return statuses
+
+
+def network_lineage(store: Store, task: int, strategy: str) -> str:
+    """What a task's network is made from. Concepts count only where they decide what is frozen."""
+    record, earlier = store.task(task), store.network(task - 1)
+    bank = store.bank(task) if network_strategy(strategy).freeze else None
+    return digest(
+        [
+            earlier.weights if earlier else None,
+            record.data,
+            concepts_by_class(bank.concepts, record.classes) if bank else {},
+        ]
+    )
+
+
+def _network_state(store: Store, task: int, earlier: list[TaskStatus]) -> State:
+    if not (record := store.network(task)):
+        return "missing"
+    if earlier and earlier[-1].network != "ready":
+        return "stale"
+    return _state(record.lineage, network_lineage(store, task, record.strategy))
+
+
+def _state(made_from: str | None, now: str) -> State:
+    return "missing" if made_from is None else "ready" if made_from == now else "stale"
+
+
+def require_model(store: Store, task: int | None) -> tuple[int, ModelRecord]:
+    """A learned task, by default the latest. A stale model is still whole, so it only draws a warning."""
+    statuses = task_statuses(store)
+    if task is None:
+        task = max((status.task for status in statuses if status.model != "missing"), default=None)
+        if task is None:
+            raise CcbmError(f"Nothing is learned yet. Run: {'cc cbm train' if statuses else 'cc tasks add DATA'}")
+    store.task(task)
+    record = store.model(task)
+    if record is None:
+        raise CcbmError(f"Task {task} is not learned yet. Run: cc cbm train-task {task}")
+    if statuses[task - 1].model == "stale":
+        log.warning(
+            "The model of task %d is stale: what it was made from has changed. To renew it, run: cc cbm train", task
+        )
+    return task, record

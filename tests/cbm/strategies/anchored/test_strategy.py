@@ -1,0 +1,113 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from ccbm.cbm.checkpoint import flatten, restore
+from ccbm.cbm.evaluation.metrics import fidelity
+from ccbm.cbm.memory import update_memory
+from ccbm.cbm.training_task import EmbeddedImages
+from ccbm.core.arrays import unit_length
+from tests.support.synthetic import QUICK, World
+
+TASKS = [[0, 1], [2, 3], [4, 5]]
+
+
+@pytest.fixture(scope="module", params=[False, True], ids=["encoder", "backbone"])
+def learned(request):
+    world = World(backbone=request.param)
+    return world, world.learn(TASKS, most=3, count=100)
+
+
+def test_old_classes_are_not_forgotten(learned):
+    world, checkpoints = learned
+    test = world.images(range(6), 100)
+    right = checkpoints[-1].model.labels(test.features) == test.labels
+    assert right.reshape(3, -1).mean(axis=1).min() > 0.97
+
+
+def test_old_rows_and_their_scale_never_change(learned):
+    first, _, last = (checkpoint.model.bottleneck for checkpoint in learned[1])
+    count = len(first.concepts)
+    assert last.concepts[:count] == first.concepts
+    assert last.rows[:count].tobytes() == first.rows.tobytes()
+    assert last.offsets[:count].tobytes() == first.offsets.tobytes()
+
+
+def test_pruning_leaves_each_class_its_own_true_concepts_with_positive_weights(learned):
+    model = learned[1][-1].model
+    assert model.head.weights.min() >= 0
+    for label, row in enumerate(model.head.weights):
+        used = {int(model.bottleneck.concepts[index].split()[1]) - 6 * label for index in np.flatnonzero(row)}
+        assert len(used) <= 3
+        assert used <= set(range(6))
+        assert len(used & {0, 1, 2}) >= 2
+
+
+def test_scores_follow_their_words_on_classes_learned_later(learned):
+    world, checkpoints = learned
+    test, bottleneck = world.images(range(6), 100), checkpoints[-1].model.bottleneck
+    texts = world.texts[[int(text.split()[1]) for text in bottleneck.concepts]]
+    found = fidelity(bottleneck.scores(test.features), unit_length(test.encoded) @ texts.T)
+    # A backbone's row is fitted to the images seen so far, so it fits later ones less well.
+    assert found.min() > 0.95 if test.embeddings is None else found.mean() > 0.85
+
+
+def test_concept_means_are_the_mean_scores_over_classes(learned):
+    world, checkpoints = learned
+    model = checkpoints[-1].model
+    scores = model.bottleneck.scores(world.images(range(6), 500).features)
+    np.testing.assert_allclose(scores.mean(axis=0), model.head.concept_means, atol=0.15)
+
+
+def test_unlearned_classes_are_unknown(learned):
+    world, checkpoints = learned
+    novelty = checkpoints[-1].model.novelty
+    known, new = (
+        novelty.familiarity(world.images(part, 200).features) < novelty.threshold for part in (range(6), [6, 7])
+    )
+    assert known.mean() <= 0.05
+    assert new.mean() > 0.9
+
+
+def test_a_checkpoint_survives_its_plain_form(learned):
+    world, checkpoints = learned
+    lesson = world.lesson([6, 7])
+    direct, resumed = (
+        QUICK.learn(earlier, lesson)[0] for earlier in (checkpoints[-1], restore(*flatten(checkpoints[-1])))
+    )
+    assert np.array_equal(direct.model.head.weights, resumed.model.head.weights)
+
+
+def test_a_later_class_can_share_an_old_concept():
+    world = World()
+    (first,) = world.learn([[0, 1]])
+    lesson = world.lesson([2])
+    lesson = replace(lesson, owned={"class 2": ["concept 0", "concept 12", "concept 13"]})
+    model = QUICK.learn(first, lesson)[0].model
+    assert model.bottleneck.concepts.count("concept 0") == 1
+    assert model.head.owned[:, 0].tolist() == [True, False, True]
+
+
+@pytest.mark.parametrize("backbone", [False, True])
+@pytest.mark.parametrize(("tasks", "count"), [([[0], [1], [2]], 1), ([[0], [1, 2]], 20), ([[0, 1, 2]], [1, 5, 250])])
+def test_tiny_and_lopsided_tasks_do_not_collapse(tasks, count, backbone):
+    world = World(backbone=backbone)
+    checkpoints = world.learn(tasks, count=count, most=4)
+    for checkpoint in checkpoints:
+        assert all(np.isfinite(array).all() for array in flatten(checkpoint)[0].values())
+        assert checkpoint.model.head.owned.sum(axis=1).max() <= 4
+    test = world.images(range(3), 100)
+    assert (checkpoints[-1].model.labels(test.features) == test.labels).reshape(3, -1).mean(axis=1).min() > 0.7
+
+
+def test_memory_keeps_the_exact_scatter_however_the_classes_arrive():
+    images = World().images(range(4), 50)
+    together = update_memory(None, images, 4)
+    apart = update_memory(
+        update_memory(None, images[:50], 1), EmbeddedImages(images.features[50:], images.labels[50:] - 1), 3
+    )
+    offsets = unit_length(images.features) - together.means[images.labels]
+    for memory in (together, apart):
+        np.testing.assert_allclose(memory.scatter, offsets.T @ offsets, atol=1e-5)
+    np.testing.assert_allclose(apart.means, together.means, atol=1e-6)
