@@ -79,7 +79,7 @@ def main() -> None:
         (folder / "no-model").mkdir()
         files = write_jpegs(folder / "photos", count)
         project = ccbm.Project.create(folder / "project", encoder=str(folder / "no-model"))
-        runner = project._models.images[0]._runner = fastest_runner(project._models.encoder, count)
+        runner = project._embedders.images._runner = fastest_runner(project._embedders.encoder, count)
         runner.embed_files([path.read_bytes() for path in files[: runner.batch_size]])
         tower = random_siglip().image.to(best_device(), torch.half if GPU else torch.float)
         model_alone(tower, BATCH)

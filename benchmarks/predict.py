@@ -25,7 +25,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=100)
     options = parser.parse_args()
     photo, predictor = options.photo.read_bytes(), ccbm.Predictor(options.project / "model.onnx")
-    tower = open_session(traced_tower(ccbm.Project(options.project)._models.backbone))
+    tower = open_session(traced_tower(ccbm.Project(options.project)._embedders.backbone))
     preprocessing = predictor._model.preprocessing
     resized = preprocessing.resize(decode(photo))
     pixels = {tower.get_inputs()[0].name: preprocessing.normalise(resized[None])}

@@ -62,7 +62,10 @@ def run(classes: int, earlier_images: int) -> tuple[list[float], float]:
     with tempfile.TemporaryDirectory() as folder:
         os.environ["CCBM_CACHE_DIR"] = str(Path(folder, "texts"))
         project, times, step = ccbm.Project.create(folder, encoder=RandomTexts.name), [], classes // TASKS
-        project._models.encoder, project._models.sentences = RandomTexts(), TextEmbedder(RandomTexts(), Path(folder))
+        project._embedders.encoder, project._embedders.sentences = (
+            RandomTexts(),
+            TextEmbedder(RandomTexts(), Path(folder)),
+        )
         for task in range(TASKS):
             write_task(
                 project.path, range(task * step, (task + 1) * step), earlier_images if task < TASKS - 1 else IMAGES

@@ -22,7 +22,7 @@ from ccbm.embedding.activations import compute_activations
 def two_epochs(project: ccbm.Project, train: Path) -> float:
     data = np.load(train)
     concepts = [concept.text for _, concept in project.list_concepts() if concept.kept]
-    scores = torch.from_numpy(compute_activations(data["embeddings"], project._models.texts(concepts)))
+    scores = torch.from_numpy(compute_activations(data["embeddings"], project._embedders.texts(concepts)))
     dataset = IndexedTensorDataset((scores - scores.mean(0)) / scores.std(0), torch.from_numpy(data["labels"]).long())
     loader, classes = torch.utils.data.DataLoader(dataset, 256, shuffle=True), len(data["classes"])
     linear = torch.nn.Linear(len(concepts), classes)

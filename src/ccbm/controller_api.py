@@ -1,15 +1,18 @@
 """`Project.controller`: the workflow for whole networks."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 from ccbm.cbm.evaluation.metrics import Evaluation
 from ccbm.controller.dissection import Dissection
 from ccbm.controller.evolution import Evolution
 from ccbm.core.files import PathLike, optional_path
-from ccbm.store import Store
-from ccbm.workflow.cbm import measure
-from ccbm.workflow.controller import dissect, networks, train
-from ccbm.workflow.steps.embedders import Embedders
+from ccbm.workflow.controller.dissect import NamingData, NetworkChoice, dissect, report_evolution
+from ccbm.workflow.controller.export import export_network
+from ccbm.workflow.controller.networks import require_network
+from ccbm.workflow.controller.train import NetworkSummary, train, train_task
+from ccbm.workflow.steps.status import evaluation_of
+from ccbm.workflow.steps.workspace import Workspace
 
 
 class Controller:
@@ -19,8 +22,8 @@ class Controller:
     of images. An argument left at None comes from the last task, or else from `[controller]` in `ccbm.toml`.
     """
 
-    def __init__(self, store: Store, models: Embedders) -> None:
-        self._store, self._models = store, models
+    def __init__(self, open_workspace: Callable[[], Workspace]) -> None:
+        self._open_workspace = open_workspace
 
     def train_task(
         self,
@@ -32,17 +35,18 @@ class Controller:
         image_size: int | None = None,
         epochs: int | None = None,
         probe: PathLike | None = None,
-    ) -> train.NetworkSummary:
+    ) -> NetworkSummary:
         """Train the last task's network on this one, whose images must be there. Earlier ones' need not."""
-        given = {
+        overrides = {
             "strategy": strategy,
             "network": network,
             "pretrained": pretrained,
             "image_size": image_size,
             "epochs": epochs,
         }
-        with self._store.writing():
-            return train.train_task(self._store, self._models, task, given, optional_path(probe))
+        workspace = self._open_workspace()
+        with workspace.store.writing():
+            return train_task(workspace, task, overrides, optional_path(probe))
 
     def train(
         self,
@@ -53,21 +57,23 @@ class Controller:
         image_size: int | None = None,
         epochs: int | None = None,
         probe: PathLike | None = None,
-    ) -> list[train.NetworkSummary]:
-        """Train every task that is new or stale. With another strategy or network than before, that is all."""
-        given = {
+    ) -> list[NetworkSummary]:
+        """Train every task that is new or stale. Another strategy or network than before trains all again."""
+        overrides = {
             "strategy": strategy,
             "network": network,
             "pretrained": pretrained,
             "image_size": image_size,
             "epochs": epochs,
         }
-        with self._store.writing():
-            return train.train(self._store, self._models, given, optional_path(probe))
+        workspace = self._open_workspace()
+        with workspace.store.writing():
+            return train(workspace, overrides, optional_path(probe))
 
     def evaluate(self, task: int | None = None) -> Evaluation:
-        """The figures as of a task, by default the latest trained."""
-        return measure.evaluation_of(self._store, networks.require_network(self._store, task)[1])
+        """Return accuracy and forgetting as of a task, by default the latest trained."""
+        store = self._open_workspace().store
+        return evaluation_of(store, require_network(store, task)[1])
 
     def dissect(
         self,
@@ -82,15 +88,17 @@ class Controller:
         layer: str | None = None,
     ) -> Dissection:
         """Name the units of a task's network, or of any other, after the concepts of `file` or of the bank."""
-        source, paths = (network, optional_path(weights), image_size), (optional_path(probe), optional_path(file))
-        return dissect.dissect(self._store, self._models, optional_path(page), task, source, *paths, layer)
+        choice = NetworkChoice(task, network, optional_path(weights), image_size)
+        data = NamingData(optional_path(probe), optional_path(file))
+        return dissect(self._open_workspace(), choice, data, layer, optional_path(page))
 
     def report(
         self, page: PathLike | None = None, *, probe: PathLike | None = None, file: PathLike | None = None
     ) -> Evolution:
-        """Each unit's concept by task, the share that keep theirs, and the sizes of the subnetworks."""
-        return dissect.evolution(self._store, self._models, *map(optional_path, (page, probe, file)))
+        """Report each unit's concept by task, the share that keep theirs, and the sizes of the subnetworks."""
+        data = NamingData(optional_path(probe), optional_path(file))
+        return report_evolution(self._open_workspace(), data, optional_path(page))
 
     def export(self, path: PathLike, task: int | None = None, *, probe: PathLike | None = None) -> Path:
         """Write a task's network as ONNX, with its units' names."""
-        return dissect.export(self._store, self._models, Path(path), task, optional_path(probe))
+        return export_network(self._open_workspace(), Path(path), task, optional_path(probe))

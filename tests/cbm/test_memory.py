@@ -30,7 +30,7 @@ def assert_is_of(memory, classes):
     offsets = np.concatenate([rows - rows.mean(axis=0) for rows in features])
     seen = np.concatenate([(own := unit_length(rows[:, WIDTH:])) - own.mean(axis=0) for rows in classes])
     assert memory.counts.tolist() == [len(rows) for rows in classes]
-    assert memory.freedom == len(offsets) - len(classes)
+    assert memory.degrees_of_freedom == len(offsets) - len(classes)
     np.testing.assert_allclose(memory.means, [rows.mean(axis=0) for rows in features], atol=1e-6)
     np.testing.assert_allclose(memory.scatter, offsets.T @ offsets, atol=1e-4)
     np.testing.assert_allclose(memory.cross_scatter, offsets.T @ seen, atol=1e-4)

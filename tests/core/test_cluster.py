@@ -33,7 +33,7 @@ def kill_midway(cluster, monkeypatch):
 
 def embeddings(folder):
     project = Project(folder)
-    return project._models.images[0]([e for e in project._store.examples(1).all if not e.problem])
+    return project._embedders.images([e for e in project._store.examples(1).all if not e.problem])
 
 
 def test_the_cache_equals_the_local_one_also_when_a_worker_dies(cluster, project, photos, tmp_path, monkeypatch):

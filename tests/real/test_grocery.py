@@ -84,7 +84,7 @@ def test_three_tasks_give_three_files_that_agree_in_plain_onnxruntime(in_tasks, 
     photos = [path for path in sorted((grocery / "photos" / "test").glob("*/*")) if Image.open(path).size == (348, 348)]
     photos = photos[:: len(photos) // 7][:7]
     batch = np.stack([np.asarray(Image.open(path)) for path in photos])
-    features = in_tasks._models.images[0]._cache.get([digest_file(path) for path in photos])
+    features = in_tasks._embedders.images._cache.get([digest_file(path) for path in photos])
     concepts, scores = [], np.empty((7, 0))
     for task in (1, 2, 3):
         path = in_tasks.path / "model.onnx" if task == 3 else in_tasks.export(tmp_path / "earlier.onnx", task)

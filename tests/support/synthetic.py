@@ -1,16 +1,31 @@
-"""Lessons with a known answer: each class's images lie along its own three concepts."""
+"""Training tasks with a known answer: each class's images lie along its own three concepts."""
 
 from dataclasses import replace
 
 import numpy as np
 
 from ccbm.cbm.strategies import strategy_named
+from ccbm.cbm.strategies.anchored.schedule import Schedule
 from ccbm.cbm.strategies.anchored.strategy import Anchored
-from ccbm.cbm.training_task import EmbeddedImages, FitOptions, Schedule, TrainingTask
+from ccbm.cbm.training_task import EmbeddedImages, FitOptions, TrainingTask, concatenate_images
 from ccbm.core.arrays import unit_length
 
 WIDTH = 64
 QUICK = Anchored(Schedule(steps=80))
+
+
+def with_earlier_images(task, earlier):
+    starts = np.cumsum([len(task.owned), *(len(other.owned) for other in earlier)])
+
+    def joined(part):
+        known = [
+            getattr(other, part).relabel(np.arange(start, starts[-1]))
+            for other, start in zip(earlier, starts, strict=False)
+        ]
+        return concatenate_images([*known, getattr(task, part)])
+
+    parts = {part: joined(part) for part in ("fitting", "validation", "final")}
+    return replace(task, **parts, known_labels=range(starts[-1] - starts[0]))
 
 
 class World:
@@ -28,7 +43,7 @@ class World:
             return EmbeddedImages(vectors, labels)
         return EmbeddedImages((vectors @ self.mixing).astype("f"), labels, vectors)
 
-    def lesson(self, classes, count=30, most=10, edits=()):
+    def task(self, classes, count=30, concepts_per_class=10, edits=()):
         """Each class owns its three true concepts and three idle ones."""
         fitting = self.images(classes, count)
         return TrainingTask(
@@ -36,20 +51,25 @@ class World:
             fitting=fitting,
             validation=self.images(classes, np.minimum(np.asarray(count) // 3, 10)),
             final=fitting,
-            rules=FitOptions({f"concept {index}": text for index, text in enumerate(self.texts)}, edits, most),
+            options=FitOptions(
+                {f"concept {index}": text for index, text in enumerate(self.texts)}, edits, concepts_per_class
+            ),
         )
 
     def learn(self, tasks, strategy=None, settings=None, **options):
-        return self.follow([self.lesson(classes, **options) for classes in tasks], strategy, settings)
+        return self.follow([self.task(classes, **options) for classes in tasks], strategy, settings)
 
-    def follow(self, lessons, strategy=None, settings=None):
-        """The checkpoint after each lesson, by a named strategy or a quick `anchored`."""
+    def follow(self, tasks, strategy=None, settings=None):
+        """The checkpoint after each task, by a named strategy or a quick `anchored`."""
         learner = strategy_named(strategy, settings) if strategy else QUICK
-        names = {f"class {label}": text for label, text in enumerate(self.texts[::6])}
+        concepts, classes = ([f"{kind} {i}" for i in range(len(self.texts))] for kind in ("concept", "class"))
+        prompts = learner.prompts(concepts, classes[: len(self.texts) // 6])
+        texts = dict(zip(prompts, [*self.texts, *self.texts[::6]], strict=False))
         checkpoints = []
-        for index, lesson in enumerate(lessons):
-            lesson = replace(lesson, history=lessons[:index].copy, names=names)
-            checkpoints.append(learner.learn(checkpoints[-1] if checkpoints else None, lesson)[0])
+        for index, task in enumerate(tasks):
+            task = with_earlier_images(task, tasks[:index]) if learner.needs_earlier_images else task
+            task = replace(task, options=replace(task.options, texts=texts))
+            checkpoints.append(learner.learn(checkpoints[-1] if checkpoints else None, task)[0])
         return checkpoints
 
     def accuracy(self, checkpoint, classes):

@@ -6,7 +6,9 @@ import numpy as np
 import pytest
 
 from ccbm import CcbmError, Predictor
+from ccbm.cbm.strategies.papers.cc_cbm import stored_exemplars
 from ccbm.core.arrays import unit_length
+from ccbm.store.layout import Item
 from tests.support.commands import cc, cc_json
 from tests.support.photos import photo, snapshot, write_photos
 
@@ -23,13 +25,13 @@ def traces(project, task):
     """Bytes that would show a single image of the task, by kind."""
     store = project._store
     examples = store.examples(task).all
-    vectors = project._models.images[0](examples)
+    vectors = project._embedders.images(examples)
     found = {
         "digest": [example.key.encode() for example in examples],
         "path": ["/".join(example.path.parts[-2:]).encode() for example in examples],
         "embedding": [row.tobytes() for row in (*vectors, *unit_length(vectors))],
     }
-    rows = (row.tobytes() for path in store.cache.glob("activations/*") for row in np.load(path))
+    rows = (row.tobytes() for path in store.path(Item.ACTIVATIONS).glob("*") for row in np.load(path))
     return found | {"activations": list(rows)}
 
 
@@ -58,7 +60,7 @@ def test_no_trace_of_a_single_image_is_left_and_learning_goes_on(project, photos
     assert project.export(tmp_path / "after.onnx").read_bytes() == model
     assert [(task.purged, task.model) for task in project.status()] == [(True, "ready"), (False, "ready")]
     if strategy != "anchored":
-        assert set(project._store.checkpoint(2, project._store.model(2)).exemplars.labels) == {2, 3}
+        assert set(stored_exemplars(project._store.checkpoint(2, project._store.model(2))).labels) == {2, 3}
 
     summary = project.run(write_photos(tmp_path / "third", ["sun"]))
     assert Predictor(summary.model).predict(photo("sun", "new")).label == "sun"

@@ -9,16 +9,17 @@ from ccbm.bench.processes import Run, Workers
 from ccbm.bench.record import read_run_record
 from ccbm.bench.results import gather_results, write_results
 from ccbm.cbm.strategies import strategies
-from ccbm.cbm.strategies.papers.lg_cbm import LgCbm
 from ccbm.controller.strategies import NETWORK_STRATEGIES
 from ccbm.core.files import FolderLock
 from ccbm.core.progress import OnProgress, silent, track_progress
 from ccbm.data.embeddings import is_embeddings_file
 from ccbm.errors import CcbmError
 from ccbm.project import Project
-from ccbm.store.store import SETTINGS_FILE, Store
-from ccbm.workflow.cbm import select
+from ccbm.store.layout import is_project
+from ccbm.store.store import Store
+from ccbm.workflow.cbm.training_data import embed_candidates
 from ccbm.workflow.steps.embedders import Embedders
+from ccbm.workflow.steps.workspace import Workspace
 
 _START = "start"  # Each seed's project with tasks and concepts, of which its runs are copies.
 
@@ -33,15 +34,16 @@ def benchmark(plan: Plan, wanted: Runs, folder: Path, on_progress: OnProgress = 
     sizes = described["protocol"]
     # Strategy by strategy, so that runs at one time have different seeds and none repeats another's cached work.
     runs = [Run(name, seed, folder / f"seed-{seed}" / name) for name in wanted.strategies for seed in wanted.seeds]
-    selects = any(isinstance(strategies(plan.settings).get(name), LgCbm) for name in wanted.strategies)
+    known = strategies(plan.settings)
+    selecting = [known[name] for name in wanted.strategies if name in known and known[name].selects_concepts]
     folder.mkdir(parents=True, exist_ok=True)
     with FolderLock(folder).held():
         claim_folder(folder, described)
         left = {run: count for run in runs if (count := len(sizes) - len(read_run_record(run.folder).tasks))}
         for seed in dict.fromkeys(run.seed for run in left):
             start = _start(plan, sizes, seed, folder / f"seed-{seed}" / _START, on_progress)
-            if selects:  # Otherwise one run's memory would hold the encoder.
-                select.embed_all(start, Embedders(start, on_progress))
+            for strategy in selecting:  # Otherwise one run's memory would hold the encoder.
+                embed_candidates(Workspace(start, Embedders(start, on_progress), on_progress), strategy)
         for run in left:
             _copy_start(run.folder)
         with track_progress(on_progress, "Running the benchmark", sum(left.values()), "tasks", "") as advance:
@@ -57,7 +59,7 @@ def benchmark(plan: Plan, wanted: Runs, folder: Path, on_progress: OnProgress = 
 
 def _start(plan: Plan, sizes: list[int], seed: int, folder: Path, on_progress: OnProgress) -> Store:
     """The seed sets the class order and the learner's draws. All projects share one cache, and the replies."""
-    if not (folder / SETTINGS_FILE).exists():
+    if not is_project(folder):
         learning = plan.settings.learning.model_copy(update={"seed": seed})
         Store.create(folder, plan.settings.model_copy(update={"shared": "../..", "learning": learning}))
     project, store = Project(folder, on_progress=on_progress), Store(folder)

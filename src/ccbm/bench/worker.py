@@ -15,7 +15,7 @@ from ccbm.controller.strategies import NETWORK_STRATEGIES
 from ccbm.controller_api import Controller
 from ccbm.errors import CcbmError
 from ccbm.project import Project
-from ccbm.store import Store
+from ccbm.store.store import Store
 
 
 def _send(**event: object) -> None:

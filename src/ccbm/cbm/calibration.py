@@ -17,7 +17,7 @@ def log_softmax(logits: Floats) -> Floats:
 
 
 def add_losses(earlier: NDArray[np.float64] | None, logits: Floats, labels: Integers) -> NDArray[np.float64]:
-    """The curve of cross-entropy against temperature, with N x C validation logits added.
+    """Add N x C validation logits to the curve of cross-entropy against temperature.
 
     One imaginary mistake, spread over the images' runners-up, keeps a small and flawless validation
     set from asking for certainty.

@@ -13,7 +13,7 @@ from ccbm.errors import CcbmError, listing, suggestion
 
 
 class CatalogueChange(BaseModel, frozen=True):
-    """`classes` are named as they were just before. A merge keeps the id of the first, under `name`."""
+    """One change to the classes, which are named as just before it. A merge keeps the first's id, under `name`."""
 
     action: Literal["rename", "merge", "retire", "restore"]
     classes: list[str]
@@ -25,7 +25,7 @@ class CatalogueChange(BaseModel, frozen=True):
 
 
 class Catalogue:
-    """An id is never given out again, nor is a name: any name that a class has had still stands for it.
+    """The classes by id. No id or name is given out twice: any name that a class has had still stands for it.
 
     By id, `names` are the latest and `first_names` the earliest, and `tasks` are those that the classes came with.
     A model has only the `active` ids, in their order. Their positions there are its labels.
@@ -39,12 +39,12 @@ class Catalogue:
         self.changes: dict[int, CatalogueChange] = {}
         self.retired_in: dict[int, int] = {}
         self._ids: dict[str, int] = {}
-        self._spelled: dict[str, str] = {}
+        self._spellings: dict[str, str] = {}
 
     def add(self, task: int, classes: Sequence[str]) -> None:
         for name in classes:
             self.active.append(len(self.names))
-            self._call(len(self.names), name)
+            self._register_name(len(self.names), name)
             self.names.append(name)
             self.first_names.append(name)
             self.tasks.append(task)
@@ -54,19 +54,19 @@ class Catalogue:
         self.changes[task] = change
         if change.action == "retire":
             self.retired_in |= dict.fromkeys(ids, task)
-            self.active = [own for own in self.active if own not in ids]
+            self.active = [class_id for class_id in self.active if class_id not in ids]
         elif change.action == "restore":
-            self.retired_in = {own: when for own, when in self.retired_in.items() if own not in ids}
+            self.retired_in = {class_id: when for class_id, when in self.retired_in.items() if class_id not in ids}
             self.active = sorted([*self.active, *ids])
         else:
             assert change.name is not None
-            self.active = [own for own in self.active if own not in ids[1:]]
-            self._ids = {key: ids[0] if own in ids else own for key, own in self._ids.items()}
-            self._call(ids[0], change.name)
+            self.active = [class_id for class_id in self.active if class_id not in ids[1:]]
+            self._ids = {key: ids[0] if class_id in ids else class_id for key, class_id in self._ids.items()}
+            self._register_name(ids[0], change.name)
             self.names[ids[0]] = change.name
 
-    def _call(self, class_id: int, name: str) -> None:
-        self._ids[name_key(name)], self._spelled[name_key(name)] = class_id, name
+    def _register_name(self, class_id: int, name: str) -> None:
+        self._ids[name_key(name)], self._spellings[name_key(name)] = class_id, name
 
     def __contains__(self, name: str) -> bool:
         return name_key(name) in self._ids
@@ -77,34 +77,37 @@ class Catalogue:
         return self._ids[name_key(name)]
 
     def current(self, name: str) -> str:
+        """Return the present name of the class that has, or once had, this name."""
         return self.names[self.id_of(name)]
 
     def is_retired(self, name: str) -> bool:
         return name in self and self.id_of(name) in self.retired_in
 
-    def in_use(self, name: str) -> str:
-        """`current`, for a class that must not be retired."""
+    def require_active(self, name: str) -> str:
+        """Return a class's present name, or raise if it is retired."""
         if self.is_retired(name):
             raise CcbmError(f"{self.current(name)} is retired. To bring it back, run: cc classes restore {name!r}")
         return self.current(name)
 
     @property
     def classes(self) -> list[str]:
-        """By label."""
-        return [self.names[own] for own in self.active]
+        """The names of the active classes, by label."""
+        return [self.names[class_id] for class_id in self.active]
 
     def labels(self, names: Sequence[str]) -> Integers:
-        """-1 for a retired class."""
-        positions = {own: label for label, own in enumerate(self.active)}
+        """Return each class's label, or -1 for a retired one."""
+        positions = {class_id: label for label, class_id in enumerate(self.active)}
         return np.array([positions.get(self.id_of(name), -1) for name in names], np.int64)
 
     def former_names(self) -> dict[str, str]:
-        """Each earlier name of an active class, and its name now."""
-        pairs = ((self._spelled[key], own) for key, own in self._ids.items() if own not in self.retired_in)
-        return {name: self.names[own] for name, own in pairs if name != self.names[own]}
+        """Map each earlier name of an active class to its name now."""
+        pairs = (
+            (self._spellings[key], class_id) for key, class_id in self._ids.items() if class_id not in self.retired_in
+        )
+        return {name: self.names[class_id] for name, class_id in pairs if name != self.names[class_id]}
 
-    def translated(self, edits: Sequence[Edit]) -> list[Edit]:
-        """Edits are stored under a class's first name. These have its name now."""
+    def update_edit_names(self, edits: Sequence[Edit]) -> list[Edit]:
+        """Give edits their classes' present names. They are stored under the first names."""
         return [
             edit.model_copy(update={"class_name": self.current(edit.class_name)})
             if edit.class_name and edit.class_name in self

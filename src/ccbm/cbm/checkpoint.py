@@ -1,56 +1,70 @@
-"""All that one task hands to the next, and its form as plain tensors and JSON."""
+"""All that one task hands to the next, and its form as plain tensors and JSON.
 
-from dataclasses import dataclass, fields
-from typing import Any
+The field names of the dataclasses that are packed here are part of the stored format.
+"""
+
+from dataclasses import dataclass, field, fields
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ccbm.cbm.layers import Layers
 from ccbm.cbm.memory import ClassMemory
 from ccbm.cbm.model import Bottleneck, ConceptModel, Head
 from ccbm.cbm.novelty import Novelty
-from ccbm.replay.exemplars import Exemplars
+
+_Part = TypeVar("_Part")
+_COMMON = ("temperature", "calibration", "bottleneck", "head", "novelty", "memory")
 
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """`calibration` is the validation loss so far at each of `calibration.TEMPERATURES`.
+    """A model, with what the next task needs to go on from it.
 
-    The papers' strategies go on from their `layers`, and those with replay from `exemplars` too.
+    `calibration` is the validation loss so far at each of `calibration.TEMPERATURES`. `strategy_state` is whatever
+    else the strategy keeps, as `pack` gives it.
     """
 
     model: ConceptModel
     memory: ClassMemory
     calibration: NDArray[np.float64]
-    layers: Layers | None = None
-    exemplars: Exemplars | None = None
+    strategy_state: dict[str, Any] = field(default_factory=dict)
+
+
+def pack(**parts: Any) -> dict[str, Any]:
+    """List the fields of dataclasses under names like `head.weights`. A part that is None is left out."""
+    return {
+        f"{prefix}.{member.name}": getattr(part, member.name)
+        for prefix, part in parts.items()
+        if part is not None
+        for member in fields(part)
+    }
+
+
+def unpack(part_type: type[_Part], prefix: str, packed: dict[str, Any]) -> _Part:
+    """Rebuild the dataclass that `pack` listed under `prefix`."""
+    start = f"{prefix}."
+    return part_type(**{name.removeprefix(start): value for name, value in packed.items() if name.startswith(start)})
 
 
 def flatten(checkpoint: Checkpoint) -> tuple[dict[str, NDArray[Any]], dict[str, Any]]:
-    """The arrays and the other values, each under a name like `head.weights`."""
+    """Split a checkpoint into its arrays and its other values, by name."""
     model = checkpoint.model
-    named: dict[str, Any] = {"temperature": model.temperature, "calibration": checkpoint.calibration}
-    parts = {"bottleneck": model.bottleneck, "head": model.head, "novelty": model.novelty, "memory": checkpoint.memory}
-    for prefix, part in (parts | {"layers": checkpoint.layers, "exemplars": checkpoint.exemplars}).items():
-        named |= {f"{prefix}.{name}": getattr(part, name) for name in (_field_names(part) if part else [])}
-    tensors = {name: np.ascontiguousarray(value) for name, value in named.items() if isinstance(value, np.ndarray)}
-    return tensors, {name: value for name, value in named.items() if name not in tensors}
+    packed: dict[str, Any] = {"temperature": model.temperature, "calibration": checkpoint.calibration}
+    packed |= pack(bottleneck=model.bottleneck, head=model.head, novelty=model.novelty, memory=checkpoint.memory)
+    packed |= checkpoint.strategy_state
+    tensors = {name: np.ascontiguousarray(value) for name, value in packed.items() if isinstance(value, np.ndarray)}
+    return tensors, {name: value for name, value in packed.items() if name not in tensors}
 
 
 def restore(tensors: dict[str, NDArray[Any]], values: dict[str, Any]) -> Checkpoint:
-    named: dict[str, Any] = tensors | values
-
-    def part(prefix: str, kind: type) -> Any:
-        return kind(**{name: named[f"{prefix}.{name}"] for name in _field_names(kind)})
-
+    """Rebuild the checkpoint that `flatten` split."""
+    packed: dict[str, Any] = tensors | values
     model = ConceptModel(
-        part("bottleneck", Bottleneck), part("head", Head), named["temperature"], part("novelty", Novelty)
+        unpack(Bottleneck, "bottleneck", packed),
+        unpack(Head, "head", packed),
+        packed["temperature"],
+        unpack(Novelty, "novelty", packed),
     )
-    layers = part("layers", Layers) if "layers.rows" in named else None
-    exemplars = part("exemplars", Exemplars) if "exemplars.inputs" in named else None
-    return Checkpoint(model, part("memory", ClassMemory), named["calibration"], layers, exemplars)
-
-
-def _field_names(kind: Any) -> list[str]:
-    return [field.name for field in fields(kind)]
+    strategy_state = {name: value for name, value in packed.items() if name.partition(".")[0] not in _COMMON}
+    return Checkpoint(model, unpack(ClassMemory, "memory", packed), packed["calibration"], strategy_state)

@@ -13,7 +13,7 @@ from ccbm.errors import CcbmError, listing
 
 
 class Edit(BaseModel, frozen=True):
-    """A ban without a class holds for all, those still to come included."""
+    """A person's ban or addition. A ban without a class holds for all classes, those still to come included."""
 
     action: Literal["ban", "add"]
     concept: str
@@ -32,8 +32,9 @@ class Ownership:
     owned: dict[str, list[str]]
     required: dict[str, list[str]] = field(default_factory=dict)
 
-    def checked(self) -> "Ownership":
-        if empty := [name for name, own in self.owned.items() if not own]:
+    def require_concepts(self) -> "Ownership":
+        """Raise if a class has no concept left."""
+        if empty := [name for name, texts in self.owned.items() if not texts]:
             raise CcbmError(
                 f"Bans would leave {listing(empty)} without any concept. "
                 f"First run: cc concepts add PHRASE --class {empty[0]!r}"
@@ -41,8 +42,13 @@ class Ownership:
         return self
 
 
+def all_concepts(owned: dict[str, list[str]]) -> list[str]:
+    """List every class's concepts, each once."""
+    return list(dict.fromkeys(text for texts in owned.values() for text in texts))
+
+
 def apply_edits(owned: dict[str, list[str]], edits: Sequence[Edit]) -> Ownership:
-    """The edits in order, so a later one undoes an earlier. Those for other classes are passed over."""
+    """Apply the edits in order, so that a later one undoes an earlier. Those for other classes are passed over."""
     owned = dict(owned)
     required: dict[str, list[str]] = {name: [] for name in owned}
     for edit in edits:
@@ -56,7 +62,7 @@ def apply_edits(owned: dict[str, list[str]], edits: Sequence[Edit]) -> Ownership
 
 
 def ban_mask(classes: Sequence[str], concepts: Sequence[str], edits: Sequence[Edit]) -> NDArray[np.bool_]:
-    """C x K: where a ban stands, for a head in which any class may weight any concept."""
+    """Mark the banned pairs, C x K, for a head in which any class may weight any concept."""
     bans = np.zeros((len(classes), len(concepts)), bool)
     keys = [phrase_key(text) for text in concepts] if edits else []
     for edit in edits:

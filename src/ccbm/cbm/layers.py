@@ -5,13 +5,17 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from ccbm.cbm.edits import all_concepts
 from ccbm.cbm.model import Bottleneck
 from ccbm.core.arrays import Floats
 
 
 @dataclass(frozen=True)
 class Layers(Bottleneck):
-    """`logits = scores @ weights.T + biases`. A class may weight any concept; `owned` (C x K) marks its own."""
+    """Concept rows and a head, with `logits = scores @ weights.T + biases`.
+
+    A class may weight any concept. `owned` (C x K) marks those that it proposed.
+    """
 
     weights: Floats
     biases: Floats
@@ -22,14 +26,14 @@ class Layers(Bottleneck):
         rows, weights, none = (np.zeros(shape, np.float32) for shape in ((0, width), (0, 0), 0))
         return cls([], rows, none, weights, none, weights.astype(bool))
 
-    def grown(self, owned: dict[str, list[str]], repeats: bool = True) -> "Layers":
-        """With zeros for more classes and their concepts. With `repeats`, a known concept gets a second row."""
+    def grow(self, owned: dict[str, list[str]], repeats: bool = True) -> "Layers":
+        """Pad with zeros for more classes and their concepts. With `repeats`, a known concept gets a second row."""
         added = [text for text in all_concepts(owned) if repeats or text not in self.concepts]
         classes, concepts = (0, len(owned)), (0, len(added))
         marks = np.pad(self.owned, (classes, concepts))
         latest = {text: index for index, text in enumerate(self.concepts + added)}
-        for row, own in enumerate(owned.values(), start=len(self.owned)):
-            marks[row, [latest[text] for text in own]] = True
+        for row, texts in enumerate(owned.values(), start=len(self.owned)):
+            marks[row, [latest[text] for text in texts]] = True
         return Layers(
             self.concepts + added,
             np.pad(self.rows, (concepts, (0, 0))),
@@ -39,13 +43,9 @@ class Layers(Bottleneck):
             marks,
         )
 
-    def keeping(self, kept: NDArray[np.bool_]) -> "Layers":
-        """Only the concepts that `kept` marks."""
+    def keep(self, kept: NDArray[np.bool_]) -> "Layers":
+        """Keep only the concepts that `kept` marks."""
         concepts = [text for text, keep in zip(self.concepts, kept, strict=True) if keep]
         return Layers(
             concepts, self.rows[kept], self.offsets[kept], self.weights[:, kept], self.biases, self.owned[:, kept]
         )
-
-
-def all_concepts(owned: dict[str, list[str]]) -> list[str]:
-    return list(dict.fromkeys(text for own in owned.values() for text in own))

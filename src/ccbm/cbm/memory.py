@@ -16,7 +16,7 @@ _PRIOR_TRACE = 0.15
 
 @dataclass(frozen=True)
 class ClassMemory:
-    """C classes in D dimensions.
+    """The statistics of C classes in D dimensions.
 
     `directions` (C x 32 x D) are each class's principal directions, scaled so that
     `directions[c].T @ directions[c]` is their share of its scatter. `residual` (D x D) pools the rest.
@@ -40,7 +40,7 @@ class ClassMemory:
         return total
 
     @property
-    def freedom(self) -> int:
+    def degrees_of_freedom(self) -> int:
         return int(self.counts.sum()) - len(self.counts) + self.retired_freedom
 
     @property
@@ -52,8 +52,8 @@ class ClassMemory:
     def within(self, prior: float) -> Floats:
         """The within-class covariance, as if `prior` more images had been seen that vary in all directions."""
         width = self.means.shape[1]
-        trace = (np.trace(self.scatter) + _PRIOR_TRACE) / (self.freedom + 1)
-        covariance: Floats = (self.scatter + prior * trace / width * np.eye(width)) / (self.freedom + prior)
+        trace = (np.trace(self.scatter) + _PRIOR_TRACE) / (self.degrees_of_freedom + 1)
+        covariance: Floats = (self.scatter + prior * trace / width * np.eye(width)) / (self.degrees_of_freedom + prior)
         return covariance
 
     def between(self) -> Floats:
@@ -62,20 +62,32 @@ class ClassMemory:
         covariance: Floats = offsets.T @ offsets / len(offsets)
         return covariance
 
+    @cached_property
+    def _residual_root(self) -> Floats:
+        return matrix_power(self.residual / max(self.degrees_of_freedom, 1), 0.5)
+
+    def sample(self, labels: Integers, generator: np.random.Generator) -> Floats:
+        """Draw features for N labels. A class's covariance is its own principal directions plus the pooled rest."""
+        scales = np.maximum(self.counts[labels] - 1, 1).astype(np.float32) ** -0.5
+        steps = generator.standard_normal((len(labels), 1, self.directions.shape[1]), np.float32)
+        features: Floats = self.means[labels] + scales[:, None] * (steps @ self.directions[labels])[:, 0]
+        features += generator.standard_normal(features.shape, np.float32) @ self._residual_root
+        return features
+
     def cross_covariance(self, prior: float) -> Floats:
-        """Features against the encoder's embeddings over all images, D x E, weighted as `within` is."""
+        """The covariance of features with the encoder's embeddings, D x E, weighted as `within` is."""
         assert self.encoder_means is not None
         assert self.cross_scatter is not None
         between = (self.means - self.centre).T @ (self.encoder_means - self.encoder_means.mean(axis=0))
-        covariance: Floats = between / len(self.means) + self.cross_scatter / (self.freedom + prior)
+        covariance: Floats = between / len(self.means) + self.cross_scatter / (self.degrees_of_freedom + prior)
         return covariance
 
 
 def update_memory(
-    earlier: ClassMemory | None, images: EmbeddedImages, classes: int, known: Sequence[int] = ()
+    earlier: ClassMemory | None, images: EmbeddedImages, classes: int, known_labels: Sequence[int] = ()
 ) -> ClassMemory:
-    """The memory with `classes` new ones appended. The images' further labels are the earlier classes `known`."""
-    features, count = unit_length(images.features), classes + len(known)
+    """Append `classes` new classes to the memory. The images' further labels add to the classes `known_labels`."""
+    features, count = unit_length(images.features), classes + len(known_labels)
     means = class_means(features, images.labels, count)
     offsets = features - means[images.labels]
     directions = np.stack([_principal_directions(offsets[images.labels == label]) for label in range(count)])
@@ -85,16 +97,16 @@ def update_memory(
         encoder_means = class_means(embeddings, images.labels, count)
         cross_scatter = offsets.T @ (embeddings - encoder_means[images.labels])
     residual = offsets.T @ offsets - _scatter(directions)
-    own = ClassMemory(np.bincount(images.labels), means, directions, residual, encoder_means, cross_scatter)
+    added = ClassMemory(np.bincount(images.labels), means, directions, residual, encoder_means, cross_scatter)
     if earlier is None:
-        return own
-    if not known:
-        return _concatenate(earlier, own)
+        return added
+    if not known_labels:
+        return _concatenate(earlier, added)
     first = len(earlier.counts) + classes
     groups = [[label] for label in range(first)]
-    for row, label in enumerate(known, start=first):
+    for row, label in enumerate(known_labels, start=first):
         groups[label].append(row)
-    return regroup_classes(_concatenate(earlier, own), groups)
+    return regroup_classes(_concatenate(earlier, added), groups)
 
 
 def _concatenate(first: ClassMemory, second: ClassMemory) -> ClassMemory:
@@ -115,7 +127,7 @@ def _concatenate(first: ClassMemory, second: ClassMemory) -> ClassMemory:
 
 
 def regroup_classes(memory: ClassMemory, groups: Sequence[Sequence[int]]) -> ClassMemory:
-    """Each group of classes as one, just as if their images had come together. A class in no group is retired."""
+    """Make one class of each group, just as if their images had come together. A class in no group is retired."""
     firsts = [group[0] for group in groups]
     retired = sorted(set(range(len(memory.counts))).difference(*groups))
     counts, means, directions = memory.counts[firsts], memory.means[firsts], memory.directions[firsts]
@@ -138,18 +150,18 @@ def regroup_classes(memory: ClassMemory, groups: Sequence[Sequence[int]]) -> Cla
 
 
 def restore_class(memory: ClassMemory, source: ClassMemory, label: int) -> ClassMemory:
-    """With a retired class appended, from a `source` that had it. Its share leaves the pooled residual again."""
-    own = slice(label, label + 1)
-    back = ClassMemory(
-        source.counts[own],
-        source.means[own],
-        source.directions[own],
-        -_scatter(source.directions[own]),
-        None if source.encoder_means is None else source.encoder_means[own],
+    """Append a retired class, from a `source` that had it. Its share leaves the pooled residual again."""
+    row = slice(label, label + 1)
+    restored = ClassMemory(
+        source.counts[row],
+        source.means[row],
+        source.directions[row],
+        -_scatter(source.directions[row]),
+        None if source.encoder_means is None else source.encoder_means[row],
         None if source.cross_scatter is None else np.zeros_like(source.cross_scatter),
         1 - int(source.counts[label]),
     )
-    return _concatenate(memory, back)
+    return _concatenate(memory, restored)
 
 
 def _scatter(rows: Floats) -> Floats:
@@ -161,23 +173,23 @@ def _principal_directions(offsets: Floats) -> Floats:
     """The strongest directions of N x D centred rows, padded with zeros to `DIRECTIONS`."""
     if len(offsets) <= offsets.shape[1]:
         _, vectors = np.linalg.eigh(offsets @ offsets.T)
-        found = vectors[:, ::-1][:, :DIRECTIONS].T @ offsets
+        directions = vectors[:, ::-1][:, :DIRECTIONS].T @ offsets
     else:
         values, vectors = np.linalg.eigh(offsets.T @ offsets)
-        found = (vectors * np.sqrt(np.maximum(values, 0)))[:, ::-1][:, :DIRECTIONS].T
-    padded: Floats = np.pad(found, ((0, DIRECTIONS - len(found)), (0, 0)))
+        directions = (vectors * np.sqrt(np.maximum(values, 0)))[:, ::-1][:, :DIRECTIONS].T
+    padded: Floats = np.pad(directions, ((0, DIRECTIONS - len(directions)), (0, 0)))
     return padded
 
 
 def matrix_power(covariance: Floats, power: float) -> Floats:
-    """A symmetric matrix to a power, as float32. Eigenvalues that rounding made negative count as zero."""
+    """Raise a symmetric matrix to a power, as float32. Eigenvalues that rounding made negative count as zero."""
     values, vectors = np.linalg.eigh(covariance)
     result: Floats = ((vectors * np.maximum(values, 0) ** power) @ vectors.T).astype(np.float32)
     return result
 
 
 def add_ridge(covariance: Floats, share: float) -> Floats:
-    """The covariance plus `share` of its mean variance in every direction."""
+    """Add `share` of the covariance's mean variance in every direction."""
     width = len(covariance)
     result: Floats = covariance + share * np.trace(covariance) / width * np.eye(width)
     return result

@@ -12,20 +12,20 @@ from ccbm.core.arrays import Floats, Integers, unit_length
 
 @dataclass(frozen=True)
 class Bottleneck:
-    """K concepts. `rows` (K x D) and `offsets` (K) hold each one's scale too, so freezing them fixes it."""
+    """The layer of K concepts. `rows` (K x D) and `offsets` (K) hold each one's scale, so freezing fixes that too."""
 
     concepts: list[str]
     rows: Floats
     offsets: Floats
 
     def scores(self, features: Floats) -> Floats:
-        """N x D features, as the backbone gives them, to N x K."""
+        """Score N x D features, as the backbone gives them, on the K concepts."""
         return unit_length(features) @ self.rows.T + self.offsets
 
 
 @dataclass(frozen=True)
 class Head:
-    """`logits = (scores - concept_means) @ weights.T + biases`, for C classes.
+    """The last layer, with `logits = (scores - concept_means) @ weights.T + biases` for C classes.
 
     `owned` (C x K) marks each class's own concepts. `anchored` keeps `weights` at zero elsewhere.
     """
@@ -42,7 +42,7 @@ class Head:
 
 @dataclass(frozen=True)
 class ConceptModel:
-    """Probabilities are the softmax of `logits / temperature`."""
+    """A bottleneck and its head. Probabilities are the softmax of `logits / temperature`."""
 
     bottleneck: Bottleneck
     head: Head

@@ -47,32 +47,33 @@ def build_novelty(memory: ClassMemory, held_out: Floats) -> Novelty:
 
 
 def fit_novelty(memory: ClassMemory, images: EmbeddedImages, classes: int, earlier: Novelty | None) -> Novelty:
-    """The detector for `memory`, whose last `classes` are new. They are the first labels of `images`.
+    """Fit the detector for `memory`, whose last `classes` are new. They are the first labels of `images`.
 
-    Photos often come in bursts of one scene, so a random held-out photo has a twin among the rest and
-    looks too familiar. Each end of a class's strongest direction is held out instead, as a group.
+    Photos often come in bursts of one scene, so a random held-out photo has a twin among the rest and looks too
+    familiar. So each class's photos are ordered along the direction in which they vary most, and the first quarter
+    and then the last quarter are held out together.
     """
     images, first = images[images.labels < classes], len(memory.counts) - classes
     counts, features = memory.counts[first:], unit_length(images.features)
     position = np.empty(len(images))
     for label, direction in enumerate(memory.directions[first:, 0]):
-        own = images.labels == label
-        position[own] = ((features[own] @ direction).argsort().argsort() + 0.5) / counts[label]
+        members = images.labels == label
+        position[members] = ((features[members] @ direction).argsort().argsort() + 0.5) / counts[label]
     familiarity = np.full(len(images), np.nan)
     for end in (position <= _HELD_OUT_SHARE, position >= 1 - _HELD_OUT_SHARE):
         if end.any():
-            rest = _without(memory, features[end], first + images.labels[end])
+            rest = _leave_out(memory, features[end], first + images.labels[end])
             familiarity[end] = build_novelty(rest, np.empty(0)).familiarity(features[end])
     samples = [] if earlier is None else [earlier.held_out]
     for label, count in enumerate(counts):
-        own = familiarity[(images.labels == label) & ~np.isnan(familiarity)]
-        if len(own):
-            samples.append(np.quantile(own, _QUANTILES) * (1 - _SMALL_CLASS_MARGIN / np.sqrt(count)))
+        class_values = familiarity[(images.labels == label) & ~np.isnan(familiarity)]
+        if len(class_values):
+            samples.append(np.quantile(class_values, _QUANTILES) * (1 - _SMALL_CLASS_MARGIN / np.sqrt(count)))
     return build_novelty(memory, np.concatenate([np.empty(0), *samples]).astype(np.float32))
 
 
-def _without(memory: ClassMemory, features: Floats, labels: Integers) -> ClassMemory:
-    """As if these images had not been seen, with all scatter pooled. Each class must keep one."""
+def _leave_out(memory: ClassMemory, features: Floats, labels: Integers) -> ClassMemory:
+    """Return the memory as if these images had not been seen, with all scatter pooled. Each class must keep one."""
     counts, means = memory.counts - np.bincount(labels, minlength=len(memory.counts)), memory.means.copy()
     offsets, touched = features - means[labels], np.unique(labels)
     shifts = np.stack([-offsets[labels == label].sum(axis=0) / int(counts[label]) for label in touched])

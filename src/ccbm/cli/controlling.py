@@ -52,14 +52,14 @@ def export(options: Namespace, console: Console) -> Result:
 
 
 def dissect(options: Namespace, console: Console) -> Result:
-    from ccbm.store.store import SETTINGS_FILE
+    from ccbm.store.layout import is_project
 
     with ExitStack() as stack:
         folder = project_folder(options)
-        if options.network and not hasattr(options, "project") and not (folder / SETTINGS_FILE).exists():
+        if options.network and not hasattr(options, "project") and not is_project(folder):
             log.info("Outside a project, the probe's embeddings are not kept. To keep them, run: cc init")
             folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        elif not (folder / SETTINGS_FILE).exists():
+        elif not is_project(folder):
             open_project(options, console)  # Says how to start one.
         project = ccbm.Project.open_or_create(folder, encoder=options.encoder, on_progress=console.progress)
         names = ("network", "weights", "image_size", "probe", "file", "layer")

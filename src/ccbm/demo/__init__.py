@@ -8,7 +8,8 @@ from ccbm.demo.drawing import COLOURS, write_images
 from ccbm.errors import CcbmError
 from ccbm.project import Project, RunSummary
 from ccbm.settings import ConceptSettings, Settings
-from ccbm.store.store import SETTINGS_FILE, Store
+from ccbm.store.layout import is_project
+from ccbm.store.store import Store
 
 # Each phrase with the attribute that it names. The learner gets them as a plain list, without the
 # attributes, and no image has the last few.
@@ -35,7 +36,7 @@ def run_demo(folder: Path, on_progress: OnProgress = silent) -> RunSummary:
     if folder.exists() and not phrases.exists() and (folder.is_file() or any(folder.iterdir())):
         raise CcbmError(f"{folder} is in use. Name a new folder: cc demo DIR")
     write_bytes(phrases, "".join(f"{phrase}\n" for phrase in PHRASES).encode())
-    if not (folder / SETTINGS_FILE).exists():
+    if not is_project(folder):
         # A drawing has three attributes, so more concepts could only be wrong.
         Store.create(folder, Settings(concepts=ConceptSettings(min_per_class=1, picks_per_class=3)))
     training, test = (write_images(folder / "images" / "train", 10), write_images(folder / "images" / "test", 4))

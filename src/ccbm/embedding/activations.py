@@ -36,13 +36,12 @@ def check_width(images: Floats, texts: Floats) -> None:
         )
 
 
-def cached_activations(root: Path, embed: ImageEmbedder, examples: Sequence[Example], texts: Floats) -> Floats:
+def cached_activations(folder: Path, embed: ImageEmbedder, examples: Sequence[Example], texts: Floats) -> Floats:
     """`activate`, memory-mapped from a file named by the content of both sides and by its own.
 
     It is computed from cached embeddings, so a new concept never encodes an image again.
     """
     name = digest([[example.key for example in examples], digest_bytes(texts.tobytes())])
-    folder = root / "activations"
     for path in folder.glob(f"{name}-*.npy"):
         stored = map_array(path)
         if stored is not None and path.stem == f"{name}-{checksum(stored)}":

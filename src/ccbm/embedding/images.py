@@ -41,26 +41,28 @@ class ImageEmbedder:
     def __init__(
         self,
         encoder: Encoder,
-        root: Path,
+        folder: Path,
         on_progress: OnProgress = silent,
         width: Callable[[], int | None] = lambda: None,
     ) -> None:
         self._encoder, self._width = encoder, width
-        self._cache = VectorCache(root / "images" / encoder.key)
+        self._cache = VectorCache(folder / encoder.key)
         self._on_progress = on_progress
         self._runner: ImageRunner | None = None
 
     def __call__(self, examples: Sequence[Example]) -> Floats:
-        """N x D, as the model gives them. The cache must have been filled."""
+        """Return N x D embeddings, as the model gives them. The cache must have been filled."""
+        if not examples:
+            return np.empty((0, self._cache.width() or 0), np.float32)
         return self._cache.get([example.key for example in examples])
 
     def gone(self, examples: Sequence[Example]) -> list[Example]:
-        """The examples that are neither cached nor still where they were found."""
+        """List the examples that are neither cached nor still where they were found."""
         return [example for example in self.missing(examples) if not still_exists(example)]
 
     def fill(self, examples: Sequence[Example], cluster: Cluster | None = None) -> FillResult:
         """Cache every example. None may be gone."""
-        filled = FillResult()
+        result = FillResult()
         missing = {example.key: example for example in self.missing(examples)}.values()
         by_file = defaultdict(list)
         for example in missing:
@@ -70,10 +72,10 @@ class ImageEmbedder:
             vectors = read_embeddings(path).made_by(self._encoder.name)
             self._check_width(vectors.shape[1], self._cache.width() or self._width(), path)
             self._cache.add([example.key for example in rows], vectors[[example.row or 0 for example in rows]])
-            filled.imported.update(example.key for example in rows)
+            result.imported.update(example.key for example in rows)
         if photos := sorted((example for example in missing if not is_embedding(example)), key=read_order):
-            self._encode(photos, filled, cluster)
-        return filled
+            self._encode(photos, result, cluster)
+        return result
 
     def missing(self, examples: Sequence[Example]) -> list[Example]:
         keys = self._cache.missing([example.key for example in examples])
@@ -95,26 +97,26 @@ class ImageEmbedder:
         batches = [photos[start : start + size] for start in range(0, len(photos), size)]
         files = ([read_verified_bytes(photo) for photo in batch] for batch in batches)
         if cluster:
-            results = cluster.map(_on_worker, fastest_runner, self._encoder, ((own,) for own in files))
+            results = cluster.map(_embed_on_worker, fastest_runner, self._encoder, ((contents,) for contents in files))
         else:
             results = map_in_threads(runner.embed_files, files, runner.lanes)
         stage, done = f"Encoding images with {Path(self._encoder.name).name}", 0
         self._on_progress(Progress(stage, done, len(photos), "images", device))
         with self._cache.writer() as writer, closing(results):
-            for batch, found in zip(batches, results, strict=True):
-                keyed = [(photo.key, result) for photo, result in zip(batch, found, strict=True)]
+            for batch, embedded in zip(batches, results, strict=True):
+                keyed = [(photo.key, result) for photo, result in zip(batch, embedded, strict=True)]
                 filled.problems.update((key, result) for key, result in keyed if isinstance(result, str))
-                if good := {key: result for key, result in keyed if not isinstance(result, str)}:
-                    vectors = np.stack(list(good.values()))
+                if vectors_by_key := {key: result for key, result in keyed if not isinstance(result, str)}:
+                    vectors = np.stack(list(vectors_by_key.values()))
                     if not np.isfinite(vectors).all():
                         raise CcbmError(f"{self._encoder.name} gives NaN or infinity. Its weights may be damaged.")
                     if not filled.encoded:
                         self._check_width(vectors.shape[1], self._cache.width(), "the photos")
-                    writer.add(list(good), vectors)
-                    filled.encoded.update(good)
+                    writer.add(list(vectors_by_key), vectors)
+                    filled.encoded.update(vectors_by_key)
                 done += len(batch)
                 self._on_progress(Progress(stage, done, len(photos), "images", device))
 
 
-def _on_worker(runner: ImageRunner, files: list[bytes]) -> list[Floats | str]:
+def _embed_on_worker(runner: ImageRunner, files: list[bytes]) -> list[Floats | str]:
     return runner.embed_files(files)

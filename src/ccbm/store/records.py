@@ -1,7 +1,9 @@
 """The JSON records in a project folder."""
 
+from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, NamedTuple, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
@@ -9,10 +11,35 @@ from ccbm.cbm.catalogue import CatalogueChange
 from ccbm.cbm.edits import Edit
 from ccbm.controller.evolution import Frozen
 from ccbm.controller.state import Blueprint
-from ccbm.core.files import read_json
+from ccbm.core.files import digest, read_json
+from ccbm.data.examples import Example, usable
 from ccbm.errors import CcbmError, InvalidField
 
 _Record = TypeVar("_Record", bound=BaseModel)
+
+
+MeasuredOn = Literal["test", "validation"]
+
+
+@dataclass(frozen=True)
+class TaskExamples:
+    training: list[Example]
+    test: list[Example]
+
+    @property
+    def all(self) -> list[Example]:
+        return self.training + self.test
+
+    def map(self, change: Callable[[list[Example]], list[Example]]) -> "TaskExamples":
+        return TaskExamples(change(self.training), change(self.test))
+
+
+class AccuracyRow(NamedTuple):
+    """One model's result by task: how many held-out images are `correct`, of `totals`. Some tasks' are `estimated`."""
+
+    correct: list[int]
+    totals: list[int]
+    estimated: list[int]
 
 
 class PurgeRecord(BaseModel):
@@ -41,13 +68,19 @@ class TaskRecord(BaseModel):
     purged: PurgeRecord | None = None
 
     @property
-    def taught(self) -> list[str]:
+    def image_classes(self) -> list[str]:
         """The classes that it has images of, as they were named then. Its labels count along these."""
         return self.classes + self.extended
 
     @property
-    def only_adds(self) -> bool:
+    def only_adds_classes(self) -> bool:
         return not (self.extended or self.change)
+
+    def with_counts(self, examples: TaskExamples) -> "TaskRecord":
+        """Return a copy that has the numbers and the digest of these examples."""
+        training, test = (sorted((e.label, e.key) for e in usable(part)) for part in (examples.training, examples.test))
+        data = digest(self.change.model_dump() if self.change else [training, test])
+        return self.model_copy(update={"images": len(training), "test_images": len(test), "data": data})
 
 
 class LearnedRecord(BaseModel):
@@ -65,7 +98,7 @@ class LearnedRecord(BaseModel):
     correct: list[list[int]]
     totals: list[list[int]]
     estimated: list[list[int]]
-    measured_on: list[Literal["test", "validation"]]
+    measured_on: list[MeasuredOn]
     weights: str = ""
     purged_weights: str | None = None
 
@@ -87,7 +120,7 @@ class ModelRecord(LearnedRecord):
 
 
 class NetworkRecord(LearnedRecord):
-    """`frozen` is None under a strategy that freezes nothing."""
+    """A task's whole network. `frozen` is None under a strategy that freezes nothing."""
 
     blueprint: Blueprint
     epochs: int
@@ -98,17 +131,19 @@ class EditLog(BaseModel):
     edits: list[Edit]
 
 
-def read_record(kind: type[_Record], path: Path) -> _Record:
+def read_record(record_type: type[_Record], path: Path) -> _Record:
     try:
-        return kind.model_validate(read_json(path))
+        return record_type.model_validate(read_json(path))
     except ValidationError as error:
         field = InvalidField.of(error)
         raise CcbmError(f"{path} is damaged ({field.name}: {field.problem}). Restore it from a backup.") from error
 
 
-def with_row(
-    earlier: LearnedRecord | None, correct: list[int], totals: list[int], estimated: list[int]
-) -> dict[str, Any]:
-    """Those three fields of the record that follows `earlier`."""
-    row = {"correct": correct, "totals": totals, "estimated": estimated}
-    return {name: [*(getattr(earlier, name) if earlier else []), values] for name, values in row.items()}
+def append_accuracy(earlier: LearnedRecord | None, row: AccuracyRow) -> dict[str, Any]:
+    """Return the fields `correct`, `totals` and `estimated` of the record that follows `earlier`."""
+    return {name: [*(getattr(earlier, name) if earlier else []), values] for name, values in row._asdict().items()}
+
+
+def replace_last_accuracy(record: LearnedRecord, row: AccuracyRow) -> dict[str, Any]:
+    """Return the fields `correct`, `totals` and `estimated` of a record whose model was measured again."""
+    return {name: [*getattr(record, name)[:-1], values] for name, values in row._asdict().items()}

@@ -5,7 +5,6 @@ import shutil
 from collections import Counter
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,13 +15,15 @@ from ccbm.core.files import DRAFTS
 from ccbm.data.examples import Example, usable
 from ccbm.embedding.vector_cache import VectorCache
 from ccbm.errors import CcbmError, listing
-from ccbm.serve.reports.page import is_report, photo_folders
+from ccbm.serve.reports.page import is_report
+from ccbm.store.layout import ROLLBACKS_FOLDER, Item, Traces
 from ccbm.store.records import PurgeRecord
-from ccbm.store.store import REPORT_FILE, Store
-from ccbm.workflow.cbm.measure import by_label
+from ccbm.store.store import Store
+from ccbm.store.tensors import Tensors, read_tensors, write_tensors
+from ccbm.workflow.cbm.measure import counts_by_label
 from ccbm.workflow.steps.copies import task_keys
+from ccbm.workflow.steps.known_classes import photos_digest
 from ccbm.workflow.steps.status import task_statuses
-from ccbm.workflow.steps.tasks import photos_digest
 
 log = logging.getLogger(__name__)
 
@@ -32,7 +33,7 @@ SMALL_CLASS = DIRECTIONS + 1
 
 @dataclass(frozen=True)
 class Purge:
-    """`removed` and `remains` are for people to read. `small_classes` have so many photos in the task's statistics."""
+    """What a purge `removed` and what `remains`, in words. `small_classes` have so few photos in the statistics."""
 
     task: int
     removed: list[str]
@@ -41,94 +42,100 @@ class Purge:
 
 
 def purge(store: Store, task: int) -> Purge:
-    """The task is marked first, and a repeat finishes what a kill left."""
+    """Purge a learned task. It is marked first, so a repeat finishes what a kill left."""
     record = store.task(task)
     if record.change:
         raise CcbmError(f"Task {task} has no images: it {record.change}.")
     if not store.is_learned(task):
         raise CcbmError(f"Task {task} is not learned yet, and could not be after a purge. Run: cc cbm train")
-    examples, small = store.examples(task), _small_classes(store, task)
+    examples, small_classes = store.examples(task), _small_classes(store, task)
     if not record.purged:
         if task_statuses(store)[task - 1].model == "stale":
             log.warning("The model of task %d is stale, and can no longer be renewed.", task)
-        store.save_record(task, record.model_copy(update={"purged": _stand_in(store, task, examples.training)}))
-    store.remove_examples(task)
+        store.save_task(task, record.model_copy(update={"purged": _summarise_images(store, task, examples.training)}))
+    kept_keys = np.unique(np.concatenate([task_keys(store, number) for number in store.tasks()]))
+    counts: Counter[Traces] = Counter()
+    for item in Item:
+        counts[item.traces] += _remove_traces(store, task, item, kept_keys)
     removed = [f"The paths, digests and held-out embeddings or pictures of {record.images + record.test_images} images"]
-    first = store.first_labels()[task - 1]
-    taken: list[int] = []
-    store.rewrite_learned(partial(_without_exemplars, labels=range(first, first + len(record.classes)), taken=taken))
-    removed += [f"Its stored examples, from the replay memory of {len(taken)} models"] if taken else []
-    kept = np.unique(np.concatenate([task_keys(store, number) for number in store.tasks()]))
-    removed.append(f"{_clear_cache(store, kept)} cached embeddings, and all cached activations")
-    removed += _remove_report(store)
-    if small:
+    if counts[Traces.EXEMPLARS]:
+        removed.append(f"Its stored examples, from the replay memory of {counts[Traces.EXEMPLARS]} models")
+    removed.append(f"{counts[Traces.EMBEDDINGS]} cached embeddings, and all cached activations")
+    if counts[Traces.THUMBNAILS]:
+        removed.append(f"{Item.REPORT.pattern} with its thumbnails; the next `cc run` writes it again")
+    if small_classes:
         log.warning(
             "With %d photos or fewer, a class's statistics give away their embeddings: %s.",
             SMALL_CLASS,
-            listing((f"{name} ({count})" for name, count in small.items()), limit=10),
+            listing((f"{name} ({count})" for name, count in small_classes.items()), limit=10),
         )
-    shared = int(np.isin([example.key.encode() for example in usable(examples.all)], kept).sum())
-    return Purge(task, removed, _remains(store, examples.all, shared), small)
+    shared_count = int(np.isin([example.key.encode() for example in usable(examples.all)], kept_keys).sum())
+    return Purge(task, removed, _describe_remains(store, examples.all, shared_count), small_classes)
+
+
+def _remove_traces(store: Store, task: int, item: Item, kept_keys: NDArray[np.bytes_]) -> int:
+    """Do to an item what the layout's table says, and count the files, vectors or models that this changed."""
+    paths = store.layout.find(item, task)
+    match item.traces:
+        case Traces.NONE:
+            return 0
+        case Traces.THROUGHOUT:
+            for path in paths:
+                shutil.rmtree(path) if path.is_dir() else path.unlink()
+            return len(paths)
+        case Traces.PICTURES:
+            for path in paths:
+                write_tensors(path, {name: array[:0] for name, array in read_tensors(path).items()})
+            return len(paths)
+        case Traces.EMBEDDINGS:  # Only what other tasks have is kept, so earlier versions of a changed photo go too.
+            return sum(VectorCache(folder).keep_only(kept_keys) for path in paths for folder in path.iterdir())
+        case Traces.EXEMPLARS:
+            return store.rewrite_learned(item, partial(_drop_exemplars, class_ids=store.class_ids(task)))
+        case Traces.THUMBNAILS:
+            pages = list(filter(is_report, paths))
+            for path in [*store.root.glob(DRAFTS + item.pattern), *pages]:
+                path.unlink()
+            return len(pages)
+
+
+def _drop_exemplars(tensors: Tensors, class_ids: range) -> Tensors | None:
+    names = [name for name in tensors if name.startswith("exemplars")]
+    keep = next((~np.isin(tensors[name], class_ids) for name in names if name.endswith("labels")), None)
+    if keep is None or keep.all():
+        return None
+    rest = {name: array for name, array in tensors.items() if name not in names}
+    return rest | ({name: tensors[name][keep] for name in names} if keep.any() else {})
 
 
 def _small_classes(store: Store, task: int) -> dict[str, int]:
-    """Photos that were added to a known class stand out in the difference between two tasks' statistics."""
+    """Count the task's photos in its small classes.
+
+    Photos that were added to a known class stand out in the difference between two tasks' statistics.
+    """
     counts: Counter[str] = Counter()
     for number, sign in ((task, 1), (task - 1, -1)):
         if record := store.model(number):
             checkpoint = store.checkpoint(number, record)
             for name, count in zip(checkpoint.model.head.classes, checkpoint.memory.counts.tolist(), strict=True):
                 counts[name] += sign * count
-    return {name: counts[name] for name in store.task(task).taught if 0 < counts[name] <= SMALL_CLASS}
+    return {name: counts[name] for name in store.task(task).image_classes if 0 < counts[name] <= SMALL_CLASS}
 
 
-def _stand_in(store: Store, task: int, training: list[Example]) -> PurgeRecord:
-    taught = store.task(task).taught
-    photos = {name: photos_digest([example for example in training if example.label == name]) for name in taught}
+def _summarise_images(store: Store, task: int, training: list[Example]) -> PurgeRecord:
+    classes = store.task(task).image_classes
+    photos = {name: photos_digest(example for example in training if example.label == name) for name in classes}
     if not store.model(task):
         return PurgeRecord(held_out={}, photos=photos, spread=1)
-    held_out = dict(Counter(taught[label] for label in store.held_out(task)[0].labels))
-    latest = max(number for number in store.tasks() if store.model(number))
-    record, counts = store.model(latest), by_label(store.catalogue(latest), held_out)
+    held_out = dict(Counter(classes[label] for label in store.held_out(task)[0].labels))
+    latest = store.latest_task()
+    record, counts = store.model(latest), counts_by_label(store.catalogue(latest), held_out)
     if record is None or not counts:
         return PurgeRecord(held_out=held_out, photos=photos, spread=1)
-    spread = AccuracyEstimator(store.checkpoint(latest, record)).spread_for(counts, record.correct[-1][task - 1])
+    spread = AccuracyEstimator(store.checkpoint(latest, record)).fit_spread(counts, record.correct[-1][task - 1])
     return PurgeRecord(held_out=held_out, photos=photos, spread=spread)
 
 
-def _without_exemplars(
-    tensors: dict[str, NDArray[Any]], labels: range, taken: list[int]
-) -> dict[str, NDArray[Any]] | None:
-    names = [name for name in tensors if name.startswith("exemplars")]
-    keep = next((~np.isin(tensors[name], labels) for name in names if name.endswith("labels")), None)
-    if keep is None or keep.all():
-        return None
-    taken.append(int((~keep).sum()))
-    rest = {name: array for name, array in tensors.items() if name not in names}
-    return rest | ({name: tensors[name][keep] for name in names} if keep.any() else {})
-
-
-def _clear_cache(store: Store, kept: NDArray[np.bytes_]) -> int:
-    """By keeping only what other tasks have, so that earlier versions of a changed photo go too."""
-    for name in ("activations", "selections", "stamps", "keys"):
-        if (store.cache / name).exists():
-            shutil.rmtree(store.cache / name)
-    return sum(VectorCache(folder).keep_only(kept) for folder in store.cache.glob("images/*"))
-
-
-def _remove_report(store: Store) -> list[str]:
-    path = store.root / REPORT_FILE
-    for draft in list(store.root.glob(DRAFTS + REPORT_FILE)):
-        draft.unlink()
-    for folder in photo_folders(path):
-        shutil.rmtree(folder)
-    if not is_report(path):
-        return []
-    path.unlink()
-    return [f"{REPORT_FILE} with its thumbnails; the next `cc run` writes it again"]
-
-
-def _remains(store: Store, examples: list[Example], shared: int) -> list[str]:
+def _describe_remains(store: Store, examples: list[Example], shared_count: int) -> list[str]:
     remains = [
         "Each class's name, concepts, count, mean and principal directions, and its share of the pooled covariance",
         "The weights learned from them, here and in exported files, and the accuracies measured so far",
@@ -136,10 +143,10 @@ def _remains(store: Store, examples: list[Example], shared: int) -> list[str]:
     ]
     if files := sorted(path for path in {example.path for example in examples} if path.exists()):
         remains.append(f"{len(files)} of your own files, such as {files[0]}. Delete them yourself")
-    if shared:
-        remains.append(f"The traces of {shared} images that other tasks have too")
+    if shared_count:
+        remains.append(f"The traces of {shared_count} images that other tasks have too")
     if pages := [path.name for path in sorted(store.root.glob("*.htm*")) if is_report(path)]:
         remains.append(f"Pages that you asked for, which may show its photos: {listing(pages)}")
-    if store.rollbacks():
-        remains.append(f"The traces of rolled-back tasks, until you delete {store.rollbacks()[0].parent}")
+    if store.layout.rollbacks():
+        remains.append(f"The traces of rolled-back tasks, until you delete {store.root / ROLLBACKS_FOLDER}")
     return [*remains, "Any report, audit log or backup that you keep elsewhere"]

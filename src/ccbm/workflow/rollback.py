@@ -4,20 +4,18 @@ import logging
 from dataclasses import dataclass
 from pathlib import Path
 
-from ccbm.core.files import write_json
 from ccbm.errors import CcbmError
 from ccbm.serve.model import ExportedModel
-from ccbm.store.records import EditLog
-from ccbm.store.store import MODEL_FILE, UNDONE_FOLDER, Store
-from ccbm.workflow.cbm.export import export, export_earlier_heads
-from ccbm.workflow.steps.embedders import Embedders
+from ccbm.store.layout import Item
+from ccbm.workflow.cbm.export import ExportOptions, export, export_earlier_heads
+from ccbm.workflow.steps.workspace import Workspace
 
 log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class Rollback:
-    """The `undone` tasks are in `folder`. `model` is the project's exported file, if it had to be written again."""
+    """What a rollback did. The `undone` tasks are in `folder`, and `model` is the export if it was renewed."""
 
     task: int
     undone: list[int]
@@ -25,37 +23,33 @@ class Rollback:
     model: Path | None
 
 
-def roll_back(store: Store, models: Embedders, task: int) -> Rollback:
-    """The latest task goes first, so a kill leaves a shorter rollback, which a repeat finishes."""
+def roll_back(workspace: Workspace, task: int) -> Rollback:
+    """Set aside the tasks after `task`. The latest goes first, so a repeat finishes what a kill left."""
+    store = workspace.store
     store.task(task)
     if not store.is_learned(task):
         raise CcbmError(f"Task {task} is not learned, so there is no model to go back to. See: cc status")
     record, later, edits = store.model(task), store.tasks()[task:], store.edits()
     if record:
         store.checkpoint(task, record)  # It must be whole before anything is given up for it.
-    kept = record.edits if record else edits
-    folder = None
-    if later or kept != edits:
-        folder = store.root / UNDONE_FOLDER / str(max((int(path.name) for path in store.rollbacks()), default=0) + 1)
-        write_json(folder / "edits.json", EditLog(edits=edits).model_dump())
-        for number in reversed(later):
-            store.undo_task(number, folder)
-        if kept != edits:
-            store.save_edits(kept)
-    return Rollback(task, later, folder, _renew_export(store, models, task) if record else None)
+    kept_edits = record.edits if record else edits
+    folder = store.set_aside(later) if later or kept_edits != edits else None
+    if kept_edits != edits:
+        store.save_edits(kept_edits)
+    return Rollback(task, later, folder, _renew_export(workspace, task) if record else None)
 
 
-def _renew_export(store: Store, models: Embedders, task: int) -> Path | None:
-    """Otherwise a server on the project would go on answering with an undone task."""
-    path = store.root / MODEL_FILE
+def _renew_export(workspace: Workspace, task: int) -> Path | None:
+    """Export the project's model again, since a server would go on answering with an undone task."""
+    path = workspace.store.path(Item.EXPORT)
     try:
         old = ExportedModel(path)
     except CcbmError:
         return None
     top = next(output.shape[1] for output in old.session.get_outputs() if output.name == "top_concepts")
     if old.metadata.provenance.task <= task:
-        export_earlier_heads(store, models, top)
+        export_earlier_heads(workspace, top)
         return None
     if old.metadata.provenance.precision != "fp32":
         log.warning("%s was in %s, and is written in fp32.", path, old.metadata.provenance.precision)
-    return export(store, models, path, task, old.preprocessing is None, top)
+    return export(workspace, path, task, ExportOptions(head_only=old.preprocessing is None, top=top))

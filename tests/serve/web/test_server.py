@@ -88,7 +88,7 @@ def test_training_prediction_and_the_server_decode_alike(server, trained, copy, 
         (folder / name).write_bytes(data)
     assert copy.build_cache(copy.add_task(folder.parent)).images == len(FORMS)
     examples = copy._store.examples(4).training
-    learned_from = trained_model(trained, 3).logits(copy._models.images[0](examples)).max(axis=1)
+    learned_from = trained_model(trained, 3).logits(copy._embedders.images(examples)).max(axis=1)
     predicted = cc_json("predict", trained.path / "model.onnx", folder)
     served = [server.post("/predict", content=example.path.read_bytes()).json()[0] for example in examples]
     for entries in (predicted, served):

@@ -8,6 +8,7 @@ from ccbm.cbm import calibration
 from ccbm.cbm.evaluation import baselines, metrics
 from ccbm.cbm.evaluation.diff import class_weights
 from ccbm.cbm.model import Head
+from ccbm.cbm.strategies.anchored.strategy import Anchored
 from tests.support.commands import cc, cc_json
 from tests.support.onnx_checks import trained_model
 from tests.support.photos import write_photos
@@ -85,15 +86,15 @@ def test_a_small_flawless_validation_set_does_not_ask_for_certainty():
 def test_the_controls_take_the_meaning_out_of_the_words():
     world, tasks = World(), [[0, 1, 2, 3], [4, 5, 6, 7]]
     memories = [lambda checkpoint=checkpoint: checkpoint.memory for checkpoint in world.learn(tasks)]
-    lesson, test = world.lesson(range(8)), world.images(range(8), 100)
-    swapped = baselines.swap_concepts(lesson.owned, 0)
-    assert all(swapped[name] != own for name, own in lesson.owned.items())
+    task, test = world.task(range(8)), world.images(range(8), 100)
+    swapped = baselines.swap_concepts(task.owned, 0)
+    assert all(swapped[name] != own for name, own in task.owned.items())
 
     def accuracy(owned, rules):
-        bottleneck, head = baselines.relearn(memories, owned, rules, lambda: None)
+        bottleneck, head = baselines.relearn(Anchored(), memories, owned, rules, lambda: None)
         return (head.logits(bottleneck.scores(test.features)).argmax(axis=1) == test.labels).mean()
 
-    real = accuracy(lesson.owned, lesson.rules)
-    assert real > accuracy(swapped, lesson.rules) + 0.03
-    random = baselines.random_directions(lesson.rules).texts
-    assert max(abs(random[text] @ vector) for text, vector in lesson.rules.texts.items()) < 0.5
+    real = accuracy(task.owned, task.options)
+    assert real > accuracy(swapped, task.options) + 0.03
+    random = baselines.random_directions(task.options).texts
+    assert max(abs(random[text] @ vector) for text, vector in task.options.texts.items()) < 0.5

@@ -97,7 +97,7 @@ def test_the_tower_is_traced_once(trained, tmp_path, monkeypatch):
 def test_a_separate_backbone_is_what_the_file_runs(new_project, models, tmp_path):
     project = new_project(tmp_path / "project", backbone=str(models.backbone))
     summary = project.run(write_photos(tmp_path / "photos"), increment=3)
-    image, runner = photo("lake", "new"), project._models.backbone.runner
+    image, runner = photo("lake", "new"), project._embedders.backbone.runner
     features = runner.embed_pixels(np.stack([runner.preprocessing.resize(decode(image))]))
     outputs = run(summary.model, np.asarray(image)[None])
     np.testing.assert_allclose(outputs["logits"], trained_model(project, 2).logits(features), atol=0.1)

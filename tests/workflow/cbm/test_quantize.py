@@ -30,7 +30,7 @@ def test_a_file_that_falls_short_is_refused_and_the_old_one_stays(copy, monkeypa
     real = np.rint
     monkeypatch.setattr(np, "rint", lambda values: real(values / 127) * 127 if values.ndim == 2 else real(values))
     before = (copy.path / "model.onnx").read_bytes()
-    with pytest.raises(CcbmError, match=f"must reach {quantize.LEAST.labels:g}% and .* no file was written"):
+    with pytest.raises(CcbmError, match=f"must reach {quantize.MIN_AGREEMENT.labels:g}% and .* no file was written"):
         copy.export(copy.path / "model.onnx", precision="int8")
     assert (copy.path / "model.onnx").read_bytes() == before
 

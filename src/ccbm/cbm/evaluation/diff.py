@@ -10,7 +10,7 @@ from ccbm.core.arrays import Floats
 
 @dataclass(frozen=True)
 class ClassChange:
-    """Concepts with their weights; a `reweighted` one has the weight before and after."""
+    """How one class's concept weights changed. A `reweighted` concept has the weight before and after."""
 
     name: str
     gained: dict[str, float]
@@ -20,7 +20,7 @@ class ClassChange:
 
 @dataclass(frozen=True)
 class Difference:
-    """`rows_changed` are concepts of both models that score differently. Frozen rows never do."""
+    """What changed between two models. `rows_changed` are shared concepts that score differently."""
 
     classes_added: list[str]
     classes_removed: list[str]
@@ -31,7 +31,7 @@ class Difference:
 
 
 def heaviest_first(weights: Floats) -> list[int]:
-    """The positions of those that are not zero."""
+    """List the positions of the weights that are not zero, the heaviest first."""
     used = np.flatnonzero(weights)
     order: list[int] = used[np.argsort(-weights[used], kind="stable")].tolist()
     return order
@@ -48,8 +48,8 @@ def class_weights(model: ConceptModel) -> dict[str, dict[str, float]]:
     }
 
 
-def _rows(bottleneck: Bottleneck) -> dict[str, bytes]:
-    """Of a repeated concept, the first row: the one that any two models with that concept share."""
+def _rows_by_concept(bottleneck: Bottleneck) -> dict[str, bytes]:
+    """Map each concept to its row. Of a repeated one take the first, which any two models with it share."""
     parts = list(zip(bottleneck.concepts, bottleneck.rows, bottleneck.offsets, strict=True))
     firsts = {text: row.tobytes() + offset.tobytes() for text, row, offset in reversed(parts)}
     return {text: firsts[text] for text in bottleneck.concepts}
@@ -57,18 +57,20 @@ def _rows(bottleneck: Bottleneck) -> dict[str, bytes]:
 
 def diff_models(before: ConceptModel, after: ConceptModel) -> Difference:
     old, new = class_weights(before), class_weights(after)
-    old_rows, new_rows = _rows(before.bottleneck), _rows(after.bottleneck)
+    old_rows, new_rows = _rows_by_concept(before.bottleneck), _rows_by_concept(after.bottleneck)
     return Difference(
         classes_added=[name for name in new if name not in old],
         classes_removed=[name for name in old if name not in new],
         concepts_added=[text for text in new_rows if text not in old_rows],
         concepts_removed=[text for text in old_rows if text not in new_rows],
         rows_changed=[text for text, row in new_rows.items() if old_rows.get(text, row) != row],
-        classes_changed=[_change(name, old[name], own) for name, own in new.items() if old.get(name, own) != own],
+        classes_changed=[
+            _diff_class(name, old[name], weights) for name, weights in new.items() if old.get(name, weights) != weights
+        ],
     )
 
 
-def _change(name: str, old: dict[str, float], new: dict[str, float]) -> ClassChange:
+def _diff_class(name: str, old: dict[str, float], new: dict[str, float]) -> ClassChange:
     return ClassChange(
         name,
         gained={text: weight for text, weight in new.items() if text not in old},

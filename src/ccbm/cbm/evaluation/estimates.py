@@ -13,34 +13,34 @@ _SPREADS = np.geomspace(0.25, 4, 81)
 
 
 class AccuracyEstimator:
-    """`counts` map a model's labels to their numbers of images."""
+    """Estimates a model's accuracy. In its methods, `counts` map labels to their numbers of images."""
 
     def __init__(self, checkpoint: Checkpoint) -> None:
         self._checkpoint = checkpoint
 
     @cached_property
     def _logits(self) -> tuple[Floats, Floats, Floats]:
-        """Those of the class means, of each class's own directions, and of samples of the shared variation."""
+        """The logits of the class means, of each class's own directions, and of samples of the shared variation."""
         memory, (weights, biases) = self._checkpoint.memory, self._checkpoint.model.linear
         space = whiten(memory, spread=1)
         classifier = space.root @ weights.T
         noise = np.random.default_rng(0).standard_normal((_SAMPLES, len(space.noise)), np.float32)
         return memory.means @ weights.T + biases, space.directions @ classifier, noise @ space.noise @ classifier
 
-    def right(self, counts: dict[int, int], spread: float) -> float:
-        """How many of the images the model would get right."""
-        return float(self._right(counts, np.array([spread]))[0])
+    def count_correct(self, counts: dict[int, int], spread: float) -> float:
+        """Estimate how many of the images the model would get right."""
+        return float(self._count_correct(counts, np.array([spread]))[0])
 
-    def spread_for(self, counts: dict[int, int], measured: int) -> float:
-        """The spread at which the estimate is what was `measured`; of several, the nearest to 1.
+    def fit_spread(self, counts: dict[int, int], measured: int) -> float:
+        """Find the spread at which the estimate is what was `measured`; of several, the nearest to 1.
 
         Samples of training statistics are easier or harder than real held-out images, and this makes up for it.
         """
-        misses = np.abs(self._right(counts, _SPREADS) - measured)
+        misses = np.abs(self._count_correct(counts, _SPREADS) - measured)
         close = np.flatnonzero(misses <= max(misses.min(), min(0.25, sum(counts.values()) / 1000)))
         return float(min(_SPREADS[close], key=lambda spread: abs(np.log(spread))))
 
-    def _right(self, counts: dict[int, int], spreads: Floats) -> Floats:
+    def _count_correct(self, counts: dict[int, int], spreads: Floats) -> Floats:
         means, directions, shared = self._logits
         total = np.zeros(len(spreads))
         for label, count in counts.items():

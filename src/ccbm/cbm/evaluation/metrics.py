@@ -12,8 +12,9 @@ from ccbm.core.arrays import Floats, Integers, class_means, column_cosines
 
 @dataclass(frozen=True)
 class Evaluation:
-    """After task i, `matrix[i][j]` is the accuracy on task j and `accuracies[i]` that on all tasks so far.
+    """Accuracy and forgetting over the tasks, in percent.
 
+    After task i, `matrix[i][j]` is the accuracy on task j and `accuracies[i]` that on all tasks so far.
     `last_accuracy` is the last of those and `average_accuracy` their mean, from task 1. `forgetting` is
     the mean over earlier tasks of the best earlier accuracy minus the last, and `average_forgetting` the
     mean of that figure from task 2 on. `learning_accuracy` is the mean of each task's accuracy when it was new.
@@ -47,7 +48,10 @@ def summarise(
     estimated: Sequence[Sequence[int]] = (),
     purged: Sequence[int] = (),
 ) -> Evaluation:
-    """`correct[i][j]` of task j's `totals[i][j]` images were right after task i. Some task must have images."""
+    """Work out the figures from counts. Some task must have images.
+
+    `correct[i][j]` of task j's `totals[i][j]` images were right after task i.
+    """
     matrix = [list(map(percent, *row)) for row in zip(correct, totals, strict=True)]
     accuracies = [percent(sum(right), sum(count)) for right, count in zip(correct, totals, strict=True)]
     measured = [accuracy for accuracy in accuracies if accuracy is not None]
@@ -65,7 +69,7 @@ def summarise(
         average_accuracy_from_task_2=fmean(later) if later else None,
         average_forgetting=fmean(forgetting) if forgetting else 0.0,
         learning_accuracy=fmean(row[-1] for row in matrix if row[-1] is not None),
-        estimated=[[task in own for task in range(1, last + 1)] for last, own in rows],
+        estimated=[[task in estimated_tasks for task in range(1, last + 1)] for last, estimated_tasks in rows],
         purged=list(purged),
     )
 
@@ -95,11 +99,11 @@ def within_class_fidelity(scores: Floats, activations: Floats, labels: Integers)
 def top_agreement(head: Head, scores: Floats, top: int) -> float:
     """How often, in percent, the label stays when every class may count only its `top` largest contributions."""
     distances = scores - head.concept_means
-    short = np.empty((len(scores), len(head.classes)))
+    top_logits = np.empty((len(scores), len(head.classes)))
     for label, weights in enumerate(head.weights):
-        own = np.flatnonzero(weights)
-        short[:, label] = np.sort(distances[:, own] * weights[own], axis=1)[:, -top:].sum(axis=1)
-    return 100 * float(((short + head.biases).argmax(axis=1) == head.logits(scores).argmax(axis=1)).mean())
+        used = np.flatnonzero(weights)
+        top_logits[:, label] = np.sort(distances[:, used] * weights[used], axis=1)[:, -top:].sum(axis=1)
+    return 100 * float(((top_logits + head.biases).argmax(axis=1) == head.logits(scores).argmax(axis=1)).mean())
 
 
 def calibration_error(probabilities: Floats, labels: Integers, bins: int = 15) -> float:

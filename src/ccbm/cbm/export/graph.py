@@ -27,17 +27,17 @@ def _head_nodes(model: ConceptModel, top: int, features: str) -> Nodes:
     label = node("ArgMax", logits, axis=1, keepdims=0, name="label")
     node("Gather", biases, label, name="bias")
 
-    own = node("Gather", weights, label)
-    contributions = node("Mul", own, centred)
+    label_weights = node("Gather", weights, label)
+    contributions = node("Mul", label_weights, centred)
     # Concepts that the class does not use sort last, as does the padding, and come out as -1 and 0.
     last = float(np.finfo(np.float32).min)
-    ranked = node("Where", node("Equal", own, 0.0), last, contributions)
+    ranked = node("Where", node("Equal", label_weights, 0.0), last, contributions)
     padded = node("Pad", ranked, [0, 0, 0, max(top - head.weights.shape[1], 0)], last)
     node.many("TopK", (padded, [top]), ["head/values", "head/ids"], axis=1)
     unused = node("Equal", "head/values", last)
     node("Where", unused, -1, "head/ids", name="top_concepts")
-    shown = node("Where", unused, 0.0, "head/values", name="top_contributions")
-    totals = [node("ReduceSum", part, [1], keepdims=0) for part in (contributions, shown)]
+    top_contributions = node("Where", unused, 0.0, "head/values", name="top_contributions")
+    totals = [node("ReduceSum", part, [1], keepdims=0) for part in (contributions, top_contributions)]
     node("Sub", *totals, name="remainder")
 
     whitened = node.unit_length(node("MatMul", node("Sub", unit, novelty.centre), whitening))
@@ -65,7 +65,7 @@ def _outputs(model: ConceptModel, top: int) -> list[onnx.ValueInfoProto]:
 
 
 def head_graph(model: ConceptModel, top: int) -> onnx.ModelProto:
-    """The model that takes embeddings."""
+    """Build the graph that takes embeddings."""
     head = _head_nodes(model, top, EMBEDDING_INPUT)
     source = helper.make_tensor_value_info(EMBEDDING_INPUT, TensorProto.FLOAT, [BATCH, model.bottleneck.rows.shape[1]])
     graph = helper.make_graph(head.nodes, "ccbm", [source], _outputs(model, top), head.constants)
@@ -73,7 +73,7 @@ def head_graph(model: ConceptModel, top: int) -> onnx.ModelProto:
 
 
 def image_graph(model: ConceptModel, top: int, tower: onnx.ModelProto, preprocessing: Preprocessing) -> onnx.ModelProto:
-    """The model that takes images."""
+    """Build the graph that takes images."""
     head = _head_nodes(model, top, TOWER_OUTPUT)
     head("Identity", TOWER_OUTPUT, name=FEATURES_OUTPUT)
     features = batch_outputs({FEATURES_OUTPUT: (TensorProto.FLOAT, [model.bottleneck.rows.shape[1]])})

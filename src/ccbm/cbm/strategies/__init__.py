@@ -1,31 +1,17 @@
-"""Ways to learn a task on top of the last."""
+"""The table of strategies: ways to learn a task on top of the last."""
 
-from typing import Protocol
-
-from ccbm.cbm.checkpoint import Checkpoint
 from ccbm.cbm.strategies.anchored.strategy import Anchored
+from ccbm.cbm.strategies.base import Strategy
 from ccbm.cbm.strategies.papers.cc_cbm import CcCbm
 from ccbm.cbm.strategies.papers.lf_cbm import LfCbm
 from ccbm.cbm.strategies.papers.lg_cbm import LgCbm
-from ccbm.cbm.training_task import FitOptions, TrainingTask, ValidationResult
-from ccbm.core.progress import OnProgress
 from ccbm.errors import check_strategy_name
 from ccbm.settings import Settings
-
-ANCHORED = "anchored"
-
-
-class Strategy(Protocol):
-    def learn(
-        self, earlier: Checkpoint | None, lesson: TrainingTask, on_progress: OnProgress
-    ) -> tuple[Checkpoint, ValidationResult]: ...
-
-    def revise(self, checkpoint: Checkpoint, rules: FitOptions) -> Checkpoint: ...
 
 
 def strategies(settings: Settings) -> dict[str, Strategy]:
     return {
-        ANCHORED: Anchored(),
+        "anchored": Anchored(),
         "cc-cbm": CcCbm(settings),
         "cc-cbm-sparse": CcCbm(settings, sparse=True),
         "cc-cbm-no-freeze": CcCbm(settings, freeze=False),
@@ -46,3 +32,8 @@ def strategy_named(name: str, settings: Settings) -> Strategy:
     known = strategies(settings)
     check_strategy_name(name, known)
     return known[name]
+
+
+def class_changing_strategies() -> list[str]:
+    """List the names of the strategies that can change known classes."""
+    return [name for name, strategy in strategies(Settings()).items() if strategy.changes_classes]

@@ -1,31 +1,32 @@
 """How far a model's reasons can be trusted, measured on the held-out images of all its classes."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 
 from ccbm.cbm.calibration import log_softmax
+from ccbm.cbm.edits import all_concepts
 from ccbm.cbm.evaluation import baselines, metrics
-from ccbm.cbm.layers import all_concepts
 from ccbm.cbm.memory import ClassMemory
 from ccbm.cbm.model import Bottleneck, ConceptModel, Head
-from ccbm.cbm.strategies import ANCHORED
-from ccbm.cbm.training_task import EmbeddedImages, concatenate_images
+from ccbm.cbm.strategies import strategy_named
+from ccbm.cbm.strategies.base import Strategy
+from ccbm.cbm.training_task import EmbeddedImages, FitOptions, concatenate_images
 from ccbm.conceptbank.closeness import Closeness
 from ccbm.conceptbank.filters import names_a_class
 from ccbm.conceptbank.sources.vocabulary import reference_phrases
 from ccbm.core.arrays import Floats, Integers, unit_length
 from ccbm.core.progress import track_progress
-from ccbm.data.examples import split_validation, usable
 from ccbm.errors import CcbmError
-from ccbm.store import Store
 from ccbm.store.records import ModelRecord
-from ccbm.workflow.cbm.measure import relabelled
-from ccbm.workflow.cbm.training_data import rules_for
-from ccbm.workflow.steps.embedders import Embedders
+from ccbm.store.store import Store
+from ccbm.workflow.cbm.measure import with_model_labels
+from ccbm.workflow.cbm.training_data import embed_prompts
 from ccbm.workflow.steps.ownership import bank_ownership
+from ccbm.workflow.steps.split import split_task
 from ccbm.workflow.steps.status import require_model
+from ccbm.workflow.steps.workspace import Workspace
 
 LOW_FIDELITY = 0.9
 _FEWEST_IMAGES = 3
@@ -33,7 +34,7 @@ _FEWEST_IMAGES = 3
 
 @dataclass(frozen=True)
 class ConceptAudit:
-    """`within_class_fidelity` is None where no class has several held-out images."""
+    """One concept's fidelity. `within_class_fidelity` is None where no class has several held-out images."""
 
     concept: str
     classes: list[str]
@@ -44,7 +45,7 @@ class ConceptAudit:
 
 @dataclass(frozen=True)
 class Baseline:
-    """A control has a mean `fidelity` to the words or directions that it was given."""
+    """A classifier to compare with. A control has a mean `fidelity` to the words or directions that it was given."""
 
     accuracy: float
     method: str
@@ -53,7 +54,7 @@ class Baseline:
 
 @dataclass(frozen=True)
 class Audit:
-    """Accuracies and shares are in percent. `concepts` are those in use, least faithful first."""
+    """The audit of one task's model, in percent. `concepts` are those in use, least faithful first."""
 
     task: int
     images: int
@@ -70,7 +71,8 @@ class Audit:
     concepts: list[ConceptAudit]
 
 
-def audit(store: Store, models: Embedders, task: int | None, quick: bool) -> Audit:
+def audit(workspace: Workspace, task: int | None, quick: bool) -> Audit:
+    store, embedders = workspace.store, workspace.embedders
     task, record = require_model(store, task)
     parts = {number: store.held_out(number)[0] for number in range(1, task + 1)}
     count = sum(total for number, total in enumerate(record.images, start=1) if len(parts[number]))
@@ -83,18 +85,18 @@ def audit(store: Store, models: Embedders, task: int | None, quick: bool) -> Aud
     head = model.head
     if not head.weights.any():
         raise CcbmError(f"The model of task {task} weights no concept, so it has no reasons to audit.")
-    images = _joined(store, task, parts)
+    images = _concatenate_tasks(store, task, parts)
     scores = model.bottleneck.scores(images.features)
     logits = head.logits(scores)
-    concepts = _concepts(store, models, model, images)
+    concepts = _audit_concepts(workspace, model, images)
     within = [concept.within_class_fidelity for concept in concepts if concept.within_class_fidelity is not None]
-    names = models.texts(head.classes)
+    names = embedders.texts(head.classes)
     zero_shot = _accuracy((unit_length(images.encoded) @ names.T).argmax(axis=1), images)
     compared = {"zero_shot": Baseline(zero_shot, "the encoder on the bare class names")}
     if not quick:
-        compared["linear_probe"] = _probe(store, models, task, record, images)
-    if not quick and record.strategy == ANCHORED:  # No other strategy can learn again from statistics alone.
-        compared |= _controls(store, models, task, record, images)
+        compared["linear_probe"] = _fit_linear_probe(workspace, task, record, images)
+    if not quick and (strategy := strategy_named(record.strategy, store.settings)).refits_from_statistics:
+        compared |= _learn_controls(workspace, strategy, task, record, images)
     return Audit(
         task=task,
         images=len(images),
@@ -112,32 +114,36 @@ def audit(store: Store, models: Embedders, task: int | None, quick: bool) -> Aud
     )
 
 
-def _joined(store: Store, task: int, parts: dict[int, EmbeddedImages]) -> EmbeddedImages:
-    """The images of some tasks, labelled as the model of `task` labels them."""
+def _concatenate_tasks(store: Store, task: int, parts: dict[int, EmbeddedImages]) -> EmbeddedImages:
+    """Join the images of some tasks, labelled as the model of `task` labels them."""
     catalogue = store.catalogue(task)
-    own = [relabelled(catalogue, store.task(n).taught, part) for n, part in parts.items() if part.features.shape[1]]
-    return concatenate_images(own, [0] * len(own))
+    relabelled = [
+        with_model_labels(catalogue, store.task(n).image_classes, part)
+        for n, part in parts.items()
+        if part.features.shape[1]
+    ]
+    return concatenate_images(relabelled)
 
 
 def _accuracy(labels: Integers, images: EmbeddedImages) -> float:
     return 100 * float((labels == images.labels).mean())
 
 
-def _in_use(bottleneck: Bottleneck, head: Head, images: EmbeddedImages) -> tuple[list[str], Floats, Floats]:
-    """The concepts that some class weights, their N x K scores, and the C x K weights."""
+def _concepts_in_use(bottleneck: Bottleneck, head: Head, images: EmbeddedImages) -> tuple[list[str], Floats, Floats]:
+    """Return the concepts that some class weights, their N x K scores, and the C x K weights."""
     used = np.flatnonzero(head.weights.any(axis=0))
     return [bottleneck.concepts[i] for i in used], bottleneck.scores(images.features)[:, used], head.weights[:, used]
 
 
-def _concepts(store: Store, models: Embedders, model: ConceptModel, images: EmbeddedImages) -> list[ConceptAudit]:
-    classes = model.head.classes
-    texts, scores, weights = _in_use(model.bottleneck, model.head, images)
-    activations = unit_length(images.encoded) @ models.texts(texts).T
+def _audit_concepts(workspace: Workspace, model: ConceptModel, images: EmbeddedImages) -> list[ConceptAudit]:
+    store, embedders, classes = workspace.store, workspace.embedders, model.head.classes
+    texts, scores, weights = _concepts_in_use(model.bottleneck, model.head, images)
+    activations = unit_length(images.encoded) @ embedders.texts(texts).T
     overall = metrics.fidelity(scores, activations).tolist()
     within: list[float | None] = [None] * len(texts)
     if len(images) - len(np.unique(images.labels)) >= _FEWEST_IMAGES:
         within = metrics.within_class_fidelity(scores, activations, images.labels).tolist()
-    closeness = Closeness(models.texts, models.sentences, reference_phrases())
+    closeness = Closeness(embedders.texts, embedders.sentences, reference_phrases())
     named = names_a_class(texts, classes, closeness, store.settings.concepts.class_similarity)
     audits = []
     for index, text in enumerate(texts):
@@ -148,51 +154,57 @@ def _concepts(store: Store, models: Embedders, model: ConceptModel, images: Embe
     return sorted(audits, key=lambda concept: concept.fidelity)
 
 
-def _memory(store: Store, task: int) -> ClassMemory:
+def _load_memory(store: Store, task: int) -> ClassMemory:
     record = store.model(task)
     assert record is not None
     return store.checkpoint(task, record).memory
 
 
-def _controls(
-    store: Store, models: Embedders, task: int, record: ModelRecord, images: EmbeddedImages
+def _learn_controls(
+    workspace: Workspace, strategy: Strategy, task: int, record: ModelRecord, images: EmbeddedImages
 ) -> dict[str, Baseline]:
+    store = workspace.store
     banked = bank_ownership(store, task)
     owned = {name: banked[name] for name in store.catalogue(task).classes}
     phrases = all_concepts(owned)
-    rules = rules_for(models, phrases, [], record.concepts_per_class, record.seed)
+    options = embed_prompts(workspace.embedders, FitOptions({}, [], record.concepts_per_class, record.seed), phrases)
     controls = {
-        "random_directions": (owned, baselines.random_directions(rules), "random directions in place of the words"),
-        "swapped_concepts": (baselines.swap_concepts(owned, record.seed), rules, "each class given another's concepts"),
+        "random_directions": (owned, baselines.random_directions(options), "random directions in place of the words"),
+        "swapped_concepts": (
+            baselines.swap_concepts(owned, record.seed),
+            options,
+            "each class given another's concepts",
+        ),
     }
     # Where classes were merged or retired, the earlier tasks' statistics are of other classes.
     changes = store.catalogue(task).changes.values()
     first = task if any(change.action != "rename" for change in changes) else 1
-    memories = [partial(_memory, store, number) for number in range(first, task + 1)]
-    found = {}
-    with track_progress(models.on_progress, "Learning controls", len(controls) * len(memories), "fits") as advance:
-        for name, (ownership, own_rules, method) in controls.items():
-            bottleneck, head = baselines.relearn(memories, ownership, own_rules, advance)
-            texts, scores, _ = _in_use(bottleneck, head, images)
-            activations = unit_length(images.encoded) @ np.stack([own_rules.texts[text] for text in texts]).T
+    memories = [partial(_load_memory, store, number) for number in range(first, task + 1)]
+    results = {}
+    with track_progress(workspace.on_progress, "Learning controls", len(controls) * len(memories), "fits") as advance:
+        for name, (ownership, control_options, method) in controls.items():
+            bottleneck, head = baselines.relearn(strategy, memories, ownership, control_options, advance)
+            texts, scores, _ = _concepts_in_use(bottleneck, head, images)
+            activations = unit_length(images.encoded) @ np.stack([control_options.texts[text] for text in texts]).T
             accuracy = _accuracy(head.logits(bottleneck.scores(images.features)).argmax(axis=1), images)
-            found[name] = Baseline(accuracy, method, float(metrics.fidelity(scores, activations).mean()))
-    return found
+            results[name] = Baseline(accuracy, method, float(metrics.fidelity(scores, activations).mean()))
+    return results
 
 
-def _probe(store: Store, models: Embedders, task: int, record: ModelRecord, images: EmbeddedImages) -> Baseline:
-    """On the images that the model learned from while all are cached, and otherwise on their statistics."""
-    fitted, validating = {}, {}
-    for number, kind in enumerate(record.measured_on, start=1):
-        own, training = store.task(number), usable(store.examples(number).training)
-        if own.purged or any(embedder.missing(training) for embedder in models.images):
-            drawn = baselines.sample_images(_memory(store, task), record.seed)
-            labels = baselines.linear_probe(drawn, drawn[:0], images.features)
+def _fit_linear_probe(workspace: Workspace, task: int, record: ModelRecord, images: EmbeddedImages) -> Baseline:
+    """Fit on the images that the model learned from while all are cached, and otherwise on their statistics."""
+    store, embedders = workspace.store, workspace.embedders
+    fitting, validation = {}, {}
+    for number, measured_on in enumerate(record.measured_on, start=1):
+        task_record = store.task(number)
+        split = replace(split_task(task_record.image_classes, store.examples(number)), measured_on=measured_on)
+        if task_record.purged or any(embedder.missing(split.training) for embedder in embedders.image_embedders):
+            samples = baselines.sample_images(_load_memory(store, task), record.seed)
+            labels = baselines.linear_probe(samples, samples[:0], images.features)
             return Baseline(_accuracy(labels, images), "logistic regression on samples from the stored statistics")
-        if training:
-            fitting, validation = split_validation(training)
-            embedded = models.embedded(fitting + (validation if kind == "test" else []), own.taught)
-            fitted[number], validating[number] = embedded[: len(fitting)], embedded[len(fitting) :]
-    seen, held = _joined(store, task, fitted), _joined(store, task, validating)
-    labels = baselines.linear_probe(seen, held, images.features)
+        if split.final:
+            final = embedders.load(split.final, split.classes)
+            fitting[number], validation[number] = final[: len(split.fitting)], final[len(split.fitting) :]
+    all_fitting, all_validation = (_concatenate_tasks(store, task, parts) for parts in (fitting, validation))
+    labels = baselines.linear_probe(all_fitting, all_validation, images.features)
     return Baseline(_accuracy(labels, images), "logistic regression on all training images at once")

@@ -6,15 +6,15 @@ from dataclasses import dataclass
 from ccbm.cbm.catalogue import Catalogue, CatalogueChange
 from ccbm.core.names import name_key, tidy
 from ccbm.errors import CcbmError
-from ccbm.store.records import TaskRecord
-from ccbm.store.store import Store, TaskExamples
+from ccbm.store.records import TaskExamples, TaskRecord
+from ccbm.store.store import Store
 from ccbm.workflow.cbm.train import train_task
-from ccbm.workflow.steps.embedders import Embedders
+from ccbm.workflow.steps.workspace import Workspace
 
 
 @dataclass(frozen=True)
 class ClassStatus:
-    """`id` is its place in the ONNX outputs, and `task` the one that it came with."""
+    """Where one class stands. `id` is its place in the ONNX outputs, and `task` the one that it came with."""
 
     id: int
     name: str
@@ -26,74 +26,77 @@ class ClassStatus:
 def list_classes(store: Store) -> list[ClassStatus]:
     catalogue = store.catalogue()
     return [
-        ClassStatus(own, name, task, catalogue.is_retired(name), catalogue.current(name) if merged else None)
-        for own, (name, task) in enumerate(zip(catalogue.names, catalogue.tasks, strict=True))
-        for merged in [catalogue.id_of(name) != own]
+        ClassStatus(class_id, name, task, catalogue.is_retired(name), catalogue.current(name) if merged else None)
+        for class_id, (name, task) in enumerate(zip(catalogue.names, catalogue.tasks, strict=True))
+        for merged in [catalogue.id_of(name) != class_id]
     ]
 
 
-def _rename(catalogue: Catalogue, names: Sequence[str], new_name: str | None) -> CatalogueChange:
-    old = catalogue.in_use(names[0])
-    if (new := _free(catalogue, new_name, [old])) == old:
+def _plan_rename(catalogue: Catalogue, names: Sequence[str], new_name: str | None) -> CatalogueChange:
+    old = catalogue.require_active(names[0])
+    if (new := _require_free_name(catalogue, new_name, [old])) == old:
         raise CcbmError(f"The class is called {old} already.")
     return CatalogueChange(action="rename", classes=[old], name=new)
 
 
-def _merge(catalogue: Catalogue, names: Sequence[str], into: str | None) -> CatalogueChange:
-    target = [catalogue.in_use(into)] if into and into in catalogue else []
-    classes = list(dict.fromkeys([*target, *map(catalogue.in_use, names)]))
+def _plan_merge(catalogue: Catalogue, names: Sequence[str], into: str | None) -> CatalogueChange:
+    target = [catalogue.require_active(into)] if into and into in catalogue else []
+    classes = list(dict.fromkeys([*target, *map(catalogue.require_active, names)]))
     if len(classes) < 2:
         raise CcbmError("A merge needs two different classes. See: cc classes list")
-    return CatalogueChange(action="merge", classes=classes, name=target[0] if target else _free(catalogue, into, []))
+    return CatalogueChange(
+        action="merge", classes=classes, name=target[0] if target else _require_free_name(catalogue, into, [])
+    )
 
 
-def _retire(catalogue: Catalogue, names: Sequence[str], _: str | None) -> CatalogueChange:
-    classes = list(dict.fromkeys(map(catalogue.in_use, names)))
+def _plan_retirement(catalogue: Catalogue, names: Sequence[str], _: str | None) -> CatalogueChange:
+    classes = list(dict.fromkeys(map(catalogue.require_active, names)))
     if len(classes) == len(catalogue.active):
         raise CcbmError("A model needs one class at least, so not all can be retired.")
     return CatalogueChange(action="retire", classes=classes)
 
 
-def _restore(catalogue: Catalogue, names: Sequence[str], _: str | None) -> CatalogueChange:
+def _plan_restoration(catalogue: Catalogue, names: Sequence[str], _: str | None) -> CatalogueChange:
     classes = list(dict.fromkeys(map(catalogue.current, names)))
     if active := [name for name in classes if not catalogue.is_retired(name)]:
         raise CcbmError(f"{active[0]} is not retired. See: cc classes list")
     return CatalogueChange(action="restore", classes=classes)
 
 
-_ACTIONS = {"rename": _rename, "merge": _merge, "retire": _retire, "restore": _restore}
+_ACTIONS = {"rename": _plan_rename, "merge": _plan_merge, "retire": _plan_retirement, "restore": _plan_restoration}
 
 
-def _free(catalogue: Catalogue, name: str | None, own: list[str]) -> str:
+def _require_free_name(catalogue: Catalogue, name: str | None, allowed_classes: list[str]) -> str:
     if not name or not name_key(name):
         raise CcbmError(f"A class needs a name in words, unlike {name!r}.")
-    if name in catalogue and catalogue.current(name) not in own:
+    if name in catalogue and catalogue.current(name) not in allowed_classes:
         raise CcbmError(
             f"The name {name!r} stands for the class {catalogue.current(name)}. See: cc classes merge --help"
         )
     return tidy(name)
 
 
-def change_classes(store: Store, models: Embedders, action: str, names: Sequence[str], name: str | None = None) -> int:
-    """Returns the task. Asked for the last task's change again, as after a kill, it finishes that one."""
+def change_classes(workspace: Workspace, action: str, names: Sequence[str], name: str | None = None) -> int:
+    """Learn a change as a new task, and return the task. A repeat of the last change, as after a kill, finishes it."""
+    store = workspace.store
     if isinstance(names, str) or not names:
         raise CcbmError("Give the classes as a list of one name or more.")
-    last = store.some_tasks()[-1]
-    if done := store.task(last).change:
+    last = store.require_tasks()[-1]
+    if last_change := store.task(last).change:
         try:
-            repeated = _ACTIONS[action](store.catalogue(last - 1), names, name) == done
+            repeated = _ACTIONS[action](store.catalogue(last - 1), names, name) == last_change
         except CcbmError:
             repeated = False
         if repeated:
             if not store.model(last):
-                train_task(store, models, last, None, None)
+                train_task(workspace, last)
             return last
     change = _ACTIONS[action](store.catalogue(), names, name)
     if not store.model(last):
         raise CcbmError(f"Classes change in the latest model, and task {last} is not learned yet. Run: cc cbm train")
     (task,) = store.add_tasks([(TaskRecord(classes=[], change=change), TaskExamples([], []))])
     try:
-        train_task(store, models, task, None, None)
+        train_task(workspace, task)
     except CcbmError:
         store.remove_task(task)
         raise

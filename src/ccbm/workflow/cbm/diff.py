@@ -13,20 +13,20 @@ from ccbm.cbm.evaluation.metrics import percent
 from ccbm.cbm.model import ConceptModel
 from ccbm.errors import CcbmError
 from ccbm.plots.sankey import Flow, Origin, draw_sankey
-from ccbm.store import Store
 from ccbm.store.records import ModelRecord
+from ccbm.store.store import Store
 from ccbm.workflow.steps.status import require_model
 
 
 @dataclass(frozen=True)
 class Comparison(Difference):
-    """`accuracy` has the figure before and after for each task that both know. `edits` are the second's own."""
+    """A difference between two models, with each shared task's `accuracy` before and after, and the newer `edits`."""
 
     accuracy: list[tuple[float | None, float | None]]
     edits: list[str]
 
 
-def comparison(difference: Difference, before: ModelRecord, after: ModelRecord) -> Comparison:
+def build_comparison(difference: Difference, before: ModelRecord, after: ModelRecord) -> Comparison:
     accuracies = (map(percent, record.correct[-1], record.images) for record in (before, after))
     edits = [str(edit) for edit in after.edits[len(before.edits) :]]
     return Comparison(**vars(difference), accuracy=list(zip(*accuracies, strict=False)), edits=edits)
@@ -34,7 +34,7 @@ def comparison(difference: Difference, before: ModelRecord, after: ModelRecord) 
 
 def compare_tasks(store: Store, first: int, second: int) -> Comparison:
     before, after = require_model(store, first)[1], require_model(store, second)[1]
-    return comparison(
+    return build_comparison(
         diff_models(store.checkpoint(first, before).model, store.checkpoint(second, after).model), before, after
     )
 
@@ -42,27 +42,29 @@ def compare_tasks(store: Store, first: int, second: int) -> Comparison:
 def draw_class(store: Store, class_name: str, tasks: Sequence[int] | None, path: Path, top: int) -> Path:
     catalogue = store.catalogue()
     name, class_id = catalogue.current(class_name), catalogue.id_of(class_name)
-    home = catalogue.tasks[class_id]
-    tasks = tasks or [home, *([home + 1] if store.model(home + 1) else [])]
+    first_task = catalogue.tasks[class_id]
+    tasks = tasks or [first_task, *([first_task + 1] if store.model(first_task + 1) else [])]
     records = {task: require_model(store, task)[1] for task in tasks}
-    if min(tasks) < home:
-        raise CcbmError(f"{name} came with task {home}, so the model of task {min(tasks)} does not have it.")
+    if min(tasks) < first_task:
+        raise CcbmError(f"{name} came with task {first_task}, so the model of task {min(tasks)} does not have it.")
     panels = {}
     for task, record in records.items():
-        if class_id not in (then := store.catalogue(task)).active:
+        if class_id not in (task_catalogue := store.catalogue(task)).active:
             raise CcbmError(f"{name} is retired in the model of task {task}. Name others with --tasks.")
-        panels[f"After task {task} ({record.strategy})"] = _flows(then, store.checkpoint(task, record).model, class_id)
+        panels[f"After task {task} ({record.strategy})"] = _flows(
+            task_catalogue, store.checkpoint(task, record).model, class_id
+        )
     draw_sankey(name, panels, path, top)
     return path
 
 
 def _flows(catalogue: Catalogue, model: ConceptModel, class_id: int) -> list[Flow]:
-    name, home = catalogue.names[class_id], catalogue.tasks[class_id]
+    name, first_task = catalogue.names[class_id], catalogue.tasks[class_id]
     ids, tasks = np.array(catalogue.active), np.array(catalogue.tasks)[catalogue.active]
     owners: dict[Origin, NDArray[np.bool_]] = {
         "own": ids == class_id,
-        "same task": tasks == home,
-        "earlier task": tasks < home,
+        "same task": tasks == first_task,
+        "earlier task": tasks < first_task,
     }
     origins: dict[str, Origin] = {}
     for origin, classes in owners.items():

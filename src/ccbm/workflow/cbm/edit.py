@@ -7,15 +7,17 @@ from ccbm.cbm.checkpoint import Checkpoint
 from ccbm.cbm.edits import Edit
 from ccbm.cbm.evaluation.diff import class_weights, diff_models
 from ccbm.cbm.strategies import strategy_named
+from ccbm.cbm.training_task import FitOptions
 from ccbm.core.names import phrase_key, tidy
 from ccbm.errors import CcbmError, suggestion
-from ccbm.store import Store
-from ccbm.store.records import with_row
-from ccbm.workflow.cbm.diff import Comparison, comparison
+from ccbm.settings import task_seed
+from ccbm.store.records import replace_last_accuracy
+from ccbm.store.store import Store
+from ccbm.workflow.cbm.diff import Comparison, build_comparison
 from ccbm.workflow.cbm.measure import measure
-from ccbm.workflow.cbm.training_data import rules_for
-from ccbm.workflow.steps.embedders import Embedders
+from ccbm.workflow.cbm.training_data import embed_prompts
 from ccbm.workflow.steps.ownership import bank_ownership, edited_ownership
+from ccbm.workflow.steps.workspace import Workspace
 
 log = logging.getLogger(__name__)
 
@@ -24,33 +26,32 @@ _LONGEST_PHRASE = 100
 
 @dataclass(frozen=True)
 class EditSummary:
-    """`task` is the one whose model was refitted, with the `change`. Before anything is learned there is none."""
+    """What an edit did: the `change` to the model of `task`. Both are None before anything is learned."""
 
     edit: str
     task: int | None
     change: Comparison | None
 
 
-def _latest(store: Store) -> int:
-    return max((task for task in store.tasks() if store.model(task)), default=0)
-
-
 def _spellings(store: Store) -> dict[str, str]:
-    """The project's spelling of each concept; the model's own comes first."""
-    texts = [text for own in bank_ownership(store).values() for text in own] + [e.concept for e in store.edits()]
-    if record := store.model(_latest(store)):
+    """Map each concept's key to the project's spelling of it. The model's own comes first."""
+    texts = [text for concepts in bank_ownership(store).values() for text in concepts] + [
+        e.concept for e in store.edits()
+    ]
+    if record := store.model(store.latest_task()):
         texts += record.values["bottleneck.concepts"]
     return {phrase_key(text): text for text in texts}
 
 
-def _weighted(store: Store, class_name: str) -> dict[str, float]:
-    """A paper's head weights concepts that the class does not own."""
-    task = _latest(store)
+def _latest_weights(store: Store, class_name: str) -> dict[str, float]:
+    """Return a class's weights. A paper's head also weights concepts that the class does not own."""
+    task = store.latest_task()
     record = store.model(task)
     return class_weights(store.checkpoint(task, record).model).get(class_name, {}) if record else {}
 
 
-def ban_concept(store: Store, models: Embedders, concept: str, class_name: str | None) -> EditSummary:
+def ban_concept(workspace: Workspace, concept: str, class_name: str | None) -> EditSummary:
+    store = workspace.store
     known = _spellings(store)
     if phrase_key(concept) not in known:
         raise CcbmError(f"There is no concept {concept!r}.{suggestion(concept, known.values())} See: cc concepts list")
@@ -60,33 +61,35 @@ def ban_concept(store: Store, models: Embedders, concept: str, class_name: str |
     ownership = edited_ownership(store).owned
     if (
         name in ownership
-        and edit not in catalogue.translated(store.edits())
+        and edit not in catalogue.update_edit_names(store.edits())
         and edit.concept not in ownership[name]
-        and edit.concept not in _weighted(store, name)
+        and edit.concept not in _latest_weights(store, name)
     ):
         raise CcbmError(f"{edit.concept!r} is not a concept of {name}. See: cc concepts list")
-    return _apply(store, models, edit)
+    return _apply_edit(workspace, edit)
 
 
-def add_concept(store: Store, models: Embedders, concept: str, class_name: str) -> EditSummary:
+def add_concept(workspace: Workspace, concept: str, class_name: str) -> EditSummary:
+    store = workspace.store
     catalogue = store.catalogue()
     name, text, key = catalogue.current(class_name), tidy(concept), phrase_key(concept)
     if not any(char.isalnum() for char in text) or len(text) > _LONGEST_PHRASE:
         raise CcbmError(f"A concept is a few words, {_LONGEST_PHRASE} characters at most, unlike {concept!r}.")
     if any(key == phrase_key(known) for known in catalogue.classes):
         raise CcbmError(f"{text!r} is a class name, which explains nothing. Name something that the photos show.")
-    if models.texts.cut_short([text]):
+    if workspace.embedders.texts.cut_short([text]):
         raise CcbmError(f"{text!r} is too long for the encoder, which would read only its start. Shorten it.")
-    return _apply(store, models, Edit(action="add", concept=_spellings(store).get(key, text), class_name=name))
+    return _apply_edit(workspace, Edit(action="add", concept=_spellings(store).get(key, text), class_name=name))
 
 
-def _apply(store: Store, models: Embedders, edit: Edit) -> EditSummary:
+def _apply_edit(workspace: Workspace, edit: Edit) -> EditSummary:
+    store = workspace.store
     catalogue, edits = store.catalogue(), store.edits()
     first_name = edit.class_name and catalogue.first_names[catalogue.id_of(edit.class_name)]
     stored = edit.model_copy(update={"class_name": first_name})
     edits += [] if edits[-1:] == [stored] else [stored]
-    edited_ownership(store, None, edits).checked()
-    task = _latest(store)
+    edited_ownership(store, None, edits).require_concepts()
+    task = store.latest_task()
     record = store.model(task)
     if record is None:
         store.save_edits(edits)
@@ -94,15 +97,16 @@ def _apply(store: Store, models: Embedders, edit: Edit) -> EditSummary:
     before = after = store.checkpoint(task, record)
     revised = record
     if record.edits != edits:  # A repeat, as after a kill, must leave the same model.
-        own = store.catalogue(task).translated(edits)
-        rules = rules_for(models, [], own, record.concepts_per_class, record.seed + task)
-        after = strategy_named(record.strategy, store.settings).revise(before, rules)
-        rows = with_row(record, *measure(store, task, after))
-        revised = record.model_copy(update={"edits": edits} | {name: [*r[:-2], r[-1]] for name, r in rows.items()})
+        current_edits = store.catalogue(task).update_edit_names(edits)
+        options = FitOptions({}, current_edits, record.concepts_per_class, task_seed(record.seed, task))
+        strategy = strategy_named(record.strategy, store.settings)
+        after = strategy.revise(before, embed_prompts(workspace.embedders, options, []))
+        accuracy = replace_last_accuracy(record, measure(store, task, after))
+        revised = record.model_copy(update={"edits": edits} | accuracy)
         store.save_edits(edits)
         store.save_model(task, revised, after)
     _warn_if_not_shown(after, edit)
-    return EditSummary(str(edit), task, comparison(diff_models(before.model, after.model), record, revised))
+    return EditSummary(str(edit), task, build_comparison(diff_models(before.model, after.model), record, revised))
 
 
 def _warn_if_not_shown(checkpoint: Checkpoint, edit: Edit) -> None:

@@ -1,6 +1,7 @@
 """Export a task's model."""
 
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import get_args
 
@@ -9,7 +10,8 @@ import onnx
 
 from ccbm import __version__
 from ccbm.cbm.export.graph import head_graph, image_graph
-from ccbm.cbm.export.metadata import COMPARED_REASONS, Probe, build_metadata, check_graph, expand_to_all_ids
+from ccbm.cbm.export.metadata import build_metadata, expand_to_all_ids
+from ccbm.cbm.export.verify import COMPARED_REASONS, Probe, check_graph
 from ccbm.cbm.model import ConceptModel
 from ccbm.core.progress import track_progress
 from ccbm.data.images import decode
@@ -17,94 +19,92 @@ from ccbm.embedding.encoders import Encoder
 from ccbm.embedding.runners.onnx_runner import traced_tower
 from ccbm.errors import CcbmError
 from ccbm.onnx_io.checksum import has_checksum
-from ccbm.onnx_io.contract import EXPORTS_FOLDER, Precision, Provenance
+from ccbm.onnx_io.contract import Precision, Provenance
 from ccbm.onnx_io.verify import check_model_path, open_graph, probe_images, write_model
-from ccbm.store import Store
+from ccbm.store.layout import Item
 from ccbm.store.records import ModelRecord
-from ccbm.workflow.cbm import quantize
-from ccbm.workflow.steps.embedders import Embedders
+from ccbm.workflow.cbm.quantize import check_agreement, quantize, sample_batches
 from ccbm.workflow.steps.status import require_model
+from ccbm.workflow.steps.workspace import Workspace
 
 DEFAULT_TOP = 10
+_HEAD_NAME = "task-{task}-{digest}.onnx"
+_DIGEST_LENGTH = 12
 
 
-def export(
-    store: Store,
-    models: Embedders,
-    path: Path,
-    task: int | None,
-    head_only: bool,
-    top: int = DEFAULT_TOP,
-    precision: Precision = "fp32",
-    probe: Path | None = None,
-) -> Path:
-    """Nothing appears at `path`, and what is there stays, unless the file passes its checks."""
-    if top < 1:
-        raise CcbmError(f"--top must be 1 or more, not {top}.")
-    if precision not in get_args(Precision):
-        raise CcbmError(f"--precision is one of {', '.join(get_args(Precision))}, not {precision!r}.")
-    if probe and (head_only or precision == "fp32"):
-        raise CcbmError("--probe gives the images on which a --precision is checked, in a file that takes images.")
+@dataclass(frozen=True)
+class ExportOptions:
+    """The form of an exported file. A lower `precision` is checked on the images of `probe`, or on the project's."""
+
+    head_only: bool = False
+    top: int = DEFAULT_TOP
+    precision: Precision = "fp32"
+    probe: Path | None = None
+
+    def __post_init__(self) -> None:
+        if self.top < 1:
+            raise CcbmError(f"--top must be 1 or more, not {self.top}.")
+        if self.precision not in get_args(Precision):
+            raise CcbmError(f"--precision is one of {', '.join(get_args(Precision))}, not {self.precision!r}.")
+        if self.probe and (self.head_only or self.precision == "fp32"):
+            raise CcbmError("--probe gives the images on which a --precision is checked, in a file that takes images.")
+
+
+def export(workspace: Workspace, path: Path, task: int | None, options: ExportOptions) -> Path:
+    """Write a task's model. Nothing appears at `path`, and what is there stays, unless the file passes its checks."""
     check_model_path(path)
-    task, record = require_model(store, task)
-    if head_only:
-        _write(store, models, path, task, record, None, top, precision, None)
+    task, record = require_model(workspace.store, task)
+    if options.head_only:
+        _write_checked(workspace, path, task, record, options)
         return path
-    with track_progress(models.on_progress, "Exporting and checking", 1, "files", "") as advance:
-        _write(store, models, path, task, record, models.backbone, top, precision, probe)
-        if path.resolve().parent == store.root:
-            export_earlier_heads(store, models, top)
+    with track_progress(workspace.on_progress, "Exporting and checking", 1, "files", "") as advance:
+        _write_checked(workspace, path, task, record, options)
+        if path.resolve().parent == workspace.store.root:
+            export_earlier_heads(workspace, options.top)
         advance()
     return path
 
 
-def export_earlier_heads(store: Store, models: Embedders, top: int = DEFAULT_TOP) -> None:
-    """The files by which `cc serve` answers for each task but the latest."""
-    folder, wanted = store.root / EXPORTS_FOLDER, []
+def export_earlier_heads(workspace: Workspace, top: int) -> None:
+    """Write the files by which `cc serve` answers for each task but the latest, and delete outdated ones."""
+    store = workspace.store
+    folder, current = store.path(Item.EARLIER_HEADS), set()
     records = [(task, record) for task in store.tasks() if (record := store.model(task))]
     for task, record in records[:-1]:
-        wanted.append(folder / f"task-{task}-{record.weights[:12]}.onnx")
+        current.add(path := folder / _HEAD_NAME.format(task=task, digest=record.weights[:_DIGEST_LENGTH]))
         with suppress(OSError, CcbmError):
-            if has_checksum(wanted[-1]):
+            if has_checksum(path):
                 continue
-        _write(store, models, wanted[-1], task, record, None, top, "fp32", None)
-    for old in set(folder.glob(f"task-*-{'[0-9a-f]' * 12}.onnx")) - set(wanted):
-        old.unlink()
+        _write_checked(workspace, path, task, record, ExportOptions(head_only=True, top=top))
+    for outdated in set(folder.glob(_HEAD_NAME.format(task="*", digest="[0-9a-f]" * _DIGEST_LENGTH))) - current:
+        outdated.unlink()
 
 
-def _write(
-    store: Store,
-    models: Embedders,
-    path: Path,
-    task: int,
-    record: ModelRecord,
-    backbone: Encoder | None,
-    top: int,
-    precision: Precision,
-    probe: Path | None,
-) -> None:
+def _write_checked(workspace: Workspace, path: Path, task: int, record: ModelRecord, options: ExportOptions) -> None:
+    store, precision = workspace.store, options.precision
+    backbone = None if options.head_only else workspace.embedders.backbone
     checkpoint, catalogue = store.checkpoint(task, record), store.catalogue(task)
     model, means = expand_to_all_ids(checkpoint.model, catalogue), checkpoint.memory.means
     preprocessing = backbone.runner.preprocessing if backbone else None
-    batches = [] if precision == "fp32" else quantize.samples(store, task, preprocessing, probe)
+    batches = [] if precision == "fp32" else sample_batches(store, task, preprocessing, options.probe)
 
-    def build(top: int) -> onnx.ModelProto:
+    def build_graph(top: int) -> onnx.ModelProto:
         if backbone is None:
             return head_graph(model, top)
         return image_graph(model, top, onnx.load(traced_tower(backbone)), backbone.runner.preprocessing)
 
-    probes = _probes(model, backbone) if backbone else [Probe(part, part) for part in (means[:1], 7 * means[:256])]
-    graph, provenance = build(top), _provenance(task, record, list(map(str, catalogue.changes.values())))
+    probes = _make_probes(model, backbone) if backbone else [Probe(part, part) for part in (means[:1], 7 * means[:256])]
+    graph, provenance = build_graph(options.top), _provenance(task, record, list(map(str, catalogue.changes.values())))
     check_graph(open_graph(graph), model, probes)
     if batches:
         provenance.precision = precision
-        provenance.agreement = quantize.measured(build(COMPARED_REASONS), precision, batches, models.on_progress)
-        quantize.round_weights(graph, precision)
+        provenance.agreement = check_agreement(build_graph(COMPARED_REASONS), precision, batches, workspace.on_progress)
+        quantize(graph, precision)
     write_model(graph, build_metadata(checkpoint, catalogue, preprocessing, provenance).entries(), path)
 
 
-def _probes(model: ConceptModel, backbone: Encoder) -> list[Probe]:
-    """They go through Pillow and torch, and need none of the user's photos."""
+def _make_probes(model: ConceptModel, backbone: Encoder) -> list[Probe]:
+    """Make test inputs whose features come through Pillow and torch. They need none of the user's photos."""
     runner, preprocessing = backbone.runner, backbone.runner.preprocessing
     probes = [
         Probe(batch, runner.embed_pixels(np.stack([preprocessing.resize(decode(image)) for image in batch])))

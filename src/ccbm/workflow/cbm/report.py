@@ -14,47 +14,47 @@ from ccbm.serve.model import ExportedModel
 from ccbm.serve.predictor import run_embeddings
 from ccbm.serve.reasoning import Reasoner
 from ccbm.serve.reports import write_report
-from ccbm.store import Store
-from ccbm.workflow.cbm.export import export
-from ccbm.workflow.steps.cache import prepare
-from ccbm.workflow.steps.embedders import Embedders
+from ccbm.store.store import Store
+from ccbm.workflow.cbm.export import ExportOptions, export
 from ccbm.workflow.steps.status import require_model
+from ccbm.workflow.steps.workspace import Workspace
 
 _TOP = 5
 
 
-def report_held_out(store: Store, models: Embedders, path: Path) -> Path:
+def report_held_out(workspace: Workspace, path: Path) -> Path:
     """Explain every task's held-out images from their stored embeddings, so that none is encoded again."""
+    store = workspace.store
     task, record = require_model(store, None)
     catalogue, tasks = store.catalogue(task), range(1, task + 1)
     with tempfile.TemporaryDirectory() as folder:
-        model = ExportedModel(export(store, models, Path(folder, "head.onnx"), task, head_only=True))
-    recent = [number for number in tasks if not store.task(number).purged and not store.task(number).change]
-    cases: Iterator[ImageResult]
-    if any(record.images[number - 1] for number in recent):
+        model = ExportedModel(export(workspace, Path(folder, "head.onnx"), task, ExportOptions(head_only=True)))
+    with_images = [number for number in tasks if not store.task(number).purged and not store.task(number).change]
+    results: Iterator[ImageResult]
+    if any(record.images[number - 1] for number in with_images):
         kinds = " and ".join(sorted({kind for kind, n in zip(record.measured_on, record.images, strict=True) if n}))
         subject = f"The {kinds} images of " + ("task 1" if task == 1 else f"tasks 1 to {task}")
-        cases = (case for number in tasks for case in _held_out_cases(store, model, catalogue, number))
-    elif not recent:
+        results = (result for number in tasks for result in _explain_held_out(store, model, catalogue, number))
+    elif not with_images:
         raise CcbmError("Every task is purged, so there is no image to report on. The model is exported.")
     else:
-        subject, prepared = "Training images, as none are held out", prepare(store, models, recent[-1])
-        features = models.embedded(prepared.training, prepared.classes).features
-        cases = _cases(model, catalogue, prepared.training, features)
-    write_report(cases, model, path, subject, _TOP)
+        subject, split = "Training images, as none are held out", workspace.split(with_images[-1])
+        features = workspace.embedders.load(split.training, split.classes).features
+        results = _explain(model, catalogue, split.training, features)
+    write_report(results, model, path, subject, _TOP)
     return path
 
 
-def _held_out_cases(store: Store, model: ExportedModel, catalogue: Catalogue, task: int) -> Iterator[ImageResult]:
+def _explain_held_out(store: Store, model: ExportedModel, catalogue: Catalogue, task: int) -> Iterator[ImageResult]:
     images, keys = store.held_out(task)
     if not keys:
         return iter(())
-    taught, known = store.task(task).taught, {(e.label, e.key): e for e in store.examples(task).all}
-    pairs = ((taught[label], key) for label, key in zip(images.labels, keys, strict=True))
-    return _cases(model, catalogue, [known.get(pair) or Example(*pair, Path()) for pair in pairs], images.features)
+    classes, known = store.task(task).image_classes, {(e.label, e.key): e for e in store.examples(task).all}
+    pairs = ((classes[label], key) for label, key in zip(images.labels, keys, strict=True))
+    return _explain(model, catalogue, [known.get(pair) or Example(*pair, Path()) for pair in pairs], images.features)
 
 
-def _cases(
+def _explain(
     model: ExportedModel, catalogue: Catalogue, examples: Sequence[Example], features: Floats
 ) -> Iterator[ImageResult]:
     reasoner = Reasoner(model.metadata, _TOP, None, False)
@@ -62,5 +62,5 @@ def _cases(
     rows.sort(key=lambda row: read_order(examples[row]))
     for row, outputs in zip(rows, run_embeddings(model, features[rows]), strict=True):
         example = examples[row]
-        prediction, small = reasoner.explain(outputs, example.location), thumbnail_of(find_photo(example))
-        yield ImageResult(prediction, catalogue.current(example.label), outputs["concept_scores"], small)
+        prediction, thumbnail = reasoner.explain(outputs, example.location), thumbnail_of(find_photo(example))
+        yield ImageResult(prediction, catalogue.current(example.label), outputs["concept_scores"], thumbnail)

@@ -1,45 +1,69 @@
 """Gather what a strategy learns a task from."""
 
-from ccbm.cbm.edits import Edit, apply_edits
-from ccbm.cbm.layers import all_concepts
+from dataclasses import replace
+
+from ccbm.cbm.edits import all_concepts, apply_edits
+from ccbm.cbm.model import ConceptModel
+from ccbm.cbm.strategies.base import CandidatePool, Strategy
 from ccbm.cbm.training_task import FitOptions, TrainingTask
-from ccbm.conceptbank.bank import concepts_by_class
+from ccbm.conceptbank.bank import candidate_owners, concepts_by_class
 from ccbm.errors import DataGoneError
-from ccbm.store import Store
-from ccbm.workflow.steps.cache import Prepared, prepare
+from ccbm.store.layout import Item
 from ccbm.workflow.steps.concepts import require_bank
 from ccbm.workflow.steps.embedders import Embedders
+from ccbm.workflow.steps.split import TaskSplit
+from ccbm.workflow.steps.workspace import Workspace
 
 
-def rules_for(models: Embedders, concepts: list[str], edits: list[Edit], most: int, seed: int) -> FitOptions:
-    phrases = [*concepts, *(edit.concept for edit in edits if edit.action == "add")]
-    return FitOptions(dict(zip(phrases, models.texts(phrases), strict=True)) if phrases else {}, edits, most, seed)
+def embed_prompts(embedders: Embedders, options: FitOptions, prompts: list[str]) -> FitOptions:
+    """Give `options` the text embeddings of `prompts`, and of the concepts that its edits add."""
+    phrases = [*prompts, *(edit.concept for edit in options.edits if edit.action == "add")]
+    return replace(options, texts=dict(zip(phrases, embedders.texts(phrases), strict=True)) if phrases else {})
 
 
-def lesson_of(
-    store: Store, models: Embedders, task: int, prepared: Prepared, most: int, known: list[str]
-) -> TrainingTask:
-    """The task's training images, and the concepts that its bank's filters and people's edits leave.
+def load_training_task(
+    workspace: Workspace, task: int, strategy: Strategy, earlier: ConceptModel | None, options: FitOptions
+) -> tuple[TrainingTask, float]:
+    """Load a task's training images and concepts. Also return the seconds that the strategy took to select those."""
+    store, embedders = workspace.store, workspace.embedders
+    split = _with_earlier_tasks(workspace, task) if strategy.needs_earlier_images else workspace.split(task)
+    classes, bank = store.task(task).classes, require_bank(store, task)
+    images, fitting_count = embedders.load(split.training, split.classes), len(split.fitting)
+    training_task = TrainingTask(
+        owned=apply_edits(concepts_by_class(bank.concepts, classes), options.edits).require_concepts().owned,
+        fitting=images[:fitting_count],
+        validation=images[fitting_count:],
+        final=images[: len(split.final)],
+        options=options,
+        known_labels=store.catalogue(task).labels(split.classes[len(classes) :]).tolist(),
+    )
+    owned, seconds = training_task.owned, 0.0
+    if strategy.selects_concepts:
+        pool = CandidatePool(candidate_owners(bank), embedders.texts, store.path(Item.SELECTIONS))
+        owned, seconds = strategy.select_concepts(training_task, pool, workspace.on_progress)
+    old_concepts, old_classes = (earlier.bottleneck.concepts, earlier.head.classes) if earlier else ([], [])
+    prompts = strategy.prompts([*old_concepts, *all_concepts(owned)], old_classes)
+    return replace(training_task, owned=owned, options=embed_prompts(embedders, options, prompts)), seconds
 
-    `known` are the concepts that have rows already, which some strategies fit again.
-    """
-    record, catalogue = store.task(task), store.catalogue(task)
-    edits, seed = catalogue.translated(store.edits()), store.settings.learning.seed + task
-    own = apply_edits(concepts_by_class(require_bank(store, task).concepts, record.classes), edits).checked().owned
-    images, cut = models.embedded(prepared.training, prepared.classes), len(prepared.fitting)
-    return TrainingTask(
-        owned=own,
-        fitting=images[:cut],
-        validation=images[cut:],
-        final=images if prepared.test else images[:cut],
-        rules=rules_for(models, [*known, *all_concepts(own)], edits, most, seed),
-        history=lambda: [_again(store, models, earlier, most) for earlier in range(1, task)],
-        known=catalogue.labels(record.extended).tolist(),
+
+def _with_earlier_tasks(workspace: Workspace, task: int) -> TaskSplit:
+    """Return a task's split with the training images of all earlier tasks, as more images of known classes."""
+    split = workspace.split(task)
+    try:
+        earlier = [workspace.split(number) for number in range(1, task)]
+    except DataGoneError as error:
+        raise DataGoneError(f"This strategy learns from the images of all tasks so far. {error}") from error
+    return replace(
+        split,
+        classes=[name for part in (split, *earlier) for name in part.classes],
+        fitting=[example for part in (*earlier, split) for example in part.fitting],
+        validation=[example for part in (*earlier, split) for example in part.validation],
     )
 
 
-def _again(store: Store, models: Embedders, task: int, most: int) -> TrainingTask:
-    try:
-        return lesson_of(store, models, task, prepare(store, models, task), most, [])
-    except DataGoneError as error:
-        raise DataGoneError(f"This strategy learns from the images of all tasks so far. {error}") from error
+def embed_candidates(workspace: Workspace, strategy: Strategy) -> None:
+    """Bring every text into the cache that a strategy may ask for when it selects among all candidates."""
+    store = workspace.store
+    for task in store.tasks():
+        candidates = list(candidate_owners(require_bank(store, task)))
+        workspace.embedders.texts(strategy.prompts(candidates, store.task(task).classes))

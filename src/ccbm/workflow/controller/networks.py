@@ -13,8 +13,9 @@ from ccbm.data.images import open_image
 from ccbm.embedding.encoders import Backbone, canonical_name
 from ccbm.errors import CcbmError
 from ccbm.settings import ControllerSettings
-from ccbm.store import Store
+from ccbm.store.layout import Item
 from ccbm.store.records import NetworkRecord
+from ccbm.store.store import Store
 from ccbm.workflow.steps.status import task_statuses
 
 if TYPE_CHECKING:
@@ -24,7 +25,7 @@ log = logging.getLogger(__name__)
 
 
 def network_name(name: str) -> str:
-    """As a project stores it."""
+    """Return a network's name as a project stores it."""
     return name if name.startswith(TORCHVISION) else canonical_name(name, "timm")
 
 
@@ -48,7 +49,7 @@ def start_network(
 
 
 def natural_size(examples: Sequence[Example]) -> int:
-    """The usual longer side, from a sample."""
+    """Find the usual longer side of the images, from a sample."""
     sample = sorted(examples[:: max(len(examples) // 25, 1)], key=read_order)
     return median_low(max(open_image(image_bytes(example)).size) for example in sample)
 
@@ -62,7 +63,7 @@ def load_network(store: Store, task: int, record: NetworkRecord) -> tuple["Netwo
 
 
 def held_out_images(store: Store, last: int, record: NetworkRecord) -> list[NetworkImages]:
-    """Those of tasks 1 to `last`, for the network of `record`."""
+    """Load the held-out images of tasks 1 to `last`, for the network of `record`."""
     parts = [store.held_out_images(task) for task in range(1, last + 1)]
     if any(part.pixels.shape[1] != record.blueprint.preprocessing.size for part in parts):
         raise CcbmError("Task 1 has since been trained at another image size. Run: cc controller train")
@@ -70,9 +71,10 @@ def held_out_images(store: Store, last: int, record: NetworkRecord) -> list[Netw
 
 
 def require_network(store: Store, task: int | None) -> tuple[int, NetworkRecord]:
-    """A task whose network is trained, by default the latest."""
+    """Return a task whose network is trained, by default the latest, with its record."""
     if task is None:
-        task = max((number for number in store.some_tasks() if store.network(number)), default=1)
+        store.require_tasks()
+        task = store.latest_task(Item.NETWORK_RECORD) or 1
     store.task(task)
     record = store.network(task)
     if record is None:

@@ -3,6 +3,7 @@
 import logging
 import time
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -17,9 +18,9 @@ from ccbm.data.datasets import still_exists
 from ccbm.data.examples import Example, usable
 from ccbm.data.preprocessing import Preprocessing
 from ccbm.errors import CcbmError, DataGoneError
-from ccbm.settings import ControllerSettings
-from ccbm.store import Store
-from ccbm.store.records import NetworkRecord, with_row
+from ccbm.settings import ControllerSettings, task_seed
+from ccbm.store.records import AccuracyRow, NetworkRecord, append_accuracy
+from ccbm.store.store import Store
 from ccbm.workflow.controller.networks import (
     held_out_images,
     load_network,
@@ -28,11 +29,10 @@ from ccbm.workflow.controller.networks import (
     require_network,
     start_network,
 )
-from ccbm.workflow.controller.probe import Probe, check_photos, concepts_for, name_units, pixels_of, probe_from
-from ccbm.workflow.steps.cache import prepare
+from ccbm.workflow.controller.probe import Probe, check_photos, load_pixels, name_units, naming_concepts, read_probe
 from ccbm.workflow.steps.concepts import require_bank
-from ccbm.workflow.steps.embedders import Embedders
-from ccbm.workflow.steps.status import network_lineage, task_statuses
+from ccbm.workflow.steps.status import network_lineage, pending_tasks, task_statuses
+from ccbm.workflow.steps.workspace import Workspace
 
 if TYPE_CHECKING:
     from ccbm.controller.network import Network
@@ -43,7 +43,10 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class NetworkSummary:
-    """`accuracy` is over the held-out images of all tasks so far. `seconds` covers training, naming and the search."""
+    """The result of training a network on one task.
+
+    `accuracy` is over the held-out images of all tasks so far. `seconds` covers training, naming and the search.
+    """
 
     task: int
     strategy: str
@@ -54,8 +57,8 @@ class NetworkSummary:
     seconds: float
 
 
-def _lasting(record: NetworkRecord) -> dict[str, Any]:
-    """The settings that the first task fixes for all."""
+def _fixed_settings(record: NetworkRecord) -> dict[str, Any]:
+    """Return the settings that the first task fixes for all."""
     blueprint = record.blueprint
     size = blueprint.preprocessing.size
     return {
@@ -66,81 +69,92 @@ def _lasting(record: NetworkRecord) -> dict[str, Any]:
     }
 
 
-def _conflicts(record: NetworkRecord, given: dict[str, Any]) -> list[str]:
-    wanted = given | ({"network": network_name(given["network"])} if given.get("network") else {})
-    return [f"{name} {own}" for name, own in _lasting(record).items() if wanted.get(name) not in (None, own)]
+def _find_conflicts(record: NetworkRecord, overrides: dict[str, Any]) -> list[str]:
+    requested = overrides | ({"network": network_name(overrides["network"])} if overrides.get("network") else {})
+    return [
+        f"{name} {value}" for name, value in _fixed_settings(record).items() if requested.get(name) not in (None, value)
+    ]
 
 
-def _settings_after(store: Store, record: NetworkRecord | None, given: dict[str, Any]) -> ControllerSettings:
-    kept = _lasting(record) | {"epochs": record.epochs} if record else {}
-    return store.settings.controller.override(**kept).override(**given)
+def _settings_after(store: Store, record: NetworkRecord | None, overrides: dict[str, Any]) -> ControllerSettings:
+    inherited = _fixed_settings(record) | {"epochs": record.epochs} if record else {}
+    return store.settings.controller.override(**inherited).override(**overrides)
 
 
-def _check_not_purged(store: Store, tasks: list[int]) -> None:
-    if purged := [task for task in tasks if store.task(task).purged]:
-        raise DataGoneError(f"A whole network needs images, and task {purged[0]} is purged.")
+def _require_photos(store: Store, task: int) -> list[Example]:
+    """Return a task's usable examples, or raise unless their images are all there."""
+    if store.task(task).purged:
+        raise DataGoneError(f"A whole network needs images, and task {task} is purged.")
+    examples = usable(store.examples(task).all)
+    check_photos(examples)
+    return examples
 
 
-def train(store: Store, models: Embedders, given: dict[str, Any], probe: Path | None) -> list[NetworkSummary]:
-    """Every task that is new or stale, or all of them if `given` changes what the first task fixed."""
-    tasks, first = store.some_tasks(), store.network(1)
-    settings = _settings_after(store, first, given)
+def _has_photos(store: Store, task: int) -> bool:
+    return not store.task(task).purged and all(map(still_exists, usable(store.examples(task).all)))
+
+
+def train(workspace: Workspace, overrides: dict[str, Any], probe: Path | None) -> list[NetworkSummary]:
+    """Train every task that is new or stale, or all of them if `overrides` change what the first task fixed."""
+    store = workspace.store
+    tasks, first = store.require_tasks(), store.network(1)
+    settings = _settings_after(store, first, overrides)
     network_strategy(settings.strategy)
-    ready = [status.task for status in task_statuses(store) if status.network == "ready"]
-    conflicts = _conflicts(first, given) if first else []
-    chosen = tasks if conflicts else tasks[len(ready) :]
-    again = [example for task in chosen if store.network(task) for example in usable(store.examples(task).all)]
-    if conflicts:
-        _check_not_purged(store, chosen)
-        check_photos(again)
+    if conflicts := _find_conflicts(first, overrides) if first else []:
+        for task in tasks:
+            if store.network(task) or store.task(task).purged:
+                _require_photos(store, task)
         log.warning("This project's networks have %s. Every task is trained again.", " and ".join(conflicts))
-    elif not all(map(still_exists, again)) or any(store.task(task).purged for task in chosen if store.network(task)):
-        log.warning("Task %d is stale, but images that would renew it are gone. Its network stays.", chosen[0])
-        chosen = [task for task in chosen if not store.network(task)]
+    else:
+        states = [status.network for status in task_statuses(store)]
+        tasks = pending_tasks(states, partial(_has_photos, store), "network")
     renewed = settings.model_dump()
-    if conflicts and given.get("network"):  # How the last network started, and its size, need not suit this one.
-        renewed |= {name: given.get(name) for name in ("pretrained", "image_size")}
-    return [train_task(store, models, task, renewed if task == 1 else given, probe) for task in chosen]
+    if conflicts and overrides.get("network"):  # How the last network started, and its size, need not suit this one.
+        renewed |= {name: overrides.get(name) for name in ("pretrained", "image_size")}
+    return [train_task(workspace, task, renewed if task == 1 else overrides, probe) for task in tasks]
 
 
-def train_task(store: Store, models: Embedders, task: int, given: dict[str, Any], probe: Path | None) -> NetworkSummary:
-    """`given` has `ControllerSettings` by name, or None. Units are named on `probe`, or the task's images."""
+def train_task(workspace: Workspace, task: int, overrides: dict[str, Any], probe: Path | None) -> NetworkSummary:
+    """Train the last task's network on this one. Its units are named on `probe`, or on the task's images.
+
+    `overrides` has `ControllerSettings` by name, where None changes nothing.
+    """
     from ccbm.controller.subnetworks import ChannelGraph
     from ccbm.controller.training import train_network
 
-    if not store.task(task).only_adds:
+    store, embedders = workspace.store, workspace.embedders
+    if not store.task(task).only_adds_classes:
         raise CcbmError(f"Task {task} changes known classes, which a whole network cannot do.")
     previous = require_network(store, task - 1)[1] if task > 1 else None
-    settings = _settings_after(store, previous, given)
-    strategy, seed = network_strategy(settings.strategy), store.settings.learning.seed + task
-    if previous and (conflicts := _conflicts(previous, given)):
+    settings = _settings_after(store, previous, overrides)
+    strategy, seed = network_strategy(settings.strategy), task_seed(store.settings.learning.seed, task)
+    if previous and (conflicts := _find_conflicts(previous, overrides)):
         raise CcbmError(
             f"The earlier tasks' networks have {' and '.join(conflicts)}, and task {task} must go on with that. "
             "To train them all again, give the same flags to: cc controller train"
         )
     if strategy.freeze:
         require_bank(store, task)
-    _check_not_purged(store, [task])
-    recorded = usable(store.examples(task).all)
-    check_photos(recorded)
+    recorded = _require_photos(store, task)
     if previous:
         (network, earlier), blueprint = load_network(store, task - 1, previous), previous.blueprint
     else:
         (network, blueprint), earlier = start_network(store, settings, seed, natural_size(recorded)), None
     preprocessing = blueprint.preprocessing
-    wiring = ChannelGraph(network.body, preprocessing.size) if strategy.freeze else None
+    channel_graph = ChannelGraph(network.body, preprocessing.size) if strategy.freeze else None
     held_out = held_out_images(store, task - 1, previous) if previous else []
-    prepared = prepare(store, models, task)
-    parts = (prepared.training, prepared.test) if prepared.test else (prepared.fitting, prepared.validation)
-    images, own_held_out = (_images(store, models, task, part, preprocessing) for part in parts)
-    if wiring:
-        shown = probe_from(models, probe, preprocessing) if probe else Probe.of([images])
-        concepts = concepts_for(store, task)
-        check_probe_size(len(shown.embeddings), len(concepts))
-        models.texts(concepts)  # Before the clock starts.
+    split = workspace.split(task)
+    images, new_held_out = (
+        _load_images(workspace, task, part, preprocessing) for part in (split.final, split.held_out)
+    )
+    if channel_graph:
+        probe_set = read_probe(embedders, probe, preprocessing) if probe else Probe.of([images])
+        concepts = naming_concepts(store, task)
+        check_probe_size(len(probe_set.embeddings), len(concepts))
+        embedders.texts(concepts)  # Before the clock starts.
 
     start, frozen = time.perf_counter(), None
-    network.add_classes(len(prepared.classes))
+    network.add_classes(len(split.classes))
     state = train_network(
         network,
         earlier,
@@ -148,28 +162,28 @@ def train_task(store: Store, models: Embedders, task: int, given: dict[str, Any]
         strategy,
         store.settings.model_copy(update={"controller": settings}),
         seed,
-        models.on_progress,
+        workspace.on_progress,
     )
-    if wiring:
-        names = name_units(store, models, network, shown, concepts).names
-        state, frozen = _frozen(network, state, wiring, names, strategy, settings.tau)
+    if channel_graph:
+        names = name_units(workspace, network, probe_set, concepts).names
+        state, frozen = _freeze_named_units(network, state, channel_graph, names, strategy, settings.tau)
     seconds = time.perf_counter() - start
 
-    held_out.append(own_held_out)
+    held_out.append(new_held_out)
     correct = [int((network.logits(part.pixels).argmax(axis=1) == part.labels).sum()) for part in held_out]
     record = NetworkRecord(
         strategy=settings.strategy,
         seed=store.settings.learning.seed,
-        encoder=models.encoder.name,
+        encoder=embedders.encoder.name,
         backbone=store.settings.backbone,
         lineage=network_lineage(store, task, settings.strategy),
-        **with_row(previous, correct, [len(part.labels) for part in held_out], []),
-        measured_on=[*(previous.measured_on if previous else []), "test" if prepared.test else "validation"],
+        **append_accuracy(previous, AccuracyRow(correct, [len(part.labels) for part in held_out], [])),
+        measured_on=[*(previous.measured_on if previous else []), split.measured_on],
         blueprint=blueprint,
         epochs=settings.epochs,
         frozen=frozen,
     )
-    store.save_network(task, record, state, own_held_out)
+    store.save_network(task, record, state, new_held_out)
     return NetworkSummary(
         task=task,
         strategy=settings.strategy,
@@ -181,34 +195,32 @@ def train_task(store: Store, models: Embedders, task: int, given: dict[str, Any]
     )
 
 
-def _images(
-    store: Store, models: Embedders, task: int, examples: list[Example], preprocessing: Preprocessing
+def _load_images(
+    workspace: Workspace, task: int, examples: list[Example], preprocessing: Preprocessing
 ) -> NetworkImages:
-    ids = {name: label for label, name in enumerate(store.task(task).classes, start=store.first_labels()[task - 1])}
+    ids = dict(zip(workspace.store.task(task).classes, workspace.store.class_ids(task), strict=True))
     labels = np.array([ids[example.label] for example in examples], np.int64)
-    # With no example, the cache cannot tell the embeddings' width.
-    embeddings = models.images[0](examples or usable(store.examples(task).training)[:1])[: len(examples)]
-    return NetworkImages(pixels_of(examples, preprocessing), labels, embeddings)
+    return NetworkImages(load_pixels(examples, preprocessing), labels, workspace.embedders.images(examples))
 
 
-def _frozen(
+def _freeze_named_units(
     network: "Network",
     state: NetworkState,
-    wiring: "ChannelGraph",
+    channel_graph: "ChannelGraph",
     names: list[str | None],
     strategy: NetworkStrategy,
     tau: float,
 ) -> tuple[NetworkState, Frozen]:
-    """The state with the subnetwork of the named units frozen too."""
+    """Add the subnetwork of the named units to what the state has frozen."""
     from ccbm.controller.freezing import frozen_masks, frozen_share
 
     assert strategy.freeze is not None
     units = np.array([name is not None for name in names])
     if not units.any():
         log.warning("No unit scores high enough to have a concept, so this task freezes nothing.")
-    subnetwork = union(state.frozen, wiring.subnetwork(units, tau))
+    subnetwork = union(state.frozen, channel_graph.subnetwork(units, tau))
     convolutions = [name.removesuffix(".in") for name in subnetwork if name.endswith(".in")]
-    own = {name.removeprefix("model."): subnetwork[f"{name}.out"] for name in convolutions}
-    layers = {name: (int(marked.sum()), len(marked)) for name, marked in own.items()}
+    frozen_units = {name.removeprefix("model."): subnetwork[f"{name}.out"] for name in convolutions}
+    layers = {name: (int(marked.sum()), len(marked)) for name, marked in frozen_units.items()}
     share = frozen_share(network.body, frozen_masks(network.body, subnetwork, strategy.freeze))
     return replace(state, frozen=subnetwork), Frozen(np.flatnonzero(units).tolist(), layers, share)

@@ -11,17 +11,26 @@ from ccbm.conceptbank.sources.chat import LanguageModel
 from ccbm.conceptbank.sources.file import read_concepts_file, select_classes
 from ccbm.conceptbank.sources.llm import ask_about, read_replies
 from ccbm.core.files import digest
-from ccbm.core.progress import OnProgress
 from ccbm.errors import CcbmError
-from ccbm.store import Store
-from ccbm.workflow.steps.cache import prepare
-from ccbm.workflow.steps.embedders import Embedders
+from ccbm.store.layout import Item
+from ccbm.store.store import Store
+from ccbm.workflow.steps.workspace import Workspace
 
 log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Proposed:
+class ConceptSource:
+    """Where concepts come from: a `file`, an `llm`, or with neither the built-in vocabulary."""
+
+    file: Path | None = None
+    llm: LanguageModel | None = None
+
+
+@dataclass(frozen=True)
+class Candidates:
+    """What a source proposes for one task. The vocabulary has no `phrases` until it has seen the images."""
+
     source: Source
     origin: str
     phrases: Proposals | None
@@ -29,31 +38,43 @@ class Proposed:
     notices: list[str] = field(default_factory=list)
 
 
-def propose(
-    store: Store, tasks: list[int], file: Path | None, llm: LanguageModel | None, on_progress: OnProgress
-) -> dict[int, Proposed]:
-    """Each task's candidates. This comes before any image is encoded, so a bad file or server fails at once."""
+def build_banks(workspace: Workspace, task: int | None, source: ConceptSource) -> dict[int, Bank]:
+    """Build the bank of one task, or of every task that has none."""
+    store = workspace.store
+    tasks = [number for number in store.tasks() if not store.bank(number)] if task is None else [task]
+    store.task(tasks[0] if tasks else 1)
+    if tasks:
+        earlier_concepts(store, tasks[0])  # Out of order? Say so before asking anyone.
+    candidates = propose(workspace, tasks, source)
+    return {number: build_bank(workspace, number, candidates[number]) for number in tasks}
+
+
+def propose(workspace: Workspace, tasks: list[int], source: ConceptSource) -> dict[int, Candidates]:
+    """Gather each task's candidates. This comes before any image is encoded, so a bad file or server fails at once."""
+    store, file, llm = workspace.store, source.file, source.llm
     if file and llm:
         raise CcbmError("Concepts come from a file or from a language model. Leave out --from or --llm.")
     classes = {task: store.task(task).classes for task in tasks}
-    if without := [task for task, names in classes.items() if not names]:
-        raise CcbmError(f"Task {without[0]} brings no new class, so it has no concepts of its own.")
+    if classless := [task for task, names in classes.items() if not names]:
+        raise CcbmError(f"Task {classless[0]} brings no new class, so it has no concepts of its own.")
     if llm:
-        proposed = {}
+        candidates = {}
         for task, names in classes.items():
-            replies = ask_about(llm, names, store.replies, on_progress)
+            replies = ask_about(llm, names, store.path(Item.REPLIES), workspace.on_progress)
             phrases, notices = read_replies(replies, llm.visual_only)
-            proposed[task] = Proposed("llm", llm.model, phrases, replies, notices)
-        return proposed
+            candidates[task] = Candidates("llm", llm.model, phrases, replies, notices)
+        return candidates
     if file is None:
-        return dict.fromkeys(tasks, Proposed("vocabulary", "built-in vocabulary", None))
+        return dict.fromkeys(tasks, Candidates("vocabulary", "built-in vocabulary", None))
     content = read_concepts_file(file)
     if isinstance(content, list):
-        each = {task: Proposals(offered=dict.fromkeys(names, content)) for task, names in classes.items()}
+        by_task = {task: Proposals(offered=dict.fromkeys(names, content)) for task, names in classes.items()}
     else:
-        found = select_classes(content, [name for names in classes.values() for name in names], file) if tasks else {}
-        each = {task: Proposals({name: found[name] for name in names}) for task, names in classes.items()}
-    return {task: Proposed("file", file.name, proposals) for task, proposals in each.items()}
+        by_class = (
+            select_classes(content, [name for names in classes.values() for name in names], file) if tasks else {}
+        )
+        by_task = {task: Proposals({name: by_class[name] for name in names}) for task, names in classes.items()}
+    return {task: Candidates("file", file.name, proposals) for task, proposals in by_task.items()}
 
 
 def earlier_concepts(store: Store, task: int) -> list[str]:
@@ -71,38 +92,37 @@ def require_bank(store: Store, task: int) -> Bank:
     return bank
 
 
-def request_digest(store: Store, proposed: Proposed) -> str:
+def request_digest(store: Store, candidates: Candidates) -> str:
     return digest(
-        [proposed.source, proposed.phrases and asdict(proposed.phrases), store.settings.concepts.model_dump()]
+        [candidates.source, candidates.phrases and asdict(candidates.phrases), store.settings.concepts.model_dump()]
     )
 
 
-def build_bank(store: Store, models: Embedders, task: int, proposed: Proposed) -> Bank:
-    earlier = earlier_concepts(store, task)
-    prepared = prepare(store, models, task)
-    classes = store.task(task).classes
-    images = models.embedded([example for example in prepared.training if example.label in classes], classes)
+def build_bank(workspace: Workspace, task: int, candidates: Candidates) -> Bank:
+    store, embedders = workspace.store, workspace.embedders
+    earlier, classes = earlier_concepts(store, task), store.task(task).classes
+    images = embedders.load([e for e in workspace.split(task).training if e.label in classes], classes)
     evidence = Evidence(
         classes=classes,
         labels=images.labels,
         embeddings=images.encoded,
         features=None if images.embeddings is None else images.features,
-        embed_text=models.texts,
-        embed_sentence=models.sentences,
-        cut_short=models.texts.cut_short,
+        embed_text=embedders.texts,
+        embed_sentence=embedders.sentences,
+        cut_short=embedders.texts.cut_short,
         earlier_classes=store.catalogue(task - 1).classes,
         earlier_concepts=earlier,
         earlier_centroids=[store.centroids(number) for number in range(1, task) if store.task(number).classes],
         banned=[edit.concept for edit in store.edits() if edit.class_name is None],
     )
-    concepts, notices = build_concepts(proposed.phrases, proposed.source, evidence, store.settings.concepts)
+    concepts, notices = build_concepts(candidates.phrases, candidates.source, evidence, store.settings.concepts)
     bank = Bank(
-        source=proposed.source,
-        origin=proposed.origin,
+        source=candidates.source,
+        origin=candidates.origin,
         concepts=concepts,
-        notices=proposed.notices + notices,
-        replies=proposed.replies,
-        request=request_digest(store, proposed),
+        notices=candidates.notices + notices,
+        replies=candidates.replies,
+        request=request_digest(store, candidates),
         earlier=digest(earlier),
     )
     store.save_bank(task, bank, evidence.centroids)

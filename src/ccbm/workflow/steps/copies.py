@@ -9,17 +9,19 @@ from ccbm.cbm.catalogue import Catalogue
 from ccbm.data.examples import Example, usable
 from ccbm.embedding.vector_cache import key_array, map_array, match_keys, save_array
 from ccbm.errors import listing
-from ccbm.store.store import Store, TaskExamples
+from ccbm.store.layout import Item
+from ccbm.store.records import TaskExamples
+from ccbm.store.store import Store
 
 log = logging.getLogger(__name__)
 
 
 def task_keys(store: Store, task: int) -> NDArray[np.bytes_]:
-    """The sorted digests of a task's images. Cached, so that a new task need not read all earlier examples."""
+    """Return the sorted digests of a task's images. They are cached, so a new task need not read earlier examples."""
     record = store.task(task)
     if record.purged or record.change:
         return key_array([])
-    path = store.cache / "keys" / f"{record.data}.npy"
+    path = store.path(Item.KEYS) / f"{record.data}.npy"
     if (keys := map_array(path)) is None or keys.dtype != key_array([]).dtype:
         keys = np.unique(key_array([example.key for example in usable(store.examples(task).all)]))
         save_array(path, keys)
@@ -27,7 +29,7 @@ def task_keys(store: Store, task: int) -> NDArray[np.bytes_]:
 
 
 def warn_of_copies(store: Store, catalogue: Catalogue, fresh: list[TaskExamples]) -> None:
-    """Among `fresh` examples, and between those and the project's."""
+    """Look for copies among the `fresh` examples, and between those and the project's."""
     keys = np.unique(key_array([example.key for examples in fresh for example in usable(examples.all)]))
     sharing = [task for task in store.tasks() if len(keys) and len(match_keys(keys, task_keys(store, task))[0])]
     parts, new = [*map(store.examples, sharing), *fresh], {key.decode() for key in keys.tolist()}

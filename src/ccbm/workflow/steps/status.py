@@ -1,15 +1,18 @@
 """Where each task stands."""
 
 import logging
+from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import dropwhile
 from typing import Literal
 
+from ccbm.cbm.evaluation.metrics import Evaluation, summarise
 from ccbm.conceptbank.bank import candidate_owners, concepts_by_class
 from ccbm.controller.strategies import network_strategy
 from ccbm.core.files import digest
 from ccbm.errors import CcbmError
-from ccbm.store import Store
-from ccbm.store.records import ModelRecord
+from ccbm.store.records import LearnedRecord, ModelRecord
+from ccbm.store.store import Store
 
 log = logging.getLogger(__name__)
 
@@ -18,9 +21,9 @@ State = Literal["missing", "ready", "stale"]
 
 @dataclass(frozen=True)
 class TaskStatus:
-    """A `bank`, `model` or `network` is stale when something that it was made from has changed since.
+    """Where one task stands. `classes` are the new ones, and `extended` the known ones that get more photos.
 
-    `classes` are the new ones, and `extended` the known ones that get more photos.
+    A `bank`, `model` or `network` is stale when something that it was made from has changed since.
     """
 
     task: int
@@ -44,8 +47,8 @@ def task_statuses(store: Store) -> list[TaskStatus]:
     chain = ""
     for task in store.tasks():
         record, bank, model = store.task(task), store.bank(task), store.model(task)
-        own = concepts_by_class(bank.concepts, record.classes) if bank else {}
-        lineage = digest([chain, record.data, own, candidate_owners(bank) if bank else {}])
+        owned = concepts_by_class(bank.concepts, record.classes) if bank else {}
+        lineage = digest([chain, record.data, owned, candidate_owners(bank) if bank else {}])
         statuses.append(
             TaskStatus(
                 task=task,
@@ -55,7 +58,7 @@ def task_statuses(store: Store) -> list[TaskStatus]:
                 purged=record.purged is not None,
                 images=record.images,
                 test_images=record.test_images,
-                concepts=len({text for texts in own.values() for text in texts}),
+                concepts=len({text for texts in owned.values() for text in texts}),
                 source=bank.origin or None if bank else None,
                 bank=_state(bank.earlier if bank else None, digest(earlier) if record.classes else ""),
                 model=_state(model.lineage if model else None, lineage),
@@ -69,7 +72,7 @@ def task_statuses(store: Store) -> list[TaskStatus]:
 
 
 def network_lineage(store: Store, task: int, strategy: str) -> str:
-    """What a task's network is made from. Concepts count only where they decide what is frozen."""
+    """Digest what a task's network is made from. Concepts count only where they decide what is frozen."""
     record, earlier = store.task(task), store.network(task - 1)
     bank = store.bank(task) if network_strategy(strategy).freeze else None
     return digest(
@@ -94,12 +97,10 @@ def _state(made_from: str | None, now: str) -> State:
 
 
 def require_model(store: Store, task: int | None) -> tuple[int, ModelRecord]:
-    """A learned task, by default the latest. A stale model is still whole, so it only draws a warning."""
+    """Return a learned task, by default the latest, with its record. A stale model only draws a warning."""
     statuses = task_statuses(store)
-    if task is None:
-        task = max((status.task for status in statuses if status.model != "missing"), default=None)
-        if task is None:
-            raise CcbmError(f"Nothing is learned yet. Run: {'cc cbm train' if statuses else 'cc tasks add DATA'}")
+    if task is None and not (task := store.latest_task()):
+        raise CcbmError(f"Nothing is learned yet. Run: {'cc cbm train' if statuses else 'cc tasks add DATA'}")
     store.task(task)
     record = store.model(task)
     if record is None:
@@ -109,3 +110,28 @@ def require_model(store: Store, task: int | None) -> tuple[int, ModelRecord]:
             "The model of task %d is stale: what it was made from has changed. To renew it, run: cc cbm train", task
         )
     return task, record
+
+
+def pending_tasks(states: list[State], can_retrain: Callable[[int], bool], noun: str) -> list[int]:
+    """List the tasks to train, from each task's state: the first that is not ready, and all after it.
+
+    If a stale one cannot be trained again, the stale ones stay and only the missing ones are listed. `noun` says what
+    is trained, for the warning.
+    """
+    pending = list(dropwhile(lambda task: states[task - 1] == "ready", range(1, len(states) + 1)))
+    stale = [task for task in pending if states[task - 1] != "missing"]
+    if all(map(can_retrain, stale)):
+        return pending
+    log.warning("Task %d is stale, but images that would renew it are gone. Its %s stays.", stale[0], noun)
+    return [task for task in pending if task not in stale]
+
+
+def evaluation_of(store: Store, record: LearnedRecord) -> Evaluation:
+    """Work out the accuracy and forgetting of a concept model or a whole network."""
+    if not any(map(any, record.totals)):
+        raise CcbmError(
+            "There are no held-out images to measure on: no test data, and under three photos a class. "
+            "Run: cc tasks add DATA --test TEST_DATA"
+        )
+    purged = [task for task in range(1, len(record.totals) + 1) if store.task(task).purged]
+    return summarise(record.correct, record.totals, list(record.measured_on), record.estimated, purged)

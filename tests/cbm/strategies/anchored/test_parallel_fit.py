@@ -43,10 +43,10 @@ def test_an_interrupt_stops_the_work(monkeypatch):
 
 def test_the_learner_gives_the_same_model_on_one_thread_and_on_two(monkeypatch):
     world, models = World(), []
-    lessons = [world.lesson(classes) for classes in (range(3), range(3, 6))]
-    lessons = [replace(own, final=concatenate_images([own.fitting, own.validation], [0, 0])) for own in lessons]
+    tasks = [world.task(classes) for classes in (range(3), range(3, 6))]
+    tasks = [replace(own, final=concatenate_images([own.fitting, own.validation])) for own in tasks]
     for cores in ("1", "2"):
         monkeypatch.setenv("OMP_NUM_THREADS", cores)
-        models.append(world.follow(lessons)[-1].model)
+        models.append(world.follow(tasks)[-1].model)
     np.testing.assert_allclose(models[0].head.weights, models[1].head.weights, atol=1e-3)
     assert models[0].temperature == models[1].temperature

@@ -16,7 +16,7 @@ TASKS = [[0, 1], [2, 3], [4, 5]]
 @pytest.fixture(scope="module", params=[False, True], ids=["encoder", "backbone"])
 def learned(request):
     world = World(backbone=request.param)
-    return world, world.learn(TASKS, most=3, count=100)
+    return world, world.learn(TASKS, concepts_per_class=3, count=100)
 
 
 def test_old_classes_are_not_forgotten(learned):
@@ -72,9 +72,9 @@ def test_unlearned_classes_are_unknown(learned):
 
 def test_a_checkpoint_survives_its_plain_form(learned):
     world, checkpoints = learned
-    lesson = world.lesson([6, 7])
+    task = world.task([6, 7])
     direct, resumed = (
-        QUICK.learn(earlier, lesson)[0] for earlier in (checkpoints[-1], restore(*flatten(checkpoints[-1])))
+        QUICK.learn(earlier, task)[0] for earlier in (checkpoints[-1], restore(*flatten(checkpoints[-1])))
     )
     assert np.array_equal(direct.model.head.weights, resumed.model.head.weights)
 
@@ -82,9 +82,9 @@ def test_a_checkpoint_survives_its_plain_form(learned):
 def test_a_later_class_can_share_an_old_concept():
     world = World()
     (first,) = world.learn([[0, 1]])
-    lesson = world.lesson([2])
-    lesson = replace(lesson, owned={"class 2": ["concept 0", "concept 12", "concept 13"]})
-    model = QUICK.learn(first, lesson)[0].model
+    task = world.task([2])
+    task = replace(task, owned={"class 2": ["concept 0", "concept 12", "concept 13"]})
+    model = QUICK.learn(first, task)[0].model
     assert model.bottleneck.concepts.count("concept 0") == 1
     assert model.head.owned[:, 0].tolist() == [True, False, True]
 
@@ -93,7 +93,7 @@ def test_a_later_class_can_share_an_old_concept():
 @pytest.mark.parametrize(("tasks", "count"), [([[0], [1], [2]], 1), ([[0], [1, 2]], 20), ([[0, 1, 2]], [1, 5, 250])])
 def test_tiny_and_lopsided_tasks_do_not_collapse(tasks, count, backbone):
     world = World(backbone=backbone)
-    checkpoints = world.learn(tasks, count=count, most=4)
+    checkpoints = world.learn(tasks, count=count, concepts_per_class=4)
     for checkpoint in checkpoints:
         assert all(np.isfinite(array).all() for array in flatten(checkpoint)[0].values())
         assert checkpoint.model.head.owned.sum(axis=1).max() <= 4

@@ -9,6 +9,8 @@ import torch
 from ccbm.cbm.calibration import log_softmax
 from ccbm.cbm.evaluation.diff import class_weights, diff_models
 from ccbm.cbm.evaluation.metrics import fidelity
+from ccbm.cbm.strategies.papers.base import stored_layers
+from ccbm.cbm.strategies.papers.cc_cbm import stored_exemplars
 from ccbm.cbm.strategies.papers.cubed_cosine import cubed_cosine
 from ccbm.core.arrays import column_cosines, unit_length
 from ccbm.settings import Settings
@@ -25,13 +27,16 @@ def learn(name, world=None, settings=QUICK, **options):
 def slope_left(first, second, images, pull):
     """The largest gradient of equation 4 at the second head, for a given gamma."""
     layers, padding = (
-        second.layers,
-        [(0, new - old) for new, old in zip(second.layers.weights.shape, first.layers.weights.shape, strict=True)],
+        stored_layers(second),
+        [
+            (0, new - old)
+            for new, old in zip(stored_layers(second).weights.shape, stored_layers(first).weights.shape, strict=True)
+        ],
     )
     scores = layers.scores(images.features)
     errors = np.exp(log_softmax(scores @ layers.weights.T + layers.biases)) - np.eye(6)[3 + images.labels]
     return np.abs(
-        errors.T @ scores / len(scores) + 2 * pull * (layers.weights - np.pad(first.layers.weights, padding))
+        errors.T @ scores / len(scores) + 2 * pull * (layers.weights - np.pad(stored_layers(first).weights, padding))
     ).max()
 
 
@@ -54,13 +59,13 @@ def test_the_cubed_cosine_is_the_cosine_of_the_cubes():
 )
 def test_each_ablation_drops_only_what_it_names(name, frozen, pulled):
     world = World(backbone=True)
-    lessons = [world.lesson(classes) for classes in TASKS]
-    first, second = world.follow(lessons, name, QUICK)
-    assert second.layers.concepts[: len(first.layers.concepts)] == first.layers.concepts
+    tasks = [world.task(classes) for classes in TASKS]
+    first, second = world.follow(tasks, name, QUICK)
+    assert stored_layers(second).concepts[: len(stored_layers(first).concepts)] == stored_layers(first).concepts
     assert (not diff_models(first.model, second.model).rows_changed) == frozen
-    with_pull, without = (slope_left(first, second, lessons[1].fitting, pull) for pull in (0.4, 0))
+    with_pull, without = (slope_left(first, second, tasks[1].fitting, pull) for pull in (0.4, 0))
     assert (with_pull if pulled else without) < 0.5 * (without if pulled else with_pull)
-    assert second.exemplars is None
+    assert stored_exemplars(second) is None
 
 
 @pytest.mark.parametrize("backbone", [False, True])
@@ -78,15 +83,15 @@ def test_a_row_that_fits_its_words_badly_is_dropped_but_no_class_is_left_without
     strict = QUICK.model_copy(update={"concepts": QUICK.concepts.model_copy(update={"min_projection": 1.0})})
     first, second = learn("cc-cbm", settings=strict)
     assert second.model.head.owned.sum(axis=1).tolist() == [1] * 6
-    assert second.layers.concepts[:3] == first.layers.concepts
+    assert stored_layers(second).concepts[:3] == stored_layers(first).concepts
 
 
 @pytest.mark.parametrize(("name", "copies"), [("cc-cbm", 2), ("lf-cbm", 1)])
 def test_a_repeated_concept_gets_a_second_row_in_cc_cbm_and_people_read_one_weight(name, copies):
     world = World()
-    lessons = [world.lesson(classes) for classes in TASKS]
-    lessons[1].owned["class 3"].append("concept 0")
-    model = world.follow(lessons, name, QUICK)[1].model
+    tasks = [world.task(classes) for classes in TASKS]
+    tasks[1].owned["class 3"].append("concept 0")
+    model = world.follow(tasks, name, QUICK)[1].model
     rows = [index for index, text in enumerate(model.bottleneck.concepts) if text == "concept 0"]
     assert len(rows) == copies
     assert model.head.owned[3, rows[-1]]
@@ -96,7 +101,7 @@ def test_a_repeated_concept_gets_a_second_row_in_cc_cbm_and_people_read_one_weig
 def test_the_head_that_users_get_has_the_logits_that_were_trained():
     world = World()
     last, features = learn("cc-cbm", world)[1], world.images(range(6), 5).features
-    trained = last.layers.scores(features) @ last.layers.weights.T + last.layers.biases
+    trained = stored_layers(last).scores(features) @ stored_layers(last).weights.T + stored_layers(last).biases
     np.testing.assert_allclose(last.model.logits(features), trained, atol=1e-4)
 
 
@@ -111,8 +116,8 @@ def test_replay_keeps_a_bounded_memory_and_saves_classes_that_would_be_forgotten
     world = World()
     free = QUICK.model_copy(update={"cc_cbm": QUICK.cc_cbm.model_copy(update={"pull": 0.0})})
     plain, replayed = (learn(name, world, free)[1] for name in ("cc-cbm", f"cc-cbm-{method}"))
-    assert np.bincount(replayed.exemplars.labels).tolist() == [4] * 6
-    assert replayed.exemplars.inputs.shape == (24, 64)
+    assert np.bincount(stored_exemplars(replayed).labels).tolist() == [4] * 6
+    assert stored_exemplars(replayed).inputs.shape == (24, 64)
     assert world.accuracy(replayed, TASKS[0]) > world.accuracy(plain, TASKS[0]) + 0.2
 
 
@@ -126,6 +131,6 @@ def test_lf_cbm_learns_from_every_task_again_and_forgets_nothing():
 @pytest.mark.parametrize("name", ["cc-cbm", "cc-cbm-sparse", "cc-cbm-gem", "cc-cbm-mir", "lf-cbm"])
 def test_tasks_of_one_class_and_one_image_give_finite_models(name):
     world = World(backbone=True)
-    lessons = [replace(world.lesson([label], count=1), validation=world.images([label], 0)) for label in (0, 1)]
-    model = world.follow(lessons, name, QUICK)[1].model
+    tasks = [replace(world.task([label], count=1), validation=world.images([label], 0)) for label in (0, 1)]
+    model = world.follow(tasks, name, QUICK)[1].model
     assert np.isfinite(model.logits(world.images([0, 1], 2).features)).all()

@@ -35,7 +35,7 @@ def test_it_reaches_the_optimum_of_scikit_learn(problem, penalty):
         max_iter=50_000,
         random_state=0,
     ).fit(*problem)
-    found = solve(*problem, ZERO, penalty, tolerance=1e-8, most_iterations=5000)
+    found = solve(*problem, ZERO, penalty, tolerance=1e-8, max_iterations=5000)
     assert found.converged
     best = objective(problem, reference.coef_, reference.intercept_, penalty)
     assert objective(problem, found.weights, found.biases, penalty) == pytest.approx(best, abs=1e-8)
@@ -61,6 +61,6 @@ def test_the_pull_is_that_of_equation_4(problem):
 def test_it_says_when_it_has_not_converged_and_only_then(problem, caplog):
     assert solve(*problem, ZERO, Penalty(0.02)).converged
     assert not caplog.text
-    found = solve(*problem, ZERO, Penalty(0.0007), most_iterations=2)
+    found = solve(*problem, ZERO, Penalty(0.0007), max_iterations=2)
     assert (found.converged, found.iterations) == (False, 2)
     assert "has not converged after 2 iterations" in caplog.text

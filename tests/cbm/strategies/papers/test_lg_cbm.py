@@ -8,6 +8,7 @@ from sklearn.covariance import ledoit_wolf
 from ccbm.cbm.evaluation.diff import diff_models
 from ccbm.cbm.evaluation.metrics import fidelity
 from ccbm.cbm.memory import add_ridge, update_memory
+from ccbm.cbm.strategies.papers.base import stored_layers
 from ccbm.cbm.strategies.papers.joint_descent import _batches
 from ccbm.cbm.strategies.papers.prototypes import AugmentedImages, gaussian_pairs, pair_classes
 from ccbm.cbm.strategies.papers.selection import Mahalanobis, nearest_unused, select
@@ -77,7 +78,7 @@ def test_an_old_class_borrows_the_images_of_the_new_class_nearest_to_its_name(wo
 def test_gaussian_samples_come_in_pairs_with_the_statistics_of_their_classes(world):
     images = world.images(TASKS[0], 300)
     pairs = list(islice(gaussian_pairs(update_memory(None, images, 3), 0), 3000))
-    drawn = concatenate_images(pairs, [0] * len(pairs))
+    drawn = concatenate_images(pairs)
     assert np.bincount(drawn.labels).tolist() == [2000] * 3
     real, fake = unit_length(images.features)[images.labels == 1], drawn.features[drawn.labels == 1]
     np.testing.assert_allclose(fake.mean(axis=0), real.mean(axis=0), atol=0.006)
@@ -104,10 +105,10 @@ def test_alignment_is_what_ties_scores_to_their_words(world, learned):
 
 def test_users_get_the_trained_logits_from_standardised_scores_and_a_sparse_head(world, learned):
     last, features = learned[1], world.images(range(6), 50).features
-    assert not last.layers.biases.any()
-    assert not last.layers.offsets.any()
+    assert not stored_layers(last).biases.any()
+    assert not stored_layers(last).offsets.any()
     np.testing.assert_allclose(
-        last.model.logits(features), last.layers.scores(features) @ last.layers.weights.T, atol=0.02
+        last.model.logits(features), stored_layers(last).scores(features) @ stored_layers(last).weights.T, atol=0.02
     )
     assert np.abs(last.model.bottleneck.scores(features).std(axis=0) - 1).max() < 0.3
     assert (last.model.head.weights == 0).any()

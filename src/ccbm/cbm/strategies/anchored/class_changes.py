@@ -8,7 +8,8 @@ from ccbm.cbm.checkpoint import Checkpoint
 from ccbm.cbm.memory import regroup_classes, restore_class
 from ccbm.cbm.model import ConceptModel
 from ccbm.cbm.novelty import build_novelty
-from ccbm.cbm.strategies.anchored.strategy import Anchored, kept_concepts
+from ccbm.cbm.strategies.anchored.strategy import kept_concepts
+from ccbm.cbm.strategies.base import Strategy
 from ccbm.cbm.training_task import FitOptions
 
 
@@ -18,15 +19,19 @@ def rename_classes(checkpoint: Checkpoint, catalogue: Catalogue) -> Checkpoint:
 
 
 def refit_classes(
-    checkpoint: Checkpoint, catalogue: Catalogue, returning: Sequence[tuple[Checkpoint, int]], rules: FitOptions
+    strategy: Strategy,
+    checkpoint: Checkpoint,
+    catalogue: Catalogue,
+    restored: Sequence[tuple[Checkpoint, int]],
+    options: FitOptions,
 ) -> Checkpoint:
-    """The model for the classes of `catalogue`. Each of `returning` is a model that had a class, and its label there.
+    """Refit a model for the classes of `catalogue`. `restored` has, for each class to restore, a model and its label.
 
     A merged class chooses among the concepts of its parts. Every row stays.
     """
     model, memory = checkpoint.model, checkpoint.memory
     before = list(kept_concepts(model.bottleneck, model.head).items())
-    for source, label in returning:
+    for source, label in restored:
         memory = restore_class(memory, source.memory, label)
         before.append(list(kept_concepts(source.model.bottleneck, source.model.head).items())[label])
     groups: list[list[int]] = [[] for _ in catalogue.active]
@@ -38,6 +43,6 @@ def refit_classes(
         for name, group in zip(catalogue.classes, groups, strict=True)
     }
     memory = regroup_classes(memory, groups)
-    fit = Anchored().fit(memory, model.bottleneck, owned, rules)
+    fit = strategy.fit(memory, model.bottleneck, owned, options)
     novelty = build_novelty(memory, model.novelty.held_out)
     return Checkpoint(ConceptModel(*fit, model.temperature, novelty), memory, checkpoint.calibration)

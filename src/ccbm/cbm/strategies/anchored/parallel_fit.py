@@ -17,30 +17,30 @@ def parallel_fit(work: Callable[[Callable[[], None]], _Result]) -> Iterator[Call
 
     `work` must call its argument often. That is how it is stopped when the block ends early, as on Ctrl-C.
     """
-    left = threading.Event()
+    cancelled = threading.Event()
 
-    def go_on() -> None:
-        if left.is_set():
+    def check_cancelled() -> None:
+        if cancelled.is_set():
             raise CancelledError
 
     if core_count() == 1:
-        yield lambda: work(go_on)
+        yield lambda: work(check_cancelled)
         return
-    with _threads_each(core_count() // 2), ThreadPoolExecutor(1) as pool:
+    with _limit_threads(core_count() // 2), ThreadPoolExecutor(1) as pool:
         try:
-            yield pool.submit(work, go_on).result
+            yield pool.submit(work, check_cancelled).result
         finally:
-            left.set()
+            cancelled.set()
 
 
 @contextmanager
-def _threads_each(most: int) -> Iterator[None]:
+def _limit_threads(limit: int) -> Iterator[None]:
     import torch
     from threadpoolctl import threadpool_limits
 
     before = torch.get_num_threads()
-    with threadpool_limits(min(most, before), user_api="blas"):
-        torch.set_num_threads(min(most, before))
+    with threadpool_limits(min(limit, before), user_api="blas"):
+        torch.set_num_threads(min(limit, before))
         try:
             yield
         finally:

@@ -25,8 +25,9 @@ _SPREAD, _SPREAD_OF_FEW, _WIDEST_SPREAD = 1.0, 4.0, 2.0
 
 @dataclass(frozen=True)
 class WhitenedClasses:
-    """An image of class c is `means[c] + a @ directions[c] + b @ noise`, with `a` and `b` standard normal.
+    """The classes as Gaussians in whitened coordinates.
 
+    An image of class c is `means[c] + a @ directions[c] + b @ noise`, with `a` and `b` standard normal.
     `root` is the square root of the features' covariance, and `inverse_root` its inverse.
     """
 
@@ -38,15 +39,17 @@ class WhitenedClasses:
 
 
 def whiten(memory: ClassMemory, spread: float | None = None) -> WhitenedClasses:
-    """`spread` scales all variation. By default it is the one to learn with."""
+    """Whiten the remembered classes. `spread` scales all variation; the default is the one to learn with."""
     within = memory.within(PRIOR_IMAGES)
     total = add_ridge(within + memory.between(), _FUTURE_VARIANCE)
     inverse_root = matrix_power(total, -0.5)
     scale = 1 / (memory.counts - 1 + _OWN_DIRECTIONS_PRIOR)
     directions = memory.directions * np.sqrt(scale, dtype=np.float32)[:, None, None]
     # What the classes' own directions leave of the pooled covariance is shared by all.
-    own = (directions * np.sqrt(memory.counts - 1, dtype=np.float32)[:, None, None]).reshape(-1, len(total))
-    shared = add_ridge(within, _UNSEEN_VARIANCE) - own.T @ own / (memory.freedom + PRIOR_IMAGES)
+    class_rows = (directions * np.sqrt(memory.counts - 1, dtype=np.float32)[:, None, None]).reshape(-1, len(total))
+    shared = add_ridge(within, _UNSEEN_VARIANCE) - class_rows.T @ class_rows / (
+        memory.degrees_of_freedom + PRIOR_IMAGES
+    )
     spread = spread or min(_SPREAD + _SPREAD_OF_FEW / float(np.median(memory.counts)) ** 0.5, _WIDEST_SPREAD)
     return WhitenedClasses(
         means=(memory.means - memory.centre) @ inverse_root,
@@ -58,7 +61,7 @@ def whiten(memory: ClassMemory, spread: float | None = None) -> WhitenedClasses:
 
 
 def anchor_rows(memory: ClassMemory, space: WhitenedClasses, texts: Floats) -> Floats:
-    """The unit rows, K x D, whose scores best follow the activations of K text embeddings.
+    """Return the K x D unit rows whose scores best follow the activations of K text embeddings.
 
     Without a separate backbone these are the embeddings themselves. With one, they are the ridge fit to
     the activations of every image so far, which the stored cross-covariance gives in closed form.

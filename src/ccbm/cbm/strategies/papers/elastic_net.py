@@ -14,7 +14,7 @@ log = logging.getLogger(__name__)
 L1_SHARE = 0.99  # Both papers' alpha.
 _CHECK_EVERY = 5
 _INNER_STEPS = (10, 100)
-_MOST_CURVATURE = 0.5  # Of the softmax's loss, in any direction of the logits (Böhning 1992).
+_MAX_CURVATURE = 0.5  # Of the softmax's loss, in any direction of the logits (Böhning 1992).
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class Penalty:
 
 @dataclass(frozen=True)
 class Solution:
-    """`violation` is the largest entry of the least subgradient, which is 0 at the optimum."""
+    """The solver's result. `violation` is the largest entry of the least subgradient, which is 0 at the optimum."""
 
     weights: Floats
     biases: Floats
@@ -43,7 +43,7 @@ def solve(
     start: tuple[Floats, Floats],
     penalty: Penalty,
     tolerance: float = 1e-4,
-    most_iterations: int = 500,
+    max_iterations: int = 500,
     on_iteration: Callable[[], None] = lambda: None,
 ) -> Solution:
     """Minimise mean cross-entropy plus `penalty` for N x K `scores`, from C x K weights and C biases.
@@ -54,16 +54,16 @@ def solve(
     problem = _Problem(scores, labels, start, penalty)
     point = ahead = problem.start
     logits = logits_ahead = problem.inputs @ point.T
-    value, momentum, curvature = problem.loss(logits)[0] + problem.penalty(point), 1.0, _MOST_CURVATURE / 8
+    value, momentum, curvature = problem.loss(logits)[0] + problem.penalty(point), 1.0, _MAX_CURVATURE / 8
     iterations, violation = 0, problem.violation(point, logits)
-    while violation > tolerance and iterations < most_iterations:
+    while violation > tolerance and iterations < max_iterations:
         moved, moved_logits, loss, curvature = problem.step(ahead, logits_ahead, 0.8 * curvature)
         moved_value = loss + problem.penalty(moved)
-        share, momentum = _accelerated(1.0 if moved_value > value else momentum)
+        share, momentum = _accelerate(1.0 if moved_value > value else momentum)
         ahead, logits_ahead = moved + share * (moved - point), moved_logits + share * (moved_logits - logits)
         point, logits, value = moved, moved_logits, moved_value
         iterations += 1
-        if iterations % _CHECK_EVERY == 0 or iterations == most_iterations:
+        if iterations % _CHECK_EVERY == 0 or iterations == max_iterations:
             violation = problem.violation(point, logits)
         on_iteration()
     if not (converged := violation <= tolerance):
@@ -75,19 +75,19 @@ def solve(
     return Solution(point[:, :-1].copy(), point[:, -1].copy(), converged, violation, iterations)
 
 
-def _accelerated(momentum: float) -> tuple[float, float]:
-    """FISTA's share of the last move to repeat, and its next momentum."""
+def _accelerate(momentum: float) -> tuple[float, float]:
+    """Return FISTA's share of the last move to repeat, and its next momentum."""
     following = (1 + (1 + 4 * momentum**2) ** 0.5) / 2
     return (momentum - 1) / following, following
 
 
-def _shrunk(values: Floats, by: Floats) -> Floats:
+def _soft_threshold(values: Floats, by: Floats) -> Floats:
     shrunk: Floats = values - np.clip(values, -by, by)
     return shrunk
 
 
 class _Problem:
-    """A point is C x (K + 1): the weights, then the biases, which the net leaves alone."""
+    """The objective over points of C x (K + 1): the weights, then the biases, which the net leaves alone."""
 
     def __init__(self, scores: Floats, labels: Integers, start: tuple[Floats, Floats], penalty: Penalty) -> None:
         count, concepts = scores.shape
@@ -103,7 +103,7 @@ class _Problem:
         self._pull = penalty.pull
 
     def loss(self, logits: Floats) -> tuple[float, Floats]:
-        """The cross-entropy, and the log probabilities."""
+        """Return the cross-entropy, and the log probabilities."""
         logs = log_softmax(logits)
         return -float(logs[self._truth].mean(dtype=np.float64)), logs
 
@@ -119,11 +119,11 @@ class _Problem:
 
     def violation(self, point: Floats, logits: Floats) -> float:
         smooth = self._gradient(log_softmax(logits)) + self._l2 * point + 2 * self._pull * (point - self.start)
-        least = np.where(point == 0, _shrunk(smooth, self._l1), smooth + self._l1 * np.sign(point))
-        return float(np.abs(least).max())
+        subgradient = np.where(point == 0, _soft_threshold(smooth, self._l1), smooth + self._l1 * np.sign(point))
+        return float(np.abs(subgradient).max())
 
     def step(self, point: Floats, logits: Floats, curvature: float) -> tuple[Floats, Floats, float, float]:
-        """The next point with its logits and loss, and the least tried curvature whose model lay above the loss."""
+        """Return the next point, its logits and loss, and the least tried curvature whose model lay above the loss."""
         before, logs = self.loss(logits)
         gradient = self._gradient(logs)
         while True:
@@ -131,9 +131,9 @@ class _Problem:
             moved_logits, move = self.inputs @ moved.T, moved - point
             loss = self.loss(moved_logits)[0]
             bound = before + float((move * (gradient + curvature / 2 * move @ self._gram)).sum(dtype=np.float64))
-            if loss <= bound or curvature >= _MOST_CURVATURE:
+            if loss <= bound or curvature >= _MAX_CURVATURE:
                 return moved, moved_logits, loss, curvature
-            curvature = min(2 * curvature, _MOST_CURVATURE)
+            curvature = min(2 * curvature, _MAX_CURVATURE)
 
     def _minimise_model(self, centre: Floats, gradient: Floats, curvature: float) -> Floats:
         steepest = curvature * self._largest
@@ -142,7 +142,7 @@ class _Problem:
         momentum = 1.0
         for _ in range(self._inner_steps):
             target = steepest * ahead + constant - curvature * (ahead - centre) @ self._gram
-            moved = _shrunk(target, self._l1) / (steepest + self._l2 + 2 * self._pull)
-            share, momentum = _accelerated(momentum)
+            moved = _soft_threshold(target, self._l1) / (steepest + self._l2 + 2 * self._pull)
+            share, momentum = _accelerate(momentum)
             point, ahead = moved, moved + share * (moved - point)
         return point

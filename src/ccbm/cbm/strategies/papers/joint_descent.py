@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 
-import numpy as np
 import torch
 from torch.nn.functional import cross_entropy, normalize
 
@@ -23,35 +22,38 @@ _LONG_EPOCHS, _RATE_CUTS = 61, (30, 40, 50)
 
 def fit_jointly(
     before: Layers,
-    owned: dict[str, list[str]],
-    texts: dict[str, Floats],
-    material: TrainingData,
+    layers: Layers,
+    texts: Floats,
+    data: TrainingData,
     settings: LgCbmSettings,
     seed: int,
     on_progress: OnProgress,
 ) -> Layers:
-    """Grow the layers at random, and minimise cross-entropy - alignment * mean cubed cosine + the elastic net."""
-    generator, layers = torch.Generator().manual_seed(seed), before.grown(owned)
-    (classes, concepts), (old_classes, old) = layers.weights.shape, before.weights.shape
+    """Minimise cross-entropy - alignment * mean cubed cosine + the elastic net.
+
+    `layers` are those from `before`, grown; their new entries start at random. `texts` (K x E) embed their concepts.
+    """
+    generator = torch.Generator().manual_seed(seed)
+    (classes, concepts), (old_classes, old_concepts) = layers.weights.shape, before.weights.shape
     rows, weights = random_rows(concepts, layers.rows.shape[1], generator), random_rows(classes, concepts, generator)
-    rows[:old], weights[:old_classes, :old] = torch.tensor(before.rows), torch.tensor(before.weights)
+    rows[:old_concepts], weights[:old_classes, :old_concepts] = torch.tensor(before.rows), torch.tensor(before.weights)
     optimiser = torch.optim.Adam([rows.requires_grad_(), weights.requires_grad_()], lr=_RATE, fused=True)
-    words = torch.tensor(np.stack([texts[text] for text in layers.concepts]))
-    batches = _batches(len(material.images), settings, is_first=not old_classes)
+    words = torch.tensor(texts)
+    batches = _batches(len(data.images), settings, is_first=not old_classes)
     cuts = [len(batches) * epoch // _LONG_EPOCHS for epoch in _RATE_CUTS] if settings.schedule == "long" else []
     rates = torch.optim.lr_scheduler.MultiStepLR(optimiser, cuts, gamma=0.1)
     with track_progress(on_progress, "Learning", len(batches), "steps") as on_step:
         for positions in batches.shuffled(generator):
-            batch = material.images.take(positions.numpy())
-            batch = concatenate_images([batch, next(material.draws)], [0, 0]) if material.draws else batch
+            batch = data.images.take(positions.numpy())
+            batch = concatenate_images([batch, next(data.draws)]) if data.draws else batch
             scores = normalize(torch.from_numpy(batch.features)) @ rows.T
-            net = L1_SHARE * weights.abs().sum() + (1 - L1_SHARE) / 2 * weights.square().sum()
-            loss = cross_entropy(scores @ weights.T, torch.from_numpy(batch.labels)) + settings.sparsity * net
+            elastic_net = L1_SHARE * weights.abs().sum() + (1 - L1_SHARE) / 2 * weights.square().sum()
+            loss = cross_entropy(scores @ weights.T, torch.from_numpy(batch.labels)) + settings.sparsity * elastic_net
             if settings.alignment:
                 activations = torch.from_numpy(batch.encoded) @ words.T
                 loss = loss - settings.alignment * cubed_cosine(scores, activations).mean()
-            if material.prototypes is not None:
-                logits = normalize(torch.from_numpy(material.prototypes)) @ rows.T @ weights.T
+            if data.prototypes is not None:
+                logits = normalize(torch.from_numpy(data.prototypes)) @ rows.T @ weights.T
                 loss = loss + cross_entropy(logits, torch.arange(old_classes))
             optimiser.zero_grad()
             torch.autograd.backward(loss)

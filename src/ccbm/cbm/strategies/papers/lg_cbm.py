@@ -1,59 +1,90 @@
 """LG-CBM (algorithm 1 of its supplement), and the ablations of its tables 8 and 9."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import compress
 from typing import Literal
 
 import numpy as np
 
 from ccbm.cbm.checkpoint import Checkpoint
+from ccbm.cbm.edits import all_concepts, apply_edits, ban_mask
 from ccbm.cbm.layers import Layers
 from ccbm.cbm.memory import ClassMemory, update_memory
+from ccbm.cbm.strategies.base import CandidatePool
 from ccbm.cbm.strategies.papers.base import PaperStrategy, inherit_layers
 from ccbm.cbm.strategies.papers.prototypes import AugmentedImages, TrainingData, gaussian_pairs, pair_classes
+from ccbm.cbm.strategies.papers.selection_cache import cached_selection
 from ccbm.cbm.training_task import EmbeddedImages, TrainingTask, ValidationResult
-from ccbm.core.arrays import unit_length
+from ccbm.core.arrays import class_means, unit_length
 from ccbm.core.progress import OnProgress, silent
 from ccbm.settings import LgCbmSettings
 
 # Adam never lands on zero: a weight that the net holds there jitters within about two steps of it.
 _JITTER = 0.002
+_NAME_TEMPLATE = "A photo of a {}"
 
 
 @dataclass(frozen=True)
 class LgCbm(PaperStrategy):
-    """`old_classes` are kept by prototype augmentation, by a loss on their bare means, or not at all.
+    """Selects its own concepts, and trains all rows and the head together.
 
-    Its lesson's concepts are the selected ones, and its texts are embedded within `settings.template`.
+    `old_classes` are kept by prototype augmentation, by a loss on their bare means, or not at all.
     """
+
+    selects_concepts = True
 
     settings: LgCbmSettings
     old_classes: Literal["augmented", "means", "forgotten"] = "augmented"
 
+    def prompts(self, concepts: Sequence[str], earlier_classes: Sequence[str]) -> list[str]:
+        return [*self._concept_prompts(concepts), *map(_NAME_TEMPLATE.format, earlier_classes)]
+
+    def _concept_prompts(self, concepts: Sequence[str]) -> list[str]:
+        return [self.settings.template.replace("{}", concept) for concept in concepts]
+
+    def select_concepts(
+        self, task: TrainingTask, pool: CandidatePool, on_progress: OnProgress
+    ) -> tuple[dict[str, list[str]], float]:
+        classes, edits = list(task.owned), task.options.edits
+        allowed = [not bans.all() for bans in ban_mask(classes, list(pool.owners), edits).T]
+        phrases = list(compress(pool.owners, allowed)) or all_concepts(task.owned)
+        texts = pool.embed(self._concept_prompts(phrases))
+        selection = cached_selection(task, texts, self.settings.selection_epochs, pool.cache_folder, on_progress)
+        means = class_means(unit_length(task.fitting.encoded), task.fitting.labels, len(classes))
+        owned: dict[str, list[str]] = {name: [] for name in classes}
+        for index in selection.chosen:
+            # No class proposed a phrase of a plain list, so it goes to the one that shows it most.
+            for name in pool.owners.get(phrases[index]) or [classes[(means @ texts[index]).argmax()]]:
+                owned[name].append(phrases[index])
+        return apply_edits(owned, edits).owned, selection.seconds
+
     def learn(
-        self, earlier: Checkpoint | None, lesson: TrainingTask, on_progress: OnProgress = silent
+        self, earlier: Checkpoint | None, task: TrainingTask, on_progress: OnProgress = silent
     ) -> tuple[Checkpoint, ValidationResult]:
         from ccbm.cbm.strategies.papers.joint_descent import fit_jointly
 
-        before = inherit_layers(earlier, lesson)
-        memory = update_memory(earlier.memory if earlier else None, lesson.final, len(lesson.owned))
-        material, rules = self._material(earlier, lesson, memory), lesson.rules
-        layers = fit_jointly(before, lesson.owned, rules.texts, material, self.settings, rules.seed, on_progress)
-        return self.conclude(earlier, lesson, layers, memory)
+        before = inherit_layers(earlier, task)
+        layers = before.grow(task.owned)
+        texts = np.stack([task.options.texts[prompt] for prompt in self._concept_prompts(layers.concepts)])
+        memory = update_memory(earlier.memory if earlier else None, task.final, len(task.owned))
+        data = self._training_data(earlier, task, memory)
+        layers = fit_jointly(before, layers, texts, data, self.settings, task.options.seed, on_progress)
+        return self.finish(earlier, task, layers, memory)
 
-    def _material(self, earlier: Checkpoint | None, lesson: TrainingTask, memory: ClassMemory) -> TrainingData:
-        old, fitting = earlier.model.head.classes if earlier else [], lesson.fitting
+    def _training_data(self, earlier: Checkpoint | None, task: TrainingTask, memory: ClassMemory) -> TrainingData:
+        old_classes, fitting = earlier.model.head.classes if earlier else [], task.fitting
         embeddings = None if fitting.embeddings is None else unit_length(fitting.embeddings)
-        images = EmbeddedImages(unit_length(fitting.features), len(old) + fitting.labels, embeddings)
+        images = EmbeddedImages(unit_length(fitting.features), len(old_classes) + fitting.labels, embeddings)
         if earlier and self.old_classes == "augmented":
-            pairs = pair_classes(memory, np.stack([lesson.names[name] for name in old]))
-            return TrainingData(
-                AugmentedImages(images, memory, pairs), gaussian_pairs(earlier.memory, lesson.rules.seed)
-            )
+            names = np.stack([task.options.texts[_NAME_TEMPLATE.format(name)] for name in old_classes])
+            augmented = AugmentedImages(images, memory, pair_classes(memory, names))
+            return TrainingData(augmented, gaussian_pairs(earlier.memory, task.options.seed))
         means = earlier.memory.means if earlier and self.old_classes == "means" else None
         return TrainingData(AugmentedImages(images, memory, np.empty(0, np.int64)), prototypes=means)
 
-    def shown(self, layers: Layers, memory: ClassMemory) -> Layers:
-        """The same logits from scores of unit variance, as every model has, and with a head that is truly sparse."""
+    def rescale(self, layers: Layers, memory: ClassMemory) -> Layers:
+        """Keep the logits, but give scores unit variance, as every model has, and make the head truly sparse."""
         variances = ((layers.rows @ (memory.within(1) + memory.between())) * layers.rows).sum(axis=1)
         spread = np.sqrt(variances).astype(np.float32)
         weights = np.where(np.abs(layers.weights) < _JITTER, 0, layers.weights)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ccbm.cbm.memory import ClassMemory, matrix_power
+from ccbm.cbm.memory import ClassMemory
 from ccbm.cbm.training_task import EmbeddedImages
 from ccbm.core.arrays import Floats, Integers, unit_length
 
@@ -17,7 +17,7 @@ def encoder_means(memory: ClassMemory) -> Floats:
 
 
 def pair_classes(memory: ClassMemory, old_names: Floats) -> Integers:
-    """For each old class, the new one whose mean is closest to the text embedding of its name."""
+    """Find for each old class the new one whose mean is closest to the text embedding of its name."""
     old = len(old_names)
     nearest: Integers = old + (old_names @ unit_length(encoder_means(memory)[old:]).T).argmax(axis=1)
     return nearest
@@ -42,13 +42,13 @@ class AugmentedImages:
         rows, labels = self._rows[positions], self._labels[positions].astype(np.int64)
         sources = self._images.labels[rows]
 
-        def moved(vectors: Floats, means: Floats) -> Floats:
+        def shift(vectors: Floats, means: Floats) -> Floats:
             shifted: Floats = vectors[rows] + (means[labels] - means[sources])
             return shifted
 
-        features, embeddings = moved(self._images.features, self._memory.means), self._images.embeddings
+        features, embeddings = shift(self._images.features, self._memory.means), self._images.embeddings
         return EmbeddedImages(
-            features, labels, None if embeddings is None else moved(embeddings, encoder_means(self._memory))
+            features, labels, None if embeddings is None else shift(embeddings, encoder_means(self._memory))
         )
 
 
@@ -62,19 +62,14 @@ class TrainingData:
 
 
 def gaussian_pairs(memory: ClassMemory, seed: int) -> Iterator[EmbeddedImages]:
-    """Two samples at a time without end, from each class in turn.
+    """Yield two samples at a time without end, from each class in turn.
 
-    A class's covariance is its own principal directions plus the pooled rest. With a separate backbone,
-    a sample's embedding is its class's mean.
+    With a separate backbone, a sample's embedding is its class's mean.
     """
     generator = np.random.default_rng(seed)
     order = generator.permutation(len(memory.means))
-    shared = matrix_power(memory.residual / max(memory.freedom, 1), 0.5)
-    scales = np.maximum(memory.counts - 1, 1).astype(np.float32) ** -0.5
     while True:
         labels, order = np.resize(order, _DRAWS_AT_ONCE), np.roll(order, -_DRAWS_AT_ONCE)
-        own = generator.standard_normal((len(labels), 1, memory.directions.shape[1]), np.float32)
-        features = memory.means[labels] + scales[labels, None] * (own @ memory.directions[labels])[:, 0]
-        features += generator.standard_normal(features.shape, np.float32) @ shared
+        features = memory.sample(labels, generator)
         drawn = EmbeddedImages(features, labels, None if memory.encoder_means is None else memory.encoder_means[labels])
         yield from (drawn[start : start + 2] for start in range(0, len(labels), 2))

@@ -33,10 +33,10 @@ class Mahalanobis:
         self._precision = torch.tensor(1 / np.maximum(variances, 1e-12), dtype=torch.float32)
         mean = self.candidates.mean(dim=0)
         self._pull, self._constant = 2 * self._precision * mean, self._precision @ mean**2
-        self._own = max(float(self.mean_square(self.candidates)), 1.0)
+        self._baseline = max(float(self.mean_square(self.candidates)), 1.0)
 
     def _terms(self, rows: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """Each row's length and, at unit length, the quadratic and linear terms of its squared distance."""
+        """Return each row's length and, at unit length, the quadratic and linear terms of its squared distance."""
         lengths = rows.norm(dim=1)
         return lengths, (rows * rows) @ self._precision / lengths**2, rows @ self._pull / lengths
 
@@ -46,9 +46,13 @@ class Mahalanobis:
         return (quadratic - linear).mean() + self._constant
 
     def add_gradient(self, rows: Tensor, gradient: Tensor) -> None:
-        """That of `|m - m0| / m0^5`, where m0 is the candidates' own `mean_square`. Autograd is far slower."""
+        """Add the gradient of `|m - m0| / m0^5`, with m0 the candidates' own `mean_square`. Autograd is far slower."""
         lengths, quadratic, linear = self._terms(rows)
-        weight = torch.sign((quadratic - linear).mean() + self._constant - self._own) / self._own**_POWER / len(rows)
+        weight = (
+            torch.sign((quadratic - linear).mean() + self._constant - self._baseline)
+            / self._baseline**_POWER
+            / len(rows)
+        )
         factors = torch.addr(((linear - 2 * quadratic) / lengths**2)[:, None], 2 / lengths**2, self._precision)
         gradient.addcmul_(factors, rows, value=float(weight)).addr_(-weight / lengths, self._pull)
 
@@ -56,7 +60,7 @@ class Mahalanobis:
 def select(
     images: EmbeddedImages, candidates: Floats, count: int, epochs: int, seed: int, on_progress: OnProgress
 ) -> list[int]:
-    """The positions of `count` of K x E unit `candidates`.
+    """Select `count` of K x E unit `candidates`, and return their positions.
 
     A network of linear (one row a candidate), batch norm and linear learns the task, under cross-entropy
     plus the Mahalanobis loss of its first rows.
@@ -85,7 +89,7 @@ def select(
 
 
 def nearest_unused(rows: Floats, candidates: Floats) -> list[int]:
-    """Each row in turn takes the nearest of the unit `candidates` that is left."""
+    """Give each row in turn the nearest of the unit `candidates` that is left."""
     chosen: list[int] = []
     for closeness in rows @ candidates.T:
         closeness[chosen] = -np.inf

@@ -1,0 +1,109 @@
+"""The table of every path in a project, with what each holds of single images. The slim install imports this too."""
+
+from dataclasses import dataclass
+from enum import Enum, auto
+from pathlib import Path
+
+TASKS_FOLDER = "tasks"
+ROLLBACKS_FOLDER = "undone"  # `undone/R/N` is task N's folder, as rollback R set it aside.
+
+
+class Base(Enum):
+    """The folder from which an item's pattern counts. `SHARED` is the project's own unless a setting names another."""
+
+    PROJECT = auto()
+    SHARED = auto()
+    TASK = auto()
+
+
+class Traces(Enum):
+    """What an item holds of single images, which decides what a purge does to it."""
+
+    NONE = auto()
+    THROUGHOUT = auto()  # It is deleted.
+    PICTURES = auto()  # Its tensors have one row an image, and are emptied.
+    EMBEDDINGS = auto()  # It has a vector cache for each model, which keeps only other tasks' images.
+    EXEMPLARS = auto()  # It is a model, whose replay memory loses the task's examples.
+    THUMBNAILS = auto()  # It is a page, which is deleted if ccbm wrote it.
+
+
+class Item(Enum):
+    """A file or folder of a project. In a pattern, `{}` stands for a part that varies."""
+
+    SETTINGS = Base.PROJECT, "ccbm.toml", Traces.NONE
+    LOCK = Base.PROJECT, ".lock", Traces.NONE
+    REVISIONS = Base.PROJECT, "revisions.json", Traces.NONE
+    EDITS = Base.PROJECT, "edits.json", Traces.NONE
+    UNDONE_EDITS = Base.PROJECT, f"{ROLLBACKS_FOLDER}/{{}}/edits.json", Traces.NONE
+    EXPORT = Base.PROJECT, "model.onnx", Traces.NONE
+    EARLIER_HEADS = Base.PROJECT, "exports", Traces.NONE
+    REPORT = Base.PROJECT, "report.html", Traces.THUMBNAILS
+    REPORT_PHOTOS = Base.PROJECT, f"report.html-photos-{'[0-9a-f]' * 8}", Traces.THROUGHOUT
+
+    REPLIES = Base.SHARED, "replies", Traces.NONE
+    IMAGE_CACHE = Base.SHARED, "cache/images", Traces.EMBEDDINGS
+    ACTIVATIONS = Base.SHARED, "cache/activations", Traces.THROUGHOUT
+    SELECTIONS = Base.SHARED, "cache/selections", Traces.THROUGHOUT
+    STAMPS = Base.SHARED, "cache/stamps", Traces.THROUGHOUT
+    KEYS = Base.SHARED, "cache/keys", Traces.THROUGHOUT
+
+    TASK_RECORD = Base.TASK, "task.json", Traces.NONE
+    EXAMPLES = Base.TASK, "examples.json", Traces.THROUGHOUT
+    BANK = Base.TASK, "concepts.json", Traces.NONE
+    CENTROIDS = Base.TASK, "centroids.safetensors", Traces.NONE
+    MODEL_RECORD = Base.TASK, "model.json", Traces.NONE
+    MODEL_TENSORS = Base.TASK, "model-{}.safetensors", Traces.EXEMPLARS
+    HELD_OUT_EMBEDDINGS = Base.TASK, "held-out.safetensors", Traces.THROUGHOUT
+    NETWORK_RECORD = Base.TASK, "network.json", Traces.NONE
+    NETWORK_TENSORS = Base.TASK, "network-{}.safetensors", Traces.EXEMPLARS
+    HELD_OUT_PICTURES = Base.TASK, "held-out-images.safetensors", Traces.PICTURES
+
+    def __init__(self, base: Base, pattern: str, traces: Traces) -> None:
+        self.base, self.pattern, self.traces = base, pattern, traces
+
+
+def reserved_names() -> list[str]:
+    """List the folders that a new project must not find taken, since it deletes files in them."""
+    shared = (item.pattern.partition("/")[0] for item in Item if item.base is Base.SHARED)
+    return [TASKS_FOLDER, *dict.fromkeys(shared), ROLLBACKS_FOLDER]
+
+
+def is_project(folder: Path) -> bool:
+    return (folder / Item.SETTINGS.pattern).is_file()
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Where one project's items lie. `tasks` is the folder of the task folders: the project's, or a rollback's."""
+
+    root: Path
+    shared: Path
+    tasks: Path
+
+    def task_folder(self, task: int) -> Path:
+        return self.tasks / str(task)
+
+    def _base(self, item: Item, task: int) -> Path:
+        return {Base.PROJECT: self.root, Base.SHARED: self.shared, Base.TASK: self.task_folder(task)}[item.base]
+
+    def path(self, item: Item, task: int = 0, part: object = "") -> Path:
+        """Return an item's path. `task` counts for an item in a task's folder, and `part` fills the pattern."""
+        return self._base(item, task) / item.pattern.format(part)
+
+    def find(self, item: Item, task: int = 0) -> list[Path]:
+        """List the paths that exist for an item."""
+        return sorted(self._base(item, task).glob(item.pattern.format("*")))
+
+    def task_folders(self) -> list[int]:
+        """List the tasks that have a folder, whole or not."""
+        return _numbered(self.tasks)
+
+    def rollback_folder(self, rollback: int) -> Path:
+        return self.root / ROLLBACKS_FOLDER / str(rollback)
+
+    def rollbacks(self) -> list[int]:
+        return _numbered(self.root / ROLLBACKS_FOLDER)
+
+
+def _numbered(folder: Path) -> list[int]:
+    return sorted(int(path.name) for path in folder.glob("*") if path.name.isdecimal())
