@@ -22,14 +22,14 @@ def test_it_says_what_runs_where():
 def test_it_spots_a_double_install(tmp_path, monkeypatch, second):
     install(tmp_path, second)
     monkeypatch.syspath_prepend(tmp_path)
-    monkeypatch.setattr(doctor, "_probe", lambda library: ("", None))
+    monkeypatch.setattr(doctor, "_probe_library", lambda library: ("", None))
     result = cc("doctor")
     assert result.status == 2
     assert f"and {second} overwrite each other's files. Run: pip uninstall" in result.out
 
 
 def test_a_broken_build_is_named_and_an_idle_gpu_gets_the_swap(monkeypatch):
-    monkeypatch.setattr(doctor, "installed", lambda library: {library: "1"})
+    monkeypatch.setattr(doctor, "installed_builds", lambda library: {library: "1"})
     probes = {"torch": "print('A GPU')", "faiss": "raise ImportError('no libfaiss')", "onnxruntime": "print()"}
     monkeypatch.setattr(doctor, "_PROBES", probes)
     found = doctor.diagnose()

@@ -22,59 +22,70 @@ _PROBES = {
 
 
 @dataclass(frozen=True)
-class Place:
+class Placement:
     work: str
     device: str
     library: str
 
 
 @dataclass
-class Findings:
-    places: list[Place] = field(default_factory=list)
+class Diagnosis:
+    places: list[Placement] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
     hints: list[str] = field(default_factory=list)
 
 
-def installed(library: str) -> dict[str, str]:
-    """Each of its builds that pip knows of, with the version."""
-    versions = {name: next(iter(metadata.distributions(name=name)), None) for name in _BUILDS[library]}
-    return {name: found.version for name, found in versions.items() if found}
+def installed_builds(library: str) -> dict[str, str]:
+    """Return the version of each build of `library` that pip knows of."""
+    distributions = {name: next(iter(metadata.distributions(name=name)), None) for name in _BUILDS[library]}
+    return {name: distribution.version for name, distribution in distributions.items() if distribution}
 
 
-def _probe(library: str) -> tuple[str, str | None]:
-    """The GPU that it uses, if any, and why it cannot be imported, if so."""
-    done = subprocess.run([sys.executable, "-c", _PROBES[library]], capture_output=True, text=True, check=False)
-    if done.returncode:
-        return "", (done.stderr.strip().splitlines() or [f"exit status {done.returncode}"])[-1]
-    return done.stdout.rstrip("\n").rpartition("\n")[2], None
+def _probe_library(library: str) -> tuple[str, str | None]:
+    """Return the GPU that `library` uses, if any, and the error if it cannot be imported."""
+    process = subprocess.run([sys.executable, "-c", _PROBES[library]], capture_output=True, text=True, check=False)
+    if process.returncode:
+        return "", (process.stderr.strip().splitlines() or [f"exit status {process.returncode}"])[-1]
+    return process.stdout.rstrip("\n").rpartition("\n")[2], None
 
 
-def diagnose() -> Findings:
-    found, cpu = Findings(), f"CPU, {core_count()} cores"
-    builds = {library: installed(library) for library in _BUILDS}
+def diagnose() -> Diagnosis:
+    diagnosis, cpu = Diagnosis(), f"CPU, {core_count()} cores"
+    builds = {library: installed_builds(library) for library in _BUILDS}
     gpus, devices = dict.fromkeys(_BUILDS, ""), dict.fromkeys(_BUILDS, "not installed")
-    for library, own in builds.items():
-        mend = f"Run: pip uninstall -y {' '.join(own)} && pip install"
-        if len(own) > 1:
-            found.problems.append(f"{' and '.join(own)} overwrite each other's files. {mend} ONE_OF_THEM")
-        if own:
-            gpus[library], fault = _probe(library)
-            devices[library] = "nothing" if fault else gpus[library] or cpu
-            if fault:
-                found.problems.append(f"{library} cannot be imported ({fault}). {mend} {next(iter(own))}")
-            elif any("gpu" in name for name in own) and not gpus[library]:
-                found.hints.append(f"The GPU build of {library} finds no GPU or no CUDA libraries, and uses the CPU.")
-    names = {library: ", ".join(f"{name} {v}" for name, v in own.items()) or "-" for library, own in builds.items()}
-    images = "torch" if gpus["torch"] or not builds["torch"] else "onnxruntime"
-    found.places = [
-        Place("Encoding images", cpu if images == "onnxruntime" else devices[images], names[images]),
-        Place("Encoding phrases, activations, whole networks", devices["torch"], names["torch"]),
-        Place("Learning concept models", cpu if builds["torch"] else devices["torch"], names["torch"]),
-        Place("Finding duplicate phrases", devices["faiss"], names["faiss"]),
-        Place("Predicting, reports, the server", devices["onnxruntime"], names["onnxruntime"]),
+    for library, versions in builds.items():
+        reinstall = f"Run: pip uninstall -y {' '.join(versions)} && pip install"
+        if len(versions) > 1:
+            diagnosis.problems.append(f"{' and '.join(versions)} overwrite each other's files. {reinstall} ONE_OF_THEM")
+        if versions:
+            gpus[library], import_error = _probe_library(library)
+            devices[library] = "nothing" if import_error else gpus[library] or cpu
+            if import_error:
+                diagnosis.problems.append(
+                    f"{library} cannot be imported ({import_error}). {reinstall} {next(iter(versions))}"
+                )
+            elif any("gpu" in name for name in versions) and not gpus[library]:
+                diagnosis.hints.append(
+                    f"The GPU build of {library} finds no GPU or no CUDA libraries, and uses the CPU."
+                )
+    descriptions = {
+        library: ", ".join(f"{name} {version}" for name, version in versions.items()) or "-"
+        for library, versions in builds.items()
+    }
+    image_library = "torch" if gpus["torch"] or not builds["torch"] else "onnxruntime"
+    diagnosis.places = [
+        Placement(
+            "Encoding images",
+            cpu if image_library == "onnxruntime" else devices[image_library],
+            descriptions[image_library],
+        ),
+        Placement("Encoding phrases, activations, whole networks", devices["torch"], descriptions["torch"]),
+        Placement("Learning concept models", cpu if builds["torch"] else devices["torch"], descriptions["torch"]),
+        Placement("Finding duplicate phrases", devices["faiss"], descriptions["faiss"]),
+        Placement("Predicting, reports, the server", devices["onnxruntime"], descriptions["onnxruntime"]),
     ]
     if not builds["onnxruntime"]:
-        found.problems.append("onnxruntime is not installed. Run: pip install onnxruntime")
-    if gpus["torch"] and not any("gpu" in name for own in builds.values() for name in own):
-        found.hints.append(f"To use the GPU for predicting and for FAISS too, run: {GPU_SWAP}")
-    return found
+        diagnosis.problems.append("onnxruntime is not installed. Run: pip install onnxruntime")
+    if gpus["torch"] and not any("gpu" in name for versions in builds.values() for name in versions):
+        diagnosis.hints.append(f"To use the GPU for predicting and for FAISS too, run: {GPU_SWAP}")
+    return diagnosis

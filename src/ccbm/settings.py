@@ -47,7 +47,7 @@ class LearningSettings(_Section):
 
 
 class CcCbmSettings(_Section):
-    """CC-CBM and LF-CBM. `pull` is equation 4's gamma, and the two sparsities are its lambda."""
+    """The settings of CC-CBM and LF-CBM. `pull` is equation 4's gamma, and the two sparsities are its lambda."""
 
     pull: float = Field(default=0.4, ge=0)
     sparsity: float = Field(default=1e-6, ge=0)
@@ -58,7 +58,10 @@ class CcCbmSettings(_Section):
 
 
 class LgCbmSettings(_Section):
-    """The fewest steps are just under what the short schedule comes to on CIFAR-100 B50 Inc5, for which it was made."""
+    """The settings of LG-CBM.
+
+    The fewest steps are just under what the short schedule comes to on CIFAR-100 B50 Inc5, for which it was made.
+    """
 
     template: str = Field(default="A bad photo of an object with {}", pattern=r"\{\}")
     selection_epochs: int = Field(default=30, ge=0)
@@ -72,7 +75,7 @@ class LgCbmSettings(_Section):
 
 
 class ReplaySettings(_Section):
-    """The size of the memory is the paper's. The rest are Avalanche's defaults, which it used."""
+    """The settings of replay. The memory's size is the paper's; the rest are Avalanche's defaults, which it used."""
 
     examples_per_task: int = Field(default=150, ge=1)
     gem_margin: float = Field(default=0.5, ge=0)
@@ -82,7 +85,10 @@ class ReplaySettings(_Section):
 
 
 class ControllerSettings(_Section):
-    """Whole networks. `sparsity`, `pull` and `tau` are the paper's mu, lambda and tau, and `threshold` its eta."""
+    """The settings for whole networks.
+
+    `sparsity`, `pull` and `tau` are the paper's mu, lambda and tau, and `threshold` its eta.
+    """
 
     strategy: str = "freeze-all"
     network: str = "timm/resnet18.a1_in1k"
@@ -104,7 +110,10 @@ class ControllerSettings(_Section):
 
 
 class Settings(_Section):
-    """`shared` is the folder of `cache` and `replies`, from the project's own. A benchmark's projects have one."""
+    """All of a project's settings.
+
+    `shared` is the folder of `cache` and `replies`, relative to the project's. A benchmark's projects have one.
+    """
 
     format_version: int = FORMAT_VERSION
     encoder: str = DEFAULT_ENCODER
@@ -138,12 +147,14 @@ def read_settings(path: Path) -> Settings:
     except ValidationError as error:
         field = InvalidField.of(error)
         if field.is_unknown:
-            raise CcbmError(f"{path}: unknown setting {field.name!r}.{suggestion(field.name, _names())}") from error
+            raise CcbmError(
+                f"{path}: unknown setting {field.name!r}.{suggestion(field.name, _setting_names())}"
+            ) from error
         raise CcbmError(f"{path}: {field.name} = {field.value!r}. {field.problem}.") from error
 
 
-def _names() -> list[str]:
+def _setting_names() -> list[str]:
     names = []
     for name, value in Settings().model_dump().items():
-        names += [f"{name}.{inner}" for inner in value] if isinstance(value, dict) else [name]
+        names += [f"{name}.{key}" for key in value] if isinstance(value, dict) else [name]
     return names

@@ -9,7 +9,10 @@ import torch
 
 @dataclass(frozen=True)
 class Batches:
-    """Passes over `count` examples: `fewest_epochs`, or as many more as make `fewest_steps` on small data."""
+    """The batches of a training run over `count` examples.
+
+    The run takes `fewest_epochs`, or as many more as make `fewest_steps` on small data.
+    """
 
     count: int
     size: int
@@ -24,19 +27,22 @@ class Batches:
         return self.per_epoch * max(self.fewest_epochs, -(-self.fewest_steps // self.per_epoch))
 
     def shuffled(self, generator: torch.Generator) -> Iterator[torch.Tensor]:
-        """Positions. An epoch's batches are of even size, since a last one of a single example breaks batch norm."""
+        """Yield each batch's positions, shuffled anew for every epoch.
+
+        An epoch's batches are of even size, since a last one of a single example breaks batch norm.
+        """
         for _ in range(len(self) // self.per_epoch):
             yield from torch.randperm(self.count, generator=generator).tensor_split(self.per_epoch)
 
 
-def at_least_two(positions: torch.Tensor) -> torch.Tensor:
-    """A single example comes twice, which leaves a mean loss as it is and lets batch norm take it."""
+def repeat_if_single(positions: torch.Tensor) -> torch.Tensor:
+    """Repeat a batch of one example, which leaves a mean loss as it is and lets batch norm take it."""
     return positions.repeat(2) if len(positions) == 1 else positions
 
 
 @contextmanager
 def seeded(seed: int, device: torch.device | None = None) -> Iterator[None]:
-    """Seed torch's own generators, from which layers draw weights and dropout, and restore the caller's after."""
+    """Seed torch's global generators, from which layers draw weights and dropout, and restore them afterwards."""
     on_gpu = device is not None and device.type == "cuda"
     with torch.random.fork_rng(devices=[device] if on_gpu else []):
         torch.default_generator.manual_seed(seed)

@@ -16,11 +16,11 @@ log = logging.getLogger(__name__)
 
 _Result = TypeVar("_Result")
 _CONNECT_SECONDS = 20
-_AHEAD = 3  # Batches in flight for each worker thread.
+_BATCHES_PER_THREAD = 3  # In flight at once, for each thread of the workers.
 
 
 class Cluster:
-    """Images travel as bytes, so workers need no file of ours. They do need the same ccbm."""
+    """A Dask cluster. Images travel as bytes, so its workers need no file of ours, but the same ccbm."""
 
     def __init__(self, address: str) -> None:
         try:
@@ -44,26 +44,26 @@ class Cluster:
     def map(
         self, work: Callable[..., _Result], load: Callable[[Any], Any], source: Any, batches: Iterable[tuple[Any, ...]]
     ) -> Generator[_Result]:
-        """`work(load(source), *batch)` for each batch, in order. A `source` that is a path is copied to the workers.
+        """Yield `work(load(source), *batch)` for each batch, in order. A path as `source` is copied to the workers.
 
         Dask gives a dead worker's batches to the others, and a worker that joins later gets the model too.
         """
-        name = f"ccbm-{secrets.token_hex(8)}"
+        plugin_name = f"ccbm-{secrets.token_hex(8)}"
         with self._client() as client:
             if not client.nthreads():
                 log.info("The cluster has no worker yet. Waiting for one.")
             try:
-                client.register_plugin(_plugin(load, source), name)
-                running: deque[Any] = deque()
-                most = _AHEAD
-                for count, batch in enumerate(batches):
-                    if count % 32 == 0:
-                        most = _AHEAD * max(sum(client.nthreads().values()), 1)
-                    running.append(client.submit(_run, name, work, _Parcel(batch), pure=False))
-                    while len(running) >= most:
-                        yield running.popleft().result()
-                while running:
-                    yield running.popleft().result()
+                client.register_plugin(_model_plugin(load, source), plugin_name)
+                in_flight: deque[Any] = deque()
+                max_in_flight = _BATCHES_PER_THREAD
+                for batch_number, batch in enumerate(batches):
+                    if batch_number % 32 == 0:
+                        max_in_flight = _BATCHES_PER_THREAD * max(sum(client.nthreads().values()), 1)
+                    in_flight.append(client.submit(_run_batch, plugin_name, work, _OpaqueBatch(batch), pure=False))
+                    while len(in_flight) >= max_in_flight:
+                        yield in_flight.popleft().result()
+                while in_flight:
+                    yield in_flight.popleft().result()
             except (CcbmError, MemoryError):
                 raise
             except Exception as error:  # Dask's own errors, and whatever a worker raised.
@@ -73,42 +73,42 @@ class Cluster:
                 ) from error
             finally:
                 with suppress(Exception):  # The scheduler may be gone.
-                    client.unregister_worker_plugin(name)
+                    client.unregister_worker_plugin(plugin_name)
 
 
-class _Parcel:
-    """Keeps Dask from searching a batch for tasks."""
+class _OpaqueBatch:
+    """A wrapper that keeps Dask from searching a batch for tasks."""
 
     def __init__(self, batch: tuple[Any, ...]) -> None:
         self.batch = batch
 
 
-def _plugin(load: Callable[[Any], Any], source: Any) -> Any:
+def _model_plugin(load: Callable[[Any], Any], source: Any) -> Any:
     from distributed import WorkerPlugin
 
     content = source.read_bytes() if isinstance(source, Path) else None
 
-    class Holder(WorkerPlugin):  # type: ignore[misc]
+    class ModelPlugin(WorkerPlugin):  # type: ignore[misc]
         def setup(self, worker: Any) -> None:
             self.lock, self.loaded = threading.Lock(), None
 
         def model(self) -> Any:
-            """Loaded by the first batch, since `setup` would hold up the worker's heartbeat."""
+            """Load the model on the first batch, since `setup` would hold up the worker's heartbeat."""
             with self.lock:
                 if self.loaded is None:
-                    self.loaded = load(source) if content is None else _from_copy(load, source.name, content)
+                    self.loaded = load(source) if content is None else _load_from_bytes(load, source.name, content)
                 return self.loaded
 
-    return Holder()
+    return ModelPlugin()
 
 
-def _from_copy(load: Callable[[Path], Any], name: str, content: bytes) -> Any:
+def _load_from_bytes(load: Callable[[Path], Any], name: str, content: bytes) -> Any:
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, name).write_bytes(content)
         return load(Path(folder, name))
 
 
-def _run(name: str, work: Callable[..., _Result], parcel: _Parcel) -> _Result:
+def _run_batch(plugin_name: str, work: Callable[..., _Result], opaque: _OpaqueBatch) -> _Result:
     from distributed import get_worker
 
-    return work(get_worker().plugins[name].model(), *parcel.batch)
+    return work(get_worker().plugins[plugin_name].model(), *opaque.batch)

@@ -42,7 +42,7 @@ def digest(value: object) -> str:
 
 
 def file_version(path: Path) -> tuple[int, ...]:
-    """Changes whenever the file does, so that what was read from it can be kept in memory."""
+    """Return a value that changes whenever the file does, so that what was read from it can be kept in memory."""
     try:
         status = path.stat()
     except OSError as error:
@@ -52,8 +52,8 @@ def file_version(path: Path) -> tuple[int, ...]:
 
 def user_cache() -> Path:
     """The folder for what all of a user's projects share."""
-    if chosen := os.environ.get("CCBM_CACHE_DIR"):
-        return Path(chosen)
+    if folder := os.environ.get("CCBM_CACHE_DIR"):
+        return Path(folder)
     import platformdirs
 
     return platformdirs.user_cache_path("ccbm")
@@ -83,7 +83,7 @@ def atomic_write(path: Path) -> Iterator[Path]:
 
 
 def _remove_abandoned_drafts(path: Path) -> None:
-    """A kill leaves its draft behind. A recent one may be another writer's."""
+    """Remove the old drafts that kills left behind. A recent one may be another writer's."""
     for draft in path.parent.glob(DRAFTS + glob.escape(path.name)):
         with suppress(OSError):
             if time.time() - draft.stat().st_mtime > _ABANDONED_SECONDS:
@@ -91,7 +91,7 @@ def _remove_abandoned_drafts(path: Path) -> None:
 
 
 def _sync_folder(folder: Path) -> None:
-    """So that files appear in the order of writing after a power cut too. Not every system can."""
+    """Flush a folder where the system can, so that files appear in the order of writing after a power cut too."""
     with suppress(OSError):
         handle = os.open(folder, os.O_RDONLY)
         try:
@@ -101,7 +101,7 @@ def _sync_folder(folder: Path) -> None:
 
 
 class FolderLock:
-    """Keeps other writers from a folder. Its holder may take it again, and the system lets go when a process dies."""
+    """A lock that keeps other writers from a folder. Its holder may take it again, and it ends with the process."""
 
     def __init__(self, folder: Path) -> None:
         import filelock
@@ -147,18 +147,18 @@ def read_text(path: Path) -> str:
         data = path.read_bytes()
     except OSError as error:
         raise CcbmError(f"Cannot read {path}: {error.strerror}.") from error
-    for encoding in _encodings(data):
+    for encoding in _candidate_encodings(data):
         with suppress(UnicodeDecodeError):
             if "\0" not in (text := data.decode(encoding)):
                 return "\n".join(text.splitlines())
     raise CcbmError(f"{path} is not a text file. Save it as UTF-8.")
 
 
-def _encodings(data: bytes) -> list[str]:
-    """By rule and not by statistics, which go wrong on a few short lines."""
+def _candidate_encodings(data: bytes) -> list[str]:
+    """List the encodings to try, by rule and not by statistics, which go wrong on a few short lines."""
     if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         return ["utf-16"]
-    odd, even = data[1::2].count(0), data[::2].count(0)
-    if max(odd, even) > len(data) / 4:
-        return ["utf-16-le" if odd > even else "utf-16-be"]
+    odd_zeros, even_zeros = data[1::2].count(0), data[::2].count(0)
+    if max(odd_zeros, even_zeros) > len(data) / 4:
+        return ["utf-16-le" if odd_zeros > even_zeros else "utf-16-be"]
     return ["utf-8-sig"] if data.startswith(codecs.BOM_UTF8) else ["utf-8", "cp1252"]

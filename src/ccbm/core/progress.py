@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Progress:
-    """`done` of `total` units of one stage are finished. Each stage begins with `done == 0`."""
+    """A stage's progress: `done` of `total` units are finished. Each stage begins with `done == 0`."""
 
     stage: str
     done: int

@@ -11,22 +11,25 @@ _Result = TypeVar("_Result")
 
 
 def core_count() -> int:
-    """How many this process should use."""
-    if (asked := os.environ.get("OMP_NUM_THREADS", "")).isdecimal() and int(asked):
-        return int(asked)
+    """Return how many cores this process should use: `OMP_NUM_THREADS`, or else all that it may run on."""
+    if (omp_threads := os.environ.get("OMP_NUM_THREADS", "")).isdecimal() and int(omp_threads):
+        return int(omp_threads)
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def map_in_threads(work: Callable[[_Item], _Result], items: Iterable[_Item], threads: int) -> Generator[_Result]:
-    """In order, and only a little ahead of the caller, where an executor's `map` would take in every item."""
-    running: deque[Future[_Result]] = deque()
+    """Yield `work(item)` for each item, in order.
+
+    The threads stay only a little ahead of the caller, where an executor's `map` would take in every item.
+    """
+    in_flight: deque[Future[_Result]] = deque()
     pool = ThreadPoolExecutor(threads)
     try:
         for item in items:
-            running.append(pool.submit(work, item))
-            if len(running) > 2 * threads:
-                yield running.popleft().result()
-        while running:
-            yield running.popleft().result()
+            in_flight.append(pool.submit(work, item))
+            if len(in_flight) > 2 * threads:
+                yield in_flight.popleft().result()
+        while in_flight:
+            yield in_flight.popleft().result()
     finally:
         pool.shutdown(cancel_futures=True)
