@@ -4,11 +4,19 @@ from pathlib import Path
 
 from ccbm.core.files import digest_bytes, digest_file
 from ccbm.data.embeddings import is_embeddings_file, read_embeddings
-from ccbm.data.examples import SPLIT_NAMES, Dataset, Example, Split, split_named
+from ccbm.data.examples import SPLIT_NAMES, Dataset, Example, Split, match_split_name
 from ccbm.data.folders import find_images, read_class_folders, rehash_files, split_folders
 from ccbm.data.images import read_image_bytes
-from ccbm.data.lists import is_list_file, read_list, splits_listed
-from ccbm.data.parquet import is_parquet_file, parquet_files, parquet_splits, read_parquet, row_bytes, row_key, rows_of
+from ccbm.data.lists import is_list_file, list_splits, read_list
+from ccbm.data.parquet import (
+    is_parquet_file,
+    parquet_files,
+    parquet_splits,
+    read_parquet,
+    row_bytes,
+    row_examples,
+    row_key,
+)
 from ccbm.errors import CcbmError, ImageError
 
 _FORMS = "a folder of class folders, a CSV, TSV or JSON Lines list, Parquet files or an .npz file"
@@ -25,13 +33,13 @@ def parts_of(path: Path, split: Split) -> list[Path]:
         return tables
     splits = split_folders(path) if path.is_dir() else {}
     if len(splits) > 1:
-        return [splits[split_named(splits, split, path)]]
+        return [splits[match_split_name(splits, split, path)]]
     return list(splits.values()) or [path]
 
 
 def has_test_split(path: Path) -> bool:
     """Whether the data holds test images beside its training images."""
-    splits = splits_listed(path) if is_list_file(path) else set()
+    splits = list_splits(path) if is_list_file(path) else set()
     if path.is_dir():
         splits = set(split_folders(path) or ({} if find_images(path) else parquet_splits(path)))
     return all(splits.intersection(names) for names in SPLIT_NAMES.values())
@@ -60,7 +68,7 @@ def read_any_images(path: Path) -> list[Example]:
     """The images of a folder at any depth, or of Parquet files, without their labels."""
     path = path.resolve()
     if tables := tables_in(path, "train"):
-        return [example for table in tables for example in rows_of(table)]
+        return [example for table in tables for example in row_examples(table)]
     if not (photos := find_images(path)):
         raise CcbmError(f"{path} holds no images. Name a folder of images, or Parquet files.")
     return rehash_files([Example("", "", photo) for photo in photos])

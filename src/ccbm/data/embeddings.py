@@ -18,7 +18,10 @@ from ccbm.errors import CcbmError
 
 @dataclass(frozen=True)
 class EmbeddingsFile:
-    """`vectors` maps a model's name to its N x D output: the encoder's, then the backbone's if any."""
+    """The content of an `.npz` file of embeddings.
+
+    `vectors` maps a model's name to its N x D output: the encoder's, then the backbone's if any.
+    """
 
     path: Path
     classes: list[str]
@@ -49,11 +52,11 @@ def is_embeddings_file(path: Path) -> bool:
 
 
 def read_embeddings(path: Path) -> EmbeddingsFile:
-    return _read(path, file_version(path))
+    return _read_cached(path, file_version(path))
 
 
 @lru_cache(maxsize=2)  # A training file and a test file, each of which many tasks may share.
-def _read(path: Path, version: tuple[int, ...]) -> EmbeddingsFile:
+def _read_cached(path: Path, version: tuple[int, ...]) -> EmbeddingsFile:
     if not zipfile.is_zipfile(path):
         raise CcbmError(f"{path} is not an .npz file, or is cut short. Write it with numpy.savez.")
     try:
@@ -61,10 +64,10 @@ def _read(path: Path, version: tuple[int, ...]) -> EmbeddingsFile:
             arrays = dict(archive)
     except (OSError, ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
         raise CcbmError(f"Cannot read {path}: {error}. It must hold only numbers and strings.") from error
-    wanted = ["embeddings", "labels", "classes", "encoder", *(["backbone"] if "features" in arrays else [])]
-    if missing := [name for name in wanted if name not in arrays]:
+    required = ["embeddings", "labels", "classes", "encoder", *(["backbone"] if "features" in arrays else [])]
+    if missing := [name for name in required if name not in arrays]:
         raise CcbmError(f"{path} lacks {', '.join(missing)}. It has: {', '.join(arrays) or 'nothing'}.")
-    classes = _strings(arrays["classes"])
+    classes = _read_strings(arrays["classes"])
     check_class_names(classes, path)
     labels = arrays["labels"]
     if labels.ndim != 1 or labels.dtype.kind not in "iu" or not len(labels):
@@ -72,22 +75,22 @@ def _read(path: Path, version: tuple[int, ...]) -> EmbeddingsFile:
     if labels.min() < 0 or labels.max() >= len(classes):
         raise CcbmError(f"{path}: labels run from {labels.min()} to {labels.max()} for {len(classes)} classes.")
     vectors = {
-        "".join(_strings(arrays[model])): _checked(arrays[name], name, len(labels), path)
+        "".join(_read_strings(arrays[model])): _check_vectors(arrays[name], name, len(labels), path)
         for name, model in (("embeddings", "encoder"), ("features", "backbone"))
         if name in arrays
     }
     return EmbeddingsFile(path, classes, labels, vectors)
 
 
-def _strings(array: Any) -> list[str]:
+def _read_strings(array: Any) -> list[str]:
     values = np.ravel(array).tolist()
     return [tidy(value.decode(errors="replace") if isinstance(value, bytes) else str(value)) for value in values]
 
 
-def _checked(vectors: Floats, name: str, count: int, path: Path) -> Floats:
-    if vectors.ndim != 2 or len(vectors) != count or vectors.dtype.kind != "f":
-        raise CcbmError(f"{path}: {name} must be {count} rows of floats, not {vectors.shape} {vectors.dtype}.")
-    bad = ~np.isfinite(vectors).all(axis=1) | ~vectors.any(axis=1)
-    if bad.any():
-        raise CcbmError(f"{path}: row {bad.argmax()} of {name} is all zeros or holds NaN or infinity.")
+def _check_vectors(vectors: Floats, name: str, row_count: int, path: Path) -> Floats:
+    if vectors.ndim != 2 or len(vectors) != row_count or vectors.dtype.kind != "f":
+        raise CcbmError(f"{path}: {name} must be {row_count} rows of floats, not {vectors.shape} {vectors.dtype}.")
+    bad_rows = ~np.isfinite(vectors).all(axis=1) | ~vectors.any(axis=1)
+    if bad_rows.any():
+        raise CcbmError(f"{path}: row {bad_rows.argmax()} of {name} is all zeros or holds NaN or infinity.")
     return vectors

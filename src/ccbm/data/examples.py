@@ -12,7 +12,7 @@ from ccbm.core.names import name_key
 from ccbm.errors import CcbmError, listing
 
 VALIDATION_SHARE = 0.2
-MOST_VALIDATION = 50
+MAX_VALIDATION_PER_CLASS = 50
 Split = Literal["train", "test"]
 SPLIT_NAMES: dict[Split, tuple[str, ...]] = {
     "train": ("train", "training"),
@@ -45,13 +45,13 @@ class Dataset:
     examples: list[Example]
 
 
-def split_named(present: Collection[str], split: Split, source: Path) -> str:
-    """Which of the splits that `source` has stands for `split`."""
+def match_split_name(split_names: Collection[str], split: Split, source: Path) -> str:
+    """Return the one among the `split_names` of `source` that stands for `split`."""
     for name in SPLIT_NAMES[split]:
-        if name in present:
+        if name in split_names:
             return name
     raise CcbmError(
-        f"{source} has the splits {listing(sorted(filter(None, present)))}, but no {split} split. "
+        f"{source} has the splits {listing(sorted(filter(None, split_names)))}, but no {split} split. "
         "Name the part that you mean."
     )
 
@@ -61,15 +61,15 @@ def usable(examples: Sequence[Example]) -> list[Example]:
 
 
 def check_class_names(classes: Sequence[str], source: Path) -> None:
-    """Classes match by `name_key`, so two names with one key could not be told apart."""
-    seen: dict[str, str] = {}
+    """Refuse an empty name, and two names with one `name_key`, which could not be told apart."""
+    names_by_key: dict[str, str] = {}
     for name in classes:
         key = name_key(name)
         if not key:
             raise CcbmError(f"{source} has a class named {name!r}. Give it a name in words.")
-        if key in seen:
-            raise CcbmError(f"{source} has both {seen[key]!r} and {name!r}. Merge them or rename one.")
-        seen[key] = name
+        if key in names_by_key:
+            raise CcbmError(f"{source} has both {names_by_key[key]!r} and {name!r}. Merge them or rename one.")
+        names_by_key[key] = name
 
 
 def split_validation(examples: Sequence[Example]) -> tuple[list[Example], list[Example]]:
@@ -77,16 +77,16 @@ def split_validation(examples: Sequence[Example]) -> tuple[list[Example], list[E
 
     The choice depends on content alone, so renaming files changes nothing and copies stay on one side.
     """
-    keys: dict[str, set[str]] = defaultdict(set)
+    keys_by_class: dict[str, set[str]] = defaultdict(set)
     for example in examples:
-        keys[example.label].add(example.key)
-    held_out = {
-        label: set(sorted(own)[: min(MOST_VALIDATION, round(VALIDATION_SHARE * len(own)))])
-        for label, own in keys.items()
+        keys_by_class[example.label].add(example.key)
+    validation_keys = {
+        label: set(sorted(class_keys)[: min(MAX_VALIDATION_PER_CLASS, round(VALIDATION_SHARE * len(class_keys)))])
+        for label, class_keys in keys_by_class.items()
     }
     return (
-        [example for example in examples if example.key not in held_out[example.label]],
-        [example for example in examples if example.key in held_out[example.label]],
+        [example for example in examples if example.key not in validation_keys[example.label]],
+        [example for example in examples if example.key in validation_keys[example.label]],
     )
 
 
@@ -98,7 +98,7 @@ def check_seed(seed: int) -> None:
 def cut_into_tasks(
     classes: Sequence[str], first: int | None, increment: int | None, seed: int | None
 ) -> list[list[str]]:
-    """`first` classes, then `increment` at a time. Either stands in for the other when it is missing.
+    """Cut classes into tasks: `first` classes, then `increment` at a time. Either stands in for a missing other.
 
     A seed shuffles with NumPy's legacy generator, as the continual-learning literature does.
     """
@@ -112,5 +112,5 @@ def cut_into_tasks(
         classes = [classes[index] for index in np.random.RandomState(seed).permutation(len(classes))]
     first = first or increment or len(classes)
     increment = increment or first
-    later = range(first, len(classes), increment)
-    return [list(classes[:first]), *(list(classes[start : start + increment]) for start in later)]
+    later_starts = range(first, len(classes), increment)
+    return [list(classes[:first]), *(list(classes[start : start + increment]) for start in later_starts)]

@@ -23,10 +23,10 @@ IMAGE_SUFFIXES = frozenset(
     for name in "jpg jpeg jpe jfif png webp bmp gif tif tiff avif ppm pgm heic heif hif".split()  # noqa: SIM905
 )
 # Under any other name, an image is known by its first bytes. TIFF is left out: cameras' raw files start alike.
-_SIGNATURE = re.compile(rb"\xff\xd8\xff|\x89PNG|GIF8[79]a|RIFF....WEBP|....ftyp(?:hei[cx]|mif1|avif)", re.DOTALL)
-_LEFTOVERS = ("~", ".bak", ".tmp", ".part", ".crdownload", ".thm")
+_IMAGE_MAGIC = re.compile(rb"\xff\xd8\xff|\x89PNG|GIF8[79]a|RIFF....WEBP|....ftyp(?:hei[cx]|mif1|avif)", re.DOTALL)
+_LEFTOVER_SUFFIXES = ("~", ".bak", ".tmp", ".part", ".crdownload", ".thm")
 _SETTLED_NANOSECONDS = 2 * 10**9  # Some file systems give the same time to changes that are this far apart.
-_CHUNK = 64
+_FILES_PER_CHUNK = 64
 
 
 def _is_hidden(name: str) -> bool:
@@ -34,7 +34,7 @@ def _is_hidden(name: str) -> bool:
 
 
 def _is_image(path: Path) -> bool:
-    if _is_hidden(path.name) or path.name.lower().endswith(_LEFTOVERS):
+    if _is_hidden(path.name) or path.name.lower().endswith(_LEFTOVER_SUFFIXES):
         return False
     if path.suffix.lower() in IMAGE_SUFFIXES:
         return True
@@ -42,54 +42,59 @@ def _is_image(path: Path) -> bool:
         if not path.is_file():
             return False
         with path.open("rb") as file:
-            return bool(_SIGNATURE.match(file.read(16)))
+            return bool(_IMAGE_MAGIC.match(file.read(16)))
     except OSError:
         return False
 
 
-def _unreadable(error: OSError) -> None:
+def _raise_unreadable(error: OSError) -> None:
     raise CcbmError(f"Cannot read the folder {error.filename}: {error.strerror}.") from error
 
 
 def find_images(folder: Path) -> list[Path]:
     """Image files at any depth, in a fixed order. Links are followed, each folder once."""
-    found: list[Path] = []
-    seen: set[Path] = set()
-    for parent, folders, files in os.walk(folder, onerror=_unreadable, followlinks=True) if folder.is_dir() else ():
-        real = Path(parent).resolve()
-        if real in seen or (seen and folder.resolve().is_relative_to(real)):
+    images: list[Path] = []
+    visited: set[Path] = set()
+    for parent, folders, files in (
+        os.walk(folder, onerror=_raise_unreadable, followlinks=True) if folder.is_dir() else ()
+    ):
+        resolved = Path(parent).resolve()
+        if resolved in visited or (visited and folder.resolve().is_relative_to(resolved)):
             folders.clear()
             continue
-        seen.add(real)
+        visited.add(resolved)
         folders[:] = sorted(name for name in folders if not _is_hidden(name))
-        found += filter(_is_image, (Path(parent, name) for name in sorted(files)))
-    return found
+        images += filter(_is_image, (Path(parent, name) for name in sorted(files)))
+    return images
 
 
 def _subfolders(root: Path) -> list[Path]:
-    """Without links back to the root or above it."""
+    """List the visible subfolders of `root`, without links back to the root or above it."""
     folders = (path for path in root.iterdir() if path.is_dir() and not _is_hidden(path.name))
     return sorted(path for path in folders if not root.resolve().is_relative_to(path.resolve()))
 
 
 def split_folders(root: Path) -> dict[str, Path]:
-    """`train`, `test` and the like, where `root` holds those. "train" is also a class, whose folder holds photos."""
+    """Return the folders `train`, `test` and the like by name, where `root` holds those.
+
+    "train" is also a class, whose folder holds photos.
+    """
     folders = _subfolders(root)
     splits = {path.name.lower(): path for path in folders if any(path.name.lower() in n for n in SPLIT_NAMES.values())}
     training = [splits[name] for name in SPLIT_NAMES["train"] if name in splits]
     if not training:
         return {}
-    others = [path.name for path in folders if path not in splits.values() and find_images(path)]
+    other_folders = [path.name for path in folders if path not in splits.values() and find_images(path)]
     if not any(map(find_images, _subfolders(training[0]))):
-        if len(splits) > 1 and not others and find_images(training[0]):
+        if len(splits) > 1 and not other_folders and find_images(training[0]):
             raise CcbmError(f"{training[0]} has no class folders. Lay it out as {training[0]}/CLASS/photo.jpg.")
         return {}
-    if others and len(splits) > 1:
+    if other_folders and len(splits) > 1:
         raise CcbmError(
-            f"{root} holds both splits ({listing(splits)}) and other folders of images ({listing(others)}). "
+            f"{root} holds both splits ({listing(splits)}) and other folders of images ({listing(other_folders)}). "
             "Name the training folder, and give the test folder with --test."
         )
-    return {} if others else {name: path for name, path in splits.items() if find_images(path)}
+    return {} if other_folders else {name: path for name, path in splits.items() if find_images(path)}
 
 
 def read_class_folders(root: Path) -> Dataset:
@@ -101,13 +106,15 @@ def read_class_folders(root: Path) -> Dataset:
         log.warning("Passing over folders without images in %s: %s.", root, listing(empty))
     if loose := [path.name for path in sorted(root.iterdir()) if not path.is_dir() and _is_image(path)]:
         log.warning("Passing over images outside any class folder in %s: %s.", root, listing(loose))
-    if nested := sorted({path.parent for own in images.values() for path in own} - set(folders)):
-        inner = listing((path.relative_to(root) for path in nested), limit=3)
-        log.warning("In %s, folders inside a class folder count for that class and are no classes: %s.", root, inner)
+    if nested := sorted({path.parent for paths in images.values() for path in paths} - set(folders)):
+        nested_names = listing((path.relative_to(root) for path in nested), limit=3)
+        log.warning(
+            "In %s, folders inside a class folder count for that class and are no classes: %s.", root, nested_names
+        )
     classes = sorted(tidy(folder.name) for folder in folders if images[folder])
     check_class_names(classes, root)
-    listed = [Example(tidy(folder.name), "", path) for folder in folders for path in images[folder]]
-    return Dataset(classes, rehash_files(listed))
+    examples = [Example(tidy(folder.name), "", path) for folder in folders for path in images[folder]]
+    return Dataset(classes, rehash_files(examples))
 
 
 def rehash_files(examples: list[Example], stamps: Container[str] = ()) -> list[Example]:
@@ -117,16 +124,15 @@ def rehash_files(examples: list[Example], stamps: Container[str] = ()) -> list[E
     """
     if all(example.row is not None for example in examples):
         return examples
-    chunks = (examples[start : start + _CHUNK] for start in range(0, len(examples), _CHUNK))
-    work = partial(_refreshed, stamps=stamps)
+    chunks = (examples[start : start + _FILES_PER_CHUNK] for start in range(0, len(examples), _FILES_PER_CHUNK))
+    rehash = partial(_rehash_file, stamps=stamps)
     # With stamps there is little to wait for, and threads would only queue for the interpreter.
-    return [
-        own for chunk in map_in_threads(lambda part: [*map(work, part)], chunks, 1 if stamps else 4) for own in chunk
-    ]
+    rehashed = map_in_threads(lambda chunk: [*map(rehash, chunk)], chunks, 1 if stamps else 4)
+    return [example for chunk in rehashed for example in chunk]
 
 
-def _state(path: Path) -> str:
-    """Empty for a file that is gone, or so new that it could change again unnoticed."""
+def _stat_signature(path: Path) -> str:
+    """Return a file's inode, size and times, or "" if it is gone or so new that it could change again unnoticed."""
     try:
         status = path.stat()
     except OSError:
@@ -136,11 +142,11 @@ def _state(path: Path) -> str:
     return f"{status.st_ino}:{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
 
 
-def _refreshed(example: Example, stamps: Container[str]) -> Example:
+def _rehash_file(example: Example, stamps: Container[str]) -> Example:
     if example.row is not None:
         return example
-    state, key, problem = _state(example.path), example.key, example.problem
-    if f"{key}:{state}" not in stamps:
+    signature, key, problem = _stat_signature(example.path), example.key, example.problem
+    if f"{key}:{signature}" not in stamps:
         try:
             data = read_image_bytes(example.path)
         except ImageError as error:
@@ -151,4 +157,4 @@ def _refreshed(example: Example, stamps: Container[str]) -> Example:
                 problem = None
             except ImageError as error:
                 problem = str(error)
-    return Example(example.label, key, example.path, None, problem, state and f"{key}:{state}")
+    return Example(example.label, key, example.path, None, problem, signature and f"{key}:{signature}")

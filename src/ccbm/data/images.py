@@ -28,7 +28,7 @@ def read_image_bytes(path: PathLike) -> bytes:
 
 
 @cache
-def _formats() -> list[str]:
+def _available_formats() -> list[str]:
     import pillow_heif
 
     Image.init()
@@ -40,7 +40,7 @@ def open_image(data: bytes, max_pixels: int = MAX_PIXELS) -> Image.Image:
     """Parse the header, without decoding any pixel."""
     if not data:
         raise ImageError("the file is empty")
-    formats = _formats()
+    formats = _available_formats()
     try:
         image = Image.open(io.BytesIO(data), formats=formats)
     except UnidentifiedImageError as error:
@@ -49,26 +49,26 @@ def open_image(data: bytes, max_pixels: int = MAX_PIXELS) -> Image.Image:
         raise ImageError(f"has more than {min(max_pixels, MAX_PIXELS):,} pixels") from error
     except Exception as error:  # Pillow's plug-ins raise many types on a damaged header.
         raise ImageError(f"damaged image ({error})") from error
-    return _small_enough(image, max_pixels)
+    return _check_pixel_count(image, max_pixels)
 
 
-def _small_enough(image: Image.Image, max_pixels: int) -> Image.Image:
-    if image.width * image.height > (most := min(max_pixels, MAX_PIXELS)):
-        raise ImageError(f"has more than {most:,} pixels ({image.width} x {image.height})")
+def _check_pixel_count(image: Image.Image, max_pixels: int) -> Image.Image:
+    if image.width * image.height > (limit := min(max_pixels, MAX_PIXELS)):
+        raise ImageError(f"has more than {limit:,} pixels ({image.width} x {image.height})")
     return image
 
 
 def decode(source: ImageSource, max_pixels: int = MAX_PIXELS) -> Image.Image:
-    """An upright 8-bit sRGB image, with transparency laid on white. Of several frames, the first."""
+    """Decode to an upright 8-bit sRGB image, with transparency laid on white. Of several frames, take the first."""
     if isinstance(source, np.ndarray):
         if source.dtype != np.uint8 or source.ndim != 3 or source.shape[2] != 3 or not source.size:
             raise ImageError(f"an image array must be H x W x 3 uint8, not {source.shape} {source.dtype}")
-        return _small_enough(Image.fromarray(source), max_pixels)
+        return _check_pixel_count(Image.fromarray(source), max_pixels)
     if isinstance(source, str | os.PathLike):
         source = read_image_bytes(source)
-    image = open_image(source, max_pixels) if isinstance(source, bytes) else _small_enough(source, max_pixels)
+    image = open_image(source, max_pixels) if isinstance(source, bytes) else _check_pixel_count(source, max_pixels)
     try:
-        return _as_rgb(ImageOps.exif_transpose(image))
+        return _convert_to_rgb(ImageOps.exif_transpose(image))
     except Exception as error:  # As in `open_image`.
         raise ImageError(f"damaged image ({str(error).strip()})") from error
 
@@ -81,10 +81,10 @@ def pixels_or_problem(source: ImageSource, preprocessing: Preprocessing, max_pix
         return str(error)
 
 
-def _as_rgb(image: Image.Image) -> Image.Image:
+def _convert_to_rgb(image: Image.Image) -> Image.Image:
     profile = image.info.get("icc_profile")
     if image.mode.startswith("I") or image.mode == "F":
-        image = _eight_bits(image)
+        image = _scale_to_eight_bits(image)
     alpha = None
     if image.has_transparency_data:
         image = image.convert("RGBA")
@@ -98,21 +98,27 @@ def _as_rgb(image: Image.Image) -> Image.Image:
     return Image.composite(image, Image.new("RGB", image.size, "white"), alpha) if alpha else image
 
 
-def _eight_bits(image: Image.Image) -> Image.Image:
-    """`convert` would clip everything above 255 to white. Floats and 32 bits state no range, so their values tell."""
+def _scale_to_eight_bits(image: Image.Image) -> Image.Image:
+    """Scale a deep grey image to 8 bits, where `convert` would clip everything above 255 to white.
+
+    Floats and 32 bits state no range, so their values tell.
+    """
     values = np.nan_to_num(np.asarray(image))
     white = 65535 if image.mode.startswith("I;16") or values.max() > 255 else 255
     if image.mode == "F" and values.max() <= 1:
         white = 1
     grey = Image.fromarray(np.rint(values.clip(0, white) * np.float32(255 / white)).astype(np.uint8))
-    if isinstance(clear := image.info.get("transparency"), int):
-        grey.putalpha(Image.fromarray(values != clear).convert("L"))
+    if isinstance(transparent_value := image.info.get("transparency"), int):
+        grey.putalpha(Image.fromarray(values != transparent_value).convert("L"))
     return grey
 
 
 @lru_cache(maxsize=8)
 def to_srgb(profile: bytes, mode: str) -> ImageCms.ImageCmsTransform | None:
-    """None for a colour profile that is sRGB already. One that cannot be used is ignored, as viewers do."""
+    """Return the transform from a colour profile to sRGB, or None if the profile is sRGB already.
+
+    One that cannot be used is ignored, as viewers do.
+    """
     try:
         source = ImageCms.ImageCmsProfile(io.BytesIO(profile))
         if "srgb" in (source.profile.profile_description or "").lower():

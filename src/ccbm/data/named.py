@@ -19,11 +19,14 @@ from ccbm.errors import CcbmError, listing, suggestion
 
 _SHORT_NAMES = {"cifar10": "torchvision:CIFAR10", "cifar100": "torchvision:CIFAR100"}
 _TORCHVISION_SPLITS: dict[Split, tuple[str, ...]] = {"train": ("train", "trainval"), "test": ("test", "val")}
-_ROW_GROUP = 100
+_ROWS_PER_GROUP = 100
 
 
 def fetch(name: str, root: Path, on_progress: OnProgress = silent) -> tuple[Path, Path | None]:
-    """The training and test files of `cifar10`, `cifar100`, `torchvision:CLASS` or `hf:ID[:CONFIG]`, under `root`."""
+    """Fetch a named dataset into `root`, and return its training and test files.
+
+    The name is `cifar10`, `cifar100`, `torchvision:CLASS` or `hf:ID[:CONFIG]`.
+    """
     library, _, dataset = _SHORT_NAMES.get(name.lower().replace("-", ""), name).partition(":")
     if library not in ("torchvision", "hf") or not dataset:
         raise CcbmError(
@@ -31,78 +34,78 @@ def fetch(name: str, root: Path, on_progress: OnProgress = silent) -> tuple[Path
         )
     try:
         with redirect_stdout(sys.stderr):  # Standard output is the command's result.
-            found = (_from_hub if library == "hf" else _from_torchvision)(dataset, root, on_progress)
+            files = (_fetch_from_hub if library == "hf" else _fetch_from_torchvision)(dataset, root, on_progress)
     except CcbmError:
         raise
     except Exception as error:  # Downloaders and readers of many formats share no base class.
         reason = " ".join(str(error).split())[:300]
         raise CcbmError(f"Cannot fetch {name} into {root}: {type(error).__name__}: {reason}") from error
-    if "train" not in found:
+    if "train" not in files:
         raise CcbmError(f"{name} has no training split with labels.")
-    return found["train"], found.get("test")
+    return files["train"], files.get("test")
 
 
-def _from_hub(name: str, root: Path, on_progress: OnProgress) -> dict[Split, Path]:
+def _fetch_from_hub(name: str, root: Path, on_progress: OnProgress) -> dict[Split, Path]:
     import datasets
 
     datasets.config.HF_UPDATE_DOWNLOAD_COUNTS = False  # It would report the download to a server besides the hub.
     source, config = (name, None) if Path(name).exists() or ":" not in name else name.rsplit(":", 1)
     splits = datasets.load_dataset(source, config, cache_dir=str(root / "huggingface"))
-    found: dict[Split, Path] = {}
-    for split, names in SPLIT_NAMES.items():
-        for part in (splits[own] for own in names if own in splits):
-            path = root / "parquet" / f"{part._fingerprint}.parquet"
+    files: dict[Split, Path] = {}
+    for split, split_names in SPLIT_NAMES.items():
+        for dataset in (splits[split_name] for split_name in split_names if split_name in splits):
+            path = root / "parquet" / f"{dataset._fingerprint}.parquet"
             if not path.exists():  # The bytes go into the file, where the library may hold only paths.
-                tables = map(datasets.table.embed_table_storage, part.with_format("arrow").iter(_ROW_GROUP))
-                _write(path, part.features.arrow_schema, tables, len(part), on_progress)
+                tables = map(datasets.table.embed_table_storage, dataset.with_format("arrow").iter(_ROWS_PER_GROUP))
+                _write_parquet(path, dataset.features.arrow_schema, tables, len(dataset), on_progress)
             if any(row_labels(path)):  # A test split's labels are often withheld.
-                found[split] = path
+                files[split] = path
                 break
-    return found
+    return files
 
 
-def _from_torchvision(name: str, root: Path, on_progress: OnProgress) -> dict[Split, Path]:
+def _fetch_from_torchvision(name: str, root: Path, on_progress: OnProgress) -> dict[Split, Path]:
     import torchvision
 
-    known = {own.lower(): own for own in torchvision.datasets.__all__}
-    if name.lower() not in known:
-        raise CcbmError(f"torchvision has no dataset {name!r}.{suggestion(name, known.values())}")
-    name = known[name.lower()]
-    kind = getattr(torchvision.datasets, name)
-    parameters = inspect.signature(kind).parameters
-    found: dict[Split, Path] = {}
+    names_by_lowercase = {exported.lower(): exported for exported in torchvision.datasets.__all__}
+    if name.lower() not in names_by_lowercase:
+        raise CcbmError(f"torchvision has no dataset {name!r}.{suggestion(name, names_by_lowercase.values())}")
+    name = names_by_lowercase[name.lower()]
+    dataset_class = getattr(torchvision.datasets, name)
+    parameters = inspect.signature(dataset_class).parameters
+    files: dict[Split, Path] = {}
     for split in ("train", "test") if parameters.keys() & {"train", "split"} else ("train",):
-        found[split] = root / "parquet" / f"{name}-{split}.parquet"
-        if not found[split].exists():
-            dataset = _open(kind, root, split)
-            schema = _schema(_class_names(dataset, name))
-            _write(found[split], schema, _tables(dataset, schema), len(dataset), on_progress)
-    return found
+        files[split] = root / "parquet" / f"{name}-{split}.parquet"
+        if not files[split].exists():
+            dataset = _open_torchvision(dataset_class, root, split)
+            schema = _parquet_schema(_class_names(dataset, name))
+            _write_parquet(files[split], schema, _row_groups(dataset, schema), len(dataset), on_progress)
+    return files
 
 
-def _open(kind: Any, root: Path, split: Split) -> Any:
-    """torchvision's datasets agree on little, so each gets the arguments that its signature names."""
-    parameters = inspect.signature(kind).parameters
+def _open_torchvision(dataset_class: Any, root: Path, split: Split) -> Any:
+    """Open a torchvision dataset. They agree on little, so each gets the arguments that its signature names."""
+    parameters = inspect.signature(dataset_class).parameters
     # With its own loader a photo keeps its bytes, where it would otherwise be stored as a far larger PNG.
-    wanted = {"train": split == "train", "download": True, "loader": lambda path: Path(path).read_bytes()}
-    options = {name: value for name, value in wanted.items() if name in parameters}
+    arguments = {"train": split == "train", "download": True, "loader": lambda path: Path(path).read_bytes()}
+    options = {name: value for name, value in arguments.items() if name in parameters}
     if "split" not in parameters:
-        return kind(str(root), **options)
-    usual, other = _TORCHVISION_SPLITS[split]
+        return dataset_class(str(root), **options)
+    usual_name, other_name = _TORCHVISION_SPLITS[split]
     try:
-        return kind(str(root), split=usual, **options)
+        return dataset_class(str(root), split=usual_name, **options)
     except ValueError:
-        return kind(str(root), split=other, **options)
+        return dataset_class(str(root), split=other_name, **options)
 
 
 def _class_names(dataset: Any, name: str) -> list[str]:
     names = getattr(dataset, "classes", None) or getattr(dataset, "categories", None)
     if not names:
         raise CcbmError(f"torchvision gives no class names for {name}, and concepts need them. Try an hf: dataset.")
-    return [listing(own) if isinstance(own, tuple) else re.sub(r"^\d+ - ", "", str(own)) for own in names]
+    return [listing(entry) if isinstance(entry, tuple) else re.sub(r"^\d+ - ", "", str(entry)) for entry in names]
 
 
-def _schema(classes: list[str]) -> Any:
+def _parquet_schema(classes: list[str]) -> Any:
     import pyarrow
 
     features = {"image": {"_type": "Image"}, "label": {"_type": "ClassLabel", "names": classes}}
@@ -110,16 +113,16 @@ def _schema(classes: list[str]) -> Any:
     return pyarrow.schema(columns, {"huggingface": json.dumps({"info": {"features": features}})})
 
 
-def _tables(dataset: Any, schema: Any) -> Iterator[Any]:
+def _row_groups(dataset: Any, schema: Any) -> Iterator[Any]:
     import pyarrow
 
     pairs = (dataset[index] for index in range(len(dataset)))
-    while batch := list(islice(pairs, _ROW_GROUP)):
-        rows = [{"image": {"bytes": _encoded(image)}, "label": int(label)} for image, label in batch]
+    while batch := list(islice(pairs, _ROWS_PER_GROUP)):
+        rows = [{"image": {"bytes": _encode_image(image)}, "label": int(label)} for image, label in batch]
         yield pyarrow.Table.from_pylist(rows, schema)
 
 
-def _encoded(image: Any) -> bytes:
+def _encode_image(image: Any) -> bytes:
     if isinstance(image, bytes):
         return image
     buffer = io.BytesIO()
@@ -127,11 +130,11 @@ def _encoded(image: Any) -> bytes:
     return buffer.getvalue()
 
 
-def _write(path: Path, schema: Any, tables: Iterable[Any], rows: int, on_progress: OnProgress) -> None:
+def _write_parquet(path: Path, schema: Any, tables: Iterable[Any], row_count: int, on_progress: OnProgress) -> None:
     import pyarrow.parquet
 
     with (
-        track_progress(on_progress, "Storing the dataset", -(-rows // _ROW_GROUP), "batches", "") as advance,
+        track_progress(on_progress, "Storing the dataset", -(-row_count // _ROWS_PER_GROUP), "batches", "") as advance,
         atomic_write(path) as draft,
         pyarrow.parquet.ParquetWriter(draft, schema) as writer,
     ):

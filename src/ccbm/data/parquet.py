@@ -14,14 +14,14 @@ from typing import Any
 
 from ccbm.core.files import digest_bytes, file_version
 from ccbm.core.names import tidy
-from ccbm.data.examples import SPLIT_NAMES, Dataset, Example, Split, check_class_names, split_named
+from ccbm.data.examples import SPLIT_NAMES, Dataset, Example, Split, check_class_names, match_split_name
 from ccbm.data.images import open_image
 from ccbm.errors import CcbmError, ImageError, listing
 
 log = logging.getLogger(__name__)
 
 _LABEL_COLUMNS = ("label", "labels", "fine_label", "class", "category")
-_READING = threading.Lock()  # So that threads which want one row group read it once.
+_READ_LOCK = threading.Lock()  # So that threads which want one row group read it once.
 
 
 def is_parquet_file(path: Path) -> bool:
@@ -29,13 +29,13 @@ def is_parquet_file(path: Path) -> bool:
 
 
 def parquet_files(path: Path, split: Split) -> list[Path]:
-    """The file itself, or a folder's shards. Where their names tell several splits apart, those of `split`."""
+    """Return the file itself, or a folder's shards. Where their names tell splits apart, only those of `split`."""
     if not path.is_dir():
         return [path] if is_parquet_file(path) else []
     by_split = parquet_splits(path)
     if len(by_split) <= 1:
         return next(iter(by_split.values()), [])
-    return by_split[split_named(by_split, split, path)]
+    return by_split[match_split_name(by_split, split, path)]
 
 
 def parquet_splits(path: Path) -> dict[str, list[Path]]:
@@ -45,23 +45,26 @@ def parquet_splits(path: Path) -> dict[str, list[Path]]:
         parts = file.relative_to(path).parts
         if file.is_file() and not any(part.startswith(".") for part in parts):
             words = re.findall(r"[a-z]+", " ".join(parts).lower())
-            named = [word for word in words if any(word in names for names in SPLIT_NAMES.values())]
-            by_split.setdefault(named[-1] if named else "", []).append(file)
+            split_words = [word for word in words if any(word in names for names in SPLIT_NAMES.values())]
+            by_split.setdefault(split_words[-1] if split_words else "", []).append(file)
     return by_split
 
 
 @dataclass(frozen=True)
-class _Table:
-    """`groups` are the first rows of the row groups. A row without a label has None."""
+class _FileIndex:
+    """All of a Parquet file but its images.
 
-    images: str
-    groups: list[int]
+    `group_starts` are the first rows of the row groups. A row without a label has None.
+    """
+
+    image_column: str
+    group_starts: list[int]
     classes: list[str]
     labels: list[str | None]
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[Any]:
+def _open_parquet(path: Path) -> Iterator[Any]:
     import pyarrow
     import pyarrow.parquet
 
@@ -73,32 +76,39 @@ def _opened(path: Path) -> Iterator[Any]:
 
 
 @lru_cache(maxsize=64)
-def _table(path: Path, version: tuple[int, ...]) -> _Table:
-    with _opened(path) as file:
+def _read_index(path: Path, version: tuple[int, ...]) -> _FileIndex:
+    with _open_parquet(path) as file:
         schema = file.schema_arrow
-        features = _features(schema)
-        images = [field.name for field in schema if re.match(r"(struct<.*bytes: )?(large_)?binary", str(field.type))]
-        if not images:
+        features = _read_features(schema)
+        image_columns = [
+            field.name for field in schema if re.match(r"(struct<.*bytes: )?(large_)?binary", str(field.type))
+        ]
+        if not image_columns:
             raise CcbmError(f"{path} has no column of image bytes. Its columns: {listing(schema.names, limit=10)}.")
-        groups = [0]
+        group_starts = [0]
         for group in range(file.num_row_groups - 1):
-            groups.append(groups[-1] + file.metadata.row_group(group).num_rows)
-        named = [name for name in schema.names if isinstance(features.get(name, {}).get("names"), list)]
+            group_starts.append(group_starts[-1] + file.metadata.row_group(group).num_rows)
+        class_label_columns = [name for name in schema.names if isinstance(features.get(name, {}).get("names"), list)]
         columns = [name for wanted in _LABEL_COLUMNS for name in schema.names if name.lower() == wanted]
-        if not columns and len(named) != 1:
-            return _Table(images[0], groups, [], [None] * file.metadata.num_rows)
-        column = (columns or named)[0]
+        if not columns and len(class_label_columns) != 1:
+            return _FileIndex(image_columns[0], group_starts, [], [None] * file.metadata.num_rows)
+        column = (columns or class_label_columns)[0]
         values = file.read([column])[column].to_pylist()
-    if column in named:
+    if column in class_label_columns:
         classes = [tidy(str(name)) for name in features[column]["names"]]
-        if strays := [v for v in values if v is not None and not (isinstance(v, int) and -1 <= v < len(classes))]:
-            raise CcbmError(f"{path}: {column} holds {strays[0]!r}, but there are {len(classes)} class names.")
-        return _Table(images[0], groups, classes, [None if value in (None, -1) else classes[value] for value in values])
+        if invalid := [v for v in values if v is not None and not (isinstance(v, int) and -1 <= v < len(classes))]:
+            raise CcbmError(f"{path}: {column} holds {invalid[0]!r}, but there are {len(classes)} class names.")
+        return _FileIndex(
+            image_columns[0],
+            group_starts,
+            classes,
+            [None if value in (None, -1) else classes[value] for value in values],
+        )
     labels = [tidy(value) or None if isinstance(value, str) else None for value in values]
-    return _Table(images[0], groups, sorted(set(filter(None, labels))), labels)
+    return _FileIndex(image_columns[0], group_starts, sorted(set(filter(None, labels))), labels)
 
 
-def _features(schema: Any) -> dict[str, dict[str, Any]]:
+def _read_features(schema: Any) -> dict[str, dict[str, Any]]:
     """What Hugging Face's metadata says of each column."""
     try:
         features = json.loads(schema.metadata[b"huggingface"])["info"]["features"]
@@ -108,70 +118,73 @@ def _features(schema: Any) -> dict[str, dict[str, Any]]:
 
 
 @lru_cache(maxsize=3)
-def _group(path: Path, version: tuple[int, ...], group: int) -> list[bytes]:
-    """A row that only names a file elsewhere comes out empty: a dataset must not make us open other files."""
-    column = _table(path, version).images
-    with _opened(path) as file:
+def _read_row_group(path: Path, version: tuple[int, ...], group: int) -> list[bytes]:
+    """Read the images of one row group.
+
+    A row that only names a file elsewhere comes out empty: a dataset must not make us open other files.
+    """
+    column = _read_index(path, version).image_column
+    with _open_parquet(path) as file:
         cells = file.read_row_group(group, [column])[column].to_pylist()
     return [(cell["bytes"] if isinstance(cell, dict) else cell) or b"" for cell in cells]
 
 
 def row_bytes(path: Path, row: int) -> bytes:
-    """One image, or nothing past the end. Its row group stays in memory, so ask for rows in order."""
+    """Read one row's image, or nothing past the end. Its row group stays in memory, so ask for rows in order."""
     version = file_version(path)
-    with _READING:
-        table = _table(path, version)
-        if row >= len(table.labels):
+    with _READ_LOCK:
+        index = _read_index(path, version)
+        if row >= len(index.labels):
             return b""
-        group = bisect_right(table.groups, row) - 1
-        return _group(path, version, group)[row - table.groups[group]]
+        group = bisect_right(index.group_starts, row) - 1
+        return _read_row_group(path, version, group)[row - index.group_starts[group]]
 
 
 def row_labels(path: Path) -> list[str | None]:
-    return _table(path, file_version(path)).labels
+    return _read_index(path, file_version(path)).labels
 
 
 @lru_cache(maxsize=1024)
-def _keys(path: Path, version: tuple[int, ...]) -> list[tuple[str, str | None]]:
+def _hash_rows(path: Path, version: tuple[int, ...]) -> list[tuple[str, str | None]]:
     """Each row's digest, and its problem if it has one."""
-    found: list[tuple[str, str | None]] = []
+    keys: list[tuple[str, str | None]] = []
     for row in range(len(row_labels(path))):
         data, problem = row_bytes(path, row), None
         try:
             open_image(data)
         except ImageError as error:
             problem = str(error) if data else "the row holds no image bytes"
-        found.append((digest_bytes(data), problem))
-    return found
+        keys.append((digest_bytes(data), problem))
+    return keys
 
 
 def row_key(path: Path, row: int) -> str | None:
-    keys = _keys(path, file_version(path))
+    keys = _hash_rows(path, file_version(path))
     return keys[row][0] if row < len(keys) else None
 
 
-def rows_of(path: Path) -> list[Example]:
-    """Every row. One without a label has an empty one."""
-    rows = enumerate(zip(row_labels(path), _keys(path, file_version(path)), strict=True))
+def row_examples(path: Path) -> list[Example]:
+    """Return an example for every row. A row without a label gets an empty one."""
+    rows = enumerate(zip(row_labels(path), _hash_rows(path, file_version(path)), strict=True))
     return [Example(label or "", key, path, row, problem) for row, (label, (key, problem)) in rows]
 
 
 def read_parquet(files: list[Path]) -> Dataset:
-    """Rows without a label are passed over."""
+    """Read Parquet files as one dataset. Rows without a label are passed over."""
     classes: dict[str, None] = {}
     examples: list[Example] = []
     for path in files:
-        table = _table(path, file_version(path))
-        if not any(table.labels):
+        index = _read_index(path, file_version(path))
+        if not any(index.labels):
             raise CcbmError(
                 f"{path} has no labels. It needs a column named label that holds class names, "
                 "or numbers with Hugging Face's ClassLabel metadata."
             )
-        check_class_names(table.classes, path)
-        if unlabelled := table.labels.count(None):
+        check_class_names(index.classes, path)
+        if unlabelled := index.labels.count(None):
             log.warning("Passing over %d rows without a label in %s.", unlabelled, path)
-        classes |= dict.fromkeys(table.classes)
-        examples += [example for example in rows_of(path) if example.label]
+        classes |= dict.fromkeys(index.classes)
+        examples += [example for example in row_examples(path) if example.label]
     check_class_names(list(classes), files[0])
-    present = {example.label for example in examples}
-    return Dataset([name for name in classes if name in present], examples)
+    labels = {example.label for example in examples}
+    return Dataset([name for name in classes if name in labels], examples)

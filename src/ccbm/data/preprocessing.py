@@ -8,7 +8,7 @@ from pydantic import BaseModel
 
 from ccbm.core.arrays import Floats, Pixels
 
-_LONGEST_ASPECT = 64  # Of a longer strip, the resized whole could fill the memory.
+_MAX_ASPECT_RATIO = 64  # Of a longer strip, the resized whole could fill the memory.
 _FILTERS = {"bicubic": Image.Resampling.BICUBIC, "bilinear": Image.Resampling.BILINEAR}
 
 
@@ -25,8 +25,8 @@ class Preprocessing(BaseModel, frozen=True):
     std: tuple[float, ...]
 
     def resize(self, image: Image.Image) -> Pixels:
-        """`size` x `size` x 3."""
-        if self.mode == "crop" and max(image.size) > (longest := _LONGEST_ASPECT * min(image.size)):
+        """Resize an image to `size` x `size` x 3 pixels."""
+        if self.mode == "crop" and max(image.size) > (longest := _MAX_ASPECT_RATIO * min(image.size)):
             left, top = (max(side - longest, 0) // 2 for side in image.size)
             image = image.crop((left, top, image.width - left, image.height - top))
         width, height, left, top = self.placement(*image.size)
@@ -34,7 +34,7 @@ class Preprocessing(BaseModel, frozen=True):
         return np.asarray(resized.crop((left, top, left + self.size, top + self.size)))
 
     def normalise(self, pixels: Pixels) -> Floats:
-        """N x S x S x 3 to a tower's N x 3 x S x S."""
+        """Turn N x S x S x 3 pixels into a tower's normalised N x 3 x S x S input."""
         mean, std = (255 * np.array(values, np.float32).reshape(3, 1, 1) for values in (self.mean, self.std))
         return np.ascontiguousarray((pixels.transpose(0, 3, 1, 2) - mean) / std)
 

@@ -11,33 +11,34 @@ from ccbm.errors import CcbmError
 
 # Each row that is not blank, with its line number and without empty cells at its end.
 Rows = list[tuple[int, list[str]]]
-CLASS_HEADERS = ("label", "class", "class name", "classname", "classes", "labels", "category")
+LABEL_COLUMNS = ("label", "class", "class name", "classname", "classes", "labels", "category")
 
 
-def column_of(header: Sequence[str], names: Sequence[str]) -> int | None:
-    """Where the first of `names` that the header has stands."""
+def find_column(header: Sequence[str], names: Sequence[str]) -> int | None:
+    """Return the position in `header` of the first of `names` that it has, matched by `name_key`."""
     keys = [name_key(cell) for cell in header]
     return next((keys.index(name) for name in names if name in keys), None)
 
 
-def read_table(text: str, path: Path, wanted: Sequence[Sequence[str]]) -> tuple[list[str] | None, Rows]:
-    """The header, which is the first row with one name out of each of `wanted`, and the rows below it.
+def read_table(text: str, path: Path, required_columns: Sequence[Sequence[str]]) -> tuple[list[str] | None, Rows]:
+    """Return a table's header and the rows below it.
 
-    Without such a row, all the rows, cut at whichever delimiter cuts the most of them.
+    The header is the first row with a name for each of `required_columns`. Without such a row, all the rows are
+    returned, cut at whichever delimiter cuts the most of them.
     """
     text = re.sub(r"\Asep=.\n", "\n", text)
     try:
-        tables = [_rows(text, delimiter) for delimiter in "\t;,"]
+        tables = [_parse_rows(text, delimiter) for delimiter in "\t;,"]
     except csv.Error as error:
         raise CcbmError(f"{path} cannot be parsed: {error}.") from error
     for rows in tables:
         for position, (_, cells) in enumerate(rows[:100]):
-            if all(column_of(cells, names) is not None for names in wanted):
+            if all(find_column(cells, names) is not None for names in required_columns):
                 return cells, [row for row in rows[position + 1 :] if row[1] != cells]
     return None, max(tables, key=lambda rows: sum(len(cells) > 1 for _, cells in rows))
 
 
-def _rows(text: str, delimiter: str) -> Rows:
+def _parse_rows(text: str, delimiter: str) -> Rows:
     reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
     rows = []
     for row in reader:
