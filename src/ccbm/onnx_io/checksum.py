@@ -10,32 +10,32 @@ from pathlib import Path
 
 from ccbm.errors import CcbmError
 
-_START = b"\x32\x47sha256:"  # Field 6, of 71 bytes.
-_LENGTH = len(_START) + 64
+_CHECKSUM_PREFIX = b"\x32\x47sha256:"  # Field 6, of 71 bytes.
+_CHECKSUM_LENGTH = len(_CHECKSUM_PREFIX) + 64
 
 
 def append_checksum(content: bytes) -> bytes:
-    return content + _START + hashlib.sha256(content).hexdigest().encode()
+    return content + _CHECKSUM_PREFIX + hashlib.sha256(content).hexdigest().encode()
 
 
 def has_checksum(path: Path) -> bool:
-    """Whether the file has a seal, which it must then match."""
+    """Return whether the file has a checksum, which it must then match."""
     verify_checksum(path)
     with path.open("rb") as file:
-        file.seek(-_LENGTH, os.SEEK_END)
-        return file.read().startswith(_START)
+        file.seek(-_CHECKSUM_LENGTH, os.SEEK_END)
+        return file.read().startswith(_CHECKSUM_PREFIX)
 
 
 def verify_checksum(path: Path) -> str:
-    """The SHA-256 of the whole file, which must match its seal if it has one."""
-    found = hashlib.sha256()
+    """Return the SHA-256 of the whole file, which must match its checksum if it has one."""
+    hasher = hashlib.sha256()
     with path.open("rb") as file:
-        left = path.stat().st_size - _LENGTH
-        while left > 0 and (block := file.read(min(left, 2**22))):
-            found.update(block)
-            left -= len(block)
-        end = file.read(_LENGTH)
-    if end.startswith(_START) and end[len(_START) :] != found.hexdigest().encode():
+        remaining = path.stat().st_size - _CHECKSUM_LENGTH
+        while remaining > 0 and (block := file.read(min(remaining, 2**22))):
+            hasher.update(block)
+            remaining -= len(block)
+        tail = file.read(_CHECKSUM_LENGTH)
+    if tail.startswith(_CHECKSUM_PREFIX) and tail[len(_CHECKSUM_PREFIX) :] != hasher.hexdigest().encode():
         raise CcbmError(f"{path} is damaged: it does not match its checksum. Export it again: cc cbm export")
-    found.update(end)
-    return found.hexdigest()
+    hasher.update(tail)
+    return hasher.hexdigest()

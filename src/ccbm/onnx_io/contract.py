@@ -18,8 +18,9 @@ Precision = Literal["fp32", "fp16", "int8"]
 
 
 class HeadTable(BaseModel):
-    """Class c's logit is `biases[c] + sum(weights[c] * (scores - concept_means)[concept_ids[c]])`.
+    """The linear head, as plain numbers.
 
+    Class c's logit is `biases[c] + sum(weights[c] * (scores - concept_means)[concept_ids[c]])`.
     `present` and `absent` are each concept's mean score in the classes that own it, and in the others.
     """
 
@@ -33,7 +34,10 @@ class HeadTable(BaseModel):
 
 
 class Agreement(BaseModel):
-    """With fp32, in percent, over so many `images`: the same label, and the same concepts among the top five."""
+    """How far a quantized model agrees with fp32, in percent, over so many `images`.
+
+    `labels` counts the same label, and `top_concepts` the same concepts among the top five.
+    """
 
     images: int
     labels: float
@@ -45,7 +49,10 @@ class Agreement(BaseModel):
 
 
 class Provenance(BaseModel):
-    """`backbone` made the features, and is the `encoder` unless a separate one was chosen."""
+    """What made an exported model.
+
+    `backbone` made the features, and is the `encoder` unless a separate one was chosen.
+    """
 
     ccbm_version: str
     task: int
@@ -62,7 +69,7 @@ class Provenance(BaseModel):
 
 
 class Metadata(BaseModel):
-    """Each field is one metadata entry, as JSON. A head-only file has no `preprocessing`.
+    """An exported file's metadata, one JSON entry a field. A head-only file has no `preprocessing`.
 
     `class_tasks` says with which task each class came. The ids in `retired` keep their place, and are never the label.
     `former_names` gives the present name of each class that was renamed or merged.
@@ -89,6 +96,6 @@ class Metadata(BaseModel):
         return {label: name for label, name in enumerate(self.classes) if label not in retired}
 
     def spellings(self) -> dict[str, str]:
-        """From the `name_key` of any name that an active class has had, to its name now."""
+        """Map the `name_key` of any name that an active class has had to its name now."""
         names = self.former_names | {name: name for name in self.active().values()}
         return {name_key(old): new for old, new in names.items()}

@@ -15,7 +15,7 @@ TOWER_OUTPUT = "tower_features"
 
 
 def _image_nodes(preprocessing: Preprocessing) -> Nodes:
-    """From uint8 N x H x W x 3 to the tower's input, giving the pixels that `Preprocessing.resize` gives."""
+    """Build the nodes from uint8 N x H x W x 3 to the tower's input. They resize as `Preprocessing.resize` does."""
     node, size = Nodes("image"), preprocessing.size
     pixels = node("Cast", node("Transpose", IMAGE_INPUT, perm=[0, 3, 1, 2]), to=TensorProto.FLOAT)
     sides = node("Shape", pixels, start=2)
@@ -26,9 +26,9 @@ def _image_nodes(preprocessing: Preprocessing) -> Nodes:
     cubic = {"mode": "cubic", "cubic_coeff_a": -0.5}
     kernel: dict[str, Any] = cubic if preprocessing.interpolation == "bicubic" else {"mode": "linear"}
     # Pillow resizes the width, rounds to 8 bits, then does the height.
-    across = node("Concat", node("Gather", sides, [0]), node("Gather", target, [1]), axis=0)
-    for step in (across, target):
-        shape = node("Concat", node("Shape", pixels, end=2), step, axis=0)
+    width_resized = node("Concat", node("Gather", sides, [0]), node("Gather", target, [1]), axis=0)
+    for step_sides in (width_resized, target):
+        shape = node("Concat", node("Shape", pixels, end=2), step_sides, axis=0)
         resized = node("Resize", pixels, "", "", shape, antialias=1, exclude_outside=1, **kernel)
         pixels = node("Clip", node("Floor", node("Add", resized, 0.5)), 0.0, 255.0)
     if preprocessing.mode == "crop":
@@ -42,17 +42,20 @@ def _image_nodes(preprocessing: Preprocessing) -> Nodes:
 def wrap_tower(
     tower: onnx.ModelProto, preprocessing: Preprocessing, after: Nodes, outputs: list[onnx.ValueInfoProto]
 ) -> onnx.ModelProto:
-    """`tower`, extended in place, since its weights are large. `after` reads `TOWER_OUTPUT`."""
+    """Put the resizing before `tower`, and `after`, which reads `TOWER_OUTPUT`, behind it.
+
+    The tower is extended in place, since its weights are large.
+    """
     before, graph = _image_nodes(preprocessing), tower.graph
-    ends = {TOWER_INPUT, TOWER_OUTPUT, ""}
+    unprefixed = {TOWER_INPUT, TOWER_OUTPUT, ""}
     for node in graph.node:  # The exporter's own names could clash with our outputs'.
         for names in (node.input, node.output):
-            names[:] = [name if name in ends else f"tower/{name}" for name in names]
+            names[:] = [name if name in unprefixed else f"tower/{name}" for name in names]
     for tensor in graph.initializer:
         tensor.name = f"tower/{tensor.name}"
     nodes = [*before.nodes, *graph.node, *after.nodes]
-    for part in (graph.node, graph.input, graph.output, graph.value_info):
-        del part[:]
+    for repeated_field in (graph.node, graph.input, graph.output, graph.value_info):
+        del repeated_field[:]
     graph.node.extend(nodes)
     graph.initializer.extend([*before.constants, *after.constants])
     graph.input.append(helper.make_tensor_value_info(IMAGE_INPUT, TensorProto.UINT8, [BATCH, "height", "width", 3]))

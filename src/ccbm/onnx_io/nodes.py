@@ -13,7 +13,7 @@ BATCH = "batch"
 
 
 class Nodes:
-    """Collects nodes. An argument that is no string becomes a constant; floats become float32."""
+    """A collector of ONNX nodes. An argument that is no string becomes a constant; floats become float32."""
 
     def __init__(self, prefix: str) -> None:
         self._prefix = prefix
@@ -41,5 +41,5 @@ class Nodes:
 
 
 def batch_outputs(shapes: dict[str, tuple[Any, list[int]]]) -> list[onnx.ValueInfoProto]:
-    """From each output's type, and its shape for one image."""
-    return [helper.make_tensor_value_info(name, kind, [BATCH, *shape]) for name, (kind, shape) in shapes.items()]
+    """Declare a graph's outputs, from each one's element type and its shape for one image."""
+    return [helper.make_tensor_value_info(name, dtype, [BATCH, *shape]) for name, (dtype, shape) in shapes.items()]

@@ -10,7 +10,7 @@ from ccbm.core.arrays import TINY
 from ccbm.onnx_io.contract import Precision
 from ccbm.onnx_io.nodes import Nodes
 
-_FEWEST_WEIGHTS = 1024
+_MIN_WEIGHTS = 1024
 
 
 def quantize_weights(model: onnx.ModelProto, precision: Precision, chosen: Callable[[str], bool]) -> None:
@@ -20,22 +20,22 @@ def quantize_weights(model: onnx.ModelProto, precision: Precision, chosen: Calla
     but changes too many reasons, and makes an image's answer depend on its batch.
     """
     graph, node = model.graph, Nodes(precision)
-    axes = {own.input[1]: _output_axis(own) for own in graph.node if own.op_type in ("MatMul", "Gemm", "Conv")}
+    axes = {layer.input[1]: _output_axis(layer) for layer in graph.node if layer.op_type in ("MatMul", "Gemm", "Conv")}
     for tensor in graph.initializer:
         name = tensor.name
         if name not in axes or tensor.data_type != TensorProto.FLOAT or not chosen(name):
             continue
-        if (weights := numpy_helper.to_array(tensor)).size < _FEWEST_WEIGHTS or weights.ndim < 2:
+        if (weights := numpy_helper.to_array(tensor)).size < _MIN_WEIGHTS or weights.ndim < 2:
             continue
-        stored = f"{name}/{precision}"
+        quantized_name = f"{name}/{precision}"
         if precision == "fp16":
-            tensor.CopyFrom(numpy_helper.from_array(weights.astype(np.float16), stored))
-            node("Cast", stored, to=TensorProto.FLOAT, name=name)
+            tensor.CopyFrom(numpy_helper.from_array(weights.astype(np.float16), quantized_name))
+            node("Cast", quantized_name, to=TensorProto.FLOAT, name=name)
             continue
-        across = tuple(axis for axis in range(weights.ndim) if axis != axes[name] % weights.ndim)
-        scales = np.maximum(np.abs(weights).max(axis=across, keepdims=True), TINY) / 127
-        tensor.CopyFrom(numpy_helper.from_array(np.rint(weights / scales).astype(np.int8), stored))
-        node("Mul", node("Cast", stored, to=TensorProto.FLOAT), scales, name=name)
+        other_axes = tuple(axis for axis in range(weights.ndim) if axis != axes[name] % weights.ndim)
+        scales = np.maximum(np.abs(weights).max(axis=other_axes, keepdims=True), TINY) / 127
+        tensor.CopyFrom(numpy_helper.from_array(np.rint(weights / scales).astype(np.int8), quantized_name))
+        node("Mul", node("Cast", quantized_name, to=TensorProto.FLOAT), scales, name=name)
     nodes = [*node.nodes, *graph.node]
     del graph.node[:]
     graph.node.extend(nodes)
@@ -43,6 +43,6 @@ def quantize_weights(model: onnx.ModelProto, precision: Precision, chosen: Calla
 
 
 def _output_axis(node: onnx.NodeProto) -> int:
-    """Each output channel gets a scale of its own."""
+    """Return the axis of a node's weights that runs over its output channels, each of which gets its own scale."""
     transposed = any(attribute.name == "transB" and attribute.i for attribute in node.attribute)
     return 0 if node.op_type == "Conv" or transposed else -1

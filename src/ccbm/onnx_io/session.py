@@ -11,7 +11,7 @@ CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
 
 
 def open_session(model: Path | bytes, *, gpu: bool = True, threads: int = 0) -> Any:
-    """On CUDA where that works. Without `threads`, one run uses every core."""
+    """Open a model, on CUDA where that works. Without `threads`, one run uses every core."""
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
     # Between runs the cores are needed for decoding, so the threads must not spin.
@@ -26,7 +26,7 @@ def open_session(model: Path | bytes, *, gpu: bool = True, threads: int = 0) -> 
 
 
 def cuda_works() -> bool:
-    """A GPU build lists CUDA even without its libraries, so only a loaded model can tell."""
+    """Return whether a model loads on CUDA. A GPU build lists CUDA even without its libraries."""
     from onnxruntime.datasets import get_example
 
     return bool(open_session(Path(get_example("mul_1.onnx"))).get_providers()[0] == CUDA)

@@ -13,13 +13,13 @@ from ccbm.errors import UntraceableError
 from ccbm.onnx_io.image_graph import TOWER_INPUT, TOWER_OUTPUT
 from ccbm.onnx_io.nodes import OPSET
 
-_LARGEST = 2**31 - 2**27  # One ONNX file holds 2 GiB, and the head needs some.
+_MAX_WEIGHT_BYTES = 2**31 - 2**27  # One ONNX file holds 2 GiB, and the head needs some.
 
 
 def trace(module: torch.nn.Module, size: int) -> onnx.ModelProto:
-    """`module` (N x 3 x size x size to N x D), with a dynamic batch."""
+    """Export `module` (N x 3 x size x size to N x D) as an ONNX graph with a dynamic batch."""
     weight_bytes = sum(tensor.numel() * tensor.element_size() for tensor in module.state_dict().values())
-    if weight_bytes > _LARGEST:
+    if weight_bytes > _MAX_WEIGHT_BYTES:
         raise UntraceableError(
             f"The backbone has {weight_bytes / 2**30:.1f} GiB of weights, and one ONNX file holds 2. "
             "Export with --head-only."
@@ -50,26 +50,26 @@ def trace(module: torch.nn.Module, size: int) -> onnx.ModelProto:
             log.setLevel(level)
     assert program is not None
     tower: onnx.ModelProto = program.model_proto
-    _halve_first(tower.graph)
+    _reorder_gelu(tower.graph)
     # The exporter notes stack traces, which would put this machine's paths in every exported file.
-    parts: list[Any] = [tower, tower.graph, *tower.graph.node, *tower.graph.initializer]
-    for part in parts:
-        part.ClearField("metadata_props")
-        part.ClearField("doc_string")
+    protos: list[Any] = [tower, tower.graph, *tower.graph.node, *tower.graph.initializer]
+    for proto in protos:
+        proto.ClearField("metadata_props")
+        proto.ClearField("doc_string")
     return tower
 
 
-def _halve_first(graph: onnx.GraphProto) -> None:
+def _reorder_gelu(graph: onnx.GraphProto) -> None:
     """Turn `x * (0.5 * y)` into `(x * 0.5) * y`. Only in that order does onnxruntime run a GELU as one step."""
     scalars = (tensor for tensor in graph.initializer if not tensor.dims)
     halves = {tensor.name for tensor in scalars if numpy_helper.to_array(tensor) == 0.5}
     uses = Counter(name for node in graph.node for name in node.input)
-    ready = {name: place for place, node in enumerate(graph.node) for name in node.output}
+    producers = {name: position for position, node in enumerate(graph.node) for name in node.output}
     for outer in graph.node:
-        if outer.op_type != "Mul" or (place := ready.get(outer.input[1])) is None or uses[outer.input[1]] > 1:
+        if outer.op_type != "Mul" or (position := producers.get(outer.input[1])) is None or uses[outer.input[1]] > 1:
             continue
-        inner, x = graph.node[place], outer.input[0]
-        if inner.op_type == "Mul" and inner.input[0] in halves and ready.get(x, -1) < place:
+        inner, x = graph.node[position], outer.input[0]
+        if inner.op_type == "Mul" and inner.input[0] in halves and producers.get(x, -1) < position:
             half, y = inner.input
             inner.input[:], outer.input[:] = [x, half], [inner.output[0], y]
             _forget_shape(graph, inner.output[0])

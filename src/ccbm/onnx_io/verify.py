@@ -40,8 +40,8 @@ def probe_images(size: int) -> list[Pixels]:
 
 def open_graph(graph: onnx.ModelProto, gpu: bool = False) -> Run:
     session = open_session(graph.SerializeToString(), gpu=gpu)
-    names, source = [output.name for output in session.get_outputs()], session.get_inputs()[0].name
-    return lambda batch: dict(zip(names, session.run(None, {source: batch}), strict=True))
+    output_names, input_name = [output.name for output in session.get_outputs()], session.get_inputs()[0].name
+    return lambda batch: dict(zip(output_names, session.run(None, {input_name: batch}), strict=True))
 
 
 def write_model(graph: onnx.ModelProto, metadata: dict[str, str], path: Path) -> None:
