@@ -17,7 +17,7 @@ _SUFFIXES = (".svg", ".png", ".pdf")
 
 @contextmanager
 def canvas(path: Path, width: float, height: float) -> Iterator["Figure"]:
-    """A figure of so many inches, written to `path` once the block has drawn it."""
+    """Yield a figure of `width` x `height` inches, and write it to `path` once the block has drawn it."""
     if path.suffix.lower() not in _SUFFIXES:
         raise CcbmError(f"A picture's file name ends in {', '.join(_SUFFIXES)}, unlike {path}.")
     import matplotlib

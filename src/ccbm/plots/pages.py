@@ -21,7 +21,7 @@ def check_page_path(path: Path) -> None:
 
 def render(package: str, template: str, scripts: Sequence[str] = (), **values: object) -> Iterator[str]:
     """Fill one of `package`'s templates, which may extend `page.html`. The browser runs `scripts` and no other."""
-    pages = jinja2.Environment(
+    environment = jinja2.Environment(
         loader=jinja2.ChoiceLoader([jinja2.PackageLoader(package), jinja2.PackageLoader("ccbm.plots")]),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
@@ -30,7 +30,7 @@ def render(package: str, template: str, scripts: Sequence[str] = (), **values: o
     )
     script = "".join((resources.files(package) / "templates" / name).read_text("utf-8") for name in scripts)
     script_digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
-    return pages.get_template(template).generate(values, script=script, script_digest=script_digest)
+    return environment.get_template(template).generate(values, script=script, script_digest=script_digest)
 
 
 def write_page(package: str, template: str, path: Path, scripts: Sequence[str] = (), **values: object) -> None:
@@ -40,7 +40,7 @@ def write_page(package: str, template: str, path: Path, scripts: Sequence[str] =
 
 
 def thumbnail(image: Image.Image, longest: int) -> bytes:
-    """A small JPEG. `image` is shrunk in place."""
+    """Return a small JPEG of `image`, which is shrunk in place."""
     image.thumbnail((longest, longest))
     image.info.clear()  # Comments and the like stay behind.
     buffer = io.BytesIO()

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 Origin = Literal["own", "same task", "earlier task", "later task"]
 
-LEAST_WEIGHT = 0.05
+MIN_WEIGHT = 0.05
 _COLOURS: dict[Origin, tuple[str, str]] = {
     "own": ("#2f6db5", "the class's own concept"),
     "same task": ("#8b9096", "of another class in its task"),
@@ -23,7 +23,7 @@ _COLOURS: dict[Origin, tuple[str, str]] = {
     "later task": ("#3a9a5c", "of a later task"),
 }
 _GAP = 0.3  # Inches, as all heights here: room for two lines of a name.
-_BANDS = 2.0  # All of the heaviest panel's bands together.
+_BANDS_HEIGHT = 2.0  # All of the heaviest panel's bands together.
 
 
 @dataclass(frozen=True)
@@ -37,36 +37,41 @@ class Flow:
         return f"NOT {self.concept}" if self.weight < 0 else self.concept
 
 
-def shown(flows: list[Flow], top: int) -> list[Flow]:
-    """The heaviest above the papers' least weight. Where a head has none that heavy, the heaviest that it has."""
+def select_flows(flows: list[Flow], top: int) -> list[Flow]:
+    """Select the `top` heaviest flows above the papers' minimum weight. If none is that heavy, the heaviest of all."""
     ranked = sorted(flows, key=lambda flow: -abs(flow.weight))
-    return ([flow for flow in ranked if abs(flow.weight) > LEAST_WEIGHT] or ranked)[:top]
+    return ([flow for flow in ranked if abs(flow.weight) > MIN_WEIGHT] or ranked)[:top]
 
 
 def draw_sankey(class_name: str, panels: dict[str, list[Flow]], path: Path, top: int) -> None:
-    """One panel for each title, side by side and on one scale."""
+    """Draw a class's diagram: one panel for each title, side by side and on one scale."""
     if top < 1:
         raise CcbmError(f"--top must be 1 or more, not {top}.")
-    drawn = {title: shown(flows, top) for title, flows in panels.items()}
-    scale = _BANDS / max(1e-9, *(sum(abs(flow.weight) for flow in flows) for flows in drawn.values()))
-    height = _BANDS + _GAP * (max(map(len, drawn.values())) + 1)
+    selected = {title: select_flows(flows, top) for title, flows in panels.items()}
+    scale = _BANDS_HEIGHT / max(1e-9, *(sum(abs(flow.weight) for flow in flows) for flows in selected.values()))
+    height = _BANDS_HEIGHT + _GAP * (max(map(len, selected.values())) + 1)
     with canvas(path, 5.4 * len(panels), height + 0.5) as figure:
         from matplotlib.patches import Patch
 
-        for index, (title, flows) in enumerate(drawn.items()):
+        for index, (title, flows) in enumerate(selected.items()):
             axes = figure.add_axes((index / len(panels), 0, 1 / len(panels), height / (height + 0.5)))
             axes.set(xlim=(-1.6, 1.6), ylim=(height, 0))
             axes.set_title(title, fontweight="bold")
             axes.set_axis_off()
             _draw_panel(axes, class_name, flows, scale, height)
-            rest = [flow.weight for flow in panels[title] if flow not in flows]
-            if rest:
-                note = f"Not shown: {len(rest)} more, whose absolute weights add up to {np.abs(rest).sum():.2f}"
+            omitted_weights = [flow.weight for flow in panels[title] if flow not in flows]
+            if omitted_weights:
+                total = np.abs(omitted_weights).sum()
+                note = f"Not shown: {len(omitted_weights)} more, whose absolute weights add up to {total:.2f}"
                 axes.text(0, height, note, ha="center", va="top", color="#555555")
-        origins = {flow.origin for flows in drawn.values() for flow in flows}
-        keys = [Patch(color=colour, label=text) for origin, (colour, text) in _COLOURS.items() if origin in origins]
-        if keys:
-            figure.legend(handles=keys, loc="upper center", bbox_to_anchor=(0.5, -0.05), ncols=2, frameon=False)
+        origins = {flow.origin for flows in selected.values() for flow in flows}
+        legend_handles = [
+            Patch(color=colour, label=text) for origin, (colour, text) in _COLOURS.items() if origin in origins
+        ]
+        if legend_handles:
+            figure.legend(
+                handles=legend_handles, loc="upper center", bbox_to_anchor=(0.5, -0.05), ncols=2, frameon=False
+            )
 
 
 def _draw_panel(axes: "Axes", class_name: str, flows: list[Flow], scale: float, height: float) -> None:
