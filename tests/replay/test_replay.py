@@ -5,7 +5,7 @@ from scipy.optimize import minimize
 from torch.nn.functional import cross_entropy
 
 from ccbm.replay.exemplars import add_exemplars, balanced_sample
-from ccbm.replay.methods import Rehearsal, der, gem, most_interfered, project_gradient
+from ccbm.replay.methods import Rehearsal, der, gem, project_gradient, retrieve_interfered
 from ccbm.settings import ReplaySettings
 
 
@@ -62,7 +62,7 @@ def test_a_gem_step_raises_no_old_tasks_loss():
 def test_mir_retrieves_the_examples_that_the_new_batch_overlaps():
     own = rehearsal()
     new_loss(own.model).backward()
-    assert sorted(most_interfered(own).tolist()) == [0, 1]
+    assert sorted(retrieve_interfered(own).tolist()) == [0, 1]
     assert not own.model.weight.any()
 
 

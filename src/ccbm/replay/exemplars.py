@@ -11,7 +11,7 @@ from ccbm.core.arrays import Floats, Integers
 
 @dataclass(frozen=True)
 class Exemplars:
-    """N examples: their `inputs`, `labels` among all classes, `tasks` (from 0), and the N x C `logits` of that time."""
+    """N stored examples: `inputs`, `labels` among all classes, `tasks` (from 0), and that time's N x C `logits`."""
 
     inputs: NDArray[Any]
     labels: Integers
@@ -19,7 +19,10 @@ class Exemplars:
     logits: Floats
 
     def logits_over(self, classes: int) -> Floats:
-        """A class that came later gets the example's lowest logit, as in a head that had it from the start."""
+        """Widen the stored logits to `classes` columns.
+
+        A class that came later gets the example's lowest logit, as in a head that had it from the start.
+        """
         lowest = np.repeat(self.logits.min(axis=1, keepdims=True), classes - self.logits.shape[1], axis=1)
         return np.hstack([self.logits, lowest])
 
@@ -29,10 +32,10 @@ def balanced_sample(labels: Integers, most: int, seed: int) -> Integers:
     shuffled = np.random.default_rng(seed).permutation(len(labels))
     turns = np.empty(len(labels), np.int64)
     for label in np.unique(labels):
-        own = labels[shuffled] == label
-        turns[own] = np.arange(own.sum())
-    chosen: Integers = shuffled[np.argsort(turns, kind="stable")[:most]]
-    return chosen
+        in_class = labels[shuffled] == label
+        turns[in_class] = np.arange(in_class.sum())
+    positions: Integers = shuffled[np.argsort(turns, kind="stable")[:most]]
+    return positions
 
 
 def add_exemplars(earlier: Exemplars | None, inputs: NDArray[Any], labels: Integers, logits: Floats) -> Exemplars:

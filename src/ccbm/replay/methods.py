@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, mse_loss
 from torch.nn.utils import parameters_to_vector
 
-from ccbm.core.batches import at_least_two
+from ccbm.core.batches import repeat_if_single
 from ccbm.replay.exemplars import Exemplars
 from ccbm.settings import ReplaySettings
 
@@ -20,7 +20,7 @@ _GEM_RIDGE = 1e-3  # Keeps the dual problem definite when two tasks' gradients a
 
 @dataclass(frozen=True)
 class Rehearsal:
-    """What a method works with. The tensors are those of `Exemplars`, with `inputs` as `model` takes them."""
+    """What a replay method works with. The tensors are those of `Exemplars`, with `inputs` as `model` takes them."""
 
     model: nn.Module
     inputs: Tensor
@@ -36,7 +36,7 @@ class Rehearsal:
         return torch.randperm(len(self.labels), generator=self.generator)[:count].to(self.labels.device)
 
     def loss(self, rows: Tensor) -> Tensor:
-        rows = at_least_two(rows)
+        rows = repeat_if_single(rows)
         return cross_entropy(self.model(self.inputs[rows]), self.labels[rows])
 
 
@@ -46,49 +46,50 @@ def gem(rehearsal: Rehearsal, loss: Tensor) -> None:
 
     def flat_gradient(value: Tensor) -> Tensor:
         return parameters_to_vector(
-            part.contiguous() for part in torch.autograd.grad(value, parameters, materialize_grads=True)
+            piece.contiguous() for piece in torch.autograd.grad(value, parameters, materialize_grads=True)
         )
 
     gradient = flat_gradient(loss)
-    old = [
+    task_gradients = [
         flat_gradient(rehearsal.loss(torch.where(rehearsal.tasks == task)[0]))
         for task in sorted(set(rehearsal.tasks.tolist()))
     ]
-    projected = project_gradient(gradient, torch.stack(old), rehearsal.settings.gem_margin)
-    for parameter, part in zip(parameters, torch.split(projected, [p.numel() for p in parameters]), strict=True):
-        parameter.grad = torch.empty_like(parameter).copy_(part.view(parameter.shape))
+    projected = project_gradient(gradient, torch.stack(task_gradients), rehearsal.settings.gem_margin)
+    for parameter, piece in zip(parameters, torch.split(projected, [p.numel() for p in parameters]), strict=True):
+        parameter.grad = torch.empty_like(parameter).copy_(piece.view(parameter.shape))
 
 
-def project_gradient(gradient: Tensor, old: Tensor, margin: float) -> Tensor:
-    """The nearest vector to `gradient` whose product with each of T x P `old` is 0 or more.
+def project_gradient(gradient: Tensor, task_gradients: Tensor, margin: float) -> Tensor:
+    """Return the nearest vector to `gradient` whose product with each of T x P `task_gradients` is 0 or more.
 
-    It is `gradient + v @ old` for the v >= `margin` that makes it shortest, so a margin also favours old tasks.
+    It is `gradient + v @ task_gradients` for the v >= `margin` that makes it shortest, so a margin also favours
+    old tasks.
     """
-    products = (old @ gradient).double().cpu().numpy()
+    products = (task_gradients @ gradient).double().cpu().numpy()
     if (products >= 0).all():
         return gradient
-    gram = (old @ old.T).double().cpu().numpy()
+    gram = (task_gradients @ task_gradients.T).double().cpu().numpy()
     gram += _GEM_RIDGE * np.diag(gram.diagonal() + 1e-12)
-    root = np.linalg.cholesky(gram)
-    extra, _ = nnls(root.T, -np.linalg.solve(root, products + margin * gram.sum(axis=1)))
-    return gradient + torch.as_tensor(extra + margin).to(old) @ old
+    cholesky = np.linalg.cholesky(gram)
+    extra, _ = nnls(cholesky.T, -np.linalg.solve(cholesky, products + margin * gram.sum(axis=1)))
+    return gradient + torch.as_tensor(extra + margin).to(task_gradients) @ task_gradients
 
 
 def mir(rehearsal: Rehearsal, loss: Tensor) -> None:
     """Maximally Interfered Retrieval (Aljundi et al. 2019): replay the examples that the step would harm most."""
     torch.autograd.backward(loss)
-    torch.autograd.backward(rehearsal.loss(most_interfered(rehearsal)))
+    torch.autograd.backward(rehearsal.loss(retrieve_interfered(rehearsal)))
 
 
-def most_interfered(rehearsal: Rehearsal) -> Tensor:
-    """Of a random draw, the examples whose loss rises most under one plain step along the model's present gradient."""
+def retrieve_interfered(rehearsal: Rehearsal) -> Tensor:
+    """Return those of a random draw of examples whose loss rises most under one step along the present gradient."""
     model, rows = rehearsal.model, rehearsal.draw(rehearsal.settings.mir_candidates)
     inputs, labels, was_training = rehearsal.inputs[rows], rehearsal.labels[rows], model.training
     model.eval()
     with torch.no_grad():
         stepped = {name: p - rehearsal.rate * p.grad for name, p in model.named_parameters() if p.grad is not None}
-        after = cross_entropy(torch.func.functional_call(model, stepped, (inputs,)), labels, reduction="none")
-        rises = after - cross_entropy(model(inputs), labels, reduction="none")
+        stepped_losses = cross_entropy(torch.func.functional_call(model, stepped, (inputs,)), labels, reduction="none")
+        rises = stepped_losses - cross_entropy(model(inputs), labels, reduction="none")
     model.train(was_training)
     # At most half, or a small memory would be replayed whole and nothing retrieved.
     return rows[rises.topk(min(rehearsal.batch_size, max(len(rows) // 2, min(len(rows), 2)))).indices]
@@ -98,8 +99,8 @@ def der(rehearsal: Rehearsal, loss: Tensor) -> None:
     """Dark Experience Replay (Buzzega et al. 2020): match old examples' stored logits and, as DER++, their labels."""
     rows, settings = rehearsal.draw(rehearsal.batch_size), rehearsal.settings
     logits = rehearsal.model(rehearsal.inputs[rows])
-    matching, labelling = mse_loss(logits, rehearsal.logits[rows]), cross_entropy(logits, rehearsal.labels[rows])
-    torch.autograd.backward(loss + settings.der_logits * matching + settings.der_labels * labelling)
+    logit_loss, label_loss = mse_loss(logits, rehearsal.logits[rows]), cross_entropy(logits, rehearsal.labels[rows])
+    torch.autograd.backward(loss + settings.der_logits * logit_loss + settings.der_labels * label_loss)
 
 
 METHODS: dict[str, Callable[[Rehearsal, Tensor], None]] = {"gem": gem, "mir": mir, "der": der}
@@ -115,7 +116,10 @@ def make_backward(
     rate: float,
     generator: torch.Generator,
 ) -> Callable[[Tensor], None]:
-    """What fills `model`'s gradients from a batch's loss. Without a method or examples, that is the plain way."""
+    """Return the function that fills `model`'s gradients from a batch's loss.
+
+    Without a method or examples, that is plain backpropagation.
+    """
     if method is None or exemplars is None:
         return torch.autograd.backward
     arrays = (exemplars.inputs, exemplars.labels, exemplars.tasks, exemplars.logits_over(classes))
