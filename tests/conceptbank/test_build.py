@@ -58,7 +58,9 @@ def test_the_activation_cut_off_follows_the_encoder_s_scale():
     random = np.random.default_rng(0)
     reference, activations = random.normal(size=(50, 40)), random.normal(size=(50, 2)) + np.array([2, -2])
     for scale, shift in ((1, 0), (0.01, 0.05), (0.03, 0.25)):
-        rejected = filters.not_seen(["seen", "unseen"], activations * scale + shift, reference * scale + shift, 0.25)
+        rejected = filters.reject_unseen(
+            ["seen", "unseen"], activations * scale + shift, reference * scale + shift, 0.25
+        )
         assert list(rejected) == ["unseen"]
 
 
@@ -67,7 +69,7 @@ def test_the_projection_filter_is_not_fooled_by_more_features_than_images():
     hidden = random.normal(size=(60, 4))
     features = 3 + hidden @ random.normal(size=(4, 200)) + random.normal(size=(60, 200))
     activations = np.stack([hidden[:, 0], random.normal(size=60)], axis=1)
-    assert list(filters.not_projectable(["learnable", "noise"], activations, features, 0.45)) == ["noise"]
+    assert list(filters.reject_unprojectable(["learnable", "noise"], activations, features, 0.45)) == ["noise"]
 
 
 def test_a_merged_concept_keeps_all_its_owners():

@@ -11,8 +11,9 @@ Filter = Literal["unassigned", "length", "class_name", "activation", "projection
 
 @dataclass(frozen=True)
 class Proposals:
-    """By class: the phrases that a source vouches for, and those that the class's images must confirm."""
+    """Candidate phrases by class: a source vouches for `own`, and the class's images must confirm `offered`."""
 
+    # The fields' names are part of the digest in `Bank.request`, so other names would outdate every stored bank.
     own: dict[str, list[str]] = field(default_factory=dict)
     offered: dict[str, list[str]] = field(default_factory=dict)
 
@@ -27,7 +28,7 @@ class Reply(BaseModel):
 
 
 class Concept(BaseModel):
-    """`owners` are the classes that proposed it, and those of the duplicates merged into it.
+    """A candidate concept. `owners` are the classes that proposed it, and those of the duplicates merged into it.
 
     `verdicts` gives the reason of each filter that rejects it. A `duplicate` (within the task) or a
     `repeat` (of an earlier task's concept) hands its owners to `merged_into`.
@@ -49,7 +50,10 @@ class Concept(BaseModel):
 
 
 class Bank(BaseModel):
-    """`origin` names the model or file. `request` and `earlier` are digests of what it was made from."""
+    """One task's candidate concepts.
+
+    `origin` names the model or file. `request` and `earlier` are digests of what the bank was made from.
+    """
 
     source: Source
     origin: str
@@ -75,9 +79,9 @@ def concepts_by_class(concepts: list[Concept], classes: list[str]) -> dict[str, 
         if concept.kept or concept.merged_into:
             for owner in concept.owners:
                 texts[owner][concept.merged_into or concept.text] = None
-    return {name: list(own) for name, own in texts.items()}
+    return {name: list(class_texts) for name, class_texts in texts.items()}
 
 
 def candidate_owners(bank: Bank) -> dict[str, list[str]]:
-    """All that the bank's source proposed, with the owners and whatever the filters say. Top-ups are not among it."""
+    """Return the owners of each phrase that the bank's source proposed, whatever the filters say. No top-up counts."""
     return {concept.text: concept.owners for concept in bank.concepts if concept.source == bank.source}

@@ -7,85 +7,85 @@ from ccbm.conceptbank.bank import Concept, Filter, Proposals, Source, concepts_b
 from ccbm.conceptbank.closeness import Closeness
 from ccbm.conceptbank.dedup import find_merges
 from ccbm.conceptbank.evidence import Evidence
-from ccbm.conceptbank.matching import confirm
-from ccbm.conceptbank.sources.vocabulary import reference_phrases, suggest
+from ccbm.conceptbank.matching import confirm_offers
+from ccbm.conceptbank.sources.vocabulary import reference_phrases, suggest_phrases
 from ccbm.embedding.activations import check_width, compute_activations
 from ccbm.errors import CcbmError, listing
 from ccbm.settings import ConceptSettings
 
-_DEEPEST_PICK = 3  # Times `picks_per_class`. Further down, the vocabulary's phrases are rarely true.
+_MAX_PICK_DEPTH = 3  # Times `picks_per_class`. Further down, the vocabulary's phrases are rarely true.
 
 
 def build_concepts(
     proposals: Proposals | None, source: Source, evidence: Evidence, settings: ConceptSettings
 ) -> tuple[list[Concept], list[str]]:
-    """Every candidate with its verdicts, and notices for the user. Without proposals, the vocabulary makes them."""
-    pool = _Pool(evidence, settings)
+    """Return every candidate with its verdicts, and notices for the user. The vocabulary stands in for no proposals."""
+    pool = _CandidatePool(evidence, settings)
     if proposals is None:
-        ranked = suggest(evidence, list(range(len(evidence.classes))))
+        ranked = suggest_phrases(evidence, list(range(len(evidence.classes))))
         proposals = Proposals({name: phrases[: settings.picks_per_class] for name, phrases in ranked.items()})
     for name, phrases in proposals.own.items():
         pool.add(phrases, name, source)
     if any(proposals.offered.values()):
-        others = [phrase for phrases in proposals.own.values() for phrase in phrases]
-        for name, phrases in confirm(evidence, proposals.offered, others, settings.picks_per_class).items():
+        vouched = [phrase for phrases in proposals.own.values() for phrase in phrases]
+        for name, phrases in confirm_offers(evidence, proposals.offered, vouched, settings.picks_per_class).items():
             pool.add(proposals.offered.get(name, []), None, source)
             pool.add(phrases, name, source)
 
     notices = []
-    if added := _top_up(pool, evidence, settings):
-        counts = listing((f"{name} (+{count})" for name, count in added.items()), limit=10)
+    if gains := _top_up(pool, evidence, settings):
+        counts = listing((f"{name} (+{count})" for name, count in gains.items()), limit=10)
         notices.append(
             f"Left with fewer than {settings.min_per_class} concepts, and topped up from the vocabulary: {counts}."
         )
-    if empty := [name for name, count in pool.counts().items() if not count]:
-        pool.waive_image_filters(empty)
+    if empty_classes := [name for name, count in pool.count_by_class().items() if not count]:
+        pool.waive_image_filters(empty_classes)
         notices.append(
-            f"No concept of {listing(empty)} passed the activation and projection filters, so these were "
+            f"No concept of {listing(empty_classes)} passed the activation and projection filters, so these were "
             "waived. Read those classes' reasons with care, and add photos if there are few."
         )
-    if empty := [name for name, count in pool.counts().items() if not count]:
+    if empty_classes := [name for name, count in pool.count_by_class().items() if not count]:
         raise CcbmError(
-            f"No concept is left for {listing(empty)}. Loosen the filters under [concepts] in ccbm.toml, "
+            f"No concept is left for {listing(empty_classes)}. Loosen the filters under [concepts] in ccbm.toml, "
             "or give concepts with: cc concepts build --from FILE"
         )
-    if named := pool.earlier_concepts_named():
+    if class_like := pool.earlier_concepts_naming_a_class():
         notices.append(
-            f"Concepts of earlier tasks now name a class: {listing(map(repr, named))}. "
+            f"Concepts of earlier tasks now name a class: {listing(map(repr, class_like))}. "
             "To stop using one, run: cc concepts ban PHRASE"
         )
     return pool.judge(), notices
 
 
-def _top_up(pool: "_Pool", evidence: Evidence, settings: ConceptSettings) -> dict[str, int]:
+def _top_up(pool: "_CandidatePool", evidence: Evidence, settings: ConceptSettings) -> dict[str, int]:
     """Offer short classes the vocabulary's next best phrases, which face the same filters. Returns the gains."""
-    before = counts = pool.counts()
-    short = [label for label, name in enumerate(evidence.classes) if counts[name] < settings.min_per_class]
-    if not short:
+    initial_counts = counts = pool.count_by_class()
+    short_labels = [label for label, name in enumerate(evidence.classes) if counts[name] < settings.min_per_class]
+    if not short_labels:
         return {}
     offers = {
-        name: [phrase for phrase in ranked[: _DEEPEST_PICK * settings.picks_per_class] if not pool.has(phrase, name)]
-        for name, ranked in suggest(evidence, short).items()
+        name: [phrase for phrase in ranked[: _MAX_PICK_DEPTH * settings.picks_per_class] if not pool.has(phrase, name)]
+        for name, ranked in suggest_phrases(evidence, short_labels).items()
     }
-    while needs := {
+    while shortfalls := {
         n: settings.min_per_class - counts[n] for n in offers if offers[n] and counts[n] < settings.min_per_class
     }:
-        for name, need in needs.items():
-            pool.add(offers[name][:need], name, "vocabulary")
-            del offers[name][:need]
-        counts = pool.counts()
-    return {name: counts[name] - before[name] for name in offers if counts[name] > before[name]}
+        for name, shortfall in shortfalls.items():
+            pool.add(offers[name][:shortfall], name, "vocabulary")
+            del offers[name][:shortfall]
+        counts = pool.count_by_class()
+    return {name: counts[name] - initial_counts[name] for name in offers if counts[name] > initial_counts[name]}
 
 
-class _Pool:
-    """The candidates so far. Each is filtered once; merges are found anew as the pool grows."""
+class _CandidatePool:
+    """The candidate concepts so far. Each is filtered once; merges are found anew as the pool grows."""
 
     def __init__(self, evidence: Evidence, settings: ConceptSettings) -> None:
         self._evidence = evidence
         self._settings = settings
         reference = evidence.embed_text(reference_phrases())
         check_width(evidence.embeddings, reference)
-        self._reference = compute_activations(evidence.embeddings, reference)
+        self._reference_activations = compute_activations(evidence.embeddings, reference)
         self._closeness = Closeness(evidence.embed_text, evidence.embed_sentence, reference_phrases())
         self._candidates: dict[str, Concept] = {}
         self._unfiltered: list[str] = []
@@ -101,23 +101,25 @@ class _Pool:
             if owner is not None and not self.has(phrase, owner):
                 self._candidates[phrase].owners.append(owner)
 
-    def counts(self) -> dict[str, int]:
+    def count_by_class(self) -> dict[str, int]:
         return {name: len(texts) for name, texts in concepts_by_class(self.judge(), self._evidence.classes).items()}
 
-    def earlier_concepts_named(self) -> list[str]:
+    def earlier_concepts_naming_a_class(self) -> list[str]:
         evidence, cutoff = self._evidence, self._settings.class_similarity
         earlier = [text for text in evidence.earlier_concepts if text not in evidence.banned]
         return list(filters.names_a_class(earlier, evidence.classes, self._closeness, cutoff)) if earlier else []
 
     def waive_image_filters(self, classes: list[str]) -> None:
         for name in classes:
-            own = [concept for concept in self._candidates.values() if name in concept.owners]
-            sound = [concept for concept in own if concept.verdicts.keys() <= {"activation", "projection"}]
-            for concept in sound[: self._settings.picks_per_class]:
+            class_concepts = [concept for concept in self._candidates.values() if name in concept.owners]
+            waivable = [
+                concept for concept in class_concepts if concept.verdicts.keys() <= {"activation", "projection"}
+            ]
+            for concept in waivable[: self._settings.picks_per_class]:
                 concept.verdicts.clear()
 
     def judge(self) -> list[Concept]:
-        self._filter()
+        self._filter_new()
         concepts = {text: concept.model_copy(deep=True) for text, concept in self._candidates.items()}
         for concept in concepts.values():
             if not concept.owners:
@@ -139,7 +141,7 @@ class _Pool:
                 concepts[merge.into].owners = list(dict.fromkeys(concepts[merge.into].owners + concept.owners))
         return list(concepts.values())
 
-    def _filter(self) -> None:
+    def _filter_new(self) -> None:
         phrases, self._unfiltered = self._unfiltered, []
         if not phrases:
             return
@@ -147,13 +149,15 @@ class _Pool:
         activations = compute_activations(evidence.embeddings, evidence.embed_text(phrases))
         classes = [*evidence.earlier_classes, *evidence.classes]
         verdicts: dict[Filter, dict[str, str]] = {
-            "length": filters.too_long(phrases, settings.max_length)
+            "length": filters.reject_too_long(phrases, settings.max_length)
             | dict.fromkeys(evidence.cut_short(phrases), "too long for the encoder"),
             "class_name": filters.names_a_class(phrases, classes, self._closeness, settings.class_similarity),
-            "activation": filters.not_seen(phrases, activations, self._reference, settings.activation_quantile),
+            "activation": filters.reject_unseen(
+                phrases, activations, self._reference_activations, settings.activation_quantile
+            ),
         }
         if evidence.features is not None:  # Otherwise the row is the text embedding itself, and fits exactly.
-            verdicts["projection"] = filters.not_projectable(
+            verdicts["projection"] = filters.reject_unprojectable(
                 phrases, activations, evidence.features, settings.min_projection
             )
         for name, rejected in verdicts.items():

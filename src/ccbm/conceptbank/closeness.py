@@ -19,17 +19,17 @@ class Closeness:
     """
 
     def __init__(self, embed_text: Embed, embed_sentence: Embed, reference: Sequence[str]) -> None:
-        self._parts: list[tuple[Embed, float]] = []
+        self._scaled_embedders: list[tuple[Embed, float]] = []
         self.offset = 0.0
         for embed, share in ((embed_text, _ENCODER_SHARE), (embed_sentence, 1 - _ENCODER_SHARE)):
             vectors = embed(reference)
-            unrelated = float(np.median((vectors @ vectors.T)[np.triu_indices(len(vectors), 1)]))
-            weight = share / max(1 - unrelated, 1e-6)
-            self._parts.append((embed, weight**0.5))
-            self.offset += weight * unrelated
+            median_cosine = float(np.median((vectors @ vectors.T)[np.triu_indices(len(vectors), 1)]))
+            weight = share / max(1 - median_cosine, 1e-6)
+            self._scaled_embedders.append((embed, weight**0.5))
+            self.offset += weight * median_cosine
 
     def vectors(self, phrases: Sequence[str]) -> Floats:
-        return np.hstack([embed(phrases) * scale for embed, scale in self._parts])
+        return np.hstack([embed(phrases) * scale for embed, scale in self._scaled_embedders])
 
     def between(self, first: Sequence[str], second: Sequence[str]) -> Floats:
         return self.vectors(first) @ self.vectors(second).T - self.offset

@@ -6,30 +6,32 @@ from ccbm.conceptbank.closeness import Closeness
 from ccbm.core.arrays import Floats, column_cosines, unit_length
 from ccbm.core.names import phrase_key
 
-_STRONGEST = 5
-_FEWEST_TO_PROJECT = 10
+_TOP_ACTIVATIONS = 5
+_MIN_IMAGES_TO_PROJECT = 10
 _RIDGE = 0.25  # Of the mean eigenvalue.
 
 
-def too_long(phrases: list[str], most: int) -> dict[str, str]:
-    return {phrase: f"{len(phrase)} characters long (limit {most})" for phrase in phrases if len(phrase) > most}
+def reject_too_long(phrases: list[str], max_length: int) -> dict[str, str]:
+    return {
+        phrase: f"{len(phrase)} characters long (limit {max_length})" for phrase in phrases if len(phrase) > max_length
+    }
 
 
 def names_a_class(phrases: list[str], classes: list[str], closeness: Closeness, cutoff: float) -> dict[str, str]:
-    """A reason that restates a label explains nothing."""
-    by_key = {phrase_key(name): name for name in classes}
+    """Reject a phrase that is a class's name or close to one, since a reason that restates a label explains nothing."""
+    names_by_key = {phrase_key(name): name for name in classes}
     rejected = {}
     for phrase, row in zip(phrases, closeness.between(phrases, classes), strict=True):
         key = phrase_key(phrase)
         forms = (key, f"{key}s", f"{key}es", key.removesuffix("s"), key.removesuffix("es"))
-        if same := [by_key[form] for form in forms if form in by_key]:
-            rejected[phrase] = f"is the class name {same[0]!r}"
+        if matches := [names_by_key[form] for form in forms if form in names_by_key]:
+            rejected[phrase] = f"is the class name {matches[0]!r}"
         elif row.max() > cutoff:
             rejected[phrase] = f"close to the class name {classes[row.argmax()]!r} ({row.max():.2f} > {cutoff})"
     return rejected
 
 
-def not_seen(phrases: list[str], activations: Floats, reference: Floats, quantile: float) -> dict[str, str]:
+def reject_unseen(phrases: list[str], activations: Floats, reference: Floats, quantile: float) -> dict[str, str]:
     """Reject a phrase whose five strongest activations are weak for this encoder and these images.
 
     `activations` is N x K. The cut-off is the given quantile of the same measure over `reference`
@@ -37,27 +39,29 @@ def not_seen(phrases: list[str], activations: Floats, reference: Floats, quantil
     """
     if quantile == 0:
         return {}
-    cutoff = np.quantile(_strongest(reference), quantile)
+    cutoff = np.quantile(_mean_top_activation(reference), quantile)
     return {
         phrase: f"not seen in the images (strongest activations {strength:.3f} <= {cutoff:.3f})"
-        for phrase, strength in zip(phrases, _strongest(activations), strict=True)
+        for phrase, strength in zip(phrases, _mean_top_activation(activations), strict=True)
         if strength <= cutoff
     }
 
 
-def _strongest(activations: Floats) -> Floats:
-    count = min(_STRONGEST, len(activations))
+def _mean_top_activation(activations: Floats) -> Floats:
+    count = min(_TOP_ACTIVATIONS, len(activations))
     means: Floats = np.partition(activations, -count, axis=0)[-count:].mean(axis=0)
     return means
 
 
-def not_projectable(phrases: list[str], activations: Floats, features: Floats, least: float) -> dict[str, str]:
+def reject_unprojectable(
+    phrases: list[str], activations: Floats, features: Floats, min_projection: float
+) -> dict[str, str]:
     """Reject a phrase whose activations (N x K) the backbone's features (N x D) cannot predict.
 
     The measure is LF-CBM's cosine of centred, cubed scores. Each image's score comes from a ridge fit
     that leaves it out, which on small tasks is far steadier than one validation split.
     """
-    if len(features) < _FEWEST_TO_PROJECT:
+    if len(features) < _MIN_IMAGES_TO_PROJECT:
         return {}
     inputs = unit_length(features).astype(np.float64)
     inputs -= inputs.mean(axis=0)
@@ -69,7 +73,7 @@ def not_projectable(phrases: list[str], activations: Floats, features: Floats, l
     left_out = targets - (targets - solved @ (inputs.T @ targets)) / (1 - leverage)
     fits = column_cosines((left_out - left_out.mean(axis=0)) ** 3, targets**3)
     return {
-        phrase: f"the backbone cannot learn it (fit {fit:.2f} <= {least})"
+        phrase: f"the backbone cannot learn it (fit {fit:.2f} <= {min_projection})"
         for phrase, fit in zip(phrases, fits, strict=True)
-        if fit <= least
+        if fit <= min_projection
     }

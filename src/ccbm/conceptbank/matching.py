@@ -9,7 +9,7 @@ from ccbm.conceptbank.qualifiers import colours, family
 from ccbm.core.arrays import TINY, Floats
 
 _COLOURS = "red orange yellow green blue purple pink brown black white grey beige turquoise".split()  # noqa: SIM905
-_LEAST_SCORE = 0.5  # In standard deviations over the phrases.
+_MIN_SCORE = 0.5  # In standard deviations over the phrases.
 _COLOUR_MARGIN = 1.0  # In standard deviations over the colours.
 
 
@@ -19,52 +19,58 @@ def standardise(values: Floats) -> Floats:
 
 
 def visibility_scores(evidence: Evidence, label: int, texts: Floats) -> Floats:
-    """How far a class's images show each of K phrases: more than other phrases, and than other classes do."""
+    """Score how far a class's images show each of K phrases: more than other phrases, and than other classes do."""
     strength = standardise(texts @ evidence.centroids[label])
     contrast = evidence.contrast(label)
     return strength if contrast is None else (strength + standardise(texts @ contrast)) / 2
 
 
-def rank(evidence: Evidence, label: int, phrases: list[str], scores: Floats) -> list[str]:
-    """The phrases that can be true of a class, best score first.
+def rank_phrases(evidence: Evidence, label: int, phrases: list[str], scores: Floats) -> list[str]:
+    """Return the phrases that can be true of a class, best score first.
 
     An encoder scores "a green carton" high for any carton. So a phrase may only name colours that
     the class has, and of rivals that differ in colour or count only the best is taken.
     """
     contrast = evidence.contrast(label)
     above_others = np.ones(len(phrases), bool) if contrast is None else evidence.embed_text(phrases) @ contrast > 0
-    palette = standardise(
+    colour_scores = standardise(
         visibility_scores(evidence, label, evidence.embed_text([f"{name} colour" for name in _COLOURS]))
     )
-    behind = dict(zip(_COLOURS, palette.max() - palette, strict=True))
-    doubts = np.array([max((behind[colour] for colour in colours(phrase)), default=0) for phrase in phrases])
-    best: dict[str, str] = {}
-    for index in np.argsort(doubts - scores, kind="stable"):
-        if above_others[index] and scores[index] > _LEAST_SCORE and doubts[index] <= _COLOUR_MARGIN:
-            best.setdefault(family(phrases[index]), phrases[index])
-    return list(best.values())
+    colour_gaps = dict(zip(_COLOURS, colour_scores.max() - colour_scores, strict=True))
+    colour_penalties = np.array(
+        [max((colour_gaps[colour] for colour in colours(phrase)), default=0) for phrase in phrases]
+    )
+    best_by_family: dict[str, str] = {}
+    for index in np.argsort(colour_penalties - scores, kind="stable"):
+        if above_others[index] and scores[index] > _MIN_SCORE and colour_penalties[index] <= _COLOUR_MARGIN:
+            best_by_family.setdefault(family(phrases[index]), phrases[index])
+    return list(best_by_family.values())
 
 
-def limit_per_noun(ranked: list[str], most: int) -> list[str]:
-    """At most `most` phrases that end in one noun. The noun lifts them all, whatever is said of it."""
-    seen: Counter[str] = Counter()
+def limit_per_noun(ranked: list[str], max_per_noun: int) -> list[str]:
+    """Keep at most `max_per_noun` phrases that end in one noun. The noun lifts them all, whatever is said of it."""
+    noun_counts: Counter[str] = Counter()
     kept = []
     for phrase in ranked:
         noun = phrase.split()[-1].removesuffix("s")
-        seen[noun] += 1
-        if seen[noun] <= most:
+        noun_counts[noun] += 1
+        if noun_counts[noun] <= max_per_noun:
             kept.append(phrase)
     return kept
 
 
-def confirm(evidence: Evidence, offers: dict[str, list[str]], others: list[str], most: int) -> dict[str, list[str]]:
-    """Of the phrases offered to each class, those that its images show. `others` are also there to compare with."""
-    phrases = list(dict.fromkeys([*(phrase for own in offers.values() for phrase in own), *others]))
+def confirm_offers(
+    evidence: Evidence, offers: dict[str, list[str]], other_phrases: list[str], picks_per_class: int
+) -> dict[str, list[str]]:
+    """Return the phrases offered to each class that its images show. `other_phrases` are there to compare with."""
+    phrases = list(
+        dict.fromkeys([*(phrase for class_offers in offers.values() for phrase in class_offers), *other_phrases])
+    )
     texts = evidence.embed_text(phrases)
     confirmed = {}
     for label, name in enumerate(evidence.classes):
         offered = np.isin(phrases, offers.get(name, []))
-        confirmed[name] = rank(
+        confirmed[name] = rank_phrases(
             evidence, label, phrases, np.where(offered, visibility_scores(evidence, label, texts), 0)
-        )[:most]
+        )[:picks_per_class]
     return confirmed

@@ -9,18 +9,18 @@ import re
 from ccbm.core.names import phrase_key
 
 
-def _table(groups: str) -> dict[str, str]:
-    """Each word to the first of its group of synonyms."""
+def _parse_synonyms(groups: str) -> dict[str, str]:
+    """Map each word to the first of its group of synonyms."""
     return {word: group.split()[0] for group in groups.split(",") for word in group.split()}
 
 
-_COLOURS = _table(
+_COLOURS = _parse_synonyms(
     """red reddish crimson scarlet maroon, orange amber, yellow yellowish golden gold, blue bluish navy indigo,
     green greenish olive emerald, purple purplish violet lilac, pink pinkish rosy magenta, turquoise teal,
     brown brownish russet bronze copper sepia, beige tan khaki tawny, black blackish, white whitish ivory,
     grey gray greyish grayish silver silvery"""
 )
-_SCALES = _table(
+_SCALES = _parse_synonyms(
     """small little tiny, large big huge, long elongated, short stubby, tall high, low, wide broad,
     thin slim slender narrow skinny fine, thick coarse, dark, pale light, bright vivid, dull muted, deep,
     shallow, hard, soft, smooth, rough, glossy shiny, matte, sharp pointed, blunt, straight, curved,
@@ -41,14 +41,14 @@ def colours(phrase: str) -> frozenset[str]:
 
 
 def qualifiers(phrase: str) -> frozenset[str]:
-    """Two phrases can be duplicates only if these are equal."""
+    """Return a phrase's colours, sizes, counts and negation. Two phrases can be duplicates only if these are equal."""
     words = _words(phrase)
     scales = {_SCALES[word] for word in words if word in _SCALES}
     return colours(phrase) | scales | {word for word in words if word.isdigit()}
 
 
 def family(phrase: str) -> str:
-    """What is left without colours and counts. Phrases of one family are rivals: a red cap, a blue cap.
+    """Return a phrase without its colours and counts. Phrases of one family are rivals: a red cap, a blue cap.
 
     All phrases that only name a colour, such as "wine red", make up the family "".
     """

@@ -14,14 +14,14 @@ from ccbm.errors import CcbmError
 
 Outcome = Literal["complete", "truncated", "refused"]
 
-_ATTEMPTS = 5
+_MAX_ATTEMPTS = 5
 _FIRST_WAIT = 1.0
-_LONGEST_WAIT = 60.0
+_MAX_WAIT = 60.0
 # A list needs few tokens, but a reasoning model can spend them all before it writes a word.
 _TOKEN_BUDGETS = (200, 8000)
 
 
-class _Passing(Exception):
+class _TransientError(Exception):
     """A fault that another attempt may not meet."""
 
     def __init__(self, reason: str, wait: float | None = None) -> None:
@@ -31,10 +31,23 @@ class _Passing(Exception):
 
 @dataclass(frozen=True)
 class LanguageModel:
-    """A chat model, and what to ask it.
+    """A chat model that proposes concepts, and what to ask it.
 
-    `domain` says what the photos show, such as "groceries in a Swedish shop". `visual_only` asks for
-    nothing but what a photo can show. The key defaults to `OPENAI_API_KEY`; a local server needs none.
+    Args:
+        model: The model's name, as its server knows it.
+        base_url: The address of any server that speaks OpenAI's chat protocol. By default `OPENAI_BASE_URL`,
+            or else OpenAI.
+        api_key: By default `OPENAI_API_KEY`. A local server needs none.
+        domain: What the photos show, such as "groceries in a Swedish shop".
+        prompts: What to ask about each class. By default LF-CBM's "features", "context" and "superclass".
+            LG-CBM's are "sentences", "food-sentences", "flower-sentences" and "car-sentences".
+        visual_only: Ask for nothing but what a photo can show.
+        concurrency: How many requests to send at once.
+        timeout: How many seconds to wait for each reply.
+
+    Example:
+        llm = LanguageModel("my-model", base_url="http://127.0.0.1:8080/v1", domain="groceries")
+        Project("shop").build_concepts(llm=llm)
     """
 
     model: str
@@ -56,7 +69,7 @@ class LanguageModel:
 
 
 class Chat:
-    """Sends requests, from any number of threads. Nothing connects before the first."""
+    """A client that sends chat requests, from any number of threads. Nothing connects before the first."""
 
     def __init__(self, llm: LanguageModel) -> None:
         self._llm = llm
@@ -79,19 +92,19 @@ class Chat:
 
     def ask(self, messages: list[Message]) -> tuple[str, Outcome]:
         for budget in _TOKEN_BUDGETS:
-            text, outcome = self._with_retries(messages, budget)
+            text, outcome = self._request_with_retries(messages, budget)
             if outcome != "truncated" or reply_lines(text):
                 break
-        return self._redacted(text), outcome
+        return self._redact_key(text), outcome
 
-    def _with_retries(self, messages: list[Message], budget: int) -> tuple[str, Outcome]:
-        for attempt in range(1, _ATTEMPTS + 1):
+    def _request_with_retries(self, messages: list[Message], budget: int) -> tuple[str, Outcome]:
+        for attempt in range(1, _MAX_ATTEMPTS + 1):
             try:
                 return self._request(messages, budget)
-            except _Passing as fault:
+            except _TransientError as fault:
                 reason = str(fault)
                 wait = _FIRST_WAIT * 2 ** (attempt - 1) if fault.wait is None else fault.wait
-            if attempt == _ATTEMPTS or self.stopped.wait(min(wait, _LONGEST_WAIT)):
+            if attempt == _MAX_ATTEMPTS or self.stopped.wait(min(wait, _MAX_WAIT)):
                 break
         raise self._error(f"{reason} ({attempt} attempts). Check the server, then run the command again")
 
@@ -105,44 +118,44 @@ class Chat:
                 model=self._llm.model, messages=messages, max_completion_tokens=budget
             )
         except openai.APITimeoutError:
-            raise _Passing(f"did not answer within {self._llm.timeout:g} s") from None
+            raise _TransientError(f"did not answer within {self._llm.timeout:g} s") from None
         except openai.APIConnectionError:
-            raise _Passing("cannot be reached") from None
+            raise _TransientError("cannot be reached") from None
         except openai.APIStatusError as error:
             if error.code in ("content_filter", "content_policy_violation"):
                 return "", "refused"
-            raise self._status_fault(error) from None
+            raise self._status_error(error) from None
         except (openai.APIError, ValueError):
-            raise _Passing("sent a reply that is not valid JSON") from None
+            raise _TransientError("sent a reply that is not valid JSON") from None
         if isinstance(reply, str):
             raise self._error("answered with a web page, not a chat reply. Check --base-url; it often ends in /v1")
-        return _read(reply)
+        return _parse_reply(reply)
 
-    def _status_fault(self, error: Any) -> Exception:
+    def _status_error(self, error: Any) -> Exception:
         detail = error.body.get("message") if isinstance(error.body, dict) else None
-        reason = f"answered {error.status_code} ({self._redacted(str(detail or error.response.reason_phrase))[:200]})"
+        reason = f"answered {error.status_code} ({self._redact_key(str(detail or error.response.reason_phrase))[:200]})"
         if "insufficient_quota" in (error.code, error.type):
             return self._error(f"{reason}. The account is out of credit")
         if error.status_code in (401, 403):  # These often quote part of the key.
             return self._error(f"answered {error.status_code}: it does not accept the key. Check OPENAI_API_KEY")
         if error.status_code in (408, 409, 429) or error.status_code >= 500:
-            after = error.response.headers.get("retry-after", "")
-            return _Passing(reason, float(after) if re.fullmatch(r"\d+(\.\d+)?", after) else None)
+            retry_after = error.response.headers.get("retry-after", "")
+            return _TransientError(reason, float(retry_after) if re.fullmatch(r"\d+(\.\d+)?", retry_after) else None)
         return self._error(f"{reason}. Check the model's name ({self._llm.model!r}) and --base-url")
 
-    def _error(self, what: str) -> CcbmError:
-        return CcbmError(f"The language model at {self._server} {what}.")
+    def _error(self, problem: str) -> CcbmError:
+        return CcbmError(f"The language model at {self._server} {problem}.")
 
-    def _redacted(self, text: str) -> str:
+    def _redact_key(self, text: str) -> str:
         # A short key is a stand-in such as "x", and would match ordinary words.
         return text.replace(self._key, "[key]") if len(self._key) >= 8 else text
 
 
-def _read(reply: Any) -> tuple[str, Outcome]:
+def _parse_reply(reply: Any) -> tuple[str, Outcome]:
     choices = getattr(reply, "choices", None)
     message = getattr(choices[0], "message", None) if isinstance(choices, list) and choices else None
     if message is None or choices is None:
-        raise _Passing("sent a reply without choices")
+        raise _TransientError("sent a reply without choices")
     refusal, content = getattr(message, "refusal", None), getattr(message, "content", None)
     if refusal or choices[0].finish_reason == "content_filter":
         return str(refusal or ""), "refused"

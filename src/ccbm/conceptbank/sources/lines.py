@@ -3,11 +3,11 @@
 import json
 import re
 
-from ccbm.core.names import MARKER, strip_list_marker, tidy
+from ccbm.core.names import LIST_MARKER, strip_list_marker, tidy
 
 _THOUGHTS = re.compile(r"<think>.*?(?:</think>|\Z)", re.DOTALL)
-_DECLINING = re.compile(r"(?:i|i'm|i\u2019m|sorry|as an ai|unfortunately)\b", re.IGNORECASE)
-_MOST_PER_REPLY = 15
+_REFUSAL = re.compile(r"(?:i|i'm|i\u2019m|sorry|as an ai|unfortunately)\b", re.IGNORECASE)
+_MAX_PHRASES_PER_REPLY = 15
 
 
 def reply_lines(text: str) -> list[str]:
@@ -16,8 +16,8 @@ def reply_lines(text: str) -> list[str]:
     return [tidy(line) for line in lines if line.strip() and not line.startswith("```")]
 
 
-def declines(line: str) -> bool:
-    return bool(_DECLINING.match(line))
+def is_refusal(line: str) -> bool:
+    return bool(_REFUSAL.match(line))
 
 
 def phrases_in_reply(text: str, truncated: bool = False) -> list[str]:
@@ -26,17 +26,17 @@ def phrases_in_reply(text: str, truncated: bool = False) -> list[str]:
     The last item of a `truncated` reply may be half a phrase, and is left out.
     """
     lines = reply_lines(text)[: -1 if truncated else None]
-    items = _json_items("\n".join(lines))
+    items = _parse_json_items("\n".join(lines))
     if items is None:
         # Where some lines are marked as items, the others are talk around the list.
-        items = [strip_list_marker(line) for line in lines if MARKER.match(line)]
-    if not items and lines and not declines(lines[0]):
+        items = [strip_list_marker(line) for line in lines if LIST_MARKER.match(line)]
+    if not items and lines and not is_refusal(lines[0]):
         items = lines[0].rpartition(":")[2].split(",") if len(lines) == 1 else lines
     phrases = (clean_phrase(item) for item in items)
-    return list(dict.fromkeys(phrase for phrase in phrases if phrase))[:_MOST_PER_REPLY]
+    return list(dict.fromkeys(phrase for phrase in phrases if phrase))[:_MAX_PHRASES_PER_REPLY]
 
 
-def _json_items(text: str) -> list[str] | None:
+def _parse_json_items(text: str) -> list[str] | None:
     try:
         value = json.loads(text)
     except ValueError:
@@ -46,7 +46,7 @@ def _json_items(text: str) -> list[str] | None:
 
 
 def clean_phrase(item: str) -> str:
-    """Without emphasis, quotes or a label ("Colour: deep red"). A heading ("Colours:") comes out empty."""
+    """Strip an item's emphasis, quotes and label ("Colour: deep red"). A heading ("Colours:") comes out empty."""
     phrase = tidy(re.sub(r"[*`\"#\[\]{}]", "", item)).rpartition(":")[2].strip(" .,;")
     if not any(char.isalpha() for char in phrase):
         return ""

@@ -23,7 +23,7 @@ class _Request:
 
 
 def ask_about(llm: LanguageModel, classes: list[str], folder: Path, on_progress: OnProgress = silent) -> list[Reply]:
-    """Every prompt's replies for every class, from `folder` where they are there."""
+    """Return every prompt's replies for every class. Only those that are not stored in `folder` are asked for."""
     requests = []
     for name in classes:
         for prompt in dict.fromkeys(llm.prompts):
@@ -31,23 +31,23 @@ def ask_about(llm: LanguageModel, classes: list[str], folder: Path, on_progress:
                 # The address is not in the key: a local server gets a new port, and stays the same model.
                 path = folder / f"{digest([llm.model, name, messages])}.json"
                 requests.append(_Request(name, prompt, messages, path))
-    replies = {request.path: reply for request in requests if (reply := _stored(request.path))}
+    replies = {request.path: reply for request in requests if (reply := _read_stored_reply(request.path))}
     if missing := [request for request in requests if request.path not in replies]:
-        replies |= _ask(llm, missing, on_progress)
+        replies |= _send_requests(llm, missing, on_progress)
     return [replies[request.path] for request in requests]
 
 
-def _stored(path: Path) -> Reply | None:
+def _read_stored_reply(path: Path) -> Reply | None:
     try:
         return Reply.model_validate_json(path.read_bytes())
     except (FileNotFoundError, ValueError):
         return None
 
 
-def _ask(llm: LanguageModel, requests: list[_Request], on_progress: OnProgress) -> dict[Path, Reply]:
+def _send_requests(llm: LanguageModel, requests: list[_Request], on_progress: OnProgress) -> dict[Path, Reply]:
     chat = Chat(llm)
     replies: dict[Path, Reply] = {}
-    faults: list[CcbmError] = []
+    errors: list[CcbmError] = []
 
     def ask(request: _Request) -> None:
         if chat.stopped.is_set():
@@ -55,7 +55,7 @@ def _ask(llm: LanguageModel, requests: list[_Request], on_progress: OnProgress) 
         try:
             text, outcome = chat.ask(request.messages)
         except CcbmError as fault:
-            faults.append(fault)
+            errors.append(fault)
             chat.stopped.set()
             return
         reply = Reply(class_name=request.class_name, prompt=request.prompt, text=text, outcome=outcome)
@@ -72,15 +72,15 @@ def _ask(llm: LanguageModel, requests: list[_Request], on_progress: OnProgress) 
                     on_progress(Progress(stage, len(replies), len(requests), "replies"))
         finally:
             chat.stopped.set()  # Requests under way still finish and are stored.
-    if faults:
-        stored = (
+    if errors:
+        stored_note = (
             f" {len(replies)} of {len(requests)} replies are stored and will not be asked again." if replies else ""
         )
-        raise CcbmError(f"{faults[0]}{stored}")
+        raise CcbmError(f"{errors[0]}{stored_note}")
     return replies
 
 
-def _phrases(reply: Reply) -> list[str]:
+def _extract_phrases(reply: Reply) -> list[str]:
     if reply.outcome == "refused":
         return []
     if reply.prompt in LIST_PROMPTS:
@@ -89,23 +89,23 @@ def _phrases(reply: Reply) -> list[str]:
 
 
 def read_replies(replies: list[Reply], visual_only: bool = True) -> tuple[Proposals, list[str]]:
-    """The phrases, and notices about the replies that gave less than they should.
+    """Return the phrases that the replies propose, and notices about those that gave less than they should.
 
     Surroundings and kinds are guesses about the photos ("a cashier" for a banana), so with
     `visual_only` they count only where the images confirm them.
     """
     proposals = Proposals()
-    trouble: dict[str, list[str]] = {}
+    classes_by_problem: dict[str, list[str]] = {}
     for reply in replies:
-        found = _phrases(reply)
-        phrases = proposals.offered if visual_only and reply.prompt in ("context", "superclass") else proposals.own
-        phrases.setdefault(reply.class_name, []).extend(found)
-        if reply.outcome != "complete" or not found:
-            kind = "without a list" if reply.outcome == "complete" else reply.outcome
-            trouble.setdefault(kind, []).append(reply.class_name)
+        phrases = _extract_phrases(reply)
+        by_class = proposals.offered if visual_only and reply.prompt in ("context", "superclass") else proposals.own
+        by_class.setdefault(reply.class_name, []).extend(phrases)
+        if reply.outcome != "complete" or not phrases:
+            problem = "without a list" if reply.outcome == "complete" else reply.outcome
+            classes_by_problem.setdefault(problem, []).append(reply.class_name)
     notices = [
-        f"{len(names)} of {len(replies)} replies were {kind} ({listing(dict.fromkeys(names))})."
-        for kind, names in trouble.items()
+        f"{len(names)} of {len(replies)} replies were {problem} ({listing(dict.fromkeys(names))})."
+        for problem, names in classes_by_problem.items()
     ]
     if not any([*proposals.own.values(), *proposals.offered.values()]):
         raise CcbmError(

@@ -13,7 +13,7 @@ class Prompt:
     examples: dict[str, list[str]]
 
 
-_VISUAL = {
+_VISUAL_PROMPTS = {
     "features": Prompt(
         'What does "{}" look like? List the visible features that best tell it apart in a photo.',
         {
@@ -33,7 +33,7 @@ _VISUAL = {
         {"flamingo": ["wading bird", "bird", "animal"], "accordion": ["musical instrument", "keyboard instrument"]},
     ),
 }
-_ANY_FEATURES = Prompt(
+_ANY_FEATURES_PROMPT = Prompt(
     'What are the most important features of "{}"? Its looks, parts, uses and habits all count.',
     {
         "flamingo": ["pink feathers", "long thin legs", "stands on one leg", "lives in flocks"],
@@ -41,24 +41,27 @@ _ANY_FEATURES = Prompt(
     },
 )
 # Table 5 of LG-CBM's supplement: what the class is called, and the aspects to describe one at a time.
-_SENTENCES = {
+_SENTENCE_PROMPTS = {
     "sentences": ("{}", ("appearance", "color", "size", "shape", "surroundings")),
     "food-sentences": ("a food named {}", ("appearance", "shape", "color", "texture")),
     "flower-sentences": ("a flower named {}", ("appearance", "color", "size", "pattern", "texture")),
     "car-sentences": ("a car named {}", ("appearance", "shape", "color", "size", "structure")),
 }
 _SENTENCE_COUNT = 5
-_SAMPLES = 2
-LIST_PROMPTS = tuple(_VISUAL)
-PROMPT_NAMES = (*_VISUAL, *_SENTENCES)
+_SAMPLES_PER_PROMPT = 2
+LIST_PROMPTS = tuple(_VISUAL_PROMPTS)
+PROMPT_NAMES = (*_VISUAL_PROMPTS, *_SENTENCE_PROMPTS)
 
 
-def conversations(name: str, class_name: str, domain: str | None, visual_only: bool) -> list[list[Message]]:
+def conversations(prompt_name: str, class_name: str, domain: str | None, visual_only: bool) -> list[list[Message]]:
     """The messages of each request that a prompt makes about a class."""
     hint = f"The photos show {domain}. " if domain else ""
-    if name in LIST_PROMPTS:
-        return [_few_shot(name, class_name, sample, hint, visual_only) for sample in range(_SAMPLES)]
-    subject, aspects = _SENTENCES[name]
+    if prompt_name in LIST_PROMPTS:
+        return [
+            _few_shot_messages(prompt_name, class_name, sample, hint, visual_only)
+            for sample in range(_SAMPLES_PER_PROMPT)
+        ]
+    subject, aspects = _SENTENCE_PROMPTS[prompt_name]
     question = f"using {_SENTENCE_COUNT} sentences to describe the {{}} of "
     return [
         [{"role": "user", "content": hint + question.format(aspect) + subject.format(as_words(class_name))}]
@@ -66,9 +69,9 @@ def conversations(name: str, class_name: str, domain: str | None, visual_only: b
     ]
 
 
-def _few_shot(name: str, class_name: str, sample: int, hint: str, visual_only: bool) -> list[Message]:
-    """Each `sample` turns the examples, so even a greedy model varies."""
-    prompt = _ANY_FEATURES if name == "features" and not visual_only else _VISUAL[name]
+def _few_shot_messages(prompt_name: str, class_name: str, sample: int, hint: str, visual_only: bool) -> list[Message]:
+    """Build a few-shot conversation. Each `sample` rotates the examples, so even a greedy model varies."""
+    prompt = _ANY_FEATURES_PROMPT if prompt_name == "features" and not visual_only else _VISUAL_PROMPTS[prompt_name]
     rules = (
         "You describe classes for an image classifier. Answer with a list of at most eight items, one a line. "
         "Keep each item under 30 characters, and never use the name of the class."
@@ -77,8 +80,8 @@ def _few_shot(name: str, class_name: str, sample: int, hint: str, visual_only: b
         rules += " Name only what can be seen in a photo: no taste, smell, sound, use or origin."
     messages = [{"role": "system", "content": rules}]
     examples = list(prompt.examples.items())
-    turn = sample % len(examples)
-    for example, items in examples[turn:] + examples[:turn]:
+    rotation = sample % len(examples)
+    for example, items in examples[rotation:] + examples[:rotation]:
         messages.append({"role": "user", "content": prompt.question.format(example)})
         messages.append({"role": "assistant", "content": "\n".join(f"- {item}" for item in items)})
     return [*messages, {"role": "user", "content": hint + prompt.question.format(as_words(class_name))}]

@@ -2,7 +2,7 @@
 
 import re
 
-from ccbm.conceptbank.sources.lines import clean_phrase, declines, reply_lines
+from ccbm.conceptbank.sources.lines import clean_phrase, is_refusal, reply_lines
 from ccbm.core.names import as_words, strip_list_marker
 
 _FILLERS = (
@@ -22,8 +22,8 @@ _OPENERS = re.compile(
     rf"^(?:(?:and|or|an?|the|its|their|it(?:'s)?|they(?:'re)?|these|this|there|in addition|{_FILLERS},?|{_VERBS}) )+",
     re.I,
 )
-_MOST_WORDS = 12
-_MOST_PER_REPLY = 30
+_MAX_WORDS = 12
+_MAX_PHRASES_PER_REPLY = 30
 
 
 def concepts_in_sentences(text: str, class_name: str, truncated: bool = False) -> list[str]:
@@ -33,27 +33,30 @@ def concepts_in_sentences(text: str, class_name: str, truncated: bool = False) -
     still names the class would give the label away, and is left out, as is the last of a `truncated` reply.
     """
     lines = reply_lines(text)
-    if not lines or declines(lines[0]):
+    if not lines or is_refusal(lines[0]):
         return []
     lines = [strip_list_marker(line).replace("*", "") for line in lines if not line.rstrip("*").endswith(":")]
     sentences = [sentence for line in lines for sentence in re.split(r"(?<=[.!?])\s+", line)]
-    name = _name_pattern(class_name)
-    found = []
+    name_pattern = _name_pattern(class_name)
+    phrases = []
     for sentence in sentences[:-1] if truncated else sentences:
         sentence = re.sub(r"^\w+( \w+)?: ", "", sentence)  # A label, as in "Colour: It is red."
         sentence = re.sub(
-            rf" (?:of|on|in|around) (?:an? |the |this )?{name}|{name}['\u2019]s?(?= )", "", sentence, flags=re.I
+            rf" (?:of|on|in|around) (?:an? |the |this )?{name_pattern}|{name_pattern}['\u2019]s?(?= )",
+            "",
+            sentence,
+            flags=re.I,
         )
         for clause in _CLAUSES.split(sentence):
-            clause = re.sub(rf"^(?:\w+,? )?(?:an? |the )?{name} ", "", clause.strip(), flags=re.I)
+            clause = re.sub(rf"^(?:\w+,? )?(?:an? |the )?{name_pattern} ", "", clause.strip(), flags=re.I)
             phrase = clean_phrase(_OPENERS.sub("", " ".join(clause.split())).rstrip("!?"))
-            if 0 < len(phrase.split()) <= _MOST_WORDS and not re.search(name, phrase, re.I):
-                found.append(phrase)
-    return list(dict.fromkeys(found))[:_MOST_PER_REPLY]
+            if 0 < len(phrase.split()) <= _MAX_WORDS and not re.search(name_pattern, phrase, re.I):
+                phrases.append(phrase)
+    return list(dict.fromkeys(phrases))[:_MAX_PHRASES_PER_REPLY]
 
 
 def _name_pattern(class_name: str) -> str:
-    """The name in the singular or a regular plural, with a space or a hyphen between its words."""
+    """Return a regex for a class's name, in the singular or a regular plural, with spaces or hyphens between words."""
     words = as_words(class_name).lower()
     stem = r"[-\s]".join(map(re.escape, re.sub(r"(?<=\w\w)(?:y|ies|s)$", "", words).split()))
     return rf"(?<!\w){stem}(?:y|ies|e?s|ses|ys)?(?!\w)"
