@@ -19,7 +19,7 @@ from ccbm.errors import CcbmError, suggestion
 _IMAGENET = Preprocessing(
     size=224, mode="squash", interpolation="bicubic", mean=(0.485, 0.456, 0.406), std=(0.229, 0.224, 0.225)
 )
-_SMALLEST = 32
+_MIN_IMAGE_SIZE = 32
 
 
 class _TimmBody(nn.Module):
@@ -32,21 +32,21 @@ class _TimmBody(nn.Module):
 
 
 def _torchvision_body(model: nn.Module) -> nn.Module:
-    """The children before the pooling. torchvision's CNNs run them in order, but for Inception's side heads."""
-    kept: OrderedDict[str, nn.Module] = OrderedDict()
+    """Return a model's children before the pooling. torchvision runs them in order, but for Inception's side heads."""
+    layers: OrderedDict[str, nn.Module] = OrderedDict()
     for name, child in model.named_children():
         if name in ("avgpool", "classifier", "fc"):
             break
         if not name.lower().startswith("aux"):
-            kept[name] = child
-    return nn.Sequential(kept)
+            layers[name] = child
+    return nn.Sequential(layers)
 
 
 def _torchvision_model(architecture: str, pretrained: bool) -> Any:
     from torchvision import models
 
-    if architecture not in (known := models.list_models(module=models)):
-        raise CcbmError(f"torchvision has no classifier {architecture!r}.{suggestion(architecture, known)}")
+    if architecture not in (architectures := models.list_models(module=models)):
+        raise CcbmError(f"torchvision has no classifier {architecture!r}.{suggestion(architecture, architectures)}")
     with warnings.catch_warnings(), redirect_stdout(sys.stderr):  # A download announces itself.
         warnings.simplefilter("ignore", FutureWarning)  # Inception's, about how it starts its weights.
         return models.get_model(architecture, weights="DEFAULT" if pretrained else None)
@@ -66,7 +66,7 @@ def _timm_model(name: str, folder: Path | None, pretrained: bool) -> Any:
 def new_network(
     name: str, folder: Path | None, pretrained: bool, size: int | None, natural_size: int, weights: Path | None = None
 ) -> tuple[Network, Blueprint]:
-    """`torchvision:NAME`, or a timm model, whose files are in `folder` if it needs any. It has no class yet.
+    """Build a network with no class yet: `torchvision:NAME`, or a timm model, with any files of it in `folder`.
 
     Without a `size`, it takes the network's own, or the images' `natural_size` where that is smaller.
     `weights` is a state dict of the library's whole model.
@@ -79,17 +79,20 @@ def new_network(
             model = _timm_model(name, folder, pretrained and not weights)
         body = _torchvision_body(model) if from_torchvision else _TimmBody(model)
         if weights:
-            _load_file(body, weights, prefix="" if from_torchvision else "model.")
+            _load_weights(body, weights, prefix="" if from_torchvision else "model.")
     except CcbmError:
         raise
     except Exception as error:  # Each library has its own errors for files that it cannot fetch or use.
         raise CcbmError(f"Cannot load the network {name}: {type(error).__name__}: {str(error)[:300]}") from error
     if from_torchvision:
         centred = _IMAGENET.model_copy(update={"mean": (0.5,) * 3, "std": (0.5,) * 3})
-        own, architecture = centred if getattr(model, "transform_input", False) else _IMAGENET, name[len(TORCHVISION) :]
+        native, architecture = (
+            centred if getattr(model, "transform_input", False) else _IMAGENET,
+            name[len(TORCHVISION) :],
+        )
     else:
         config, architecture = model.pretrained_cfg, model.pretrained_cfg["architecture"]
-        own = _IMAGENET.model_copy(
+        native = _IMAGENET.model_copy(
             update={"size": config["input_size"][-1], "mean": tuple(config["mean"]), "std": tuple(config["std"])}
         )
         model.reset_classifier(0)
@@ -99,20 +102,22 @@ def new_network(
         architecture=architecture,
         arguments=json.loads((folder / "config.json").read_bytes()).get("model_args", {}) if folder else {},
         pretrained=pretrained,
-        preprocessing=own.model_copy(update={"size": size or min(own.size, max(natural_size, _SMALLEST))}),
+        preprocessing=native.model_copy(update={"size": size or min(native.size, max(natural_size, _MIN_IMAGE_SIZE))}),
     )
     return Network(body, blueprint.preprocessing), blueprint
 
 
-def _load_file(body: nn.Module, path: Path, prefix: str) -> None:
-    """The file's head is passed over, so it may have any number of classes."""
+def _load_weights(body: nn.Module, path: Path, prefix: str) -> None:
+    """Load a state dict into `body`. The file's head is passed over, so it may have any number of classes."""
     from safetensors.torch import load_file
 
     tensors: Any = load_file(path) if path.suffix == ".safetensors" else torch.load(path, "cpu", weights_only=True)
     if isinstance(body, _TimmBody):
         body.model.reset_classifier(0)
-    named = {prefix + key.removeprefix("module."): value for key, value in tensors.get("state_dict", tensors).items()}
-    if missing := body.load_state_dict(named, strict=False).missing_keys:
+    state_dict = {
+        prefix + key.removeprefix("module."): value for key, value in tensors.get("state_dict", tensors).items()
+    }
+    if missing := body.load_state_dict(state_dict, strict=False).missing_keys:
         raise CcbmError(f"{path} does not fit the network: it lacks {missing[0].removeprefix(prefix)}.")
 
 

@@ -8,19 +8,19 @@ from ccbm.core.arrays import TINY, Floats, Integers
 from ccbm.errors import CcbmError
 from ccbm.settings import ControllerSettings
 
-_STRONGEST = 100
+_MAX_TOP_IMAGES = 100
 _CERTAINTY = (0.998, 0.97)  # That the first and the last of those images show the unit's concept.
 FEWEST_IMAGES = 10
 _LOGIT_SPREAD = 0.3  # The authors' factor of 10, for cosines that spread by 0.03.
 _CHANCE_UNITS = 500
-_FALSE_NAMES = 0.01
+_FALSE_NAME_RATE = 0.01
 
 
 @dataclass(frozen=True)
 class Unit:
-    """`concept` is the unit's best, but None where its `score` is not above the threshold.
+    """One dissected unit. `concept` is its best, but None where its `score` is not above the threshold.
 
-    `images` are the positions of its strongest in the probe set.
+    `images` are the positions of its strongest images in the probe set.
     """
 
     unit: int
@@ -53,47 +53,51 @@ def check_probe_size(images: int, concepts: int) -> None:
 
 
 def soft_wpmi(strongest: Integers, probabilities: Floats) -> Floats:
-    """U x M scores, from each unit's strongest images (U x k, in order) and the N x M chances of the concepts."""
+    """Compute U x M scores from each unit's strongest images (U x k, in order) and N x M concept probabilities."""
     certainty = np.linspace(*_CERTAINTY, strongest.shape[1], dtype=np.float32)[:, None]
-    logs = np.stack(
-        [np.log(1 - certainty + certainty * probabilities[own]).sum(axis=0, dtype=float) for own in strongest]
+    log_likelihoods = np.stack(
+        [np.log(1 - certainty + certainty * probabilities[images]).sum(axis=0, dtype=float) for images in strongest]
     )
-    scores: Floats = logs - (np.logaddexp.reduce(logs, axis=0) - np.log(len(logs)))
+    scores: Floats = log_likelihoods - (np.logaddexp.reduce(log_likelihoods, axis=0) - np.log(len(log_likelihoods)))
     return scores
 
 
 def dissect(activations: Floats, cosines: Floats, concepts: list[str], settings: ControllerSettings) -> Dissection:
-    """N x U `activations` of units, and the encoder's N x M `cosines` of the same images with the concepts.
+    """Name each unit after the concept that its strongest images show.
+
+    `activations` are the units' (N x U), and `cosines` the encoder's, of the same images with the concepts (N x M).
 
     The authors' sharpness and threshold belong to CLIP. Unless they are set, the first suits the spread of
     these cosines, and the second is the score that 1% of units reach when their images are drawn at random.
     """
-    images, units = activations.shape
-    check_probe_size(images, len(concepts))
+    image_count, unit_count = activations.shape
+    check_probe_size(image_count, len(concepts))
     sharpness = settings.sharpness or _LOGIT_SPREAD / max(float(cosines.std(axis=1).mean()), TINY)
     probabilities = np.exp(sharpness * (cosines - cosines.max(axis=1, keepdims=True)))
     probabilities /= probabilities.sum(axis=1, keepdims=True)
-    generator, count = np.random.default_rng(0), min(_STRONGEST, max(images // 10, 3))
+    generator, top_count = np.random.default_rng(0), min(_MAX_TOP_IMAGES, max(image_count // 10, 3))
     # Shuffled first: a unit that is zero on most images must not be named after the class that happens to come first.
-    order = generator.permutation(images)
-    strongest = order[np.argsort(-activations[order], axis=0, kind="stable")[:count].T]
+    order = generator.permutation(image_count)
+    strongest = order[np.argsort(-activations[order], axis=0, kind="stable")[:top_count].T]
     scores = soft_wpmi(strongest, probabilities)
     threshold = settings.threshold
     if threshold is None:
         draws = (
-            np.stack([generator.choice(images, count, replace=False) for _ in range(units)])
-            for _ in range(-(-_CHANCE_UNITS // units))
+            np.stack([generator.choice(image_count, top_count, replace=False) for _ in range(unit_count)])
+            for _ in range(-(-_CHANCE_UNITS // unit_count))
         )
-        threshold = float(np.quantile([soft_wpmi(draw, probabilities).max(axis=1) for draw in draws], 1 - _FALSE_NAMES))
-    found = []
-    for unit, (own, alive) in enumerate(zip(scores, np.ptp(activations, axis=0) > 0, strict=True)):
-        guess, score = concepts[own.argmax()] if alive else None, float(own.max())
-        shown = strongest[unit, :5].tolist() if alive else []
-        found.append(Unit(unit, guess if score > threshold else None, guess, score, shown))
-    return Dissection(found, threshold, sharpness, images, len(concepts))
+        threshold = float(
+            np.quantile([soft_wpmi(draw, probabilities).max(axis=1) for draw in draws], 1 - _FALSE_NAME_RATE)
+        )
+    units = []
+    for unit, (unit_scores, varies) in enumerate(zip(scores, np.ptp(activations, axis=0) > 0, strict=True)):
+        guess, score = concepts[unit_scores.argmax()] if varies else None, float(unit_scores.max())
+        top_images = strongest[unit, :5].tolist() if varies else []
+        units.append(Unit(unit, guess if score > threshold else None, guess, score, top_images))
+    return Dissection(units, threshold, sharpness, image_count, len(concepts))
 
 
 def retention(before: list[str | None], after: list[str | None]) -> float | None:
     """The share of named units that keep their name (table 3 of the Concept Controller paper)."""
-    kept = [old == new for old, new in zip(before, after, strict=True) if old]
-    return sum(kept) / len(kept) if kept else None
+    unchanged = [old == new for old, new in zip(before, after, strict=True) if old]
+    return sum(unchanged) / len(unchanged) if unchanged else None

@@ -7,8 +7,11 @@ from ccbm.controller.dissection import Dissection, retention
 
 @dataclass(frozen=True)
 class Frozen:
-    """After one task. `units` are the concept units that it found, and `layers` has each convolution's frozen and
-    total units. `share` is that of the convolutional part's weights. The last two count earlier tasks' too."""
+    """What is frozen after one task.
+
+    `units` are the concept units that the task found, and `layers` has each convolution's frozen and total units.
+    `share` is that of the convolutional part's weights. The last two count earlier tasks' too.
+    """
 
     units: list[int]
     layers: dict[str, tuple[int, int]]
@@ -26,7 +29,9 @@ class UnitHistory:
 
 @dataclass(frozen=True)
 class Evolution:
-    """By task: how many units are `named`, the share of the last task's that keep their name, and what is `frozen`.
+    """The units' concepts from task to task.
+
+    By task: how many units are `named`, the share of the last task's that keep their name, and what is `frozen`.
 
     Every network is dissected on the same `probe_images` and concepts. Training chose what to freeze on other
     images, so `frozen_retention` is the same share among only the units that were frozen. `units` are those that
@@ -44,22 +49,24 @@ class Evolution:
 
 def track_units(strategy: str, dissections: list[Dissection], frozen: list[Frozen | None]) -> Evolution:
     names = [dissection.names for dissection in dissections]
-    first: dict[int, int] = {}
-    for task, own in enumerate(frozen, start=1):
-        first = dict.fromkeys(own.units if own else [], task) | first
+    frozen_after: dict[int, int] = {}
+    for task, task_frozen in enumerate(frozen, start=1):
+        frozen_after = dict.fromkeys(task_frozen.units if task_frozen else [], task) | frozen_after
     histories = [
-        UnitHistory(unit, list(own), first.get(unit)) for unit, own in enumerate(zip(*names, strict=True)) if any(own)
+        UnitHistory(unit, list(concepts), frozen_after.get(unit))
+        for unit, concepts in enumerate(zip(*names, strict=True))
+        if any(concepts)
     ]
-    held = [
-        [name if first.get(unit, task + 1) <= task else None for unit, name in enumerate(own)]
-        for task, own in enumerate(names, start=1)
+    frozen_names = [
+        [name if frozen_after.get(unit, task + 1) <= task else None for unit, name in enumerate(task_names)]
+        for task, task_names in enumerate(names, start=1)
     ]
     return Evolution(
         strategy=strategy,
         probe_images=dissections[0].probe_images,
-        named=[sum(map(bool, own)) for own in names],
+        named=[sum(map(bool, task_names)) for task_names in names],
         retention=[None, *map(retention, names, names[1:])],
-        frozen_retention=[None, *map(retention, held, names[1:])],
+        frozen_retention=[None, *map(retention, frozen_names, names[1:])],
         frozen=frozen,
         units=sorted(histories, key=lambda history: history.concepts.count(None)),
     )

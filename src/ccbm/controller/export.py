@@ -18,7 +18,7 @@ from ccbm.onnx_io.verify import check_close, open_graph, probe_images, write_mod
 
 
 def write_network(network: Network, preprocessing: Preprocessing, metadata: dict[str, Any], path: Path) -> None:
-    """Nothing appears at `path` unless onnxruntime answers as `network` does. Each of `metadata` is stored as JSON."""
+    """Write `network` to `path`, if onnxruntime answers as it does. Each of `metadata` is stored as JSON."""
     weights, biases = (network.head[name].detach().numpy() for name in ("weight", "bias"))
     node = Nodes("head")
     units = node("Identity", TOWER_OUTPUT, name="unit_activations")

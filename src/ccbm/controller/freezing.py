@@ -15,7 +15,7 @@ Extent = Literal["all", "part"]
 
 
 def frozen_masks(body: nn.Module, subnetwork: Subnetwork, extent: Extent) -> dict[str, Tensor]:
-    """By name, which entries of a parameter or batch-norm statistic are frozen.
+    """Return, by name, which entries of each parameter and batch-norm statistic are frozen.
 
     `part` freezes what leads into a unit of the subnetwork, and `all` also the filters that read one.
     """
@@ -26,8 +26,10 @@ def frozen_masks(body: nn.Module, subnetwork: Subnetwork, extent: Extent) -> dic
         for name, tensor in (*module.named_parameters(recurse=False), *module.named_buffers(recurse=False)):
             mask = units
             if isinstance(module, nn.Conv2d) and name == "weight":
-                read = subnetwork[f"{path}.in"].reshape(module.groups, -1).repeat(len(units) // module.groups, axis=0)
-                mask = (units[:, None] | (read & (extent == "all")))[:, :, None, None]
+                input_mask = (
+                    subnetwork[f"{path}.in"].reshape(module.groups, -1).repeat(len(units) // module.groups, axis=0)
+                )
+                mask = (units[:, None] | (input_mask & (extent == "all")))[:, :, None, None]
             if tensor.ndim and mask.any():
                 masks[f"{path}.{name}"] = torch.tensor(mask, device=tensor.device)
     return masks
@@ -42,14 +44,14 @@ def frozen_share(body: nn.Module, masks: dict[str, Tensor]) -> float:
 
 @contextmanager
 def hold_frozen(body: nn.Module, masks: dict[str, Tensor]) -> Iterator[Callable[[], None]]:
-    """Frozen entries get no gradient. Call what this yields after each step, to undo momentum and weight decay.
+    """Give frozen entries no gradient. Call what this yields after each step, to undo momentum and weight decay.
 
     A frozen unit's batch norm uses its stored statistics in training too, and keeps them.
     """
-    held: list[tuple[Tensor, Tensor, Tensor]] = []
+    partly_frozen: list[tuple[Tensor, Tensor, Tensor]] = []
 
     def restore() -> None:
-        for tensor, mask, saved in held:
+        for tensor, mask, saved in partly_frozen:
             torch.where(mask, saved, tensor, out=tensor)
 
     with ExitStack() as stack:
@@ -58,15 +60,17 @@ def hold_frozen(body: nn.Module, masks: dict[str, Tensor]) -> Iterator[Callable[
                 stack.callback(parameter.requires_grad_(False).requires_grad_, True)
             elif name in masks:
                 stack.enter_context(parameter.register_hook(partial(Tensor.masked_fill, mask=masks[name], value=0)))  # type: ignore[no-untyped-call]
-                held.append((parameter.data, masks[name], parameter.data.clone()))
+                partly_frozen.append((parameter.data, masks[name], parameter.data.clone()))
         for name, module in body.named_modules():
             if isinstance(module, nn.BatchNorm2d) and (mask := masks.get(f"{name}.running_mean")) is not None:
                 saved = {key: getattr(module, key).clone() for key in ("running_mean", "running_var")}
-                stack.enter_context(module.register_forward_hook(partial(_with_stored_statistics, mask, saved)))
+                stack.enter_context(module.register_forward_hook(partial(_apply_stored_statistics, mask, saved)))
         yield restore
 
 
-def _with_stored_statistics(mask: Tensor, saved: dict[str, Tensor], module: Any, inputs: Any, output: Tensor) -> Tensor:
+def _apply_stored_statistics(
+    mask: Tensor, saved: dict[str, Tensor], module: Any, inputs: Any, output: Tensor
+) -> Tensor:
     if not module.training:
         return output
     for key, values in saved.items():

@@ -12,11 +12,11 @@ from ccbm.core.arrays import Floats, Pixels
 from ccbm.data.preprocessing import Preprocessing
 from ccbm.errors import CcbmError, suggestion
 
-_BATCH = 64
+_BATCH_SIZE = 64
 
 
 class Network(nn.Module):
-    """Takes N x S x S x 3 bytes. `body` maps normalised pixels to the last feature map, one channel a unit."""
+    """A CNN over N x S x S x 3 bytes. `body` maps normalised pixels to the last feature map, one channel a unit."""
 
     mean: Tensor
     std: Tensor
@@ -26,12 +26,12 @@ class Network(nn.Module):
         self.body = body
         for name in ("mean", "std"):
             self.register_buffer(name, 255 * torch.tensor(getattr(preprocessing, name)).view(3, 1, 1), persistent=False)
-        width = _width(body, preprocessing.size)
+        width = _count_units(body, preprocessing.size)
         self.head = nn.ParameterDict({"weight": torch.zeros(classes, width), "bias": torch.zeros(classes)})
 
     def feature_map(self, pixels: Tensor) -> Tensor:
-        mapped: Tensor = self.body((pixels.to(self.mean.device).permute(0, 3, 1, 2) - self.mean) / self.std)
-        return mapped
+        features: Tensor = self.body((pixels.to(self.mean.device).permute(0, 3, 1, 2) - self.mean) / self.std)
+        return features
 
     def forward(self, pixels: Tensor) -> Tensor:
         return nn.functional.linear(self.feature_map(pixels).mean(dim=(2, 3)), self.head["weight"], self.head["bias"])
@@ -44,12 +44,12 @@ class Network(nn.Module):
         return {name: tensor.cpu().numpy().copy() for name, tensor in self.state_dict().items()}
 
     def logits(self, pixels: Pixels) -> Floats:
-        return self._in_batches(self, pixels, len(self.head["bias"]))
+        return self._run_in_batches(self, pixels, len(self.head["bias"]))
 
     def activations(self, pixels: Pixels, layer: str | None = None) -> Floats:
-        """N x U: each unit's mean over the image, in the last feature map or in the output of a module of `body`."""
+        """Return each unit's mean over the image (N x U), in the last feature map or in a module of `body`."""
         if layer is None:
-            return self._in_batches(
+            return self._run_in_batches(
                 lambda x: self.feature_map(x).mean(dim=(2, 3)), pixels, self.head["weight"].shape[1]
             )
         modules = {name.removeprefix("model."): module for name, module in self.body.named_modules()}
@@ -57,34 +57,37 @@ class Network(nn.Module):
             raise CcbmError(f"The network has no layer {layer!r}.{suggestion(layer, modules)}")
         outputs: list[Tensor] = []
 
-        def keep(module: nn.Module, inputs: Any, output: Any) -> None:
+        def record_output(module: nn.Module, inputs: Any, output: Any) -> None:
             # Pooled at once, since a later ReLU may change the map in place.
             outputs.extend([output.mean(dim=(2, 3))] if isinstance(output, Tensor) and output.ndim == 4 else [])
 
-        def pooled(batch: Tensor) -> Tensor:
+        def pool_layer(batch: Tensor) -> Tensor:
             outputs.clear()
             self.feature_map(batch)
             if not outputs:
                 raise CcbmError(f"The layer {layer!r} gives no feature map. Name a convolution or a block.")
             return outputs[-1]
 
-        with modules[layer].register_forward_hook(keep):
-            return self._in_batches(pooled, pixels, 0)
+        with modules[layer].register_forward_hook(record_output):
+            return self._run_in_batches(pool_layer, pixels, 0)
 
     @torch.no_grad()
-    def _in_batches(self, function: Callable[[Tensor], Tensor], pixels: Pixels, width: int) -> Floats:
+    def _run_in_batches(self, function: Callable[[Tensor], Tensor], pixels: Pixels, width: int) -> Floats:
         self.eval()
-        parts = [function(torch.tensor(pixels[i : i + _BATCH])).cpu().numpy() for i in range(0, len(pixels), _BATCH)]
-        return np.concatenate(parts) if parts else np.empty((0, width), np.float32)
+        outputs = [
+            function(torch.tensor(pixels[i : i + _BATCH_SIZE])).cpu().numpy()
+            for i in range(0, len(pixels), _BATCH_SIZE)
+        ]
+        return np.concatenate(outputs) if outputs else np.empty((0, width), np.float32)
 
 
 @torch.no_grad()
-def _width(body: nn.Module, size: int) -> int:
+def _count_units(body: nn.Module, size: int) -> int:
     try:
-        mapped = body.eval()(torch.zeros(1, 3, size, size))
+        feature_map = body.eval()(torch.zeros(1, 3, size, size))
     except Exception as error:  # Each architecture fails in its own way.
         reason = str(error).partition("\n")[0]
         raise CcbmError(f"The network cannot take images of {size} pixels ({reason}). Try --image-size 224.") from error
-    if not isinstance(mapped, Tensor) or mapped.ndim != 4 or mapped.shape[2] != mapped.shape[3]:
+    if not isinstance(feature_map, Tensor) or feature_map.ndim != 4 or feature_map.shape[2] != feature_map.shape[3]:
         raise CcbmError("The network is no CNN: it does not end in a feature map of channels, height and width.")
-    return int(mapped.shape[1])
+    return int(feature_map.shape[1])

@@ -12,14 +12,20 @@ from ccbm.plots.pages import thumbnail, write_page
 
 
 def write_dissection(dissection: Dissection, pixels: dict[int, Pixels], subject: str, path: Path) -> None:
-    """`pixels` are the probe images that some unit shows, by position. Each is stored once."""
-    small = {index: thumbnail(Image.fromarray(own), 96) for index, own in sorted(pixels.items())}
-    pictures = {index: base64.b64encode(jpeg).decode() for index, jpeg in small.items()}
+    """Write the page of a dissection. `pixels` are the units' probe images by position, and each is stored once."""
+    thumbnails = {index: thumbnail(Image.fromarray(image), 96) for index, image in sorted(pixels.items())}
+    pictures = {index: base64.b64encode(jpeg).decode() for index, jpeg in thumbnails.items()}
     units = sorted(dissection.units, key=lambda unit: (unit.best_guess is None, -unit.score))
     write_page(
-        "ccbm.controller", "dissection.html", path, found=dissection, units=units, pictures=pictures, subject=subject
+        "ccbm.controller",
+        "dissection.html",
+        path,
+        dissection=dissection,
+        units=units,
+        pictures=pictures,
+        subject=subject,
     )
 
 
 def write_evolution(evolution: Evolution, path: Path) -> None:
-    write_page("ccbm.controller", "evolution.html", path, found=evolution)
+    write_page("ccbm.controller", "evolution.html", path, evolution=evolution)

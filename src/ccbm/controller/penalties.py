@@ -32,8 +32,10 @@ def weighted_distance(parameters: Tensors, start: Tensors, importance: Tensors) 
 
 def distillation(logits: Tensor, old_logits: Tensor) -> Tensor:
     """Learning without Forgetting (Li and Hoiem 2017): stay close to what the last network said of the old classes."""
-    now, then = (log_softmax(part[:, : old_logits.shape[1]] / _TEMPERATURE, dim=1) for part in (logits, old_logits))
-    return kl_div(now, then, reduction="batchmean", log_target=True)
+    new_log_probs, old_log_probs = (
+        log_softmax(values[:, : old_logits.shape[1]] / _TEMPERATURE, dim=1) for values in (logits, old_logits)
+    )
+    return kl_div(new_log_probs, old_log_probs, reduction="batchmean", log_target=True)
 
 
 def fisher(network: nn.Module, batches: Iterable[tuple[Tensor, Tensor]]) -> Tensors:
@@ -55,22 +57,25 @@ class PathIntegral:
 
     def __init__(self, parameters: Tensors, start: Tensors, importance: Tensors, strength: float) -> None:
         self._parameters, self._start, self._importance, self._strength = parameters, start, importance, strength
-        self._last = {name: tensor.clone() for name, tensor in start.items()}
+        self._previous = {name: tensor.clone() for name, tensor in start.items()}
         self._sums = {name: torch.zeros_like(tensor) for name, tensor in start.items()}
 
     @torch.no_grad()
     def add_step(self) -> None:
-        """Call after the optimiser's step, while the gradients are there. The penalty's own share is taken out."""
+        """Add one step to the integral, without the penalty's own share of the gradient.
+
+        Call it after the optimiser's step, while the gradients are there.
+        """
         for name, parameter in self._parameters.items():
             if (gradient := parameter.grad) is not None:
                 if name in self._importance:
                     gradient = gradient - self._strength * self._importance[name] * (
-                        self._last[name] - self._start[name]
+                        self._previous[name] - self._start[name]
                     )
-                self._sums[name].addcmul_(gradient, self._last[name] - parameter)
-                self._last[name].copy_(parameter)
+                self._sums[name].addcmul_(gradient, self._previous[name] - parameter)
+                self._previous[name].copy_(parameter)
 
     def importances(self) -> Tensors:
-        """Doubled, since this method's penalty has no half where `weighted_distance` has one."""
-        moved = {name: (last - self._start[name]).square() for name, last in self._last.items()}
+        """Return the importances, doubled, since this method's penalty lacks the half of `weighted_distance`."""
+        moved = {name: (last - self._start[name]).square() for name, last in self._previous.items()}
         return {name: 2 * total.clamp(min=0) / (moved[name] + _SI_DAMPING) for name, total in self._sums.items()}

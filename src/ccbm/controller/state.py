@@ -19,7 +19,7 @@ Subnetwork = dict[str, Mask]
 
 
 class Blueprint(BaseModel):
-    """Enough to build the network again without its source. `name` is what the user called it."""
+    """What it takes to build a network again without its source. `name` is what the user called it."""
 
     name: str
     library: Literal["timm", "torchvision"]
@@ -31,7 +31,7 @@ class Blueprint(BaseModel):
 
 @dataclass(frozen=True)
 class NetworkImages:
-    """N x S x S x 3 `pixels`, their `labels` among all classes, and the encoder's N x E `embeddings`."""
+    """N training images: N x S x S x 3 `pixels`, `labels` among all classes, and the encoder's N x E `embeddings`."""
 
     pixels: Pixels
     labels: Integers
@@ -40,7 +40,10 @@ class NetworkImages:
 
 @dataclass(frozen=True)
 class NetworkState:
-    """`frozen` is the union of all tasks' subnetworks. `importance` weights each parameter for EWC or SI."""
+    """A network's weights after a task, and what its strategy carries to the next.
+
+    `frozen` is the union of all tasks' subnetworks. `importance` weights each parameter for EWC or SI.
+    """
 
     weights: dict[str, NDArray[Any]]
     frozen: Subnetwork = field(default_factory=dict)

@@ -8,7 +8,10 @@ from ccbm.errors import check_strategy_name
 
 @dataclass(frozen=True)
 class NetworkStrategy:
-    """`sparse` adds the L2,1 penalty and `pull` equation 3's pull on the head. `replay` names a replay method."""
+    """A way to train a whole network.
+
+    `sparse` adds the L2,1 penalty and `pull` equation 3's pull on the head. `replay` names a replay method.
+    """
 
     freeze: Literal["all", "part"] | None = None
     sparse: bool = False

@@ -10,7 +10,18 @@ from ccbm.controller.state import Mask, Subnetwork
 from ccbm.errors import CcbmError
 
 # These can keep a feature map's shape and still move values between its channels.
-_MIXING = ("permute", "transpose", "view", "reshape", "roll", "flip", "shuffle", "matmul", "einsum", "softmax")
+_CHANNEL_MIXING_OPS = (
+    "permute",
+    "transpose",
+    "view",
+    "reshape",
+    "roll",
+    "flip",
+    "shuffle",
+    "matmul",
+    "einsum",
+    "softmax",
+)
 
 
 class _Tracer(fx.Tracer):
@@ -30,7 +41,7 @@ class ChannelGraph:
             with torch.no_grad():
                 interpreter.run(torch.zeros(1, 3, size, size, device=next(body.parameters()).device))
         except Exception as error:  # Tracing runs the architecture's own code.
-            raise _unsupported(str(error).partition("\n")[0]) from error
+            raise _unsupported_error(str(error).partition("\n")[0]) from error
         self._nodes = list(traced.graph.nodes)
         maps = {node: value for node, value in interpreter.env.items() if isinstance(value, torch.Tensor)}
         self._channels = {node: value.shape[1] if value.ndim == 4 else None for node, value in maps.items()}
@@ -38,19 +49,19 @@ class ChannelGraph:
         self.subnetwork(np.ones(self._units, bool), 0)  # So that what cannot be followed fails before any training.
 
     def subnetwork(self, units: Mask, tau: float) -> Subnetwork:
-        """What feeds the marked `units` of the last feature map. Through a sum, that is the union over its branches."""
+        """Find what feeds the marked `units` of the last feature map. Through a sum, take the union of its branches."""
         active: dict[fx.Node, Mask] = {self._nodes[-1]: units}
         for node in reversed(self._nodes):  # Each node comes after all that read it.
             for source, needed in self._sources(node, active[node], tau) if node in active else []:
                 active[source] = needed | active.get(source, False)
-        found: Subnetwork = {}
+        masks: Subnetwork = {}
         for node in self._nodes:
             module = self._module(node)
             if node in active and isinstance(module, nn.Conv2d | nn.BatchNorm2d):
-                found[f"{node.target}.out"] = active[node] | found.get(f"{node.target}.out", False)
+                masks[f"{node.target}.out"] = active[node] | masks.get(f"{node.target}.out", False)
             if node in active and isinstance(module, nn.Conv2d):
-                found[f"{node.target}.in"] = active[node.all_input_nodes[0]] | found.get(f"{node.target}.in", False)
-        return found
+                masks[f"{node.target}.in"] = active[node.all_input_nodes[0]] | masks.get(f"{node.target}.in", False)
+        return masks
 
     def _module(self, node: fx.Node) -> nn.Module | None:
         return self._modules[str(node.target)] if node.op == "call_module" else None
@@ -62,20 +73,20 @@ class ChannelGraph:
             strong = (module.weight.detach().abs().sum(dim=(2, 3)) > tau).cpu().numpy() & units[:, None]
             return [(sources[0], strong.reshape(module.groups, -1, strong.shape[1]).any(axis=1).ravel())]
         if node.target is torch.cat and node.kwargs.get("dim", node.args[-1]) == 1:
-            parts: Any = node.args[0]
-            ends = np.cumsum([self._channels[part] for part in parts])
-            return list(zip(parts, np.split(units, ends[:-1]), strict=True))
+            inputs: Any = node.args[0]
+            ends = np.cumsum([self._channels[input_node] for input_node in inputs])
+            return list(zip(inputs, np.split(units, ends[:-1]), strict=True))
         name = type(module).__name__ if module else getattr(node.target, "__name__", str(node.target))
         has_weights = node.op == "get_attr" or (
             module and not isinstance(module, nn.BatchNorm2d) and module.state_dict()
         )
-        mixes = any(word in name.lower() for word in _MIXING)
+        mixes = any(word in name.lower() for word in _CHANNEL_MIXING_OPS)
         if has_weights or mixes or any(self._channels[source] != len(units) for source in sources):
-            raise _unsupported(f"{name} at {node.name}")
+            raise _unsupported_error(f"{name} at {node.name}")
         return [(source, units) for source in sources]
 
 
-def _unsupported(reason: str) -> CcbmError:
+def _unsupported_error(reason: str) -> CcbmError:
     return CcbmError(
         f"The search for subnetworks cannot follow this network's channels ({reason}). It follows convolutions, "
         "batch norm, sums, products and concatenations, as in ResNet, VGG, MobileNet and EfficientNet."

@@ -13,7 +13,7 @@ from ccbm.controller.network import Network
 from ccbm.controller.penalties import Tensors
 from ccbm.controller.state import NetworkImages, NetworkState
 from ccbm.controller.strategies import NetworkStrategy
-from ccbm.core.batches import Batches, at_least_two, seeded
+from ccbm.core.batches import Batches, repeat_if_single, seeded
 from ccbm.core.progress import OnProgress, track_progress
 from ccbm.errors import CcbmError
 from ccbm.replay.exemplars import add_exemplars, balanced_sample
@@ -31,31 +31,38 @@ def train_network(
     on_progress: OnProgress,
 ) -> NetworkState:
     """Train `network` in place. Its head must have the new classes already. The result freezes what `earlier` does."""
-    own, device, generator = settings.controller, network.mean.device, torch.Generator().manual_seed(seed)
-    before = earlier or NetworkState({})
+    controller, device, generator = settings.controller, network.mean.device, torch.Generator().manual_seed(seed)
+    previous_state = earlier or NetworkState({})
     pixels, labels = torch.from_numpy(images.pixels), torch.tensor(images.labels, device=device)
-    penalty = _Penalty(network, earlier, images, strategy, own)
-    path = (
-        penalties.PathIntegral(penalty.parameters, penalty.start, penalty.importance, own.si)
+    penalty = _Penalty(network, earlier, images, strategy, controller)
+    path_integral = (
+        penalties.PathIntegral(penalty.parameters, penalty.start, penalty.importance, controller.si)
         if strategy.baseline == "si"
         else None
     )
     classes = len(network.head["bias"])
     backward = make_backward(
-        strategy.replay, before.exemplars, network, classes, settings.replay, own.batch_size, own.rate, generator
+        strategy.replay,
+        previous_state.exemplars,
+        network,
+        classes,
+        settings.replay,
+        controller.batch_size,
+        controller.rate,
+        generator,
     )
-    batches = Batches(len(labels), own.batch_size, own.epochs)
-    masks = frozen_masks(network.body, before.frozen, strategy.freeze) if strategy.freeze else {}
+    batches = Batches(len(labels), controller.batch_size, controller.epochs)
+    masks = frozen_masks(network.body, previous_state.frozen, strategy.freeze) if strategy.freeze else {}
     with (
         seeded(seed, device),
         hold_frozen(network.body, masks) as restore,
         track_progress(on_progress, "Training the network", len(batches), "steps", device.type) as on_step,
     ):
-        optimiser = _optimiser(
-            [parameter for parameter in network.train().parameters() if parameter.requires_grad], own
+        optimiser = _make_optimiser(
+            [parameter for parameter in network.train().parameters() if parameter.requires_grad], controller
         )
         for batch in batches.shuffled(generator):
-            batch = at_least_two(batch)
+            batch = repeat_if_single(batch)
             logits = network(pixels[batch])
             loss = cross_entropy(logits, labels[batch]) + penalty(logits, batch)
             if not loss.isfinite():
@@ -64,23 +71,25 @@ def train_network(
             backward(loss)
             optimiser.step()
             restore()
-            if path:
-                path.add_step()
+            if path_integral:
+                path_integral.add_step()
             on_step()
-    gained = path.importances() if path else {}
+    new_importance = path_integral.importances() if path_integral else {}
     if strategy.baseline == "ewc":
-        once = replace(batches, fewest_epochs=1).shuffled(generator)
-        gained = penalties.fisher(network, ((pixels[batch], labels[batch]) for batch in once))
-    importance = {name: (part + penalty.importance.get(name, 0)).cpu().numpy() for name, part in gained.items()}
+        one_epoch = replace(batches, fewest_epochs=1).shuffled(generator)
+        new_importance = penalties.fisher(network, ((pixels[batch], labels[batch]) for batch in one_epoch))
+    importance = {name: (gain + penalty.importance.get(name, 0)).cpu().numpy() for name, gain in new_importance.items()}
     exemplars = None
     if strategy.replay:
         rows = balanced_sample(images.labels, settings.replay.examples_per_task, seed)
-        kept = images.pixels[rows]
-        exemplars = add_exemplars(before.exemplars, kept, images.labels[rows], network.logits(kept))
-    return NetworkState(network.weights(), before.frozen, importance, exemplars)
+        exemplar_pixels = images.pixels[rows]
+        exemplars = add_exemplars(
+            previous_state.exemplars, exemplar_pixels, images.labels[rows], network.logits(exemplar_pixels)
+        )
+    return NetworkState(network.weights(), previous_state.frozen, importance, exemplars)
 
 
-def _optimiser(parameters: list[torch.nn.Parameter], settings: ControllerSettings) -> torch.optim.Optimizer:
+def _make_optimiser(parameters: list[torch.nn.Parameter], settings: ControllerSettings) -> torch.optim.Optimizer:
     if settings.optimiser == "sgd":
         return torch.optim.SGD(parameters, lr=settings.rate, momentum=0.9, weight_decay=settings.weight_decay)
     return torch.optim.Adam(parameters, lr=settings.rate, weight_decay=settings.weight_decay, fused=True)
@@ -97,13 +106,18 @@ class _Penalty:
         strategy: NetworkStrategy,
         settings: ControllerSettings,
     ) -> None:
-        self._network, self._strategy, self._settings, self._is_later = network, strategy, settings, earlier is not None
+        self._network, self._strategy, self._settings, self._is_later_task = (
+            network,
+            strategy,
+            settings,
+            earlier is not None,
+        )
         self.parameters: Tensors = dict(network.named_parameters())
         self.start = {name: parameter.detach().clone() for name, parameter in self.parameters.items()}
         self.importance: Tensors = {}
         for name, stored in earlier.importance.items() if earlier else []:
-            added = [(0, len(self.start[name]) - len(stored)), *[(0, 0)] * (stored.ndim - 1)]  # The head has grown.
-            self.importance[name] = torch.tensor(np.pad(stored, added), device=network.mean.device)
+            padding = [(0, len(self.start[name]) - len(stored)), *[(0, 0)] * (stored.ndim - 1)]  # The head has grown.
+            self.importance[name] = torch.tensor(np.pad(stored, padding), device=network.mean.device)
         self._old_logits = None
         if earlier and strategy.baseline == "lwf":
             self._old_logits = torch.tensor(network.logits(images.pixels)[:, : len(earlier.weights["head.bias"])])
@@ -112,7 +126,7 @@ class _Penalty:
         strategy, settings, total = self._strategy, self._settings, logits.new_zeros(())
         if strategy.sparse:
             total = total + settings.sparsity * penalties.group_sparsity(self._network.body)
-        if strategy.pull and self._is_later:
+        if strategy.pull and self._is_later_task:
             total = total + settings.pull * penalties.head_distance(self.parameters, self.start)
         if self.importance:
             strength = settings.ewc if strategy.baseline == "ewc" else settings.si
