@@ -12,7 +12,7 @@ from ccbm.embedding.images import ImageEmbedder
 from ccbm.embedding.vector_cache import checksum, map_array, save_array
 from ccbm.errors import CcbmError
 
-_BLOCK = 16384
+_ROWS_PER_BLOCK = 16384
 
 
 def compute_activations(images: Floats, texts: Floats) -> Floats:
@@ -24,7 +24,7 @@ def compute_activations(images: Floats, texts: Floats) -> Floats:
     check_width(images, texts)
     device = best_device()
     columns = torch.tensor(texts.T, device=device)
-    blocks = (unit_length(images[start : start + _BLOCK]) for start in range(0, len(images), _BLOCK))
+    blocks = (unit_length(images[start : start + _ROWS_PER_BLOCK]) for start in range(0, len(images), _ROWS_PER_BLOCK))
     return np.concatenate([(torch.from_numpy(block).to(device) @ columns).cpu().numpy() for block in blocks])
 
 
@@ -37,9 +37,9 @@ def check_width(images: Floats, texts: Floats) -> None:
 
 
 def cached_activations(root: Path, embed: ImageEmbedder, examples: Sequence[Example], texts: Floats) -> Floats:
-    """`activate`, memory-mapped from a file named by the content of both sides and by its own.
+    """Return `compute_activations`, memory-mapped from a file named by the content of both sides and by its own.
 
-    It is computed from cached embeddings, so a new concept never encodes an image again.
+    They are computed from cached embeddings, so a new concept never encodes an image again.
     """
     name = digest([[example.key for example in examples], digest_bytes(texts.tobytes())])
     folder = root / "activations"

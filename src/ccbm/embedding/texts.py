@@ -15,7 +15,7 @@ from ccbm.embedding.vector_cache import VectorCache
 
 log = logging.getLogger(__name__)
 
-_BATCH = 32
+_BATCH_SIZE = 32
 
 
 class TextModel(Protocol):
@@ -29,7 +29,7 @@ class TextModel(Protocol):
 
 
 class TextEmbedder:
-    """Call it with N phrases for N x D unit vectors. `encoded` counts the cache's misses."""
+    """A cached function from N phrases to N x D unit vectors. `encoded` counts the cache's misses."""
 
     def __init__(self, model: TextModel, root: Path, on_progress: OnProgress = silent) -> None:
         self._model = model
@@ -38,17 +38,17 @@ class TextEmbedder:
         self.encoded = 0
 
     def __call__(self, phrases: Sequence[str]) -> Floats:
-        rows = self._rows(phrases)
+        rows = self._flagged_vectors(phrases)
         for index in np.flatnonzero(rows[:, -1]).tolist():
             log.warning("%r is too long for the encoder, which reads only its start.", phrases[index])
         return unit_length(rows[:, :-1])
 
     def cut_short(self, phrases: Sequence[str]) -> list[str]:
-        """Those of which the model reads only the start."""
-        return [phrases[index] for index in np.flatnonzero(self._rows(phrases)[:, -1]).tolist()]
+        """Return the phrases of which the model reads only the start."""
+        return [phrases[index] for index in np.flatnonzero(self._flagged_vectors(phrases)[:, -1]).tolist()]
 
-    def _rows(self, phrases: Sequence[str]) -> Floats:
-        """Each vector, and after it a 1 if its phrase was cut short. So that too is known without the model."""
+    def _flagged_vectors(self, phrases: Sequence[str]) -> Floats:
+        """Return each phrase's vector, followed by a 1 if it was cut short, so that this is known without the model."""
         texts = [as_words(phrase).lower() for phrase in phrases]
         keys = [digest(text) for text in texts]
         missing = self._cache.missing(keys)
@@ -60,10 +60,10 @@ class TextEmbedder:
         keys, device = list(texts), self._model.device_name
         self._on_progress(Progress("Embedding phrases", 0, len(keys), "phrases", device))
         with self._cache.writer() as writer:
-            for start in range(0, len(keys), _BATCH):
-                batch = keys[start : start + _BATCH]
-                own = [texts[key] for key in batch]
-                flags = np.array(self._model.cut_short(own), np.float32)[:, None]
-                writer.add(batch, np.hstack([self._model.embed_texts(own), flags]))
+            for start in range(0, len(keys), _BATCH_SIZE):
+                batch = keys[start : start + _BATCH_SIZE]
+                batch_texts = [texts[key] for key in batch]
+                truncated = np.array(self._model.cut_short(batch_texts), np.float32)[:, None]
+                writer.add(batch, np.hstack([self._model.embed_texts(batch_texts), truncated]))
                 self.encoded += len(batch)
                 self._on_progress(Progress("Embedding phrases", start + len(batch), len(keys), "phrases", device))

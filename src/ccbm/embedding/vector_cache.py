@@ -23,7 +23,7 @@ log = logging.getLogger(__name__)
 
 SHARD_ROWS = 8192
 SHARD_SECONDS = 20.0
-_KEY = np.dtype(f"S{DIGEST_LENGTH}")
+_KEY_DTYPE = np.dtype(f"S{DIGEST_LENGTH}")
 
 
 def save_array(path: Path, array: NDArray[Any]) -> None:
@@ -33,7 +33,7 @@ def save_array(path: Path, array: NDArray[Any]) -> None:
 
 
 def map_array(path: Path) -> NDArray[Any] | None:
-    """The array, memory-mapped, or None if the file is missing or is none."""
+    """Memory-map an array. Return None if the file is missing or holds no array."""
     try:
         array: NDArray[Any] = np.load(path, mmap_mode="r", allow_pickle=False)
     except Exception:  # A damaged header reaches Python's parser, with all its errors.
@@ -42,122 +42,124 @@ def map_array(path: Path) -> NDArray[Any] | None:
 
 
 def checksum(*arrays: NDArray[Any]) -> str:
-    found = hashlib.sha256()
+    hasher = hashlib.sha256()
     for array in arrays:
-        found.update(f"{array.dtype.str}{array.shape}".encode())
-        found.update(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
-    return found.hexdigest()[:DIGEST_LENGTH]
+        hasher.update(f"{array.dtype.str}{array.shape}".encode())
+        hasher.update(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
+    return hasher.hexdigest()[:DIGEST_LENGTH]
 
 
 def key_array(keys: Sequence[str]) -> NDArray[np.bytes_]:
-    return np.array(keys, dtype=_KEY)
+    return np.array(keys, dtype=_KEY_DTYPE)
 
 
 def match_keys(keys: NDArray[np.bytes_], ordered: NDArray[np.bytes_]) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
-    """Of the keys that both have: where they stand in `keys`, and where in `ordered`."""
+    """Return where the keys that both arrays have stand in `keys`, and where in the sorted array `ordered`."""
     if not len(ordered):
         return np.empty(0, np.intp), np.empty(0, np.intp)
-    places = np.minimum(np.searchsorted(ordered, keys), len(ordered) - 1)
-    found = np.flatnonzero(ordered[places] == keys)
-    return found, places[found]
+    positions = np.minimum(np.searchsorted(ordered, keys), len(ordered) - 1)
+    matched = np.flatnonzero(ordered[positions] == keys)
+    return matched, positions[matched]
 
 
 class VectorCache:
-    """The vectors of one model."""
+    """The cached vectors of one model."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self._sound: set[tuple[int, ...]] = set()
-        self._useful: set[Path] = set()
+        self._verified_versions: set[tuple[int, ...]] = set()
+        self._hit_shards: set[Path] = set()
 
     def _shards(self) -> list[Path]:
-        """Those that had something before come first, so that a task's lookups end before earlier tasks' shards."""
-        return sorted(self.folder.glob("[0-9a-f]*.keys.npy"), key=lambda path: (path not in self._useful, path))
+        """List the shards' key files, those with a hit first, so a task's lookups end before earlier tasks' shards."""
+        return sorted(self.folder.glob("[0-9a-f]*.keys.npy"), key=lambda path: (path not in self._hit_shards, path))
 
-    def _vectors(self, path: Path, stored: NDArray[Any] | None) -> Floats | None:
-        """None for a damaged shard, which is dropped."""
+    def _load_shard(self, path: Path, shard_keys: NDArray[Any] | None) -> Floats | None:
+        """Map a shard's vectors and verify their checksum. A damaged shard is dropped, and gives None."""
         name = path.name.partition(".")[0]
         vectors_path = path.with_name(f"{name}.npy")
         vectors = map_array(vectors_path)
-        if stored is not None and vectors is not None:
+        if shard_keys is not None and vectors is not None:
             version = file_version(path) + file_version(vectors_path)
-            if version in self._sound or checksum(stored, vectors) == name:
-                self._sound.add(version)
+            if version in self._verified_versions or checksum(shard_keys, vectors) == name:
+                self._verified_versions.add(version)
                 return vectors
         log.warning("Dropping the damaged cache shard %s.", vectors_path)
-        _remove(path)
+        _remove_shard(path)
         return None
 
-    def _matches(self, wanted: NDArray[np.bytes_]) -> Iterator[tuple[NDArray[np.intp], NDArray[np.intp], Floats]]:
-        """For each shard with more of the sorted keys: which it has, in which rows, and its vectors."""
-        absent = np.ones(len(wanted), bool)
+    def _match_shards(
+        self, query_keys: NDArray[np.bytes_]
+    ) -> Iterator[tuple[NDArray[np.intp], NDArray[np.intp], Floats]]:
+        """Yield each shard that has more of the sorted keys: which of them it has, in which rows, and its vectors."""
+        absent = np.ones(len(query_keys), bool)
         for path in self._shards():
             if not absent.any():
                 return
-            stored = map_array(path)
-            if stored is None or stored.dtype != _KEY or stored.ndim != 1:
-                self._vectors(path, None)
+            shard_keys = map_array(path)
+            if shard_keys is None or shard_keys.dtype != _KEY_DTYPE or shard_keys.ndim != 1:
+                self._load_shard(path, None)
                 continue
-            rows, found = match_keys(stored, wanted)
-            if absent[found].any() and (vectors := self._vectors(path, stored)) is not None:
-                absent[found] = False
-                self._useful.add(path)
-                yield found, rows, vectors
+            rows, hits = match_keys(shard_keys, query_keys)
+            if absent[hits].any() and (vectors := self._load_shard(path, shard_keys)) is not None:
+                absent[hits] = False
+                self._hit_shards.add(path)
+                yield hits, rows, vectors
 
     def missing(self, keys: Sequence[str]) -> set[str]:
-        wanted = np.unique(key_array(keys))
-        absent = np.ones(len(wanted), bool)
-        for found, _, _ in self._matches(wanted):
-            absent[found] = False
-        return {key.decode() for key in wanted[absent].tolist()}
+        query_keys = np.unique(key_array(keys))
+        absent = np.ones(len(query_keys), bool)
+        for hits, _, _ in self._match_shards(query_keys):
+            absent[hits] = False
+        return {key.decode() for key in query_keys[absent].tolist()}
 
     def get(self, keys: Sequence[str]) -> Floats:
-        """N x D, float32. There must be at least one key, and all must be stored."""
-        wanted, order = np.unique(key_array(keys), return_inverse=True)
-        result, rows_of = np.empty((0, 0), np.float32), np.empty(len(wanted), np.intp)
+        """Return the keys' vectors, N x D in float32. There must be at least one key, and all must be stored."""
+        query_keys, order = np.unique(key_array(keys), return_inverse=True)
+        result, shard_rows = np.empty((0, 0), np.float32), np.empty(len(query_keys), np.intp)
         absent = np.ones(len(keys), bool)
-        for found, rows, vectors in self._matches(wanted):
+        for hits, rows, vectors in self._match_shards(query_keys):
             if not result.size:
                 result = np.empty((len(keys), vectors.shape[1]), np.float32)
-            rows_of.fill(-1)
-            rows_of[found] = rows
-            here = np.flatnonzero(rows_of[order] >= 0)
-            result[here], absent[here] = vectors[rows_of[order[here]]], False
+            shard_rows.fill(-1)
+            shard_rows[hits] = rows
+            in_shard = np.flatnonzero(shard_rows[order] >= 0)
+            result[in_shard], absent[in_shard] = vectors[shard_rows[order[in_shard]]], False
         if absent.any():
             raise KeyError(keys[int(absent.argmax())])
         return result
 
     def width(self) -> int | None:
-        """That of the vectors so far."""
-        found = (self._vectors(path, map_array(path)) for path in self._shards())
-        return next((vectors.shape[1] for vectors in found if vectors is not None), None)
+        """Return the width of the stored vectors, or None while there are none."""
+        shards = (self._load_shard(path, map_array(path)) for path in self._shards())
+        return next((vectors.shape[1] for vectors in shards if vectors is not None), None)
 
     def add(self, keys: Sequence[str], vectors: Floats) -> None:
         for start in range(0, len(keys), SHARD_ROWS):
-            stored, rows = np.unique(key_array(keys[start : start + SHARD_ROWS]), return_index=True)
-            self._write(stored, vectors[start + rows])
+            shard_keys, rows = np.unique(key_array(keys[start : start + SHARD_ROWS]), return_index=True)
+            self._write_shard(shard_keys, vectors[start + rows])
 
-    def _write(self, stored: NDArray[np.bytes_], vectors: Floats) -> None:
-        name = checksum(stored, vectors)
+    def _write_shard(self, shard_keys: NDArray[np.bytes_], vectors: Floats) -> None:
+        name = checksum(shard_keys, vectors)
         save_array(self.folder / f"{name}.npy", vectors)
-        save_array(self.folder / f"{name}.keys.npy", stored)
-        self._useful.add(self.folder / f"{name}.keys.npy")
+        save_array(self.folder / f"{name}.keys.npy", shard_keys)
+        self._hit_shards.add(self.folder / f"{name}.keys.npy")
 
     def keep_only(self, keys: NDArray[np.bytes_]) -> int:
         """Remove the vectors of all but the sorted `keys`, and whatever a kill left. Returns how many went."""
         removed = 0
         for path in self._shards():
-            stored = map_array(path)
-            if (vectors := self._vectors(path, stored)) is not None and stored is not None:
-                kept = match_keys(stored, keys)[0]
-                if len(kept) < len(stored):
+            shard_keys = map_array(path)
+            if (vectors := self._load_shard(path, shard_keys)) is not None and shard_keys is not None:
+                kept = match_keys(shard_keys, keys)[0]
+                if len(kept) < len(shard_keys):
                     if len(kept):
-                        self._write(stored[kept], vectors[kept])
-                    removed += len(stored) - len(kept)
-                    _remove(path)
-        whole = {path.name.partition(".")[0] for path in self._shards()}
+                        self._write_shard(shard_keys[kept], vectors[kept])
+                    removed += len(shard_keys) - len(kept)
+                    _remove_shard(path)
+        complete_shards = {path.name.partition(".")[0] for path in self._shards()}
         for path in list(self.folder.glob("*.npy")):
-            if path.name.partition(".")[0] not in whole:
+            if path.name.partition(".")[0] not in complete_shards:
                 path.unlink()
         return removed
 
@@ -171,7 +173,7 @@ class VectorCache:
             writer.flush()
 
 
-def _remove(keys_path: Path) -> None:
+def _remove_shard(keys_path: Path) -> None:
     keys_path.unlink(missing_ok=True)
     keys_path.with_name(keys_path.name.replace(".keys", "")).unlink(missing_ok=True)
 

@@ -32,25 +32,25 @@ class PinnedModel(ABC):
 
     @property
     def key(self) -> str:
-        """Changes with the weights, their preprocessing (which the revision covers) and ours."""
+        """The model's cache key. It changes with the weights, their preprocessing (in the revision) and ours."""
         return digest([type(self).__name__, self.revision, self._variant(), _PIPELINE_VERSION])
 
     def _variant(self) -> str:
         return ""
 
     def __getstate__(self) -> dict[str, str]:
-        """A cluster's workers get the name, and load the model themselves."""
+        """Pickle only the name and revision, since a cluster's workers load the model themselves."""
         return {"name": self.name, "revision": self.revision}
 
 
 class Encoder(PinnedModel):
-    """Embeds images and, unless it is a backbone, text."""
+    """A model that embeds images and, unless it is a backbone, text."""
 
     @abstractmethod
     def _load(self, folder: Path) -> "Towers": ...
 
     def load(self) -> "Towers":
-        """A fresh copy, in float32 on the CPU."""
+        """Load a fresh copy of the model, in float32 on the CPU."""
         folder = self.weights.folder(self.revision)
         try:
             return self._load(folder)
@@ -88,7 +88,7 @@ class TransformersEncoder(Encoder):
 
 
 class OpenClipEncoder(Encoder):
-    """`hf-hub:ID` or `local-dir:FOLDER`."""
+    """An open_clip model named as `hf-hub:ID` or `local-dir:FOLDER`."""
 
     @property
     def weights(self) -> Weights:
@@ -101,7 +101,7 @@ class OpenClipEncoder(Encoder):
 
 
 class TaggedOpenClipEncoder(Encoder):
-    """`open_clip:ARCHITECTURE/TAG`."""
+    """An open_clip model named as `open_clip:ARCHITECTURE/TAG`."""
 
     def _variant(self) -> str:
         return self.name.removeprefix("open_clip:")
@@ -176,9 +176,9 @@ def open_encoder(name: str, revision: str | None = None) -> Encoder:
 
 def canonical_name(name: str, organisation: str = "") -> str:
     """The name as a project stores it: a folder by its full path, a bare hub id under `organisation`."""
-    prefix, scheme, rest = name.rpartition("local-dir:")
+    prefix, scheme, folder = name.rpartition("local-dir:")
     if scheme or Path(name).is_dir():
-        if not Path(rest).is_dir():
-            raise CcbmError(f"The model folder {rest} does not exist.")
-        return f"{prefix}{scheme}{Path(rest).resolve()}"
+        if not Path(folder).is_dir():
+            raise CcbmError(f"The model folder {folder} does not exist.")
+        return f"{prefix}{scheme}{Path(folder).resolve()}"
     return f"{organisation}/{name}" if organisation and "/" not in name else name

@@ -18,7 +18,7 @@ from ccbm.errors import CcbmError, suggestion
 _PREPROCESSING_KEYS = ("mean", "std", "interpolation", "resize_mode")
 
 
-class _Text(nn.Module):
+class _TextTower(nn.Module):
     def __init__(self, model: Any) -> None:
         super().__init__()
         self.model = model
@@ -31,47 +31,47 @@ def hub_repository(architecture: str, tag: str) -> str:
     """Where the hub keeps the weights that open_clip lists under this tag."""
     if architecture not in open_clip.list_models():
         raise CcbmError(f"open_clip has no model {architecture!r}.{suggestion(architecture, open_clip.list_models())}")
-    listed = open_clip.get_pretrained_cfg(architecture, tag)
-    if not listed:
+    pretrained_config = open_clip.get_pretrained_cfg(architecture, tag)
+    if not pretrained_config:
         tags = ", ".join(open_clip.list_pretrained_tags_by_model(architecture)) or "none"
         raise CcbmError(
             f"open_clip has no weights {tag!r} for {architecture}, and would leave them random. "
             f"Name it as open_clip:{architecture}/TAG. Its tags: {tags}."
         )
-    quick = bool(listed.get("quick_gelu"))
-    if quick != bool(open_clip.get_model_config(architecture).get("quick_gelu")):
-        right = f"{architecture}-quickgelu" if quick else architecture.removesuffix("-quickgelu")
+    quick_gelu = bool(pretrained_config.get("quick_gelu"))
+    if quick_gelu != bool(open_clip.get_model_config(architecture).get("quick_gelu")):
+        matching_architecture = f"{architecture}-quickgelu" if quick_gelu else architecture.removesuffix("-quickgelu")
         raise CcbmError(
-            f"The weights {tag!r} were trained {'with' if quick else 'without'} QuickGELU, "
-            f"unlike {architecture}. Use: open_clip:{right}/{tag}"
+            f"The weights {tag!r} were trained {'with' if quick_gelu else 'without'} QuickGELU, "
+            f"unlike {architecture}. Use: open_clip:{matching_architecture}/{tag}"
         )
-    if not listed.get("hf_hub"):
+    if not pretrained_config.get("hf_hub"):
         raise CcbmError(f"{architecture}/{tag} is not on the model hub. Save it and use local-dir:FOLDER.")
-    return str(listed["hf_hub"]).rpartition("/")[0]
+    return str(pretrained_config["hf_hub"]).rpartition("/")[0]
 
 
 def load(folder: Path, name: str) -> Towers:
-    """A folder with `open_clip_config.json` and the weights."""
-    _checkpoint(folder, name)
-    return _towers(f"local-dir:{folder}", name)
+    """Load the model in a folder with `open_clip_config.json` and the weights."""
+    _find_checkpoint(folder, name)
+    return _build_towers(f"local-dir:{folder}", name)
 
 
 def load_tagged(folder: Path, name: str, architecture: str, tag: str) -> Towers:
-    """One of open_clip's listed models, with its weights in `folder`."""
-    listed = open_clip.get_pretrained_cfg(architecture, tag)
-    preprocessing = {key: listed[key] for key in _PREPROCESSING_KEYS if key in listed}
-    checkpoint = str(_checkpoint(folder, name))
-    return _towers(architecture, name, pretrained=checkpoint, force_preprocess_cfg=preprocessing)
+    """Load one of open_clip's listed models, with its weights in `folder`."""
+    pretrained_config = open_clip.get_pretrained_cfg(architecture, tag)
+    preprocessing = {key: pretrained_config[key] for key in _PREPROCESSING_KEYS if key in pretrained_config}
+    checkpoint = str(_find_checkpoint(folder, name))
+    return _build_towers(architecture, name, pretrained=checkpoint, force_preprocess_cfg=preprocessing)
 
 
-def _checkpoint(folder: Path, name: str) -> Path:
+def _find_checkpoint(folder: Path, name: str) -> Path:
     for pattern in ("open_clip*.safetensors", "open_clip*.bin", "*.safetensors", "*.bin", "*.pth"):
-        if found := sorted(folder.glob(pattern)):
-            return found[0]
+        if files := sorted(folder.glob(pattern)):
+            return files[0]
     raise CcbmError(f"{name} has no weights file, and open_clip would leave the weights random.")
 
 
-def _towers(identifier: str, name: str, **options: Any) -> Towers:
+def _build_towers(identifier: str, name: str, **options: Any) -> Towers:
     with quiet_loading():
         model = open_clip.create_model(identifier, require_pretrained=True, **options)
         tokenize = open_clip.get_tokenizer(identifier)
@@ -90,4 +90,4 @@ def _towers(identifier: str, name: str, **options: Any) -> Towers:
     )
     # The image tower is detached so that it alone can go to half precision.
     image, model.visual = model.visual, nn.Identity()
-    return Towers(image, preprocessing, _Text(model), tokenize)
+    return Towers(image, preprocessing, _TextTower(model), tokenize)

@@ -9,7 +9,7 @@ from ccbm.embedding.encoders.towers import Towers
 
 
 def load(folder: Path, name: str) -> Towers:
-    """The pooled features. The image is squashed, not cropped, so no part that a concept names is lost."""
+    """Load a backbone that gives pooled features. It squashes images, as a crop could lose what a concept names."""
     model = timm.create_model(f"local-dir:{folder}", pretrained=True, num_classes=0)
     config = timm.data.resolve_model_data_config(model)
     size = config["input_size"][-1]

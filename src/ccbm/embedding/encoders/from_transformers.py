@@ -31,7 +31,7 @@ def quiet_loading() -> Iterator[None]:
 
 
 class _Tower(nn.Module):
-    """The pooled output, projected where the model has a projection (CLIP has, SigLIP has not)."""
+    """A tower's pooled output, projected where the model has a projection (CLIP has, SigLIP has not)."""
 
     def __init__(self, body: nn.Module, projection: nn.Module | None) -> None:
         super().__init__()
@@ -44,10 +44,10 @@ class _Tower(nn.Module):
 
 def load(folder: Path, name: str) -> Towers:
     config = folder / "config.json"
-    kind = read_json(config).get("model_type") if config.exists() else None
-    if kind not in ("clip", "siglip"):
+    model_type = read_json(config).get("model_type") if config.exists() else None
+    if model_type not in ("clip", "siglip"):
         raise CcbmError(
-            f"{name} is not a CLIP or SigLIP model in transformers' layout (its type is {kind!r}). "
+            f"{name} is not a CLIP or SigLIP model in transformers' layout (its type is {model_type!r}). "
             "Name an open_clip model as hf-hub:ID or local-dir:FOLDER, and a timm model with --backbone."
         )
     with quiet_loading():
@@ -60,7 +60,7 @@ def load(folder: Path, name: str) -> Towers:
     def tokenize(texts: list[str]) -> torch.Tensor:
         # SigLIP learned from fully padded text without an attention mask, and fails on anything
         # else. CLIP's causal mask hides padding anyway, so it takes the shorter form.
-        padding = "max_length" if kind == "siglip" else "longest"
+        padding = "max_length" if model_type == "siglip" else "longest"
         ids: torch.Tensor = tokenizer(texts, padding=padding, max_length=context, truncation=True, return_tensors="pt")[
             "input_ids"
         ]
@@ -68,14 +68,14 @@ def load(folder: Path, name: str) -> Towers:
 
     return Towers(
         image=_Tower(model.vision_model, getattr(model, "visual_projection", None)),
-        preprocessing=_preprocessing(folder, name, kind, model.config.vision_config.image_size),
+        preprocessing=_read_preprocessing(folder, name, model_type, model.config.vision_config.image_size),
         text=_Tower(model.text_model, getattr(model, "text_projection", None)),
         tokenize=tokenize,
     )
 
 
-def _preprocessing(folder: Path, name: str, kind: str, size: int) -> Preprocessing:
-    processor = transformers.SiglipImageProcessor if kind == "siglip" else transformers.CLIPImageProcessor
+def _read_preprocessing(folder: Path, name: str, model_type: str, size: int) -> Preprocessing:
+    processor = transformers.SiglipImageProcessor if model_type == "siglip" else transformers.CLIPImageProcessor
     with quiet_loading():
         config = processor.from_pretrained(folder).to_dict()
     shortest = config["size"].get("shortest_edge")

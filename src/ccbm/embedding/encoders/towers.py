@@ -59,24 +59,24 @@ class ReferenceRunner:
 
     @torch.inference_mode()
     def embed_pixels(self, pixels: Pixels) -> Floats:
-        """N x S x S x 3 to N x D, not normalised."""
+        """Embed N x S x S x 3 pixels as N x D vectors, not normalised."""
         vectors: Floats = self.towers.image(torch.from_numpy(self.preprocessing.normalise(pixels))).numpy()
         return vectors
 
-    def _tokens(self, texts: Sequence[str]) -> torch.Tensor:
+    def _tokenize(self, texts: Sequence[str]) -> torch.Tensor:
         if self.towers.tokenize is None:
             raise CcbmError("This model has no text tower, so it can be a backbone but not the encoder.")
         return self.towers.tokenize(list(texts))
 
     @torch.inference_mode()
     def embed_texts(self, texts: Sequence[str]) -> Floats:
-        """N phrases to N x D, not normalised."""
-        tokens = self._tokens(texts).to(self._device)
+        """Embed N phrases as N x D vectors, not normalised."""
+        tokens = self._tokenize(texts).to(self._device)
         assert self.towers.text is not None
         vectors: Floats = self.towers.text(tokens).cpu().numpy()
         return vectors
 
     def cut_short(self, texts: Sequence[str]) -> list[bool]:
-        """A phrase fills the model's context if more words change none of its tokens."""
-        plain, longer = self._tokens([*texts, *(f"{text} and more" for text in texts)]).chunk(2)
+        """Return whether each phrase fills the model's context, in which case more words change none of its tokens."""
+        plain, longer = self._tokenize([*texts, *(f"{text} and more" for text in texts)]).chunk(2)
         return (plain == longer).all(dim=1).tolist()

@@ -12,7 +12,7 @@ _HASHED_SUFFIXES = (".json", ".txt", ".model", ".safetensors", ".bin", ".pth")
 
 @dataclass(frozen=True)
 class Weights:
-    """`source` is a hub id or a folder. `patterns` are the weight files to try, safetensors first."""
+    """A model's files. `source` is a hub id or a folder; `patterns` are the weights to try, safetensors first."""
 
     source: str
     patterns: tuple[str, ...] = ("model*.safetensors", "pytorch_model*.bin")
@@ -41,14 +41,17 @@ class Weights:
         return Path(self.source)
 
     def _download(self, revision: str | None) -> Path:
-        """A pinned revision that is on disk needs no word with the hub. Without one, the disk is the last resort."""
-        faults = {}
+        """Return the snapshot of a revision, from the disk or the hub.
+
+        A pinned revision that is on disk needs no word with the hub. Without one, the disk is the last resort.
+        """
+        errors = {}
         for offline in (False, True) if revision is None else (True, False):
             try:
                 return self._snapshot(revision, offline)
             except CcbmError as fault:
-                faults[offline] = fault
-        raise faults[False]
+                errors[offline] = fault
+        raise errors[False]
 
     def _snapshot(self, revision: str | None, offline: bool) -> Path:
         from huggingface_hub import snapshot_download
