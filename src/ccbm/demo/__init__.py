@@ -31,12 +31,12 @@ _PHRASES_FILE = "demo-concepts.txt"
 
 def run_demo(folder: Path, on_progress: OnProgress = silent) -> RunSummary:
     """Draw nine classes in `folder`, learn them as three tasks, export and report."""
-    phrases = folder / _PHRASES_FILE
-    if folder.exists() and not phrases.exists() and (folder.is_file() or any(folder.iterdir())):
+    phrases_file = folder / _PHRASES_FILE
+    if folder.exists() and not phrases_file.exists() and (folder.is_file() or any(folder.iterdir())):
         raise CcbmError(f"{folder} is in use. Name a new folder: cc demo DIR")
-    write_bytes(phrases, "".join(f"{phrase}\n" for phrase in PHRASES).encode())
+    write_bytes(phrases_file, "".join(f"{phrase}\n" for phrase in PHRASES).encode())
     if not (folder / SETTINGS_FILE).exists():
         # A drawing has three attributes, so more concepts could only be wrong.
         Store.create(folder, Settings(concepts=ConceptSettings(min_per_class=1, picks_per_class=3)))
     training, test = (write_images(folder / "images" / "train", 10), write_images(folder / "images" / "test", 4))
-    return Project(folder, on_progress=on_progress).run(training, test, file=phrases, increment=3)
+    return Project(folder, on_progress=on_progress).run(training, test, file=phrases_file, increment=3)

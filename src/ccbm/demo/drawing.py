@@ -19,11 +19,11 @@ COLOURS = {
 }
 _CORNERS = {"circle": 90, "square": 4, "triangle": 3, "star": 10}
 _SIZE = 224
-_CANVAS = 3 * _SIZE  # Drawn large and shrunk, for smooth edges.
+_CANVAS_SIZE = 3 * _SIZE  # Drawn large and shrunk, for smooth edges.
 
 
 @dataclass(frozen=True)
-class Look:
+class Appearance:
     colour: str
     shape: str
     pattern: str
@@ -31,43 +31,47 @@ class Look:
 
 # The names give nothing away, so every reason has to come from the images.
 CLASSES = {
-    "Alpha": Look("red", "circle", "stripes"),
-    "Beta": Look("blue", "square", "dots"),
-    "Gamma": Look("green", "triangle", "solid"),
-    "Delta": Look("yellow", "star", "stripes"),
-    "Epsilon": Look("red", "square", "solid"),
-    "Zeta": Look("purple", "circle", "dots"),
-    "Eta": Look("blue", "triangle", "stripes"),
-    "Theta": Look("orange", "star", "solid"),
-    "Iota": Look("green", "square", "stripes"),
+    "Alpha": Appearance("red", "circle", "stripes"),
+    "Beta": Appearance("blue", "square", "dots"),
+    "Gamma": Appearance("green", "triangle", "solid"),
+    "Delta": Appearance("yellow", "star", "stripes"),
+    "Epsilon": Appearance("red", "square", "solid"),
+    "Zeta": Appearance("purple", "circle", "dots"),
+    "Eta": Appearance("blue", "triangle", "stripes"),
+    "Theta": Appearance("orange", "star", "solid"),
+    "Iota": Appearance("green", "square", "stripes"),
 }
 
 
-def draw(look: Look, chance: random.Random) -> Image.Image:
-    """One example, with its own place, size, tilt, shade and background."""
-    shade = chance.uniform(0.88, 1.05)
-    fill = Image.new("RGB", (_CANVAS, _CANVAS), tuple(min(255, round(shade * part)) for part in COLOURS[look.colour]))
-    pen, step = ImageDraw.Draw(fill), chance.randint(56, 76)
-    for y in range(-chance.randrange(step), _CANVAS, step):
-        if look.pattern == "stripes":
-            pen.rectangle((0, y, _CANVAS, y + 0.35 * step), fill="white")
-        elif look.pattern == "dots":
-            for x in range(y // step % 2 * step // 2, _CANVAS, step):
+def draw(appearance: Appearance, generator: random.Random) -> Image.Image:
+    """Draw one example, with its own place, size, tilt, shade and background."""
+    shade = generator.uniform(0.88, 1.05)
+    fill = Image.new(
+        "RGB",
+        (_CANVAS_SIZE, _CANVAS_SIZE),
+        tuple(min(255, round(shade * channel)) for channel in COLOURS[appearance.colour]),
+    )
+    pen, step = ImageDraw.Draw(fill), generator.randint(56, 76)
+    for y in range(-generator.randrange(step), _CANVAS_SIZE, step):
+        if appearance.pattern == "stripes":
+            pen.rectangle((0, y, _CANVAS_SIZE, y + 0.35 * step), fill="white")
+        elif appearance.pattern == "dots":
+            for x in range(y // step % 2 * step // 2, _CANVAS_SIZE, step):
                 pen.circle((x, y), 0.2 * step, fill="white")
-    outline = _outline(look.shape, chance)
+    outline = _outline_points(appearance.shape, generator)
     mask = Image.new("L", fill.size)
     ImageDraw.Draw(mask).polygon(outline, fill=255)
-    image = Image.composite(fill, Image.new("RGB", fill.size, (chance.randint(228, 250),) * 3), mask)
-    edge = tuple(round(0.8 * part) for part in COLOURS[look.colour])
+    image = Image.composite(fill, Image.new("RGB", fill.size, (generator.randint(228, 250),) * 3), mask)
+    edge = tuple(round(0.8 * channel) for channel in COLOURS[appearance.colour])
     ImageDraw.Draw(image).line([*outline, *outline[:2]], fill=edge, width=10, joint="curve")
     return image.resize((_SIZE, _SIZE), Image.Resampling.LANCZOS)
 
 
-def _outline(shape: str, chance: random.Random) -> list[tuple[float, float]]:
+def _outline_points(shape: str, generator: random.Random) -> list[tuple[float, float]]:
     corners = _CORNERS[shape]
-    radius = _CANVAS * chance.uniform(0.34, 0.43)
-    x, y = (_CANVAS * chance.uniform(0.45, 0.55) for _ in range(2))
-    start = (math.pi / 4 if shape == "square" else -math.pi / 2) + chance.uniform(-0.12, 0.12)
+    radius = _CANVAS_SIZE * generator.uniform(0.34, 0.43)
+    x, y = (_CANVAS_SIZE * generator.uniform(0.45, 0.55) for _ in range(2))
+    start = (math.pi / 4 if shape == "square" else -math.pi / 2) + generator.uniform(-0.12, 0.12)
     points = []
     for corner in range(corners):
         reach = radius * (0.48 if shape == "star" and corner % 2 else 1)
@@ -77,9 +81,9 @@ def _outline(shape: str, chance: random.Random) -> list[tuple[float, float]]:
 
 
 def write_images(root: Path, count: int) -> Path:
-    """`count` images of each class as class folders. The folder's name seeds them, so they never change."""
-    for name, look in CLASSES.items():
+    """Write `count` images of each class as class folders. The folder's name seeds them, so they never change."""
+    for name, appearance in CLASSES.items():
         for index in range(1, count + 1):
             with atomic_write(root / name / f"{index:02}.png") as draft:
-                draw(look, random.Random(f"{root.name}/{name}/{index}")).save(draft)
+                draw(appearance, random.Random(f"{root.name}/{name}/{index}")).save(draft)
     return root
