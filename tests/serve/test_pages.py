@@ -64,7 +64,7 @@ def test_bars_are_as_long_as_their_contributions(page, trained):
 
 
 def test_many_photos_go_into_a_folder_that_the_next_report_replaces(page, trained, tmp_path, monkeypatch):
-    monkeypatch.setattr(html, "MOST_EMBEDDED", 5)
+    monkeypatch.setattr(html, "MAX_EMBEDDED_PHOTOS", 5)
     for _ in range(2):
         cc_json("report", trained.path / "model.onnx", trained.path / "test", "-o", tmp_path / "my #1.html")
     (folder,) = html.photo_folders(tmp_path / "my #1.html")

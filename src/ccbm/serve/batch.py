@@ -13,7 +13,7 @@ from ccbm.data.datasets import parts_of
 from ccbm.data.embeddings import is_embeddings_file, read_embeddings
 from ccbm.data.folders import find_images
 from ccbm.data.images import decode, read_image_bytes
-from ccbm.data.lists import is_list_file, read_rows
+from ccbm.data.lists import is_list_file, read_list_rows
 from ccbm.data.parquet import is_parquet_file, row_bytes, row_labels
 from ccbm.errors import CcbmError, ImageError, stop_if_strict
 from ccbm.plots.pages import thumbnail
@@ -21,16 +21,19 @@ from ccbm.serve.model import ExportedModel, Outputs
 from ccbm.serve.predictor import Failure, check_takes_images, run_embeddings, run_images
 from ccbm.serve.reasoning import Prediction, Reasoner
 
-_THUMBNAIL = 192
+_THUMBNAIL_SIZE = 192
 
 Photo = Path | bytes
 # A photo, where it is, and its true class where that is known.
-_Item = tuple[Photo, str, str | None]
+_PhotoItem = tuple[Photo, str, str | None]
 
 
 @dataclass(frozen=True)
 class ImageResult:
-    """One result. `truth` is the true class where it is known, `scores` are all concepts', `thumbnail` is a JPEG."""
+    """The result for one image.
+
+    `truth` is the true class where it is known, `scores` are all concepts', and `thumbnail` is a JPEG.
+    """
 
     result: Prediction | Failure
     truth: str | None = None
@@ -40,20 +43,23 @@ class ImageResult:
 
 def thumbnail_of(photo: Photo | None) -> bytes | None:
     try:
-        return None if photo is None else thumbnail(decode(photo), _THUMBNAIL)
+        return None if photo is None else thumbnail(decode(photo), _THUMBNAIL_SIZE)
     except ImageError:
         return None
 
 
-def _look(model: ExportedModel, photos: list[Photo], thumbnails: bool) -> list[tuple[Outputs | str, bytes | None]]:
-    """The work on one batch, here or on a worker."""
-    small = [thumbnail_of(photo) if thumbnails else None for photo in photos]
-    return list(zip(run_images(model, photos), small, strict=True))
+def _run_batch(model: ExportedModel, photos: list[Photo], thumbnails: bool) -> list[tuple[Outputs | str, bytes | None]]:
+    """Return each photo's outputs or problem, and its thumbnail. This runs here or on a worker."""
+    jpegs = [thumbnail_of(photo) if thumbnails else None for photo in photos]
+    return list(zip(run_images(model, photos), jpegs, strict=True))
 
 
 @dataclass(frozen=True)
 class BatchPredictor:
-    """With `strict`, a bad image stops the job. With a `cluster`, its workers run the model on images."""
+    """A predictor for whole files and folders.
+
+    With `strict`, a bad image stops the job. With a `cluster`, its workers run the model on images.
+    """
 
     model: ExportedModel
     reasoner: Reasoner
@@ -63,66 +69,69 @@ class BatchPredictor:
     on_progress: OnProgress = silent
 
     def cases(self, paths: Sequence[Path]) -> Iterator[ImageResult]:
-        """Folders are searched at any depth. A photo's class is its folder's name, where that is a class."""
+        """Yield a result for each image or embedding at `paths`, in order.
+
+        Folders are searched at any depth. A photo's class is its folder's name, where that is a class.
+        """
         paths = [part for path in paths for part in parts_of(path, "test")]
         for has_rows, group in groupby(paths, key=lambda path: is_embeddings_file(path) or is_parquet_file(path)):
             if not has_rows:
-                items = [item for path in group for item in self._photos(path)]
-                yield from self._image_cases(items, len(items))
+                items = [item for path in group for item in self._list_photos(path)]
+                yield from self._predict_images(items, len(items))
                 continue
             for path in group:
-                yield from self._parquet_cases(path) if is_parquet_file(path) else self._embedding_cases(path)
+                yield from self._predict_parquet(path) if is_parquet_file(path) else self._predict_embeddings(path)
 
-    def _spelled(self, names: Iterable[str | None]) -> dict[str | None, str | None]:
-        """Each name as the model spells it, where it has that class."""
-        known = self.model.metadata.spellings()
-        return {name: known.get(name_key(name), tidy(name)) if name else None for name in set(names)}
+    def _match_spellings(self, names: Iterable[str | None]) -> dict[str | None, str | None]:
+        """Map each name to the model's spelling, where it has that class."""
+        spellings = self.model.metadata.spellings()
+        return {name: spellings.get(name_key(name), tidy(name)) if name else None for name in set(names)}
 
-    def _photos(self, path: Path) -> list[_Item]:
+    def _list_photos(self, path: Path) -> list[_PhotoItem]:
         rows: list[tuple[Path, str | None]] = [(path, None)]
         if is_list_file(path):
-            rows = [*read_rows(path, "test")]
+            rows = [*read_list_rows(path, "test")]
         elif path.is_dir():
             if not (photos := find_images(path)):
                 raise CcbmError(f"{path} holds no images.")
-            known = self.model.metadata.spellings()
+            spellings = self.model.metadata.spellings()
             rows = [(photo, photo.relative_to(path).parts[0] if photo.parent != path else None) for photo in photos]
             # Among class folders, the ones that the model lacks are classes that it has not learned.
-            if not any(folder and name_key(folder) in known for folder in {folder for _, folder in rows}):
-                rows = [(photo, known.get(name_key(path.resolve().name))) for photo in photos]
-        truths = self._spelled(name for _, name in rows)
+            if not any(folder and name_key(folder) in spellings for folder in {folder for _, folder in rows}):
+                rows = [(photo, spellings.get(name_key(path.resolve().name))) for photo in photos]
+        truths = self._match_spellings(name for _, name in rows)
         return [(photo, str(photo), truths[name]) for photo, name in rows]
 
-    def _parquet_cases(self, path: Path) -> Iterator[ImageResult]:
+    def _predict_parquet(self, path: Path) -> Iterator[ImageResult]:
         labels = row_labels(path)
-        truths = self._spelled(labels)
+        truths = self._match_spellings(labels)
         items = ((row_bytes(path, row), f"{path}#{row}", truths[label]) for row, label in enumerate(labels))
-        return self._image_cases(items, len(labels))
+        return self._predict_images(items, len(labels))
 
-    def _image_cases(self, items: Iterable[_Item], count: int) -> Iterator[ImageResult]:
+    def _predict_images(self, items: Iterable[_PhotoItem], count: int) -> Iterator[ImageResult]:
         check_takes_images(self.model)
-        ahead, behind = tee(items)
-        photos = (photo for photo, _, _ in ahead)
+        items_to_run, items_to_report = tee(items)
+        photos = (photo for photo, _, _ in items_to_run)
         batches = iter(lambda: list(islice(photos, self.model.batch_size)), [])
         if self.cluster:
-            sent = (([_portable(photo) for photo in batch], self.thumbnails) for batch in batches)
-            looks = self.cluster.map(_look, ExportedModel, self.model.path, sent)
+            payloads = (([_read_for_worker(photo) for photo in batch], self.thumbnails) for batch in batches)
+            batch_results = self.cluster.map(_run_batch, ExportedModel, self.model.path, payloads)
         else:
-            looks = (_look(self.model, batch, self.thumbnails) for batch in batches)
-        found = (pair for look in looks for pair in look)
+            batch_results = (_run_batch(self.model, batch, self.thumbnails) for batch in batches)
+        results = (pair for batch_result in batch_results for pair in batch_result)
         with track_progress(self.on_progress, "Predicting", count, "images", "") as advance:
-            for (photo, place, truth), (outputs, small) in zip(behind, found, strict=True):
+            for (photo, location, truth), (outputs, jpeg) in zip(items_to_report, results, strict=True):
                 advance()
                 if isinstance(outputs, str):
-                    problem = _unreadable(photo) or outputs
-                    stop_if_strict(self.strict, place, problem)
-                    yield ImageResult(Failure(place, problem), truth)
+                    problem = _read_error(photo) or outputs
+                    stop_if_strict(self.strict, location, problem)
+                    yield ImageResult(Failure(location, problem), truth)
                 else:
-                    yield ImageResult(self.reasoner.explain(outputs, place), truth, outputs["concept_scores"], small)
+                    yield ImageResult(self.reasoner.explain(outputs, location), truth, outputs["concept_scores"], jpeg)
 
-    def _embedding_cases(self, path: Path) -> Iterator[ImageResult]:
+    def _predict_embeddings(self, path: Path) -> Iterator[ImageResult]:
         file = read_embeddings(path)
-        truths = self._spelled(file.classes)
+        truths = self._match_spellings(file.classes)
         for row, outputs in enumerate(
             run_embeddings(self.model, file.made_by(self.model.metadata.provenance.backbone))
         ):
@@ -130,16 +139,16 @@ class BatchPredictor:
             yield ImageResult(self.reasoner.explain(outputs, f"{path}#{row}"), truth, outputs["concept_scores"])
 
 
-def _portable(photo: Photo) -> bytes:
-    """Workers need not see our files."""
+def _read_for_worker(photo: Photo) -> bytes:
+    """Return a photo's bytes, or none if it cannot be read, since workers need not see our files."""
     try:
         return photo if isinstance(photo, bytes) else read_image_bytes(photo)
     except ImageError:
         return b""
 
 
-def _unreadable(photo: Photo) -> str | None:
-    """Why a file cannot be read, which a worker that was sent nothing cannot tell."""
+def _read_error(photo: Photo) -> str | None:
+    """Return why a file cannot be read, which a worker that was sent nothing cannot tell."""
     try:
         if isinstance(photo, Path):
             read_image_bytes(photo)

@@ -16,7 +16,7 @@ Outputs = dict[str, Any]
 
 
 class ExportedModel:
-    """`sha256` is the whole file's. `preprocessing` is None for a head-only file."""
+    """An exported concept model. `sha256` is the whole file's. `preprocessing` is None for a head-only file."""
 
     def __init__(self, path: Path) -> None:
         if not path.is_file():
@@ -28,14 +28,14 @@ class ExportedModel:
             self.session = open_session(path)
         except Exception as error:  # onnxruntime's errors share no base class.
             raise CcbmError(f"{path} is damaged or is no ONNX model. Export it again: cc cbm export") from error
-        self.metadata = _metadata(self.session, path)
+        self.metadata = _read_metadata(self.session, path)
         self.preprocessing = self.metadata.preprocessing
         self.input = self.session.get_inputs()[0]
-        self._outputs = [output.name for output in self.session.get_outputs()]
+        self._output_names = [output.name for output in self.session.get_outputs()]
 
     @property
     def provider(self) -> str:
-        """Where it really runs. A GPU build without its CUDA libraries lists CUDA, and then takes the CPU."""
+        """The provider that really runs the model. A GPU build without its libraries lists CUDA, but takes the CPU."""
         return str(self.session.get_providers()[0])
 
     @property
@@ -44,10 +44,10 @@ class ExportedModel:
 
     def run(self, batch: NDArray[Any]) -> list[Outputs]:
         columns = self.session.run(None, {self.input.name: batch})
-        return [dict(zip(self._outputs, row, strict=True)) for row in zip(*columns, strict=True)]
+        return [dict(zip(self._output_names, row, strict=True)) for row in zip(*columns, strict=True)]
 
 
-def _metadata(session: Any, path: Path) -> Metadata:
+def _read_metadata(session: Any, path: Path) -> Metadata:
     entries = session.get_modelmeta().custom_metadata_map
     if entries.get("kind") == json.dumps(NETWORK_KIND):
         raise CcbmError(

@@ -29,10 +29,20 @@ class Failure:
 
 
 class Predictor:
-    """Runs a file from `cc cbm export`.
+    """A classifier that gives its reasons, from a file that `cc cbm export` wrote. It needs no torch.
 
-    `top` is the number of reasons to give with each label. `overrides` sets concepts' scores, by name, to
-    a number, "present" or "absent". `versus` adds why not the runner-up (True), or why not a named class.
+    Args:
+        model: The path of the ONNX file.
+
+    Raises:
+        CcbmError: The file is missing, damaged, or no concept model.
+
+    Example:
+        predictor = Predictor("model.onnx")
+        prediction = predictor.predict("lemon.jpg", top=3)
+        print(prediction.label, prediction.probability)
+        for reason in prediction.concepts:
+            print(reason.name, reason.contribution)
     """
 
     def __init__(self, model: PathLike) -> None:
@@ -41,16 +51,28 @@ class Predictor:
 
     @property
     def classes(self) -> list[str]:
+        """The classes' names by id, retired ones included."""
         return self.metadata.classes
 
     @property
     def concepts(self) -> list[str]:
+        """The concepts' phrases, in the order of their scores."""
         return self.metadata.concepts
 
     def predict(
         self, image: ImageSource, *, top: int = 5, overrides: Overrides | None = None, versus: bool | str = False
     ) -> Prediction:
-        """Explain a path, a file's bytes, a Pillow image or an H x W x 3 uint8 array."""
+        """Label one image, and give the reasons.
+
+        Args:
+            image: A path, a file's bytes, a Pillow image or an H x W x 3 uint8 array.
+            top: The number of reasons to give.
+            overrides: Scores to set, by the concept's name: a number, "present" or "absent".
+            versus: Also say why not the runner-up (True), or why not the class of this name.
+
+        Raises:
+            CcbmError: The image cannot be used, the model lacks a named concept or class, or it is head-only.
+        """
         (result,) = self.predict_many([image], top=top, overrides=overrides, versus=versus)
         if isinstance(result, Failure):
             raise ImageError(f"{result.path or 'The image'}: {result.error}.")
@@ -64,19 +86,33 @@ class Predictor:
         overrides: Overrides | None = None,
         versus: bool | str = False,
     ) -> Iterator[Prediction | Failure]:
-        """One result an image, in order and as they come. A bad image fails only itself."""
+        """Label images in batches, and yield one result each, in order. A bad image gives a `Failure`, not an error.
+
+        Args:
+            images: Any number of images, each in a form that `predict` takes. They are read a batch at a time.
+            top: The number of reasons to give with each label.
+            overrides: Scores to set for every image, by the concept's name: a number, "present" or "absent".
+            versus: Also say why not the runner-up (True), or why not the class of this name.
+        """
         reasoner = Reasoner(self.metadata, top, overrides, versus)
         check_takes_images(self._model)
-        return self._results(iter(images), reasoner)
+        return self._predict_in_batches(iter(images), reasoner)
 
     def predict_embeddings(
         self, embeddings: ArrayLike, *, top: int = 5, overrides: Overrides | None = None, versus: bool | str = False
     ) -> list[Prediction]:
-        """Explain N x D outputs of the backbone with a head-only file."""
+        """Label precomputed embeddings with a head-only file, and give the reasons.
+
+        Args:
+            embeddings: N x D outputs of the model's backbone.
+            top: The number of reasons to give with each label.
+            overrides: Scores to set for every image, by the concept's name: a number, "present" or "absent".
+            versus: Also say why not the runner-up (True), or why not the class of this name.
+        """
         reasoner = Reasoner(self.metadata, top, overrides, versus)
         return [reasoner.explain(row, None) for row in run_embeddings(self._model, embeddings)]
 
-    def _results(self, images: Iterator[ImageSource], reasoner: Reasoner) -> Iterator[Prediction | Failure]:
+    def _predict_in_batches(self, images: Iterator[ImageSource], reasoner: Reasoner) -> Iterator[Prediction | Failure]:
         while batch := list(islice(images, self._model.batch_size)):
             for image, outputs in zip(batch, run_images(self._model, batch), strict=True):
                 path = os.fspath(image) if isinstance(image, str | os.PathLike) else None
@@ -91,12 +127,12 @@ def check_takes_images(model: ExportedModel) -> None:
 
 
 def run_images(model: ExportedModel, images: Iterable[ImageSource]) -> list[Outputs | str]:
-    """Each image's outputs, or its problem."""
+    """Run the model on images, and return each one's outputs or its problem."""
     assert model.preprocessing is not None
     # Resizing here lets images of any sizes share a batch; the graph then has nothing to resize.
     decoded = [pixels_or_problem(image, model.preprocessing) for image in images]
-    good = [pixels for pixels in decoded if not isinstance(pixels, str)]
-    outputs = iter(model.run(np.stack(good)) if good else [])
+    usable = [pixels for pixels in decoded if not isinstance(pixels, str)]
+    outputs = iter(model.run(np.stack(usable)) if usable else [])
     return [pixels if isinstance(pixels, str) else next(outputs) for pixels in decoded]
 
 

@@ -70,25 +70,25 @@ class Prediction:
 
 
 class Reasoner:
-    """One way of explaining, checked once and then applied to any number of images."""
+    """An explainer whose options are checked once, and then applied to any number of images."""
 
     def __init__(self, metadata: Metadata, top: int, overrides: Overrides | None, versus: bool | str) -> None:
         if top < 1:
             raise CcbmError(f"--top must be 1 or more, not {top}.")
         self._metadata, self._head, self._top = metadata, metadata.head, top
-        self._overrides = dict(pair for item in (overrides or {}).items() for pair in self._override(*item))
+        self._overrides = dict(pair for item in (overrides or {}).items() for pair in self._resolve_override(*item))
         self._means = np.array(self._head.concept_means)
-        self._rows: dict[int, Floats] = {}
-        self._contrast = bool(versus) and len(metadata.classes) - len(metadata.retired) > 1
+        self._weight_rows: dict[int, Floats] = {}
+        self._gives_contrast = bool(versus) and len(metadata.classes) - len(metadata.retired) > 1
         self._rival = None
         if isinstance(versus, str):
-            known = metadata.spellings()
-            if name_key(versus) not in known:
-                raise CcbmError(f"The model has no class {versus!r}.{suggestion(versus, known.values())}")
-            self._rival = metadata.classes.index(known[name_key(versus)])
+            spellings = metadata.spellings()
+            if name_key(versus) not in spellings:
+                raise CcbmError(f"The model has no class {versus!r}.{suggestion(versus, spellings.values())}")
+            self._rival = metadata.classes.index(spellings[name_key(versus)])
 
-    def _override(self, name: str, value: float | str) -> list[tuple[int, float]]:
-        """The new score of each row with that name, since a concept may have been learned in several tasks."""
+    def _resolve_override(self, name: str, value: float | str) -> list[tuple[int, float]]:
+        """Return the new score of each row with that name, since a concept may have been learned in several tasks."""
         concepts = self._metadata.concepts
         matches = [index for index, text in enumerate(concepts) if phrase_key(text) == phrase_key(name)]
         if not matches:
@@ -104,7 +104,7 @@ class Reasoner:
         raise CcbmError(f"The score of {name!r} must be a number, present or absent, not {value!r}.")
 
     def explain(self, outputs: dict[str, Any], path: str | None) -> Prediction:
-        """`outputs` are the graph's for one image."""
+        """Explain the graph's `outputs` for one image."""
         classes, biases = self._metadata.classes, self._head.biases
         before, unknown = None, bool(outputs["unknown"])
         scores = outputs["concept_scores"].astype(np.float64)
@@ -115,12 +115,12 @@ class Reasoner:
         logits, probabilities = outputs["logits"].astype(np.float64), outputs["probabilities"]
         order = np.argsort(-logits, kind="stable").tolist()
         label, contrast = order[0], None
-        if self._contrast:
+        if self._gives_contrast:
             rival = order[1] if self._rival in (None, label) else self._rival
             margin, bias = float(logits[label] - logits[rival]), biases[label] - biases[rival]
             lead = self.lead(scores, label, rival)
             contrast = Contrast(classes[rival], float(probabilities[rival]), margin, bias, *lead)
-        remainder, reasons = self._reasons(scores, self._weights(label))
+        remainder, reasons = self._rank_reasons(scores, self._class_weights(label))
         return Prediction(
             path=path,
             label=classes[label],
@@ -135,7 +135,7 @@ class Reasoner:
         )
 
     def outputs(self, scores: Floats) -> dict[str, Any]:
-        """What the graph makes of one image's concept scores."""
+        """Compute what the graph makes of one image's concept scores."""
         distances = scores - self._means
         rows = zip(self._head.concept_ids, self._head.weights, strict=True)
         logits = np.array([distances[ids] @ weights for ids, weights in rows]) + self._head.biases
@@ -145,17 +145,17 @@ class Reasoner:
 
     def lead(self, scores: Floats, label: int, rival: int) -> tuple[float, list[Reason]]:
         """What the concepts give `label` beyond what they give `rival`: the remainder, and the top reasons."""
-        return self._reasons(scores, self._weights(label) - self._weights(rival))
+        return self._rank_reasons(scores, self._class_weights(label) - self._class_weights(rival))
 
-    def _weights(self, label: int) -> Floats:
-        """One for each of the model's concepts."""
-        if label not in self._rows:
-            self._rows[label] = np.zeros(len(self._means))
-            self._rows[label][self._head.concept_ids[label]] = self._head.weights[label]
-        return self._rows[label]
+    def _class_weights(self, label: int) -> Floats:
+        """Return a class's weight for each of the model's concepts."""
+        if label not in self._weight_rows:
+            self._weight_rows[label] = np.zeros(len(self._means))
+            self._weight_rows[label][self._head.concept_ids[label]] = self._head.weights[label]
+        return self._weight_rows[label]
 
-    def _reasons(self, scores: Floats, weights: Floats) -> tuple[float, list[Reason]]:
-        """What lies beyond the top reasons, and those."""
+    def _rank_reasons(self, scores: Floats, weights: Floats) -> tuple[float, list[Reason]]:
+        """Return the summed contribution of the concepts beyond the top reasons, and those reasons."""
         distances, used = scores - self._means, np.flatnonzero(weights)
         contributions = weights * distances
         ranked = used[np.argsort(-contributions[used], kind="stable")]

@@ -9,14 +9,17 @@ from ccbm.core.arrays import Floats
 from ccbm.onnx_io.contract import Metadata
 from ccbm.serve.reasoning import Reason, Reasoner
 
-_STRONGEST = 6
-_CONFUSIONS = 10
+_IMAGES_PER_CONCEPT = 6
+_MAX_CONFUSIONS = 10
 _CONFUSION_REASONS = 4
 
 
 @dataclass(frozen=True)
 class Confusion:
-    """`count` images of `truth` were labelled `label`. `reasons` are what gave `label` its lead on average."""
+    """A frequent mistake: `count` images of `truth` were labelled `label`.
+
+    `reasons` are what gave `label` its lead on average.
+    """
 
     truth: str
     label: str
@@ -27,52 +30,54 @@ class Confusion:
 class Findings:
     def __init__(self, metadata: Metadata) -> None:
         self._metadata = metadata
-        self._ids = {name: label for label, name in metadata.active().items()}
-        self._seen: Counter[int] = Counter()
-        self._right: Counter[int] = Counter()
+        self._class_ids = {name: label for label, name in metadata.active().items()}
+        self._images_by_task: Counter[int] = Counter()
+        self._correct_by_task: Counter[int] = Counter()
         self._mistakes: Counter[tuple[int, int]] = Counter()
-        self._sums: dict[tuple[int, int], Floats] = {}
-        self._best = np.full((len(metadata.concepts), _STRONGEST), -np.inf)
-        self._best_rows = np.full(self._best.shape, -1)
+        self._score_sums: dict[tuple[int, int], Floats] = {}
+        self._top_scores = np.full((len(metadata.concepts), _IMAGES_PER_CONCEPT), -np.inf)
+        self._top_rows = np.full(self._top_scores.shape, -1)
 
     def add(self, row: int, label: str, truth: str | None, scores: Floats) -> None:
-        better = np.flatnonzero(scores > self._best[:, -1])
+        better = np.flatnonzero(scores > self._top_scores[:, -1])
         if len(better):
-            self._best[better, -1], self._best_rows[better, -1] = scores[better], row
-            order = np.argsort(-self._best[better], axis=1, kind="stable")
-            for table in (self._best, self._best_rows):
+            self._top_scores[better, -1], self._top_rows[better, -1] = scores[better], row
+            order = np.argsort(-self._top_scores[better], axis=1, kind="stable")
+            for table in (self._top_scores, self._top_rows):
                 table[better] = np.take_along_axis(table[better], order, axis=1)
-        if truth not in self._ids:
+        if truth not in self._class_ids:
             return
-        pair = self._ids[truth], self._ids[label]
+        pair = self._class_ids[truth], self._class_ids[label]
         task = self._metadata.class_tasks[pair[0]]
-        self._seen[task] += 1
-        self._right[task] += truth == label
+        self._images_by_task[task] += 1
+        self._correct_by_task[task] += truth == label
         if truth != label:
             self._mistakes[pair] += 1
-            self._sums[pair] = self._sums.get(pair, 0.0) + scores[self._used(pair)].astype(np.float64)
+            self._score_sums[pair] = self._score_sums.get(pair, 0.0) + scores[self._concept_ids(pair)].astype(
+                np.float64
+            )
 
-    def _used(self, pair: tuple[int, int]) -> list[int]:
+    def _concept_ids(self, pair: tuple[int, int]) -> list[int]:
         return [index for label in pair for index in self._metadata.head.concept_ids[label]]
 
     def by_task(self) -> list[tuple[int, int, int]]:
         """Each task with its images, and how many of them are right."""
-        return [(task, count, self._right[task]) for task, count in sorted(self._seen.items())]
+        return [(task, count, self._correct_by_task[task]) for task, count in sorted(self._images_by_task.items())]
 
     def confusions(self) -> list[Confusion]:
         classes, reasoner = self._metadata.classes, Reasoner(self._metadata, _CONFUSION_REASONS, None, False)
-        found = []
-        for (truth, label), count in self._mistakes.most_common(_CONFUSIONS):
+        confusions = []
+        for (truth, label), count in self._mistakes.most_common(_MAX_CONFUSIONS):
             scores = np.zeros(len(self._metadata.concepts))
-            scores[self._used((truth, label))] = self._sums[truth, label] / count
-            found.append(Confusion(classes[truth], classes[label], count, reasoner.lead(scores, label, truth)[1]))
-        return found
+            scores[self._concept_ids((truth, label))] = self._score_sums[truth, label] / count
+            confusions.append(Confusion(classes[truth], classes[label], count, reasoner.lead(scores, label, truth)[1]))
+        return confusions
 
     def strongest(self) -> list[tuple[str, list[tuple[int, float]]]]:
         """Each concept that a class uses, with the rows that score highest and their scores."""
-        first = {self._metadata.concepts[i]: i for i in sorted(set().union(*self._metadata.head.concept_ids))[::-1]}
+        first_ids = {self._metadata.concepts[i]: i for i in sorted(set().union(*self._metadata.head.concept_ids))[::-1]}
         return [
             (text, [(int(row), round(float(score), 2)) for row, score in pairs if row >= 0])
-            for text, index in sorted(first.items())
-            for pairs in [zip(self._best_rows[index], self._best[index], strict=True)]
+            for text, index in sorted(first_ids.items())
+            for pairs in [zip(self._top_rows[index], self._top_scores[index], strict=True)]
         ]

@@ -18,30 +18,30 @@ from ccbm.serve.predictor import Failure
 from ccbm.serve.reports.findings import Findings
 
 # With more, the page would be slow to open, so the photos go into a folder beside it.
-MOST_EMBEDDED = 2000
-_MARK = b'<meta name="generator" content="ccbm">'
+MAX_EMBEDDED_PHOTOS = 2000
+_GENERATOR_TAG = b'<meta name="generator" content="ccbm">'
 
 
 def write_html(cases: Iterable[ImageResult], model: ExportedModel, path: Path, subject: str, counts: object) -> None:
-    """`counts` is complete once `cases` is used up."""
-    findings, photos = Findings(model.metadata), _Photos(path)
+    """Write a report as an HTML page. `counts` is complete once `cases` is used up."""
+    findings, photos = Findings(model.metadata), _Thumbnails(path)
     words: dict[str, int] = {}
     try:
         with tempfile.TemporaryFile("w+", encoding="ascii") as rows, tempfile.TemporaryFile("w+") as failures:
-            number = 0
+            row_number = 0
             for case in cases:
-                result, place = case.result, _short(case.result.path)
+                result, location = case.result, _shorten_location(case.result.path)
                 if isinstance(result, Failure):
-                    _append(failures, [place, result.error])
+                    _append_row(failures, [location, result.error])
                     continue
                 assert case.scores is not None
-                findings.add(number, result.label, case.truth, case.scores)
+                findings.add(row_number, result.label, case.truth, case.scores)
                 names = [result.label, case.truth, *(reason.name for reason in result.concepts)]
                 label, truth, *concepts = (-1 if name is None else words.setdefault(name, len(words)) for name in names)
                 terms = (result.logit, result.bias, result.remainder, *(r.contribution for r in result.concepts))
                 facts = [round(result.probability, 4), int(result.unknown), photos.add(case.thumbnail)]
-                _append(rows, [place, label, truth, *facts, concepts, [round(term, 2) for term in terms]])
-                number += 1
+                _append_row(rows, [location, label, truth, *facts, concepts, [round(term, 2) for term in terms]])
+                row_number += 1
             write_page(
                 "ccbm.serve",
                 "report.html",
@@ -73,7 +73,7 @@ def is_report(path: Path) -> bool:
     if not path.is_file():
         return False
     with path.open("rb") as file:
-        return _MARK in file.read(1024)
+        return _GENERATOR_TAG in file.read(1024)
 
 
 def photo_folders(page: Path) -> list[Path]:
@@ -82,40 +82,43 @@ def photo_folders(page: Path) -> list[Path]:
     return [path for path in page.parent.iterdir() if pattern.fullmatch(path.name) and path.is_dir()]
 
 
-class _Photos:
-    """Each run has a folder of its own, so the old page keeps its photos until the new one replaces it."""
+class _Thumbnails:
+    """A page's photos, which are embedded in it or, if they are many, stored beside it.
+
+    Each run has a folder of its own, so the old page keeps its photos until the new one replaces it.
+    """
 
     def __init__(self, page: Path) -> None:
         self.folder = page.with_name(f"{page.name}-photos-{secrets.token_hex(4)}")
-        self._held: dict[int, bytes] = {}
+        self._pending: dict[int, bytes] = {}
         self._count = 0
 
     def add(self, jpeg: bytes | None) -> int:
-        """The photo's number, or -1."""
+        """Store a photo and return its number, or -1 for none."""
         if jpeg is None:
             return -1
-        self._held[self._count] = jpeg
+        self._pending[self._count] = jpeg
         self._count += 1
-        if self._count > MOST_EMBEDDED:
-            for number, data in self._held.items():
+        if self._count > MAX_EMBEDDED_PHOTOS:
+            for number, data in self._pending.items():
                 file = self.folder / str(number // 1000) / f"{number}.jpg"
                 file.parent.mkdir(parents=True, exist_ok=True)
                 file.write_bytes(data)
-            self._held.clear()
+            self._pending.clear()
         return self._count - 1
 
     def sources(self) -> dict[str, object]:
-        embedded = [f"data:image/jpeg;base64,{base64.b64encode(data).decode()}" for data in self._held.values()]
-        beside = quote(self.folder.name, errors="surrogateescape") if self._count > MOST_EMBEDDED else None
-        return {"photos": embedded, "folder": beside}
+        embedded = [f"data:image/jpeg;base64,{base64.b64encode(data).decode()}" for data in self._pending.values()]
+        folder_url = quote(self.folder.name, errors="surrogateescape") if self._count > MAX_EMBEDDED_PHOTOS else None
+        return {"photos": embedded, "folder": folder_url}
 
 
-def _short(location: str | None) -> str:
+def _shorten_location(location: str | None) -> str:
     return "/".join(Path(location or "").parts[-2:])
 
 
-def _append(file: IO[str], row: list[object]) -> None:
-    """As an item of a JSON list in a script element, which no `<` can then end."""
+def _append_row(file: IO[str], row: list[object]) -> None:
+    """Write a row as an item of a JSON list in a script element, which no `<` can then end."""
     file.write(json.dumps(row, separators=(",", ":")).replace("<", "\\u003c") + ",\n")
 
 

@@ -11,7 +11,7 @@ from typing import Any
 from ccbm.serve.batch import ImageResult
 from ccbm.serve.model import ExportedModel
 
-_ROW_GROUP = 4096
+_ROWS_PER_GROUP = 4096
 _FIELDS = ("path", "truth", "label", "probability", "unknown", "logit", "bias", "remainder")
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)(?:uary|ruary|ch|il|e|y|ust|t|tember|ober|ember)?"
 # What a spreadsheet would run as a formula, or turn into a number, a date or a truth value.
@@ -23,31 +23,31 @@ _NOT_TEXT = re.compile(
 )
 
 
-def _row(case: ImageResult) -> dict[str, Any]:
+def _make_row(case: ImageResult) -> dict[str, Any]:
     """`cc predict`'s entry, with the true class. A file name need not be valid Unicode, so it is escaped."""
     row = case.result.to_dict() | {"truth": case.truth}
     return row | {"path": row["path"] and row["path"].encode(errors="backslashreplace").decode()}
 
 
-def _as_text(value: object) -> object:
+def _escape_for_spreadsheet(value: object) -> object:
     return f"'{value}" if isinstance(value, str) and _NOT_TEXT.fullmatch(value) else value
 
 
 def _write_csv(cases: Iterable[ImageResult], model: ExportedModel, path: Path, top: int) -> None:
     top = min(top, len(model.metadata.concepts))
-    reasons = [f"{part}_{rank}" for rank in range(1, top + 1) for part in ("concept", "score", "contribution")]
+    reasons = [f"{field}_{rank}" for rank in range(1, top + 1) for field in ("concept", "score", "contribution")]
     with path.open("w", encoding="utf-8-sig", newline="") as file:  # Excel needs the mark to read UTF-8.
         writer = csv.writer(file)
         writer.writerow(["row", *_FIELDS, "error", *reasons])
-        for number, row in enumerate(map(_row, cases), start=1):
+        for number, row in enumerate(map(_make_row, cases), start=1):
             values = [value for reason in row.get("concepts", []) for value in reason.values()]
             cells = [number, *map(row.get, _FIELDS), row.get("error"), *values, *[None] * (len(reasons) - len(values))]
-            writer.writerow(map(_as_text, cells))
+            writer.writerow(map(_escape_for_spreadsheet, cells))
 
 
-def _write_lines(cases: Iterable[ImageResult], model: ExportedModel, path: Path, top: int) -> None:
+def _write_json_lines(cases: Iterable[ImageResult], model: ExportedModel, path: Path, top: int) -> None:
     with path.open("w", encoding="utf-8", newline="") as file:
-        file.writelines(f"{json.dumps(_row(case))}\n" for case in cases)
+        file.writelines(f"{json.dumps(_make_row(case))}\n" for case in cases)
 
 
 def _write_parquet(cases: Iterable[ImageResult], model: ExportedModel, path: Path, top: int) -> None:
@@ -55,17 +55,17 @@ def _write_parquet(cases: Iterable[ImageResult], model: ExportedModel, path: Pat
     import pyarrow.parquet
 
     text, real = pyarrow.string(), pyarrow.float64()
-    kinds = dict(zip(_FIELDS, (text, text, text, real, pyarrow.bool_(), real, real, real), strict=True))
+    types = dict(zip(_FIELDS, (text, text, text, real, pyarrow.bool_(), real, real, real), strict=True))
     reasons = pyarrow.list_(pyarrow.struct({"name": text, "score": real, "contribution": real}))
-    about = {"model_sha256": model.sha256, "provenance": model.metadata.provenance.model_dump_json()}
-    schema, rows = pyarrow.schema(kinds | {"concepts": reasons, "error": text}, about), map(_row, cases)
+    metadata = {"model_sha256": model.sha256, "provenance": model.metadata.provenance.model_dump_json()}
+    schema, rows = pyarrow.schema(types | {"concepts": reasons, "error": text}, metadata), map(_make_row, cases)
     with path.open("wb") as file, pyarrow.parquet.ParquetWriter(file, schema) as writer:
-        while group := list(islice(rows, _ROW_GROUP)):
+        while group := list(islice(rows, _ROWS_PER_GROUP)):
             writer.write_table(pyarrow.Table.from_pylist(group, schema))
 
 
-TABLES: dict[str, Callable[[Iterable[ImageResult], ExportedModel, Path, int], None]] = {
+TABLE_WRITERS: dict[str, Callable[[Iterable[ImageResult], ExportedModel, Path, int], None]] = {
     ".csv": _write_csv,
-    ".jsonl": _write_lines,
+    ".jsonl": _write_json_lines,
     ".parquet": _write_parquet,
 }

@@ -23,11 +23,11 @@ from ccbm.serve.web.limits import Refusal
 from ccbm.serve.web.service import Service
 from ccbm.serve.web.versions import Version
 
-_LARGEST_SCORE = 1e6
+_MAX_SCORE = 1e6
 
 
 def build_app(service: Service, name: str, key: str | None) -> FastAPI:
-    """`name` is the model's in the Open Inference Protocol."""
+    """Build the server's application. `name` is the model's in the Open Inference Protocol."""
     app = FastAPIOffline(
         title="ccbm",
         summary="Labels with their reasons. A refusal is a JSON object with an `error`.",
@@ -38,10 +38,10 @@ def build_app(service: Service, name: str, key: str | None) -> FastAPI:
         # The gate checks the key. This only gives the documentation a place to enter it.
         dependencies=[Depends(HTTPBearer(auto_error=False))] if key else [],
     )
-    for router in (_predicting(service), _describing(service), kserve.routes(service, name)):
+    for router in (_prediction_routes(service), _description_routes(service), kserve.routes(service, name)):
         app.include_router(router)
-    for kind in (CcbmError, HTTPException, RequestValidationError):
-        app.add_exception_handler(kind, _on_error)
+    for error_type in (CcbmError, HTTPException, RequestValidationError):
+        app.add_exception_handler(error_type, _on_error)
     app.add_middleware(Gate, service=service, key=key)
     return app
 
@@ -57,55 +57,57 @@ async def _on_error(request: Request, error: Exception) -> Response:
     return refusal_response(Refusal(422, str(error)))
 
 
-def _answer(version: Version, content: object) -> Response:
+def _versioned_response(version: Version, content: object) -> Response:
     return JSONResponse(content, headers={"X-Model-SHA256": version.head.sha256, "X-Model-Task": str(version.task)})
 
 
-def _predicting(service: Service) -> APIRouter:
+def _prediction_routes(service: Service) -> APIRouter:
     router = APIRouter(tags=["Predict"])
 
     @router.post("/predict", response_model=list[Prediction | Failure], openapi_extra=requests.predict_description())
     async def predict(request: Request) -> Response:
         """One entry for each image, in order. A bad image fails only itself; if none is usable, the status is 422."""
-        images, asked = await requests.read_images(request, service.limits)
-        version = service.versions.get(asked.task)
+        images, options = await requests.read_images(request, service.limits)
+        version = service.versions.get(options.task)
         if version.entry.preprocessing is None:
             raise Refusal(422, "The model is head-only. Send it embeddings by the Open Inference Protocol.")
-        reasoner = Reasoner(version.head.metadata, asked.top, asked.overrides, asked.versus or asked.contrast)
-        found = await service.run(version, [content for _, content in images], request.scope["ticket"])
+        reasoner = Reasoner(version.head.metadata, options.top, options.overrides, options.versus or options.contrast)
+        results = await service.run(version, [content for _, content in images], request.scope["ticket"])
         entries, decisions = [], []
-        for (name, content), outputs in zip(images, found, strict=True):
+        for (name, content), outputs in zip(images, results, strict=True):
             if isinstance(outputs, str):
                 entries.append(Failure(name, outputs).to_dict())
                 continue
             decisions.append((content, prediction := reasoner.explain(outputs, name)))
-            scores = {"concept_scores": outputs["concept_scores"].tolist()} if asked.scores else {}
+            scores = {"concept_scores": outputs["concept_scores"].tolist()} if options.scores else {}
             entries.append(prediction.to_dict() | scores)
         if not decisions:
-            first = f"{entries[0]['path'] or 'The image'}: {entries[0]['error']}."
-            raise Refusal(422, f"No image could be used. {first}", results=entries)
-        await service.record(version, decisions, asked.overrides)
-        return _answer(version, entries)
+            first_failure = f"{entries[0]['path'] or 'The image'}: {entries[0]['error']}."
+            raise Refusal(422, f"No image could be used. {first_failure}", results=entries)
+        await service.record(version, decisions, options.overrides)
+        return _versioned_response(version, entries)
 
-    what_if = requests.body_description({"application/json": requests.WhatIf.model_json_schema()})
+    explain_body = requests.body_description({"application/json": requests.WhatIf.model_json_schema()})
 
-    @router.post("/explain", response_model=Prediction, openapi_extra=what_if)
+    @router.post("/explain", response_model=Prediction, openapi_extra=explain_body)
     async def explain(request: Request) -> Response:
         """The answer for given concept scores, without running the backbone. It is no decision, and is not logged."""
-        asked = await service.aside(requests.parse_request, requests.WhatIf, await request.body())
-        version, scores = service.versions.get(asked.task), np.array(asked.concept_scores)
+        what_if = await service.run_in_thread(requests.parse_request, requests.WhatIf, await request.body())
+        version, scores = service.versions.get(what_if.task), np.array(what_if.concept_scores)
         metadata = version.head.metadata
-        if asked.model_sha256 not in (None, version.head.sha256):
+        if what_if.model_sha256 not in (None, version.head.sha256):
             raise Refusal(409, "Those scores are from a model that has since been replaced. Send the image again.")
-        if len(scores) != len(metadata.concepts) or np.abs(scores).max() > _LARGEST_SCORE:
+        if len(scores) != len(metadata.concepts) or np.abs(scores).max() > _MAX_SCORE:
             raise Refusal(422, f"concept_scores must be the {len(metadata.concepts)} scores that /predict gave.")
-        reasoner = Reasoner(metadata, asked.top, asked.overrides, asked.versus or asked.contrast)
-        return _answer(version, reasoner.explain(reasoner.outputs(scores) | {"unknown": asked.unknown}, None).to_dict())
+        reasoner = Reasoner(metadata, what_if.top, what_if.overrides, what_if.versus or what_if.contrast)
+        return _versioned_response(
+            version, reasoner.explain(reasoner.outputs(scores) | {"unknown": what_if.unknown}, None).to_dict()
+        )
 
     return router
 
 
-def _describing(service: Service) -> APIRouter:
+def _description_routes(service: Service) -> APIRouter:
     router, versions = APIRouter(tags=["Describe"]), service.versions
     page = "".join(render("ccbm.serve", "app.html", ("reasons.js", "app.js")))
 

@@ -17,7 +17,7 @@ from ccbm.serve.web.versions import Version
 class _Job:
     version: Version
     row: NDArray[Any]
-    done: "asyncio.Future[Outputs]"
+    future: "asyncio.Future[Outputs]"
 
 
 class Batcher:
@@ -28,27 +28,27 @@ class Batcher:
         self._runner: asyncio.Task[None] | None = None
 
     async def run(self, version: Version, row: NDArray[Any]) -> Outputs:
-        """One image at the model's size, or one embedding."""
+        """Run one image at the model's size, or one embedding, in the next batch."""
         job = _Job(version, row, asyncio.get_running_loop().create_future())
         self._waiting.append(job)
         if self._runner is None or self._runner.done():
             self._runner = asyncio.create_task(self._drain())
-        return await job.done
+        return await job.future
 
     async def _drain(self) -> None:
         while self._waiting:
             version = self._waiting[0].version
             jobs = [job for job in self._waiting if job.version == version][: version.entry.batch_size]
-            taken = set(jobs)
-            self._waiting = [job for job in self._waiting if job not in taken]
+            batched = set(jobs)
+            self._waiting = [job for job in self._waiting if job not in batched]
             self._on_batch(len(jobs))
             try:
                 batch = np.stack([job.row for job in jobs])
                 rows = await asyncio.get_running_loop().run_in_executor(self._thread, version.run, batch)
             except Exception as error:  # Each waiting request must hear of it, and the next batch still run.
-                for job in (job for job in jobs if not job.done.done()):
-                    job.done.set_exception(error)
+                for job in (job for job in jobs if not job.future.done()):
+                    job.future.set_exception(error)
                 continue
             for job, row in zip(jobs, rows, strict=True):
-                if not job.done.done():
-                    job.done.set_result(row)
+                if not job.future.done():
+                    job.future.set_result(row)

@@ -10,20 +10,22 @@ from ccbm.serve.reasoning import Overrides, Prediction
 from ccbm.serve.web.versions import Version
 
 
-def entry(version: Version, image_sha256: str, prediction: Prediction, overrides: Overrides | None) -> dict[str, Any]:
-    found = {
+def make_entry(
+    version: Version, image_sha256: str, prediction: Prediction, overrides: Overrides | None
+) -> dict[str, Any]:
+    provenance = {
         "time": datetime.now(UTC).isoformat(timespec="milliseconds"),
         "image_sha256": image_sha256,
         "model_sha256": version.head.sha256,
         "backbone_sha256": version.entry.sha256,
         "task": version.task,
     }
-    return found | prediction.to_dict() | ({"overrides": overrides} if overrides else {})
+    return provenance | prediction.to_dict() | ({"overrides": overrides} if overrides else {})
 
 
-def append(path: Path, entries: list[dict[str, Any]]) -> None:
-    """All or nothing. The file is opened each time, so it may be rotated by renaming it."""
-    data = "".join(f"{json.dumps(own)}\n" for own in entries).encode()
+def append_entries(path: Path, entries: list[dict[str, Any]]) -> None:
+    """Append all the entries or none. The file is opened each time, so it may be rotated by renaming it."""
+    data = "".join(f"{json.dumps(entry)}\n" for entry in entries).encode()
     with path.open("a+b", buffering=0) as file:
         end = file.seek(0, os.SEEK_END)
         if end and data:

@@ -14,14 +14,14 @@ from ccbm.serve.web.service import Service
 
 ASSETS = "/docs/assets"
 # These say nothing of the model, and probes and browsers come without a key.
-_OPEN = ("/", "/health", "/ready", "/v2/health/live", "/v2/health/ready", "/docs", "/openapi.json")
+_KEYLESS_PATHS = ("/", "/health", "/ready", "/v2/health/live", "/v2/health/ready", "/docs", "/openapi.json")
 _UPLOAD_SECONDS = 120.0
-_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "1"}}
+_HEADERS_BY_STATUS = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "1"}}
 
 
 def refusal_response(refusal: Refusal) -> JSONResponse:
     message = str(refusal).encode(errors="backslashreplace").decode()
-    return JSONResponse({"error": message, **refusal.details}, refusal.status, _HEADERS.get(refusal.status))
+    return JSONResponse({"error": message, **refusal.details}, refusal.status, _HEADERS_BY_STATUS.get(refusal.status))
 
 
 class Gate:
@@ -33,7 +33,7 @@ class Gate:
             return await self._app(scope, receive, send)
         start, status, ticket = time.perf_counter(), 500, Ticket(self._service.queue)
 
-        async def noting(message: Message) -> None:
+        async def send_and_note_status(message: Message) -> None:
             nonlocal status
             status = message.get("status", status)
             await send(message)
@@ -44,32 +44,35 @@ class Gate:
             if scope["method"] == "POST":
                 self._check_size(int(headers.get("content-length", 0)))
                 ticket.hold(1)
-            await self._app({**scope, "ticket": ticket}, self._bounded(receive), noting)
+            await self._app({**scope, "ticket": ticket}, self._limit_body(receive), send_and_note_status)
         except Refusal as refusal:
-            await refusal_response(refusal)(scope, receive, noting)
+            await refusal_response(refusal)(scope, receive, send_and_note_status)
         except ClientDisconnect:
             status = 499
         finally:
             ticket.hold(0)
-            self._service.metrics.request(_route(scope["path"]), status, time.perf_counter() - start)
+            self._service.metrics.record_request(_route_label(scope["path"]), status, time.perf_counter() - start)
 
     def _check_key(self, path: str, headers: Headers) -> None:
-        if self._key is None or path in _OPEN or path.startswith(f"{ASSETS}/"):
+        if self._key is None or path in _KEYLESS_PATHS or path.startswith(f"{ASSETS}/"):
             return
         scheme, _, token = headers.get("authorization", "").partition(" ")
-        given = (headers.get("x-api-key", ""), token if scheme.lower() == "bearer" else "")
-        if not any(secrets.compare_digest(key.encode("latin-1"), self._key.encode()) for key in given):
+        client_keys = (headers.get("x-api-key", ""), token if scheme.lower() == "bearer" else "")
+        if not any(secrets.compare_digest(key.encode("latin-1"), self._key.encode()) for key in client_keys):
             raise Refusal(401, "This server needs its API key, as 'Authorization: Bearer KEY' or 'X-API-Key: KEY'.")
 
     def _check_size(self, size: int) -> None:
-        if size > (most := self._service.limits.max_body_mb) * 1e6:
-            raise Refusal(413, f"The request's body is larger than {most:g} MB (--max-body-mb).")
+        if size > (max_body_mb := self._service.limits.max_body_mb) * 1e6:
+            raise Refusal(413, f"The request's body is larger than {max_body_mb:g} MB (--max-body-mb).")
 
-    def _bounded(self, receive: Receive) -> Receive:
-        """A chunked body states no length, and a stalled one would keep its place in the queue for ever."""
+    def _limit_body(self, receive: Receive) -> Receive:
+        """Wrap `receive` with the limits on a body's size and upload time.
+
+        A chunked body states no length, and a stalled one would keep its place in the queue for ever.
+        """
         size, deadline = 0, asyncio.get_running_loop().time() + _UPLOAD_SECONDS
 
-        async def bounded() -> Message:
+        async def receive_within_limits() -> Message:
             nonlocal size
             try:
                 async with asyncio.timeout_at(deadline):
@@ -80,11 +83,11 @@ class Gate:
             self._check_size(size)
             return message
 
-        return bounded
+        return receive_within_limits
 
 
-def _route(path: str) -> str:
-    """One of a few names, so that clients cannot make the metrics grow."""
+def _route_label(path: str) -> str:
+    """Return a path's label in the metrics. There are only a few, so that clients cannot make the metrics grow."""
     if path.startswith("/v2/") and path.endswith("/infer"):
         return "/v2/infer"
     return path if path in ("/predict", "/explain") else "other"

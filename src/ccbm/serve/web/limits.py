@@ -6,7 +6,7 @@ from ccbm.errors import CcbmError
 
 
 class Refusal(Exception):
-    """A request that gets `status`, and the message as its `error`."""
+    """An error that answers a request with `status`, and with the message as its `error`."""
 
     def __init__(self, status: int, message: str, **details: object) -> None:
         super().__init__(message)
@@ -15,7 +15,7 @@ class Refusal(Exception):
 
 @dataclass(frozen=True)
 class Limits:
-    """`max_queue` counts the images that are being received, are waiting or are being run."""
+    """The server's limits. `max_queue` counts the images that are being received, are waiting or are being run."""
 
     max_body_mb: float
     max_pixels: int
@@ -28,13 +28,13 @@ class Limits:
                 raise CcbmError(f"--{field.name.replace('_', '-')} must be above 0, not {value}.")
 
     @property
-    def most_images(self) -> int:
-        """A request that the queue could never hold must not be told to try again."""
+    def images_per_request(self) -> int:
+        """The most images in a request. One that the queue could never hold must not be told to try again."""
         return min(self.max_images, self.max_queue)
 
     def too_many_images(self) -> Refusal:
         flag = "--max-images" if self.max_images <= self.max_queue else "--max-queue"
-        return Refusal(413, f"A request may hold {self.most_images} images at most ({flag}).")
+        return Refusal(413, f"A request may hold {self.images_per_request} images at most ({flag}).")
 
 
 class Ticket:
@@ -44,13 +44,15 @@ class Ticket:
         self._queue, self._places = queue, 0
 
     def hold(self, places: int) -> None:
-        if self._queue.length - self._places + places > self._queue.most:
-            raise Refusal(503, f"The queue is full: it holds {self._queue.most} images (--max-queue). Try again soon.")
+        if self._queue.length - self._places + places > self._queue.capacity:
+            raise Refusal(
+                503, f"The queue is full: it holds {self._queue.capacity} images (--max-queue). Try again soon."
+            )
         self._queue.length += places - self._places
         self._places = places
 
 
 @dataclass
 class Queue:
-    most: int
+    capacity: int
     length: int = 0

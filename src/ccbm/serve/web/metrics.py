@@ -12,18 +12,26 @@ _SECONDS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60)
 class Metrics:
     def __init__(self, versions: Versions, queue_length: Callable[[], float]) -> None:
         self._versions, self._registry = versions, CollectorRegistry()
-        own = self._registry
-        ProcessCollector(registry=own)
-        self._requests = Counter("ccbm_requests", "Requests answered", ["route", "status"], registry=own)
-        self._seconds = Histogram("ccbm_request_seconds", "Time to answer", ["route"], buckets=_SECONDS, registry=own)
-        self.images = Counter("ccbm_images", "Images that were labelled, unknown or failed", ["outcome"], registry=own)
-        self.batches = Histogram("ccbm_batch_size", "Images run together", buckets=(1, 2, 4, 8, 16, 64), registry=own)
-        self._models = Gauge("ccbm_model_info", "Models being served", ["task", "sha256", "provider"], registry=own)
-        Gauge("ccbm_queue_length", "Images in the queue", registry=own).set_function(queue_length)
-        rejected = Gauge("ccbm_rejected_files", "Model files that cannot be served", registry=own)
+        registry = self._registry
+        ProcessCollector(registry=registry)
+        self._requests = Counter("ccbm_requests", "Requests answered", ["route", "status"], registry=registry)
+        self._seconds = Histogram(
+            "ccbm_request_seconds", "Time to answer", ["route"], buckets=_SECONDS, registry=registry
+        )
+        self.images = Counter(
+            "ccbm_images", "Images that were labelled, unknown or failed", ["outcome"], registry=registry
+        )
+        self.batches = Histogram(
+            "ccbm_batch_size", "Images run together", buckets=(1, 2, 4, 8, 16, 64), registry=registry
+        )
+        self._models = Gauge(
+            "ccbm_model_info", "Models being served", ["task", "sha256", "provider"], registry=registry
+        )
+        Gauge("ccbm_queue_length", "Images in the queue", registry=registry).set_function(queue_length)
+        rejected = Gauge("ccbm_rejected_files", "Model files that cannot be served", registry=registry)
         rejected.set_function(lambda: len(versions.rejected))
 
-    def request(self, route: str, status: int, seconds: float) -> None:
+    def record_request(self, route: str, status: int, seconds: float) -> None:
         self._requests.labels(route, status).inc()
         if status == 200:  # Quick refusals would hide slow answers.
             self._seconds.labels(route).observe(seconds)

@@ -11,11 +11,11 @@ from ccbm.errors import InvalidField, suggestion
 from ccbm.serve.web.limits import Limits, Refusal
 
 _Model = TypeVar("_Model", bound=BaseModel)
-_FIELD = "images"
-_OVERRIDES = 'Concepts\' new scores: a number, "present" or "absent" for each name'
+_IMAGES_FIELD = "images"
+_OVERRIDES_HELP = 'Concepts\' new scores: a number, "present" or "absent" for each name'
 
 
-class _Explaining(BaseModel):
+class _ExplanationOptions(BaseModel):
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False, protected_namespaces=())
 
     task: int | None = Field(default=None, description="Whose model answers; by default the latest")
@@ -24,26 +24,28 @@ class _Explaining(BaseModel):
     versus: str | None = Field(default=None, description="Also say why not this class")
 
 
-class Options(_Explaining):
-    overrides: Json[dict[str, float | str]] | None = Field(default=None, description=f"{_OVERRIDES}, as JSON")
+class Options(_ExplanationOptions):
+    overrides: Json[dict[str, float | str]] | None = Field(default=None, description=f"{_OVERRIDES_HELP}, as JSON")
     scores: bool = Field(default=False, description="Add concept_scores, which /explain takes")
 
 
-class WhatIf(_Explaining):
+class WhatIf(_ExplanationOptions):
     concept_scores: list[float] = Field(description="From /predict?scores=true")
-    overrides: dict[str, float | str] = Field(default={}, description=_OVERRIDES)
+    overrides: dict[str, float | str] = Field(default={}, description=_OVERRIDES_HELP)
     unknown: bool = Field(default=False, description="Handed back as it is, since scores cannot tell it")
     model_sha256: str | None = Field(default=None, description="If given, another model answers 409")
 
 
-def parse_request(kind: type[_Model], values: bytes | dict[str, Any]) -> _Model:
+def parse_request(model_class: type[_Model], values: bytes | dict[str, Any]) -> _Model:
     try:
-        return kind.model_validate_json(values) if isinstance(values, bytes) else kind.model_validate(values)
+        return (
+            model_class.model_validate_json(values) if isinstance(values, bytes) else model_class.model_validate(values)
+        )
     except ValidationError as error:
         field = InvalidField.of(error)
         if field.is_unknown:
             raise Refusal(
-                422, f"There is no option {field.name!r}.{suggestion(field.name, kind.model_fields)}"
+                422, f"There is no option {field.name!r}.{suggestion(field.name, model_class.model_fields)}"
             ) from error
         raise Refusal(422, f"{field.name or 'The body'}: {field.problem}.") from error
 
@@ -53,7 +55,7 @@ async def read_images(request: Request, limits: Limits) -> tuple[list[tuple[str 
     values: dict[str, Any] = dict(request.query_params)
     if not request.headers.get("content-type", "").lower().startswith("multipart/"):
         return [(None, await request.body())], parse_request(Options, values)
-    parser = MultiPartParser(request.headers, request.stream(), max_files=limits.most_images, max_fields=32)
+    parser = MultiPartParser(request.headers, request.stream(), max_files=limits.images_per_request, max_fields=32)
     parser.spool_max_size = int(limits.max_body_mb * 1e6)  # Photos must not be left on this machine's disk.
     try:
         form = await parser.parse()
@@ -64,8 +66,10 @@ async def read_images(request: Request, limits: Limits) -> tuple[list[tuple[str 
     images = []
     try:
         for name, value in form.multi_items():
-            if isinstance(value, UploadFile) != (name == _FIELD):
-                raise Refusal(422, f"Upload each image as a file in the field {_FIELD!r}. No path or URL is opened.")
+            if isinstance(value, UploadFile) != (name == _IMAGES_FIELD):
+                raise Refusal(
+                    422, f"Upload each image as a file in the field {_IMAGES_FIELD!r}. No path or URL is opened."
+                )
             if isinstance(value, UploadFile):
                 images.append((value.filename or None, await value.read()))
             else:
@@ -73,22 +77,38 @@ async def read_images(request: Request, limits: Limits) -> tuple[list[tuple[str 
     finally:
         await form.close()
     if not images:
-        raise Refusal(422, f"The request holds no image. Upload files in the field {_FIELD!r}, or one as the body.")
+        raise Refusal(
+            422, f"The request holds no image. Upload files in the field {_IMAGES_FIELD!r}, or one as the body."
+        )
     return images, parse_request(Options, values)
 
 
 def predict_description() -> dict[str, Any]:
     file = {"type": "string", "format": "binary"}
-    form = {"type": "object", "properties": {_FIELD: {"type": "array", "items": file}}, "required": [_FIELD]}
+    form = {
+        "type": "object",
+        "properties": {_IMAGES_FIELD: {"type": "array", "items": file}},
+        "required": [_IMAGES_FIELD],
+    }
     options = Options.model_json_schema()["properties"]
     return {
         "parameters": [
-            {"name": name, "in": "query", "description": own["description"], "schema": own.get("anyOf", [own])[0]}
-            for name, own in options.items()
+            {
+                "name": name,
+                "in": "query",
+                "description": schema["description"],
+                "schema": schema.get("anyOf", [schema])[0],
+            }
+            for name, schema in options.items()
         ],
         **body_description({"multipart/form-data": form, "application/octet-stream": file}),
     }
 
 
 def body_description(schemas: dict[str, Any]) -> dict[str, Any]:
-    return {"requestBody": {"required": True, "content": {kind: {"schema": own} for kind, own in schemas.items()}}}
+    return {
+        "requestBody": {
+            "required": True,
+            "content": {media_type: {"schema": schema} for media_type, schema in schemas.items()},
+        }
+    }

@@ -35,28 +35,28 @@ class Service:
         self._batcher = Batcher(self.metrics.batches.observe)
         # Few threads, since each holds a whole decoded image.
         self._decoders = ThreadPoolExecutor(min(os.cpu_count() or 1, 8), "ccbm-decode")
-        self._audit_log, self._scribe = audit_log, ThreadPoolExecutor(1, "ccbm-audit")
+        self._audit_log, self._log_writer = audit_log, ThreadPoolExecutor(1, "ccbm-audit")
         try:
             if audit_log:
-                decision_log.append(audit_log, [])
+                decision_log.append_entries(audit_log, [])
         except OSError as error:
             raise CcbmError(f"Cannot write the audit log {audit_log}: {error.strerror}.") from error
 
-    async def aside(self, work: Callable[..., _Result], *arguments: object) -> _Result:
-        """Off the event loop, which must stay free to refuse quickly."""
+    async def run_in_thread(self, work: Callable[..., _Result], *arguments: object) -> _Result:
+        """Run `work` off the event loop, which must stay free to refuse quickly."""
         return await asyncio.get_running_loop().run_in_executor(self._decoders, work, *arguments)
 
     async def run(self, version: Version, sources: Sequence[Source], ticket: Ticket) -> list[Outputs | str]:
-        """Each source's outputs, or its problem."""
-        if len(sources) > self.limits.most_images:
+        """Run the model on a request's sources, and return each one's outputs or its problem."""
+        if len(sources) > self.limits.images_per_request:
             raise self.limits.too_many_images()
         ticket.hold(len(sources))
-        return await asyncio.gather(*(self._one(version, source) for source in sources))
+        return await asyncio.gather(*(self._run_source(version, source) for source in sources))
 
-    async def _one(self, version: Version, source: Source) -> Outputs | str:
+    async def _run_source(self, version: Version, source: Source) -> Outputs | str:
         row: Any = source
         if preprocessing := version.entry.preprocessing:
-            row = await self.aside(pixels_or_problem, source, preprocessing, self.limits.max_pixels)
+            row = await self.run_in_thread(pixels_or_problem, source, preprocessing, self.limits.max_pixels)
         if isinstance(row, str):
             self.metrics.images.labels("failed").inc()
             return row
@@ -67,19 +67,20 @@ class Service:
     async def record(
         self, version: Version, decisions: Sequence[tuple[Source, Prediction]], overrides: Overrides | None = None
     ) -> None:
-        """A decision that cannot be logged is not given out."""
+        """Write decisions to the audit log, if there is one. A decision that cannot be logged is not given out."""
         if (path := self._audit_log) is None:
             return
 
         def write() -> None:
             contents = (source if isinstance(source, bytes) else source.tobytes() for source, _ in decisions)
             pairs = zip((hashlib.sha256(content).hexdigest() for content in contents), decisions, strict=True)
-            decision_log.append(
-                path, [decision_log.entry(version, image, prediction, overrides) for image, (_, prediction) in pairs]
+            decision_log.append_entries(
+                path,
+                [decision_log.make_entry(version, image, prediction, overrides) for image, (_, prediction) in pairs],
             )
 
         try:
-            await asyncio.get_running_loop().run_in_executor(self._scribe, write)
+            await asyncio.get_running_loop().run_in_executor(self._log_writer, write)
         except OSError as error:
             log.warning("Cannot write the audit log %s: %s.", path, error.strerror)
             raise Refusal(503, f"The audit log cannot be written ({error.strerror}), so no answer is given.") from error

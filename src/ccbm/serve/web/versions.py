@@ -19,7 +19,10 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Version:
-    """`entry` takes the input. It is `head` itself, or another task's file that lends a head-only one its backbone."""
+    """The model that answers for one task.
+
+    `entry` takes the input. It is `head` itself, or another task's file that lends a head-only one its backbone.
+    """
 
     entry: ExportedModel
     head: ExportedModel
@@ -32,19 +35,20 @@ class Version:
         rows = self.entry.run(batch)
         if self.head is self.entry:
             return rows
-        own = self.head.run(np.stack([row[FEATURES_OUTPUT] for row in rows]))
-        return [row | replaced for row, replaced in zip(rows, own, strict=True)]
+        head_rows = self.head.run(np.stack([row[FEATURES_OUTPUT] for row in rows]))
+        return [row | head_row for row, head_row in zip(rows, head_rows, strict=True)]
 
 
 class Versions:
-    """`source` is a file, or a folder of them such as a project. `rejected` says why a file is not served.
+    """The models being served, by task.
 
+    `source` is a file, or a folder of them such as a project. `rejected` says why a file is not served.
     `current` is only ever replaced whole, so a request keeps the version that it started with.
     """
 
     def __init__(self, source: Path) -> None:
         self._source = source
-        self._seen: dict[Path, tuple[int, ...]] = {}
+        self._file_versions: dict[Path, tuple[int, ...]] = {}
         self._models: dict[Path, ExportedModel] = {}
         self.current: dict[int, Version] = {}
         self.rejected: dict[Path, str] = {}
@@ -55,16 +59,16 @@ class Versions:
             raise CcbmError(next(iter(self.rejected.values()), missing))
 
     def get(self, task: int | None) -> Version:
-        """By default the latest."""
+        """Return the version of a task, by default the latest."""
         current = self.current
         if task is not None and task not in current:
             raise Refusal(404, f"There is no model of task {task}. The tasks served: {listing(current, limit=50)}.")
         return current[max(current) if task is None else task]
 
     def refresh(self) -> None:
-        files = self._files()
-        changed = [path for path, version in files.items() if self._seen.get(path) != version]
-        if not changed and files.keys() == self._seen.keys():
+        files = self._scan_files()
+        changed = [path for path, version in files.items() if self._file_versions.get(path) != version]
+        if not changed and files.keys() == self._file_versions.keys():
             return
         models = {path: model for path, model in self._models.items() if path in files}
         rejected = {path: reason for path, reason in self.rejected.items() if path in files and path not in changed}
@@ -75,44 +79,44 @@ class Versions:
                 rejected[path] = str(error)
                 if self.current or len(files) > 1:
                     log.warning("Not served: %s", error)
-        found = _arranged([models[path] for path in files if path in models])
-        self._seen, self.rejected = files, rejected
+        versions = _assign_to_tasks([models[path] for path in files if path in models])
+        self._file_versions, self.rejected = files, rejected
         # While a file is being moved away and another put in its place, the old models go on.
-        if found and (not self.current or _takes_images(found) or not _takes_images(self.current)):
-            if self.current and found != self.current:
-                latest = found[max(found)]
-                log.info("Now serving task %s; the latest is %s.", listing(found, limit=50), latest.head.sha256[:12])
-            self._models, self.current = models, found
+        if versions and (not self.current or _takes_images(versions) or not _takes_images(self.current)):
+            if self.current and versions != self.current:
+                latest = versions[max(versions)]
+                log.info("Now serving task %s; the latest is %s.", listing(versions, limit=50), latest.head.sha256[:12])
+            self._models, self.current = models, versions
         else:
             self._models |= models
 
-    def _files(self) -> dict[Path, tuple[int, ...]]:
-        """Oldest first. A hidden file is one that is still being written."""
+    def _scan_files(self) -> dict[Path, tuple[int, ...]]:
+        """Return each model file's version, oldest first. A hidden file is one that is still being written."""
         paths = [self._source]
         if self._source.is_dir():
             paths = [*self._source.glob(f"{EXPORTS_FOLDER}/[!.]*.onnx"), *self._source.glob("[!.]*.onnx")]
-        found = []
+        files = []
         for path in paths:
             try:
-                found.append((path.stat().st_mtime_ns, path, file_version(path)))
+                files.append((path.stat().st_mtime_ns, path, file_version(path)))
             except (OSError, CcbmError):
                 continue
-        return {path: version for _, path, version in sorted(found)}
+        return {path: version for _, path, version in sorted(files)}
 
     def _load(self, path: Path, version: tuple[int, ...]) -> ExportedModel:
-        model, old = ExportedModel(path), self._models.get(path)
+        model, previous = ExportedModel(path), self._models.get(path)
         if file_version(path) != version:
             raise CcbmError(f"{path} changed while it was being read.")
-        if old and old.preprocessing and not model.preprocessing:
+        if previous and previous.preprocessing and not model.preprocessing:
             raise CcbmError(f"{path} is now head-only, and cannot take the images that clients send.")
         size = model.preprocessing.size if model.preprocessing else 0
         probe = np.full((1, size, size, 3), 128, np.uint8) if size else np.ones((1, model.input.shape[1]), np.float32)
         try:
             (outputs,) = model.run(probe)
-            sound = np.isfinite(outputs["logits"]).all() and len(outputs["logits"]) == len(model.metadata.classes)
+            answers = np.isfinite(outputs["logits"]).all() and len(outputs["logits"]) == len(model.metadata.classes)
         except Exception:  # onnxruntime's errors share no base class.
-            sound = False
-        if not sound:
+            answers = False
+        if not answers:
             raise CcbmError(f"{path} is damaged: it opens, but gives no answer. Export it again: cc cbm export")
         return model
 
@@ -121,19 +125,22 @@ def _takes_images(versions: dict[int, Version]) -> bool:
     return any(version.entry.preprocessing for version in versions.values())
 
 
-def _arranged(models: list[ExportedModel]) -> dict[int, Version]:
-    """Of two files for one task, the later in `models`. Head-only files serve the tasks before the last whole one."""
-    whole = {model.metadata.provenance.task: model for model in models if model.preprocessing}
-    versions = {task: Version(model, model) for task, model in whole.items()}
+def _assign_to_tasks(models: list[ExportedModel]) -> dict[int, Version]:
+    """Give each task its version. Of two files for one task, the later in `models` counts.
+
+    Head-only files serve the tasks before the last whole one.
+    """
+    full_models = {model.metadata.provenance.task: model for model in models if model.preprocessing}
+    versions = {task: Version(model, model) for task, model in full_models.items()}
     for head in (model for model in models if not model.preprocessing):
-        made = head.metadata.provenance
-        if not whole:
-            versions[made.task] = Version(head, head)
-        elif made.task < max(whole) and made.task not in whole:
-            entry = whole[max(whole)]
+        provenance = head.metadata.provenance
+        if not full_models:
+            versions[provenance.task] = Version(head, head)
+        elif provenance.task < max(full_models) and provenance.task not in full_models:
+            entry = full_models[max(full_models)]
             if (entry.metadata.provenance.backbone, entry.metadata.provenance.revisions) == (
-                made.backbone,
-                made.revisions,
+                provenance.backbone,
+                provenance.revisions,
             ):
-                versions[made.task] = Version(entry, head)
+                versions[provenance.task] = Version(entry, head)
     return dict(sorted(versions.items()))
