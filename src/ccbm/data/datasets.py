@@ -1,6 +1,7 @@
 """Open a dataset in whichever form it has, and come back for its examples later."""
 
 from pathlib import Path
+from typing import Literal
 
 from ccbm.core.files import digest_bytes, digest_file
 from ccbm.data.embeddings import is_embeddings_file, read_embeddings
@@ -19,45 +20,60 @@ from ccbm.data.parquet import (
 )
 from ccbm.errors import CcbmError, ImageError
 
-_FORMS = "a folder of class folders, a CSV, TSV or JSON Lines list, Parquet files or an .npz file"
+_FORM_NAMES = "a folder of class folders, a CSV, TSV or JSON Lines list, Parquet files or an .npz file"
+# A "file" is one that is none of the others: a single image, or no data at all.
+DataForm = Literal["folder", "parquet", "list", "embeddings", "file"]
 
 
-def tables_in(path: Path, split: Split) -> list[Path]:
-    """The Parquet files that `path` stands for. A folder with images in it stands for those instead."""
-    return [] if path.is_dir() and find_images(path) else parquet_files(path, split)
+def data_form(path: Path) -> DataForm:
+    """Decide which reader takes the data at `path`. A folder is Parquet if it holds shards and no image."""
+    if path.is_dir():
+        return "parquet" if not find_images(path) and parquet_splits(path) else "folder"
+    if is_parquet_file(path):
+        return "parquet"
+    if is_list_file(path):
+        return "list"
+    return "embeddings" if is_embeddings_file(path) else "file"
 
 
-def parts_of(path: Path, split: Split) -> list[Path]:
-    """The Parquet files, or else the one folder or file, that hold the `split` of the data at `path`."""
-    if tables := tables_in(path, split):
-        return tables
-    splits = split_folders(path) if path.is_dir() else {}
-    if len(splits) > 1:
-        return [splits[match_split_name(splits, split, path)]]
-    return list(splits.values()) or [path]
+def locate_split(path: Path, split: Split) -> tuple[DataForm, list[Path]]:
+    """Return the form of the data at `path`, and the Parquet files or the one folder or file that hold `split`."""
+    form = data_form(path)
+    if form == "parquet":
+        return form, parquet_files(path, split)
+    folders = split_folders(path) if form == "folder" else {}
+    if len(folders) > 1:
+        return form, [folders[match_split_name(folders, split, path)]]
+    return form, list(folders.values()) or [path]
 
 
 def has_test_split(path: Path) -> bool:
     """Whether the data holds test images beside its training images."""
-    splits = list_splits(path) if is_list_file(path) else set()
-    if path.is_dir():
-        splits = set(split_folders(path) or ({} if find_images(path) else parquet_splits(path)))
+    splits: set[str] = set()
+    match data_form(path):
+        case "list":
+            splits = list_splits(path)
+        case "folder":
+            splits = set(split_folders(path))
+        case "parquet" if path.is_dir():
+            splits = set(parquet_splits(path))
     return all(splits.intersection(names) for names in SPLIT_NAMES.values())
 
 
 def read_dataset(path: Path, models: list[str], split: Split = "train") -> Dataset:
-    """An `.npz` file must hold the embeddings of all of `models`. Of data in splits, `split` is read."""
+    """Read labelled data, or its `split` if it has several. An `.npz` file must hold the vectors of all `models`."""
     if not path.exists():
-        raise CcbmError(f"{path} does not exist. Name {_FORMS}.")
-    path, *more = parts_of(path.resolve(), split)
-    if is_parquet_file(path):
-        return read_parquet([path, *more])
-    if path.is_dir():
+        raise CcbmError(f"{path} does not exist. Name {_FORM_NAMES}.")
+    form, paths = locate_split(path.resolve(), split)
+    if form == "parquet":
+        return read_parquet(paths)
+    (path,) = paths
+    if form == "folder":
         return read_class_folders(path)
-    if is_list_file(path):
+    if form == "list":
         return read_list(path, split)
-    if not is_embeddings_file(path):
-        raise CcbmError(f"{path} is not data that ccbm reads. Name {_FORMS}.")
+    if form == "file":
+        raise CcbmError(f"{path} is not data that ccbm reads. Name {_FORM_NAMES}.")
     file = read_embeddings(path)
     for model in models:
         file.made_by(model)
@@ -65,10 +81,10 @@ def read_dataset(path: Path, models: list[str], split: Split = "train") -> Datas
 
 
 def read_any_images(path: Path) -> list[Example]:
-    """The images of a folder at any depth, or of Parquet files, without their labels."""
+    """Read the images of a folder at any depth, or of Parquet files, without their labels."""
     path = path.resolve()
-    if tables := tables_in(path, "train"):
-        return [example for table in tables for example in row_examples(table)]
+    if data_form(path) == "parquet":
+        return [example for file in parquet_files(path, "train") for example in row_examples(file)]
     if not (photos := find_images(path)):
         raise CcbmError(f"{path} holds no images. Name a folder of images, or Parquet files.")
     return rehash_files([Example("", "", photo) for photo in photos])
@@ -91,7 +107,7 @@ def still_exists(example: Example) -> bool:
 
 
 def image_bytes(example: Example) -> bytes:
-    """The file or row as it is now. Rows are quickest to read in the order of `place`."""
+    """Read the example's file or row as it is now. Rows are quickest to read in `read_order`."""
     return read_image_bytes(example.path) if example.row is None else row_bytes(example.path, example.row)
 
 

@@ -9,12 +9,12 @@ from ccbm.core.arrays import Floats
 from ccbm.core.cluster import Cluster
 from ccbm.core.names import name_key, tidy
 from ccbm.core.progress import OnProgress, silent, track_progress
-from ccbm.data.datasets import parts_of
-from ccbm.data.embeddings import is_embeddings_file, read_embeddings
+from ccbm.data.datasets import DataForm, locate_split
+from ccbm.data.embeddings import read_embeddings
 from ccbm.data.folders import find_images
 from ccbm.data.images import decode, read_image_bytes
-from ccbm.data.lists import is_list_file, read_list_rows
-from ccbm.data.parquet import is_parquet_file, row_bytes, row_labels
+from ccbm.data.lists import read_list_rows
+from ccbm.data.parquet import row_bytes, row_labels
 from ccbm.errors import CcbmError, ImageError, stop_if_strict
 from ccbm.plots.pages import thumbnail
 from ccbm.serve.model import ExportedModel, Outputs
@@ -73,25 +73,27 @@ class BatchPredictor:
 
         Folders are searched at any depth. A photo's class is its folder's name, where that is a class.
         """
-        paths = [part for path in paths for part in parts_of(path, "test")]
-        for has_rows, group in groupby(paths, key=lambda path: is_embeddings_file(path) or is_parquet_file(path)):
+        located = [locate_split(path, "test") for path in paths]
+        sources = [(form, path) for form, split_paths in located for path in split_paths]
+        # Photos that are named one after another share their batches and their progress bar.
+        for has_rows, group in groupby(sources, key=lambda source: source[0] in ("parquet", "embeddings")):
             if not has_rows:
-                items = [item for path in group for item in self._list_photos(path)]
+                items = [item for form, path in group for item in self._list_photos(form, path)]
                 yield from self._predict_images(items, len(items))
                 continue
-            for path in group:
-                yield from self._predict_parquet(path) if is_parquet_file(path) else self._predict_embeddings(path)
+            for form, path in group:
+                yield from self._predict_parquet(path) if form == "parquet" else self._predict_embeddings(path)
 
     def _match_spellings(self, names: Iterable[str | None]) -> dict[str | None, str | None]:
         """Map each name to the model's spelling, where it has that class."""
         spellings = self.model.metadata.spellings()
         return {name: spellings.get(name_key(name), tidy(name)) if name else None for name in set(names)}
 
-    def _list_photos(self, path: Path) -> list[_PhotoItem]:
+    def _list_photos(self, form: DataForm, path: Path) -> list[_PhotoItem]:
         rows: list[tuple[Path, str | None]] = [(path, None)]
-        if is_list_file(path):
+        if form == "list":
             rows = [*read_list_rows(path, "test")]
-        elif path.is_dir():
+        elif form == "folder":
             if not (photos := find_images(path)):
                 raise CcbmError(f"{path} holds no images.")
             spellings = self.model.metadata.spellings()
