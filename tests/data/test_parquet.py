@@ -46,6 +46,27 @@ def test_plain_bytes_with_names_as_labels_and_rows_that_cannot_be_used(tmp_path,
     assert "1 rows without a label" in caplog.text
 
 
+@pytest.mark.parametrize(
+    ("label_column", "other_column"),
+    [
+        ("label", "class"),
+        ("Class-Name", "category"),
+        ("class", "labels"),
+        ("labels", "fine_label"),
+        ("fine_label", "coarse_label"),
+        ("fine_label", "category"),
+        ("CATEGORY", "source"),
+    ],
+)
+def test_parquet_files_and_lists_take_their_labels_from_the_same_column(tmp_path, label_column, other_column):
+    table = pyarrow.table({"image": [png("sun")], other_column: ["lake"], label_column: ["sun"]})
+    parquet.write_table(table, tmp_path / "a.parquet")
+    (tmp_path / "a.png").write_bytes(png("sun"))
+    (tmp_path / "a.csv").write_text(f"path,{other_column},{label_column}\na.png,lake,sun\n")
+    assert read_dataset(tmp_path / "a.parquet", []).classes == ["sun"]
+    assert read_dataset(tmp_path / "a.csv", []).classes == ["sun"]
+
+
 def test_a_row_that_names_a_file_does_not_open_it(tmp_path):
     (tmp_path / "private.png").write_bytes(png("sun"))
     image = pyarrow.array([{"bytes": None, "path": str(tmp_path / "private.png")}], IMAGE)

@@ -16,11 +16,11 @@ from ccbm.core.files import digest_bytes, file_version
 from ccbm.core.names import tidy
 from ccbm.data.examples import SPLIT_NAMES, Dataset, Example, Split, check_class_names, match_split_name
 from ccbm.data.images import open_image
+from ccbm.data.tables import LABEL_COLUMNS, find_column
 from ccbm.errors import CcbmError, ImageError, listing
 
 log = logging.getLogger(__name__)
 
-_LABEL_COLUMNS = ("label", "labels", "fine_label", "class", "category")
 _READ_LOCK = threading.Lock()  # So that threads which want one row group read it once.
 
 
@@ -89,10 +89,10 @@ def _read_index(path: Path, version: tuple[int, ...]) -> _FileIndex:
         for group in range(file.num_row_groups - 1):
             group_starts.append(group_starts[-1] + file.metadata.row_group(group).num_rows)
         class_label_columns = [name for name in schema.names if isinstance(features.get(name, {}).get("names"), list)]
-        columns = [name for wanted in _LABEL_COLUMNS for name in schema.names if name.lower() == wanted]
-        if not columns and len(class_label_columns) != 1:
+        position = find_column(schema.names, LABEL_COLUMNS)
+        if position is None and len(class_label_columns) != 1:
             return _FileIndex(image_columns[0], group_starts, [], [None] * file.metadata.num_rows)
-        column = (columns or class_label_columns)[0]
+        column = class_label_columns[0] if position is None else schema.names[position]
         values = file.read([column])[column].to_pylist()
     if column in class_label_columns:
         classes = [tidy(str(name)) for name in features[column]["names"]]

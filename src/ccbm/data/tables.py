@@ -11,7 +11,8 @@ from ccbm.errors import CcbmError
 
 # Each row that is not blank, with its line number and without empty cells at its end.
 Rows = list[tuple[int, list[str]]]
-LABEL_COLUMNS = ("label", "class", "class name", "classname", "classes", "labels", "category")
+# As `name_key`s, for lists, concept files and Parquet alike. Of several that a file has, the first here counts.
+LABEL_COLUMNS = ("label", "class", "class name", "classname", "classes", "labels", "fine label", "category")
 
 
 def find_column(header: Sequence[str], names: Sequence[str]) -> int | None:
