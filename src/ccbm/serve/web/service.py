@@ -3,7 +3,6 @@
 import asyncio
 import hashlib
 import logging
-import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -11,6 +10,7 @@ from typing import Any, TypeVar
 
 from numpy.typing import NDArray
 
+from ccbm.core.threads import core_count
 from ccbm.data.images import pixels_or_problem
 from ccbm.errors import CcbmError
 from ccbm.serve.model import Outputs
@@ -34,7 +34,7 @@ class Service:
         self.metrics = Metrics(versions, lambda: self.queue.length)
         self._batcher = Batcher(self.metrics.batches.observe)
         # Few threads, since each holds a whole decoded image.
-        self._decoders = ThreadPoolExecutor(min(os.cpu_count() or 1, 8), "ccbm-decode")
+        self._decoders = ThreadPoolExecutor(min(core_count(), 8), "ccbm-decode")
         self._audit_log, self._log_writer = audit_log, ThreadPoolExecutor(1, "ccbm-audit")
         try:
             if audit_log:
