@@ -139,12 +139,12 @@ def unknown_figures(project: ccbm.Project, train: Path, test: Path) -> Figures:
     import onnxruntime
 
     seen, held = read_embeddings(train), read_embeddings(test)
-    features = unit_length(held.made_by(project.encoder))
+    features = unit_length(held.require_vectors(project.encoder))
     session = onnxruntime.InferenceSession(project.export(project.path / "head.onnx", head_only=True))
     familiarity, unknown = session.run(["familiarity", "unknown"], {"embedding": features})
     present, labels = np.unique(seen.labels, return_inverse=True)
     unlearned = ~np.isin(np.array(held.classes)[held.labels], np.array(seen.classes)[present])
-    images = unit_length(seen.made_by(project.encoder))
+    images = unit_length(seen.require_vectors(project.encoder))
     means = class_means(images, labels, len(present))
     root = np.linalg.cholesky(LedoitWolf().fit(images - means[labels]).precision_)
     whitened = features @ root

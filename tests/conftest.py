@@ -16,7 +16,12 @@ settings.load_profile("seeded")
 
 def pytest_collection_modifyitems(items):
     """The longest files first, so that the workers end together."""
-    items.sort(key=lambda item: (item.path.name != "test_grocery.py", not item.get_closest_marker("real")))
+    items.sort(
+        key=lambda item: (
+            "grocery" not in item.path.name and item.path.name != "test_demo.py",
+            not item.get_closest_marker("real"),
+        )
+    )
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from ccbm import Predictor
+from ccbm import Predictor, Project
 from ccbm.demo import PHRASES
 from ccbm.demo.drawing import CLASSES
 
@@ -35,11 +35,15 @@ def test_the_demo_learns_three_tasks_and_writes_its_report(demo):
     assert Path(demo["report"]).read_text().count("data:image/jpeg") == 36
 
 
-def test_the_top_three_reasons_are_true_of_the_drawings(demo):
-    photos = sorted(Path(demo["model"]).parent.glob("images/test/*/*.png"))
-    truths = []
-    for photo, prediction in zip(photos, Predictor(demo["model"]).predict_many(photos, top=3), strict=True):
-        look = CLASSES[photo.parent.name]
-        truths += [PHRASES[reason.name] in (look.colour, look.shape, look.pattern) for reason in prediction.concepts]
-    assert len(truths) >= 2.5 * len(photos)
+def test_the_top_three_reasons_are_true_of_the_drawings(demo, tmp_path):
+    project, truths = Project(Path(demo["model"]).parent), []
+    model = Predictor(project.export(tmp_path / "head.onnx", head_only=True))
+    for task in project.status():
+        images = project._store.held_out(task.task)[0]
+        for label, prediction in zip(images.labels, model.predict_embeddings(images.features, top=3), strict=True):
+            look = CLASSES[task.classes[label]]
+            truths += [
+                PHRASES[reason.name] in (look.colour, look.shape, look.pattern) for reason in prediction.concepts
+            ]
+    assert len(truths) >= 2.5 * 36
     assert sum(truths) / len(truths) >= 0.9

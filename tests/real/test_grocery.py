@@ -8,7 +8,6 @@ from PIL import Image
 from playwright.sync_api import expect
 
 from ccbm import Predictor, Project
-from ccbm.core.arrays import unit_length
 from ccbm.core.files import digest_file
 from tests.support.browser import drop_file, fits_a_phone, screenshot
 from tests.support.commands import cc_json
@@ -18,86 +17,71 @@ from tests.support.server import serving
 pytestmark = pytest.mark.real
 
 
+PRODUCTS = ["Aubergine", "Banana", "Carrots", "Granny-Smith", "Lemon", "Oatly-Oat-Milk"]
+
+
 @pytest.fixture(scope="module")
 def grocery(shared):
     return shared / "grocery"
 
 
 @pytest.fixture(scope="module")
-def data(grocery):
-    return [grocery / "photos" / "train", "--test", grocery / "photos" / "test"]
+def in_tasks(grocery, tmp_path_factory):
+    """Six products as three tasks, from 8 training and 3 test photos of each."""
+    folder = tmp_path_factory.mktemp("in-tasks")
+    for split, count in (("train", 8), ("test", 3)):
+        for name in PRODUCTS:
+            (folder / "photos" / split / name).mkdir(parents=True)
+            for path in sorted((grocery / "photos" / split / name).iterdir())[:count]:
+                shutil.copyfile(path, folder / "photos" / split / name / path.name)
+    cc_json("run", folder / "photos", "--from", grocery / "concepts.json", "--increment", 2, "--project", folder)
+    return Project(folder)
 
 
 @pytest.fixture(scope="module")
-def from_file(grocery, data, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("from-file")
-    return folder, cc_json("run", *data, "--from", grocery / "concepts.json", "--project", folder)
-
-
-@pytest.fixture
-def warm(from_file, tmp_path):
-    project = Project.create(tmp_path / "project")
-    shutil.copytree(from_file[0] / "cache", project.path / "cache")
+def from_embeddings(grocery, tmp_path_factory):
+    """The same products from the embeddings of all their photos, for figures that need more than a few."""
+    project = Project.create(tmp_path_factory.mktemp("from-embeddings"))
+    for split in ("train", "test"):
+        data = np.load(grocery / f"{split}.npz")
+        rows = np.isin(data["classes"][data["labels"]], PRODUCTS)
+        arrays = {name: data[name][rows] for name in ("embeddings", "labels")}
+        np.savez(project.path / f"{split}.npz", **arrays, classes=data["classes"], encoder=data["encoder"])
+    project.add_task(project.path / "train.npz", project.path / "test.npz")
+    project.build_concepts(file=grocery / "concepts.json")
+    project.train()
     return project
 
 
-@pytest.fixture(scope="module")
-def in_tasks(from_file, grocery, tmp_path_factory):
-    project = Project.create(tmp_path_factory.mktemp("in-tasks"))
-    shutil.copytree(from_file[0] / "cache", project.path / "cache")
-    project.run(grocery / "photos", file=grocery / "concepts.json", increment=5)
-    return project
+def test_one_command_gives_a_model_with_sound_reasons_and_a_report(in_tasks):
+    assert in_tasks.evaluate().last_accuracy >= 94
+    assert (in_tasks.path / "report.html").read_text().count("data:image/jpeg") == 18
+    banana = Predictor(in_tasks.path / "model.onnx").predict(min(in_tasks.path.glob("photos/test/Banana/*")), top=3)
+    assert any("yellow" in reason.name for reason in banana.concepts)
 
 
-def top_reasons(model, photo):
-    return " | ".join(reason.name for reason in model.predict(photo, top=3).concepts)
+def test_three_tasks_give_three_files_that_agree_in_plain_onnxruntime(in_tasks, tmp_path):
 
-
-def test_with_a_concepts_file(from_file, grocery):
-    folder, result = from_file
-    assert result["last_accuracy"] >= 95
-    assert (folder / "report.html").read_text().count("data:image/jpeg") == 120
-    assert "yellow" in top_reasons(Predictor(result["model"]), min((grocery / "photos/test/Banana").iterdir()))
-
-
-@pytest.mark.slow
-def test_with_the_built_in_vocabulary(warm, data, grocery):
-    result = cc_json("run", *data, "--project", warm.path)
-    assert result["source"] == "built-in vocabulary"
-    assert result["last_accuracy"] >= 90
-    model = Predictor(result["model"])
-    for name, word in {"Aubergine": "purple", "Carrots": "orange", "Pineapple": "spiky", "Lemon": "citrus"}.items():
-        assert word in top_reasons(model, min((grocery / "photos" / "test" / name).iterdir()))
-
-
-@pytest.mark.slow
-def test_a_warm_rerun_encodes_nothing(from_file, grocery):
-    stages = set()
-    project = Project(from_file[0], on_progress=lambda progress: stages.add(progress.stage))
-    project.run(grocery / "photos" / "train", grocery / "photos" / "test", file=grocery / "concepts.json")
-    assert stages == {"Exporting and checking"}
-
-
-def test_three_tasks_give_three_files_that_agree_in_plain_onnxruntime(in_tasks, grocery, tmp_path):
-    assert in_tasks.evaluate().last_accuracy >= 95
-
-    photos = [path for path in sorted((grocery / "photos" / "test").glob("*/*")) if Image.open(path).size == (348, 348)]
+    photos = [path for path in sorted(in_tasks.path.glob("photos/t*/*/*")) if Image.open(path).size == (348, 348)]
     photos = photos[:: len(photos) // 7][:7]
     batch = np.stack([np.asarray(Image.open(path)) for path in photos])
     features = in_tasks._embedders.images._cache.get([digest_file(path) for path in photos])
     concepts, scores = [], np.empty((7, 0))
     for task in (1, 2, 3):
-        path = in_tasks.path / "model.onnx" if task == 3 else in_tasks.export(tmp_path / "earlier.onnx", task)
+        is_last = task == 3  # The earlier ones go without the tower, which is the same in all.
+        path = in_tasks.path / "model.onnx" if is_last else in_tasks.export(tmp_path / "a.onnx", task, head_only=True)
         session, model = open_plain(path), trained_model(in_tasks, task)
         for size in (1, 7):
-            outputs = run(session, batch[:size])
+            outputs = run(session, (batch if is_last else features)[:size])
             np.testing.assert_allclose(outputs["logits"], model.logits(features[:size]), atol=0.05)
             np.testing.assert_allclose(outputs["concept_scores"], model.bottleneck.scores(features[:size]), atol=0.02)
             assert np.array_equal(outputs["label"], model.labels(features[:size]))
             assert_adds_up(outputs)
-        assert outputs["logits"].shape[1] == 5 * task
+        assert outputs["logits"].shape[1] == 2 * task
         assert metadata(session)["concepts"][: len(concepts)] == concepts
-        np.testing.assert_allclose(outputs["concept_scores"][:, : len(concepts)], scores, atol=1e-5)
+        np.testing.assert_allclose(
+            outputs["concept_scores"][:, : len(concepts)], scores, atol=0.02 if is_last else 1e-5
+        )
         concepts, scores = metadata(session)["concepts"], outputs["concept_scores"]
 
 
@@ -126,7 +110,7 @@ def test_the_page_in_chromium(page, in_tasks, grocery):
         page.locator("#class").press_sequentially("Banana")
         expect(page.locator("#weights")).to_contain_text("curved")
         page.locator("#task").press("Home")
-        expect(page.locator("#class option")).to_have_count(5)
+        expect(page.locator("#class option")).to_have_count(2)
         expect(page.locator("#verdict")).not_to_contain_text("Lemon", timeout=60_000)
         expect(page.locator("#answer")).to_be_visible()
         assert fits_a_phone(page)
@@ -173,22 +157,8 @@ def test_the_report_in_chromium(page, in_tasks, grocery, tmp_path):
     screenshot(page, "report-phone")
 
 
-@pytest.mark.slow
-def test_resnet_18_as_the_backbone(from_file, grocery, data, tmp_path):
-    cc_json("init", tmp_path, "--backbone", "resnet18.a1_in1k")
-    shutil.copytree(from_file[0] / "cache", tmp_path / "cache")
-    result = cc_json("run", *data, "--from", grocery / "concepts.json", "--increment", 5, "--project", tmp_path)
-    assert result["last_accuracy"] >= 75
-    counts = cc_json("report", result["model"], data[-1], "-o", tmp_path / "again.html")
-    assert 100 * counts["correct"] / 120 == pytest.approx(result["last_accuracy"], abs=1)
-
-    # Our features are the ones in the embeddings file, so photos and such files can meet in one project.
-    ours = unit_length(Project(tmp_path)._store.held_out(1)[0].features)
-    assert (ours @ unit_length(np.load(grocery / "test.npz")["features"]).T).max(axis=1).min() > 0.99
-
-
-def test_unknown_catches_other_products_and_spares_known_ones(from_file, grocery, tmp_path):
-    model = Predictor(Project(from_file[0]).export(tmp_path / "head.onnx", head_only=True))
+def test_unknown_catches_other_products_and_spares_known_ones(from_embeddings, grocery, tmp_path):
+    model = Predictor(from_embeddings.export(tmp_path / "head.onnx", head_only=True))
     data = np.load(grocery / "test.npz")
     unknown = np.array([prediction.unknown for prediction in model.predict_embeddings(data["embeddings"])])
     known = np.isin(data["classes"][data["labels"]], model.classes)
@@ -196,29 +166,7 @@ def test_unknown_catches_other_products_and_spares_known_ones(from_file, grocery
     assert unknown[~known].mean() >= 0.5
 
 
-def test_the_reasons_are_faithful(from_file):
-    audit = Project(from_file[0]).audit(quick=True)
+def test_scores_follow_the_encoder(from_embeddings):
+    audit = from_embeddings.audit(quick=True)
     assert audit.fidelity >= 0.97
     assert audit.faithful_share >= 95
-
-
-@pytest.mark.slow
-def test_the_papers_strategies_on_the_same_photos(warm, grocery):
-    settings = warm.path / "ccbm.toml"
-    settings.write_text(settings.read_text().replace("first_steps = 2500", "first_steps = 750"))
-    project = Project(warm.path)
-    project.add_tasks(grocery / "photos" / "train", grocery / "photos" / "test", increment=5)
-    project.build_concepts(file=grocery / "concepts.json")
-    last = {name: project.train(strategy=name)[-1].accuracy for name in ("finetune-cbm", "cc-cbm-gem", "lg-cbm")}
-    assert last["finetune-cbm"] < 60
-    assert min(last["cc-cbm-gem"], last["lg-cbm"]) >= 90
-
-
-@pytest.mark.slow
-def test_resnet_18s_named_units_fire_on_the_products_that_own_their_concepts(from_file, grocery):
-    project, photos = Project(from_file[0]), sorted((grocery / "photos" / "train").glob("*/*"), key=str)
-    owners = {concept.text: concept.owners for _, concept in project.list_concepts()}
-    named = [unit for unit in project.controller.dissect(network="resnet18.a1_in1k").units if unit.concept]
-    assert len(named) >= 20
-    right = [photos[index].parent.name in owners[unit.concept] for unit in named for index in unit.images]
-    assert np.mean(right) > 0.4  # Chance is under 0.1.

@@ -55,8 +55,7 @@ def server(tmp_path):
 def test_concepts_from_smollm2_then_again_without_the_server(server, tmp_path):
     process, source = server
     drawn = write_images(tmp_path / "drawn", 3)
-    for old, new in (("Alpha", "beach ball"), ("Delta", "starfish")):
-        shutil.copytree(drawn / old, tmp_path / "photos" / new)
+    shutil.copytree(drawn / "Alpha", tmp_path / "photos" / "beach ball")
     project = Project.create(tmp_path / "project")
     settings = project.path / "ccbm.toml"  # Topping up would embed much of the vocabulary, which other tests cover.
     settings.write_text(settings.read_text().replace("min_per_class = 5", "min_per_class = 1"))
@@ -66,10 +65,9 @@ def test_concepts_from_smollm2_then_again_without_the_server(server, tmp_path):
     (built,) = cc_json(*command)
     bank = project.concepts(1)
     assert built["source"] == "llm"
-    assert len(bank.replies) == 4
+    assert len(bank.replies) == 2
     assert {owner for concept in bank.concepts if concept.source == "llm" for owner in concept.owners} == {
         "beach ball",
-        "starfish",
     }
     assert any(concept.source == "llm" for concept in bank.kept)
     assert all(concept.reason for concept in bank.dropped)

@@ -8,6 +8,7 @@ import signal
 from dataclasses import replace
 from itertools import count
 
+import numpy as np
 import pytest
 
 from ccbm import Predictor, Project
@@ -106,12 +107,23 @@ def scene_of(start, models, tmp_path, monkeypatch):
     return lambda command: Scene(start, tmp_path / "project", command.format(backbone=models.backbone))
 
 
+@pytest.fixture(params=[6, pytest.param(None, marks=pytest.mark.slow)], ids=["sampled", "all"])
+def sample(request):
+    """Picks evenly spaced fault points, the first and the last among them, or all."""
+
+    def pick(points):
+        count = min(request.param or len(points), len(points))
+        return [points[index] for index in np.linspace(0, len(points) - 1, count).round().astype(int)]
+
+    return pick
+
+
 @pytest.mark.parametrize("command", COMMANDS)
-def test_a_kill_at_any_write(scene_of, command):
+def test_a_kill_at_any_write(scene_of, command, sample):
     """A killed process cleans nothing up, so it leaves the folder just as it was at that moment."""
     scene = scene_of(command)
     assert scene.moments
-    for moment in scene.moments:
+    for moment in sample(scene.moments):
         for draft in moment.rglob(".*-*"):
             draft.write_bytes(draft.read_bytes()[:10])
         scene.reset(moment)
@@ -119,11 +131,11 @@ def test_a_kill_at_any_write(scene_of, command):
 
 
 @pytest.mark.parametrize("command", COMMANDS)
-def test_a_full_disk_at_any_write(scene_of, command):
+def test_a_full_disk_at_any_write(scene_of, command, sample):
     scene = scene_of(command)
     # A rename stands for its draft, whose last block may be the one too many.
     needing_room = ("os.mkdir", "os.rename")
-    for room in range(sum(event in needing_room for event in scene.events)):
+    for room in sample(range(sum(event in needing_room for event in scene.events))):
         used = count()
 
         def fill(event, room=room, used=used):

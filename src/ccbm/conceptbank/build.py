@@ -107,7 +107,7 @@ class _CandidatePool:
     def earlier_concepts_naming_a_class(self) -> list[str]:
         evidence, cutoff = self._evidence, self._settings.class_similarity
         earlier = [text for text in evidence.earlier_concepts if text not in evidence.banned]
-        return list(filters.names_a_class(earlier, evidence.classes, self._closeness, cutoff)) if earlier else []
+        return list(filters.reject_class_names(earlier, evidence.classes, self._closeness, cutoff)) if earlier else []
 
     def waive_image_filters(self, classes: list[str]) -> None:
         for name in classes:
@@ -151,7 +151,7 @@ class _CandidatePool:
         verdicts: dict[Filter, dict[str, str]] = {
             "length": filters.reject_too_long(phrases, settings.max_length)
             | dict.fromkeys(evidence.cut_short(phrases), "too long for the encoder"),
-            "class_name": filters.names_a_class(phrases, classes, self._closeness, settings.class_similarity),
+            "class_name": filters.reject_class_names(phrases, classes, self._closeness, settings.class_similarity),
             "activation": filters.reject_unseen(
                 phrases, activations, self._reference_activations, settings.activation_quantile
             ),

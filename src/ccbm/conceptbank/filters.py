@@ -17,7 +17,7 @@ def reject_too_long(phrases: list[str], max_length: int) -> dict[str, str]:
     }
 
 
-def names_a_class(phrases: list[str], classes: list[str], closeness: Closeness, cutoff: float) -> dict[str, str]:
+def reject_class_names(phrases: list[str], classes: list[str], closeness: Closeness, cutoff: float) -> dict[str, str]:
     """Reject a phrase that is a class's name or close to one, since a reason that restates a label explains nothing."""
     names_by_key = {phrase_key(name): name for name in classes}
     rejected = {}

@@ -23,22 +23,22 @@ class Pairs(NamedTuple):
     products: Floats
 
 
-def close_pairs(vectors: Floats, least: float, start: int = 0) -> Pairs:
-    """Find the pairs of a query and a vector whose inner product exceeds `least`.
+def close_pairs(vectors: Floats, min_product: float, start: int = 0) -> Pairs:
+    """Find the pairs of a query and a vector whose inner product exceeds `min_product`.
 
     The queries are the vectors from `start` on, and count from there.
     All vectors must have one length. Past `_EXACT_UP_TO`, the CPU misses a few pairs in a thousand.
     """
     queries = vectors[start:]
     if sys.platform == "darwin":  # FAISS and torch bring rival OpenMP libraries there, and crash.
-        return search_by_product(queries, vectors, least)
+        return search_by_product(queries, vectors, min_product)
     import faiss
 
     if faiss.get_num_gpus():
-        return _search_on_gpus(queries, vectors, least)
+        return _search_on_gpus(queries, vectors, min_product)
     if len(queries) * len(vectors) <= _EXACT_UP_TO:
-        return _search_exact(queries, vectors, least)
-    return _search_by_cells(vectors, least, start)
+        return _search_exact(queries, vectors, min_product)
+    return _search_by_cells(vectors, min_product, start)
 
 
 def search_by_product(queries: Floats, vectors: Floats, min_product: float) -> Pairs:

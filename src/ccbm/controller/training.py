@@ -13,11 +13,11 @@ from ccbm.controller.network import Network
 from ccbm.controller.penalties import Tensors
 from ccbm.controller.state import NetworkImages, NetworkState
 from ccbm.controller.strategies import NetworkStrategy
-from ccbm.core.batches import Batches, repeat_if_single, seeded
+from ccbm.core.batches import Batches, repeat_if_single, seed_torch
 from ccbm.core.progress import OnProgress, track_progress
 from ccbm.errors import CcbmError
 from ccbm.replay.exemplars import add_exemplars, balanced_sample
-from ccbm.replay.methods import make_backward
+from ccbm.replay.methods import StepOptions, make_backward
 from ccbm.settings import ControllerSettings, Settings
 
 
@@ -47,21 +47,19 @@ def train_network(
         network,
         classes,
         settings.replay,
-        controller.batch_size,
-        controller.rate,
-        generator,
+        StepOptions(controller.batch_size, controller.rate, generator),
     )
     batches = Batches(len(labels), controller.batch_size, controller.epochs)
     masks = frozen_masks(network.body, previous_state.frozen, strategy.freeze) if strategy.freeze else {}
     with (
-        seeded(seed, device),
+        seed_torch(seed, device),
         hold_frozen(network.body, masks) as restore,
         track_progress(on_progress, "Training the network", len(batches), "steps", device.type) as on_step,
     ):
         optimiser = _make_optimiser(
             [parameter for parameter in network.train().parameters() if parameter.requires_grad], controller
         )
-        for batch in batches.shuffled(generator):
+        for batch in batches.shuffle(generator):
             batch = repeat_if_single(batch)
             logits = network(pixels[batch])
             loss = cross_entropy(logits, labels[batch]) + penalty(logits, batch)
@@ -76,7 +74,7 @@ def train_network(
             on_step()
     new_importance = path_integral.importances() if path_integral else {}
     if strategy.baseline == "ewc":
-        one_epoch = replace(batches, fewest_epochs=1).shuffled(generator)
+        one_epoch = replace(batches, fewest_epochs=1).shuffle(generator)
         new_importance = penalties.fisher(network, ((pixels[batch], labels[batch]) for batch in one_epoch))
     importance = {name: (gain + penalty.importance.get(name, 0)).cpu().numpy() for name, gain in new_importance.items()}
     exemplars = None

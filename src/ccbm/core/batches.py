@@ -26,7 +26,7 @@ class Batches:
     def __len__(self) -> int:
         return self.per_epoch * max(self.fewest_epochs, -(-self.fewest_steps // self.per_epoch))
 
-    def shuffled(self, generator: torch.Generator) -> Iterator[torch.Tensor]:
+    def shuffle(self, generator: torch.Generator) -> Iterator[torch.Tensor]:
         """Yield each batch's positions, shuffled anew for every epoch.
 
         An epoch's batches are of even size, since a last one of a single example breaks batch norm.
@@ -41,7 +41,7 @@ def repeat_if_single(positions: torch.Tensor) -> torch.Tensor:
 
 
 @contextmanager
-def seeded(seed: int, device: torch.device | None = None) -> Iterator[None]:
+def seed_torch(seed: int, device: torch.device | None = None) -> Iterator[None]:
     """Seed torch's global generators, from which layers draw weights and dropout, and restore them afterwards."""
     on_gpu = device is not None and device.type == "cuda"
     with torch.random.fork_rng(devices=[device] if on_gpu else []):

@@ -76,7 +76,7 @@ def read_dataset(path: Path, models: list[str], split: Split = "train") -> Datas
         raise CcbmError(f"{path} is not data that ccbm reads. Name {_FORM_NAMES}.")
     file = read_embeddings(path)
     for model in models:
-        file.made_by(model)
+        file.require_vectors(model)
     return file.dataset()
 
 

@@ -28,7 +28,7 @@ class EmbeddingsFile:
     labels: Integers
     vectors: dict[str, Floats]
 
-    def made_by(self, model: str) -> Floats:
+    def require_vectors(self, model: str) -> Floats:
         if model not in self.vectors:
             raise CcbmError(
                 f"{self.path} holds embeddings from {' and '.join(self.vectors)}, not from {model}. "

@@ -91,7 +91,7 @@ def _convert_to_rgb(image: Image.Image) -> Image.Image:
         alpha = image.getchannel("A")
     if image.mode not in ("RGB", "CMYK"):
         image = image.convert("RGB")
-    if profile and (transform := to_srgb(profile, image.mode)):
+    if profile and (transform := srgb_transform(profile, image.mode)):
         image = transform.apply(image)
     if image.mode != "RGB":
         image = image.convert("RGB")
@@ -114,7 +114,7 @@ def _scale_to_eight_bits(image: Image.Image) -> Image.Image:
 
 
 @lru_cache(maxsize=8)
-def to_srgb(profile: bytes, mode: str) -> ImageCms.ImageCmsTransform | None:
+def srgb_transform(profile: bytes, mode: str) -> ImageCms.ImageCmsTransform | None:
     """Return the transform from a colour profile to sRGB, or None if the profile is sRGB already.
 
     One that cannot be used is ignored, as viewers do.

@@ -69,7 +69,7 @@ class ImageEmbedder:
             if is_embedding(example):
                 by_file[example.path].append(example)
         for path, rows in by_file.items():
-            vectors = read_embeddings(path).made_by(self._encoder.name)
+            vectors = read_embeddings(path).require_vectors(self._encoder.name)
             self._check_width(vectors.shape[1], self._cache.width() or self._width(), path)
             self._cache.add([example.key for example in rows], vectors[[example.row or 0 for example in rows]])
             result.imported.update(example.key for example in rows)

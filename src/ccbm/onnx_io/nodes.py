@@ -27,13 +27,13 @@ class Nodes:
         self.constants.append(numpy_helper.from_array(array, name))
         return name
 
-    def many(self, operator: str, inputs: tuple[Any, ...], outputs: list[str], **attributes: Any) -> None:
+    def add_node(self, operator: str, inputs: tuple[Any, ...], outputs: list[str], **attributes: Any) -> None:
         names = [value if isinstance(value, str) else self.constant(value) for value in inputs]
         self.nodes.append(helper.make_node(operator, names, outputs, **attributes))
 
     def __call__(self, operator: str, *inputs: Any, name: str = "", **attributes: Any) -> str:
         name = name or f"{self._prefix}/{operator}_{len(self.nodes)}"
-        self.many(operator, inputs, [name], **attributes)
+        self.add_node(operator, inputs, [name], **attributes)
         return name
 
     def unit_length(self, rows: str) -> str:

@@ -13,8 +13,8 @@ from ccbm.onnx_io.nodes import Nodes
 _MIN_WEIGHTS = 1024
 
 
-def quantize_weights(model: onnx.ModelProto, precision: Precision, chosen: Callable[[str], bool]) -> None:
-    """Store those weights of products and convolutions whose names are `chosen` in fewer bits.
+def quantize_weights(model: onnx.ModelProto, precision: Precision, should_quantize: Callable[[str], bool]) -> None:
+    """Store those weights of products and convolutions whose names are `should_quantize` in fewer bits.
 
     onnxruntime turns them back into float32 when it opens the file. Rounding the activations too would be faster,
     but changes too many reasons, and makes an image's answer depend on its batch.
@@ -23,7 +23,7 @@ def quantize_weights(model: onnx.ModelProto, precision: Precision, chosen: Calla
     axes = {layer.input[1]: _output_axis(layer) for layer in graph.node if layer.op_type in ("MatMul", "Gemm", "Conv")}
     for tensor in graph.initializer:
         name = tensor.name
-        if name not in axes or tensor.data_type != TensorProto.FLOAT or not chosen(name):
+        if name not in axes or tensor.data_type != TensorProto.FLOAT or not should_quantize(name):
             continue
         if (weights := numpy_helper.to_array(tensor)).size < _MIN_WEIGHTS or weights.ndim < 2:
             continue

@@ -27,14 +27,14 @@ class Exemplars:
         return np.hstack([self.logits, lowest])
 
 
-def balanced_sample(labels: Integers, most: int, seed: int) -> Integers:
-    """The positions of up to `most` examples, taken at random from each class in turn."""
+def balanced_sample(labels: Integers, max_examples: int, seed: int) -> Integers:
+    """The positions of up to `max_examples` examples, taken at random from each class in turn."""
     shuffled = np.random.default_rng(seed).permutation(len(labels))
     turns = np.empty(len(labels), np.int64)
     for label in np.unique(labels):
         in_class = labels[shuffled] == label
         turns[in_class] = np.arange(in_class.sum())
-    positions: Integers = shuffled[np.argsort(turns, kind="stable")[:most]]
+    positions: Integers = shuffled[np.argsort(turns, kind="stable")[:max_examples]]
     return positions
 
 

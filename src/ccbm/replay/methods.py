@@ -106,15 +106,22 @@ def der(rehearsal: Rehearsal, loss: Tensor) -> None:
 METHODS: dict[str, Callable[[Rehearsal, Tensor], None]] = {"gem": gem, "mir": mir, "der": der}
 
 
+@dataclass(frozen=True)
+class StepOptions:
+    """The training loop's batch size, learning rate and random generator, which a replay method shares."""
+
+    batch_size: int
+    rate: float
+    generator: torch.Generator
+
+
 def make_backward(
     method: str | None,
     exemplars: Exemplars | None,
     model: nn.Module,
     classes: int,
     settings: ReplaySettings,
-    batch_size: int,
-    rate: float,
-    generator: torch.Generator,
+    step: StepOptions,
 ) -> Callable[[Tensor], None]:
     """Return the function that fills `model`'s gradients from a batch's loss.
 
@@ -124,5 +131,5 @@ def make_backward(
         return torch.autograd.backward
     arrays = (exemplars.inputs, exemplars.labels, exemplars.tasks, exemplars.logits_over(classes))
     inputs, labels, tasks, logits = (torch.tensor(array, device=next(model.parameters()).device) for array in arrays)
-    rehearsal = Rehearsal(model, inputs, labels, tasks, logits, settings, batch_size, rate, generator)
+    rehearsal = Rehearsal(model, inputs, labels, tasks, logits, settings, step.batch_size, step.rate, step.generator)
     return partial(METHODS[method], rehearsal)

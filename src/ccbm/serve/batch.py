@@ -41,7 +41,7 @@ class ImageResult:
     thumbnail: bytes | None = None
 
 
-def thumbnail_of(photo: Photo | None) -> bytes | None:
+def make_thumbnail(photo: Photo | None) -> bytes | None:
     try:
         return None if photo is None else thumbnail(decode(photo), _THUMBNAIL_SIZE)
     except ImageError:
@@ -50,7 +50,7 @@ def thumbnail_of(photo: Photo | None) -> bytes | None:
 
 def _run_batch(model: ExportedModel, photos: list[Photo], thumbnails: bool) -> list[tuple[Outputs | str, bytes | None]]:
     """Return each photo's outputs or problem, and its thumbnail. This runs here or on a worker."""
-    jpegs = [thumbnail_of(photo) if thumbnails else None for photo in photos]
+    jpegs = [make_thumbnail(photo) if thumbnails else None for photo in photos]
     return list(zip(run_images(model, photos), jpegs, strict=True))
 
 
@@ -135,7 +135,7 @@ class BatchPredictor:
         file = read_embeddings(path)
         truths = self._match_spellings(file.classes)
         for row, outputs in enumerate(
-            run_embeddings(self.model, file.made_by(self.model.metadata.provenance.backbone))
+            run_embeddings(self.model, file.require_vectors(self.model.metadata.provenance.backbone))
         ):
             truth = truths[file.classes[file.labels[row]]]
             yield ImageResult(self.reasoner.explain(outputs, f"{path}#{row}"), truth, outputs["concept_scores"])

@@ -7,7 +7,7 @@ import pytest
 from ccbm import CcbmError, LanguageModel
 from ccbm.conceptbank.sources import chat as chat_module
 from ccbm.conceptbank.sources.lines import phrases_in_reply
-from ccbm.conceptbank.sources.llm import ask_about, read_replies
+from ccbm.conceptbank.sources.llm import read_replies, request_replies
 from tests.support.chat import completion, failure
 
 KEY = "sk-a-test-key-0123456789"
@@ -22,13 +22,13 @@ def no_waiting(monkeypatch):
 def ask(chat, tmp_path):
     def call(classes=("lemon",), **options):
         options = {"base_url": chat.url, "prompts": ("features",), "concurrency": 1, **options}
-        return ask_about(LanguageModel("m", **options), list(classes), tmp_path)
+        return request_replies(LanguageModel("m", **options), list(classes), tmp_path)
 
     return call
 
 
 def test_three_prompts_twice_with_the_domain_and_no_temperature(chat, tmp_path):
-    replies = ask_about(LanguageModel("m", base_url=chat.url, domain="groceries"), ["Red_Apple"], tmp_path)
+    replies = request_replies(LanguageModel("m", base_url=chat.url, domain="groceries"), ["Red_Apple"], tmp_path)
     assert [reply.prompt for reply in replies] == ["features"] * 2 + ["context"] * 2 + ["superclass"] * 2
     assert len({str(request["messages"]) for request in chat.requests}) == 6
     for request in chat.requests:
@@ -146,7 +146,7 @@ def test_the_key_is_sent_but_never_shown_or_stored(chat, ask, tmp_path, monkeypa
 def test_openai_without_a_key_is_refused_before_any_client_exists(tmp_path, monkeypatch):
     monkeypatch.setattr("openai.OpenAI", lambda **options: pytest.fail("a client was made"))
     with pytest.raises(CcbmError, match="Set OPENAI_API_KEY"):
-        ask_about(LanguageModel("m"), ["lemon"], tmp_path)
+        request_replies(LanguageModel("m"), ["lemon"], tmp_path)
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,7 @@
 import pytest
 
 from ccbm import LanguageModel
-from ccbm.conceptbank.sources.llm import ask_about, read_replies
+from ccbm.conceptbank.sources.llm import read_replies, request_replies
 from ccbm.conceptbank.sources.sentences import concepts_in_sentences
 from tests.support.chat import completion
 
@@ -39,7 +39,7 @@ def test_half_a_sentence_is_left_out():
 )
 def test_each_aspect_of_table_5_is_one_request(chat, tmp_path, prompt, requests, question):
     chat.answer = lambda request: completion("The red rose has layered petals, which are soft.")
-    replies = ask_about(LanguageModel("m", base_url=chat.url, prompts=(prompt,)), ["red_rose"], tmp_path)
+    replies = request_replies(LanguageModel("m", base_url=chat.url, prompts=(prompt,)), ["red_rose"], tmp_path)
     questions = {request["messages"][-1]["content"] for request in chat.requests}
     assert len(questions) == requests
     assert f"using 5 sentences to {question}" in questions

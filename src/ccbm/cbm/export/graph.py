@@ -33,7 +33,7 @@ def _head_nodes(model: ConceptModel, top: int, features: str) -> Nodes:
     last = float(np.finfo(np.float32).min)
     ranked = node("Where", node("Equal", label_weights, 0.0), last, contributions)
     padded = node("Pad", ranked, [0, 0, 0, max(top - head.weights.shape[1], 0)], last)
-    node.many("TopK", (padded, [top]), ["head/values", "head/ids"], axis=1)
+    node.add_node("TopK", (padded, [top]), ["head/values", "head/ids"], axis=1)
     unused = node("Equal", "head/values", last)
     node("Where", unused, -1, "head/ids", name="top_concepts")
     top_contributions = node("Where", unused, 0.0, "head/values", name="top_contributions")

@@ -22,7 +22,9 @@ class _Request:
     path: Path
 
 
-def ask_about(llm: LanguageModel, classes: list[str], folder: Path, on_progress: OnProgress = silent) -> list[Reply]:
+def request_replies(
+    llm: LanguageModel, classes: list[str], folder: Path, on_progress: OnProgress = silent
+) -> list[Reply]:
     """Return every prompt's replies for every class. Only those that are not stored in `folder` are asked for."""
     requests = []
     for name in classes:

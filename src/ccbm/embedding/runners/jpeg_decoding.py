@@ -6,7 +6,7 @@ import torch
 from torch.nn import functional
 from torchvision import io
 
-from ccbm.data.images import MAX_PIXELS, open_image, to_srgb
+from ccbm.data.images import MAX_PIXELS, open_image, srgb_transform
 from ccbm.data.preprocessing import Preprocessing
 from ccbm.errors import ImageError
 
@@ -45,7 +45,7 @@ def _shown_as_stored(data: bytes) -> bool:
     except (ImageError, OSError, ValueError, SyntaxError):
         return False
     profile = image.info.get("icc_profile")
-    return upright and image.info.get("adobe_transform", 1) == 1 and not (profile and to_srgb(profile, "RGB"))
+    return upright and image.info.get("adobe_transform", 1) == 1 and not (profile and srgb_transform(profile, "RGB"))
 
 
 def decode_plain(

@@ -14,7 +14,7 @@ from ccbm.cbm.strategies import strategy_named
 from ccbm.cbm.strategies.base import Strategy
 from ccbm.cbm.training_task import EmbeddedImages, FitOptions, concatenate_images
 from ccbm.conceptbank.closeness import Closeness
-from ccbm.conceptbank.filters import names_a_class
+from ccbm.conceptbank.filters import reject_class_names
 from ccbm.conceptbank.sources.vocabulary import reference_phrases
 from ccbm.core.arrays import Floats, Integers, unit_length
 from ccbm.core.progress import track_progress
@@ -144,7 +144,7 @@ def _audit_concepts(workspace: Workspace, model: ConceptModel, images: EmbeddedI
     if len(images) - len(np.unique(images.labels)) >= _FEWEST_IMAGES:
         within = metrics.within_class_fidelity(scores, activations, images.labels).tolist()
     closeness = Closeness(embedders.texts, embedders.sentences, reference_phrases())
-    named = names_a_class(texts, classes, closeness, store.settings.concepts.class_similarity)
+    named = reject_class_names(texts, classes, closeness, store.settings.concepts.class_similarity)
     audits = []
     for index, text in enumerate(texts):
         flags = [named[text]] if text in named else []

@@ -9,7 +9,7 @@ from ccbm.core.arrays import Floats
 from ccbm.data.datasets import find_photo, read_order
 from ccbm.data.examples import Example
 from ccbm.errors import CcbmError
-from ccbm.serve.batch import ImageResult, thumbnail_of
+from ccbm.serve.batch import ImageResult, make_thumbnail
 from ccbm.serve.model import ExportedModel
 from ccbm.serve.predictor import run_embeddings
 from ccbm.serve.reasoning import Reasoner
@@ -62,5 +62,5 @@ def _explain(
     rows.sort(key=lambda row: read_order(examples[row]))
     for row, outputs in zip(rows, run_embeddings(model, features[rows]), strict=True):
         example = examples[row]
-        prediction, thumbnail = reasoner.explain(outputs, example.location), thumbnail_of(find_photo(example))
+        prediction, thumbnail = reasoner.explain(outputs, example.location), make_thumbnail(find_photo(example))
         yield ImageResult(prediction, catalogue.current(example.label), outputs["concept_scores"], thumbnail)

@@ -33,7 +33,7 @@ def start_network(
     store: Store, settings: ControllerSettings, seed: int, natural_size: int, weights: Path | None = None
 ) -> tuple["Network", Blueprint]:
     from ccbm.controller.architectures import new_network
-    from ccbm.core.batches import seeded
+    from ccbm.core.batches import seed_torch
     from ccbm.embedding.encoders.towers import best_device
 
     name, folder = network_name(settings.network), None
@@ -43,7 +43,7 @@ def start_network(
         source = Backbone(name, store.revisions().get(name))
         folder = source.weights.folder(source.revision)
         store.pin(name, source.revision)
-    with seeded(seed):
+    with seed_torch(seed):
         network, blueprint = new_network(name, folder, settings.pretrained, settings.image_size, natural_size, weights)
     return network.to(best_device()), blueprint
 

@@ -9,7 +9,7 @@ from ccbm.conceptbank.build import build_concepts
 from ccbm.conceptbank.evidence import Evidence
 from ccbm.conceptbank.sources.chat import LanguageModel
 from ccbm.conceptbank.sources.file import read_concepts_file, select_classes
-from ccbm.conceptbank.sources.llm import ask_about, read_replies
+from ccbm.conceptbank.sources.llm import read_replies, request_replies
 from ccbm.core.files import digest
 from ccbm.errors import CcbmError
 from ccbm.store.layout import Item
@@ -60,7 +60,7 @@ def propose(workspace: Workspace, tasks: list[int], source: ConceptSource) -> di
     if llm:
         candidates = {}
         for task, names in classes.items():
-            replies = ask_about(llm, names, store.path(Item.REPLIES), workspace.on_progress)
+            replies = request_replies(llm, names, store.path(Item.REPLIES), workspace.on_progress)
             phrases, notices = read_replies(replies, llm.visual_only)
             candidates[task] = Candidates("llm", llm.model, phrases, replies, notices)
         return candidates

@@ -10,7 +10,7 @@ from ccbm.cbm.training_task import EmbeddedImages
 from ccbm.core.batches import Batches
 from ccbm.core.progress import OnProgress, track_progress
 from ccbm.replay.exemplars import Exemplars
-from ccbm.replay.methods import make_backward
+from ccbm.replay.methods import StepOptions, make_backward
 from ccbm.settings import Settings
 
 _RATE = 0.001
@@ -40,11 +40,11 @@ def fit_dense_head(
     optimiser = torch.optim.Adam(head.parameters(), lr=_RATE, fused=True)
     scored = replace(exemplars, inputs=layers.scores(exemplars.inputs)) if exemplars else None
     backward = make_backward(
-        options.replay, scored, head, len(layers.biases), settings.replay, _BATCH, _RATE, generator
+        options.replay, scored, head, len(layers.biases), settings.replay, StepOptions(_BATCH, _RATE, generator)
     )
     batches = Batches(len(labels), _BATCH, settings.cc_cbm.epochs, _FEWEST_STEPS)
     with track_progress(on_progress, "Learning the head", len(batches), "steps") as on_step:
-        for batch in batches.shuffled(generator):
+        for batch in batches.shuffle(generator):
             moved = sum((value - start[name]).square().sum() for name, value in head.named_parameters())
             loss = cross_entropy(head(scores[batch]), labels[batch]) + options.pull * moved
             optimiser.zero_grad()

@@ -43,7 +43,7 @@ def fit_jointly(
     cuts = [len(batches) * epoch // _LONG_EPOCHS for epoch in _RATE_CUTS] if settings.schedule == "long" else []
     rates = torch.optim.lr_scheduler.MultiStepLR(optimiser, cuts, gamma=0.1)
     with track_progress(on_progress, "Learning", len(batches), "steps") as on_step:
-        for positions in batches.shuffled(generator):
+        for positions in batches.shuffle(generator):
             batch = data.images.take(positions.numpy())
             batch = concatenate_images([batch, next(data.draws)]) if data.draws else batch
             scores = normalize(torch.from_numpy(batch.features)) @ rows.T

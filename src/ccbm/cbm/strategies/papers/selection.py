@@ -76,7 +76,7 @@ def select(
     optimiser = torch.optim.Adam(parameters, lr=_RATE, fused=True)
     batches = Batches(len(labels), _BATCH, epochs)
     with track_progress(on_progress, "Selecting concepts", len(batches), "steps") as on_step:
-        for batch in batches.shuffled(generator):
+        for batch in batches.shuffle(generator):
             hidden = batch_norm(inputs[batch] @ rows.T, None, None, scales, shifts, training=True)
             loss = cross_entropy(hidden @ head.T + biases, labels[batch])
             optimiser.zero_grad()
