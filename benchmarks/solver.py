@@ -12,7 +12,6 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from glm_saga.elasticnet import IndexedTensorDataset, train_saga
 from measuring import seconds, task_options, verdict
 
 import ccbm
@@ -20,6 +19,8 @@ from ccbm.embedding.activations import compute_activations
 
 
 def two_epochs(project: ccbm.Project, train: Path) -> float:
+    from glm_saga.elasticnet import IndexedTensorDataset, train_saga
+
     data = np.load(train)
     concepts = [concept.text for _, concept in project.list_concepts() if concept.kept]
     scores = torch.from_numpy(compute_activations(data["embeddings"], project._embedders.texts(concepts)))

@@ -31,7 +31,7 @@ def paths_by_item(project):
 @pytest.fixture
 def worked(project, models, chat, tmp_path, monkeypatch):
     """A project in which every kind of work has been done."""
-    monkeypatch.setattr(page, "MOST_EMBEDDED", 2)
+    monkeypatch.setattr(page, "MAX_EMBEDDED_PHOTOS", 2)
     monkeypatch.setattr("ccbm.data.folders._SETTLED_NANOSECONDS", 0)
     hurry(project.path)
     project = Project(project.path)
