@@ -25,14 +25,35 @@ def script(folder, text):
 
 
 @pytest.mark.parametrize(
-    "line", ["", "--help", "cbm train-task 3", "--project shop status", "--json version", "conceps build"]
+    "line",
+    [
+        "",
+        "--help",
+        "cbm train-task 3",
+        "--project shop status",
+        "--json version",
+        "conceps build",
+        "--show-completion",
+        "--install-completion",
+    ],
 )
 def test_our_calls(line):
     assert is_ours(line.split())
 
 
 @pytest.mark.parametrize(
-    "line", ["--version", "-v", "-E -", "run.c", "demo.o -o demo", "-o run run.c", "@flags", "--help=warnings"]
+    "line",
+    [
+        "--version",
+        "-v",
+        "-E -",
+        "run.c",
+        "demo.o -o demo",
+        "-o run run.c",
+        "@flags",
+        "--help=warnings",
+        "--completion=-W",
+    ],
 )
 def test_the_compiler_s_calls(line):
     assert not is_ours(line.split())
@@ -51,6 +72,12 @@ def test_arguments_input_and_status_pass_through(tmp_path):
     compiler = script(tmp_path / "real", '#!/bin/sh\nread line; echo "$line|$1|$2"; exit 3')
     result = run(["cc", "-E", "two words"], BIN, compiler, input="code\n")
     assert (result.stdout, result.returncode) == ("code|-E|two words\n", 3)
+
+
+def test_a_leftover_request_for_completions_does_not_swallow_a_compile(tmp_path, monkeypatch):
+    monkeypatch.setenv("_CC_COMPLETE", "complete_bash")
+    compiler = script(tmp_path / "real", "#!/bin/sh\necho compiled")
+    assert run(["cc", "a.c"], BIN, compiler).stdout == "compiled\n"
 
 
 @pytest.mark.parametrize("handover", ['exec {}/cc -O2 "$@"', '{}/cc "$@"; exit $?'])

@@ -26,15 +26,19 @@ COMMANDS = (
     "status",
     "version",
 )
+_FLAGS = ("--project", "--json", "--quiet", "--install-completion", "--show-completion")
 _SOURCE_SUFFIXES = (".c", ".cc", ".cpp", ".cxx", ".h", ".i", ".m", ".s", ".S", ".o", ".a", ".so")
 
 
 def is_ours(arguments: list[str]) -> bool:
-    """Whether the arguments are meant for ccbm. `--version` is not: build tools probe compilers with it."""
+    """Tell whether the arguments are meant for ccbm. `--version` is not: build tools probe compilers with it.
+
+    A shell asks for completions by a call without arguments, so no environment variable can divert a compile.
+    """
     if not arguments or arguments in (["-h"], ["--help"]):
         return True
     first = arguments[0]
-    if first in COMMANDS or first.partition("=")[0] in ("--project", "--json", "--quiet"):
+    if first in COMMANDS or first.partition("=")[0] in _FLAGS:
         return True
     # A bare word that names no file is a mistyped command; a compiler could only fail on it.
     is_word = first.replace("-", "").isalpha() and not first.startswith("-")
@@ -50,7 +54,7 @@ def _is_launcher(path: str) -> bool:
 
 
 def find_compiler(arguments: list[str]) -> str | None:
-    """The first `cc` on PATH that is no copy of this launcher and was not tried before.
+    """Find the first `cc` on PATH that is no copy of this launcher and was not tried before.
 
     Wrappers such as ccache and pyenv's shims look `cc` up again and so come back here, in the same
     process or with the same arguments. The environment lists what that call has been handed to.
@@ -83,7 +87,7 @@ def main() -> int:
 
 
 def _restore_signals() -> None:
-    """Python ignores these signals, and an ignored signal stays ignored across exec."""
+    """Restore the signals that Python ignores, because an ignored signal stays ignored across exec."""
     import _signal  # type: ignore[import-not-found]  # `signal` itself would import enum
 
     for name in ("SIGPIPE", "SIGXFSZ"):

@@ -1,12 +1,15 @@
+import os
 import re
 import subprocess
 import sys
+from unittest.mock import Mock
 
 import pytest
+import typer
 
 import ccbm
 from ccbm import launcher
-from ccbm.cli.parser import build_parser
+from ccbm.cli.app import app
 from tests.support import tiny
 from tests.support.chat import completion
 from tests.support.commands import cc, cc_json, cc_process
@@ -79,7 +82,7 @@ def test_progress_shows_device_rate_and_time_left(project, tmp_path):
         ("cache build --cluster scheduler", "a scheduler's address"),
         ("serve nowhere.onnx", "There is no model"),
         ("serve --max-queue 0", "--max-queue must be above 0"),
-        ("cbm trian", "invalid choice"),
+        ("cbm trian", "Did you mean 'train'"),
     ],
 )
 def test_a_mistake_exits_2_with_a_message_and_changes_nothing(trained, monkeypatch, command, message):
@@ -94,7 +97,50 @@ def test_a_mistake_exits_2_with_a_message_and_changes_nothing(trained, monkeypat
 def test_status_needs_no_torch(trained):
     status, modules = cc_process("status", "--project", trained.path)
     assert [task["model"] for task in status["tasks"]] == ["ready"] * 3
-    assert "torch" not in modules
+    assert not {"torch", "rich"} & modules
+
+
+def test_predict_imports_only_what_it_needs(trained):
+    (prediction,), modules = cc_process("predict", trained.path / "model.onnx", trained.path / "test/sun/0.png")
+    assert prediction["label"] == "sun"
+    assert not {"torch", "rich", "ccbm.project", "ccbm.serve.reports", "ccbm.serve.web"} & modules
+
+
+def test_an_unreadable_file_or_a_name_that_is_not_utf_8_stops_no_other(trained, tmp_path):
+    content = (trained.path / "test/sun/0.png").read_bytes()
+    locked, latin = tmp_path / "locked.png", tmp_path / os.fsdecode(b"caf\xe9.png")
+    locked.write_bytes(b"no image")
+    locked.chmod(0)
+    try:
+        latin.write_bytes(content)
+    except OSError:
+        pytest.skip("needs a file system that takes any bytes in a name")
+    results = cc_json("predict", trained.path / "model.onnx", locked, latin)
+    assert [result.get("label") for result in results] == [None, "sun"]
+
+
+def test_an_interrupt_exits_130(monkeypatch):
+    monkeypatch.setattr(ccbm.Project, "__init__", Mock(side_effect=KeyboardInterrupt))
+    result = cc("status")
+    assert (result.status, result.out) == (130, "")
+    assert "Run the command again" in result.err
+
+
+@pytest.mark.parametrize("word", ["version", "--version", "--help"])
+def test_a_closed_pipe_is_no_error(word):
+    reader, writer = os.pipe()
+    os.close(reader)
+    done = subprocess.run([sys.executable, "-m", "ccbm", word], stdout=writer, stderr=subprocess.PIPE)
+    os.close(writer)
+    assert (done.returncode, done.stderr) == (0, b"")
+
+
+def test_a_crash_shows_no_local_variable():
+    program = "import ccbm.cli; ccbm.cli.base.Invocation.project_folder = None; ccbm.cli.main()"
+    arguments = ["serve", "--host", "127.0.0.1", "--api-key", "a-secret-key"]
+    done = subprocess.run([sys.executable, "-c", program, *arguments], capture_output=True, text=True)
+    assert done.stderr.startswith("Traceback (most recent call last)")
+    assert "a-secret-key" not in done.stderr
 
 
 def test_help_needs_no_torch():
@@ -107,7 +153,8 @@ def test_help_needs_no_torch():
 
 def test_version():
     assert cc_json("version") == {"version": ccbm.__version__}
+    assert cc("--version").out == cc("--vers").out == cc("version").out == f"ccbm {ccbm.__version__}\n"
 
 
 def test_the_launcher_knows_every_command():
-    assert set(build_parser()._subparsers._group_actions[0].choices) == set(launcher.COMMANDS)
+    assert set(typer.main.get_command(app).commands) == set(launcher.COMMANDS)

@@ -1,6 +1,7 @@
 """What a benchmark holds fixed for all its runs, and the folder that keeps them."""
 
 import shutil
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -17,22 +18,33 @@ from ccbm.errors import CcbmError, check_format_version, check_strategy_name, li
 from ccbm.settings import FORMAT_VERSION, Settings
 
 PLAN_FILE = "bench.json"
+_LLM_FIELDS = ("model", "domain", "prompts", "visual_only")  # Those that decide which concepts it proposes.
+
+
+def strategy_names() -> list[str]:
+    """List the strategies that a benchmark can run: those of concept models, then those of whole networks."""
+    return [*strategies(Settings()), *NETWORK_STRATEGIES]
 
 
 @dataclass(frozen=True)
 class Runs:
-    """Each of `strategies` for each of `seeds`, `jobs` at a time. A plan may get more of them later."""
+    """The runs to make: each of `strategies` for each of `seeds`, `jobs` at a time. A plan may get more later."""
 
     strategies: list[str]
     seeds: list[int]
     jobs: int = 1
 
+    @classmethod
+    def without_repeats(cls, strategy_lists: Iterable[str], seeds: Iterable[int], jobs: int) -> "Runs":
+        """Take each strategy and seed once, in order. An entry of `strategy_lists` may be names joined by commas."""
+        names = dict.fromkeys(name for entry in strategy_lists for name in entry.split(",") if name)
+        return cls(list(names), list(dict.fromkeys(seeds)), jobs)
+
     def __post_init__(self) -> None:
-        known = [*strategies(Settings()), *NETWORK_STRATEGIES]
         if not self.strategies:
             raise CcbmError("Name at least one strategy with --strategies.")
         for name in self.strategies:
-            check_strategy_name(name, known)
+            check_strategy_name(name, strategy_names())
         for seed in self.seeds:
             check_seed(seed)
         if self.jobs < 1:
@@ -41,7 +53,10 @@ class Runs:
 
 @dataclass(frozen=True)
 class Plan:
-    """The protocol is `tasks` equal tasks, or `first` classes and then `increment` at a time."""
+    """The data, settings, protocol and concept source that all runs share.
+
+    The protocol is `tasks` equal tasks, or `first` classes and then `increment` at a time.
+    """
 
     data: Path
     test: Path | None
@@ -52,23 +67,25 @@ class Plan:
     file: Path | None = None
     llm: LanguageModel | None = None
 
-    def described(self) -> dict[str, Any]:
-        """By content, so that the data may move. Reading it all also brings out any fault before work starts."""
+    def describe(self) -> dict[str, Any]:
+        """Describe the plan by the content of its files, so that they may move.
+
+        Reading them all also brings out any fault before work starts.
+        """
         models = [name for name in (self.settings.encoder, self.settings.backbone) if name]
         training = read_dataset(self.data, models)
-        asked = ("model", "domain", "prompts", "visual_only")
-        source = {name: asdict(self.llm)[name] for name in asked} if self.llm else None
+        llm = {name: asdict(self.llm)[name] for name in _LLM_FIELDS} if self.llm else None
         return {
             "format_version": FORMAT_VERSION,
-            "data": _content(training),
-            "test": _content(read_dataset(self.test, models, "test")) if self.test else None,
-            "protocol": self._sizes(training.classes),
-            "concepts": digest([read_concepts_file(self.file) if self.file else None, source]),
+            "data": _digest_dataset(training),
+            "test": _digest_dataset(read_dataset(self.test, models, "test")) if self.test else None,
+            "protocol": self._count_classes_per_task(training.classes),
+            "concepts": digest([read_concepts_file(self.file) if self.file else None, llm]),
             "settings": self.settings.model_dump(),
         }
 
-    def _sizes(self, classes: list[str]) -> list[int]:
-        """Each task's number of classes. Where equal tasks leave some over, the first takes them."""
+    def _count_classes_per_task(self, classes: list[str]) -> list[int]:
+        """Count each task's classes. Where equal tasks leave some over, the first takes them."""
         first, increment = self.first, self.increment
         if (self.tasks is None) == (first is None and increment is None):
             raise CcbmError("Give the protocol either as --tasks T, or as --first N --increment M.")
@@ -80,26 +97,26 @@ class Plan:
         return [len(cut) for cut in cut_into_tasks(classes, first, increment, None)]
 
 
-def _content(dataset: Dataset) -> str:
+def _digest_dataset(dataset: Dataset) -> str:
     return digest([dataset.classes, sorted((example.label, example.key) for example in dataset.examples)])
 
 
-def claim_folder(folder: Path, described: dict[str, Any]) -> None:
+def claim_folder(folder: Path, description: dict[str, Any]) -> None:
     """Start the plan in `folder`, or check that it is the one begun there. Runs of different plans must not mix."""
     path = folder / PLAN_FILE
     if not path.exists():
         if any(not entry.name.startswith(".") for entry in folder.iterdir()):
             raise CcbmError(f"{folder} has other files in it. Name a new folder with -o.")
-        write_json(path, described)
+        write_json(path, description)
         return
-    begun = read_json(path)
-    check_format_version(path, begun["format_version"], FORMAT_VERSION)
-    begun["settings"] = Settings.model_validate(begun["settings"]).model_dump()  # Later releases add settings.
-    changed = [name for name in described if name != "format_version" and begun[name] != described[name]]
+    stored = read_json(path)
+    check_format_version(path, stored["format_version"], FORMAT_VERSION)
+    stored["settings"] = Settings.model_validate(stored["settings"]).model_dump()  # Later releases add settings.
+    changed = [name for name in description if name != "format_version" and stored[name] != description[name]]
     if changed and not any(folder.glob(f"seed-*/*/{RECORD_FILE}")):
-        for seed in list(folder.glob("seed-*")):  # No task was finished, as after a mistake. The cache stays.
-            shutil.rmtree(seed)
-        write_json(path, described)
+        for seed_folder in list(folder.glob("seed-*")):  # No task was finished, as after a mistake. The cache stays.
+            shutil.rmtree(seed_folder)
+        write_json(path, description)
     elif changed:
         raise CcbmError(
             f"{folder} holds a benchmark that differs in: {listing(changed)}. "

@@ -12,11 +12,15 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
+from ccbm.core.threads import core_count
+
 log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class Run:
+    """One strategy with one seed, and the folder of its project."""
+
     strategy: str
     seed: int
     folder: Path
@@ -31,37 +35,37 @@ class Workers:
         self._processes: list[subprocess.Popen[str]] | None = []
 
     def finish(self, runs: list[Run]) -> dict[Run, str]:
-        """Returns why each run that failed did so."""
+        """See the runs through, and return the error of each one that failed."""
         with ThreadPoolExecutor(self._jobs) as pool:
             try:
-                return {run: error for run, error in zip(runs, pool.map(self._run, runs), strict=True) if error}
+                return {run: error for run, error in zip(runs, pool.map(self._run_worker, runs), strict=True) if error}
             finally:
                 with self._lock:
                     processes, self._processes = self._processes or [], None
                 for process in processes:
                     process.kill()
 
-    def _run(self, run: Run) -> str | None:
+    def _run_worker(self, run: Run) -> str | None:
+        """Start a run's process and wait for it. Return its error, if it failed."""
         command = [sys.executable, "-P", "-m", "ccbm.bench.worker", str(run.folder), run.strategy]
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-        threads = {"OMP_NUM_THREADS": str(max(cores // self._jobs, 1))} if self._jobs > 1 else {}
+        threads = {"OMP_NUM_THREADS": str(max(core_count() // self._jobs, 1))} if self._jobs > 1 else {}
         with tempfile.TemporaryFile("w+", errors="replace") as output:
             with self._lock:
                 if self._processes is None:
                     return "interrupted"
                 process = subprocess.Popen(
-                    command, stdout=subprocess.PIPE, stderr=output, text=True, env=threads | os.environ
+                    command, stdout=subprocess.PIPE, stderr=output, text=True, env=os.environ | threads
                 )
                 self._processes.append(process)
             with process:
-                errors = [self._take(run, line) for line in process.stdout or []]
+                errors = [self._relay_event(run, line) for line in process.stdout or []]
             if not process.returncode:
                 return None
             output.seek(0)
-            last_words = output.read().strip().rpartition("\n")[2]
-        return next(filter(None, errors), f"the process ended with status {process.returncode}. {last_words}".strip())
+            last_line = output.read().strip().rpartition("\n")[2]
+        return next(filter(None, errors), f"the process ended with status {process.returncode}. {last_line}".strip())
 
-    def _take(self, run: Run, line: str) -> str | None:
+    def _relay_event(self, run: Run, line: str) -> str | None:
         """Pass on one of a worker's events, and return its error if it is one."""
         event = json.loads(line) if line.startswith('{"') else {}
         with self._lock:

@@ -12,7 +12,10 @@ RECORD_FILE = "run.json"
 
 
 class TaskCost(BaseModel):
-    """`classes` counts all so far. The peaks are the process's up to then, and `stored_megabytes` the saved model's."""
+    """What learning one task added to the model, and what it cost.
+
+    `classes` counts all so far. The peaks are the process's up to then, and `stored_megabytes` is the saved model's.
+    """
 
     classes: int
     concepts_added: int | None = None
@@ -27,7 +30,10 @@ class TaskCost(BaseModel):
 
 
 class RunRecord(BaseModel):
-    """The retentions are a whole network's, by task, once all tasks are trained."""
+    """A run's costs by task, and its latest evaluation.
+
+    Only a whole network has the retentions, by task, once all tasks are trained.
+    """
 
     tasks: list[TaskCost] = []
     evaluation: Evaluation | None = None
@@ -36,6 +42,7 @@ class RunRecord(BaseModel):
 
 
 def read_run_record(folder: Path) -> RunRecord:
+    """Read the record of the run in `folder`. A run that has finished no task has an empty one."""
     return read_record(RunRecord, folder / RECORD_FILE) if (folder / RECORD_FILE).exists() else RunRecord()
 
 

@@ -1,5 +1,6 @@
 """Make each run's project, see the runs through, and gather what they measured."""
 
+import logging
 import shutil
 from pathlib import Path
 from typing import Any
@@ -20,54 +21,70 @@ from ccbm.store.store import SETTINGS_FILE, Store
 from ccbm.workflow.cbm import select
 from ccbm.workflow.steps.embedders import Embedders
 
+log = logging.getLogger(__name__)
+
 _START = "start"  # Each seed's project with tasks and concepts, of which its runs are copies.
 
 
-def benchmark(plan: Plan, wanted: Runs, folder: Path, on_progress: OnProgress = silent) -> dict[str, Any]:
-    """Finish the wanted runs, and write and return the results. A run that fails stops no other."""
+def run_benchmark(plan: Plan, wanted: Runs, folder: Path, on_progress: OnProgress = silent) -> dict[str, Any]:
+    """Finish the wanted runs, and write and return the results. A run that fails stops no other.
+
+    If none finishes, this raises, and the files of earlier results stay.
+    """
     if is_embeddings_file(plan.data) and (
         networks := [name for name in wanted.strategies if name in NETWORK_STRATEGIES]
     ):
         raise CcbmError(f"{networks[0]} trains a whole network on images, and {plan.data} holds only embeddings.")
-    described, folder = plan.described(), folder.resolve()
-    sizes = described["protocol"]
+    description, folder = plan.describe(), folder.resolve()
+    classes_per_task = description["protocol"]
     # Strategy by strategy, so that runs at one time have different seeds and none repeats another's cached work.
     runs = [Run(name, seed, folder / f"seed-{seed}" / name) for name in wanted.strategies for seed in wanted.seeds]
     selects = any(isinstance(strategies(plan.settings).get(name), LgCbm) for name in wanted.strategies)
     folder.mkdir(parents=True, exist_ok=True)
     with FolderLock(folder).held():
-        claim_folder(folder, described)
-        left = {run: count for run in runs if (count := len(sizes) - len(read_run_record(run.folder).tasks))}
-        for seed in dict.fromkeys(run.seed for run in left):
-            start = _start(plan, sizes, seed, folder / f"seed-{seed}" / _START, on_progress)
+        claim_folder(folder, description)
+        tasks_left = {
+            run: count for run in runs if (count := len(classes_per_task) - len(read_run_record(run.folder).tasks))
+        }
+        for seed in dict.fromkeys(run.seed for run in tasks_left):
+            start = _prepare_start(plan, classes_per_task, seed, folder / f"seed-{seed}" / _START, on_progress)
             if selects:  # Otherwise one run's memory would hold the encoder.
                 select.embed_all(start, Embedders(start, on_progress))
-        for run in left:
+        for run in tasks_left:
             _copy_start(run.folder)
-        with track_progress(on_progress, "Running the benchmark", sum(left.values()), "tasks", "") as advance:
-            errors = Workers(min(wanted.jobs, max(len(left), 1)), advance).finish(list(left))
+        with track_progress(on_progress, "Running the benchmark", sum(tasks_left.values()), "tasks", "") as advance:
+            errors = Workers(min(wanted.jobs, max(len(tasks_left), 1)), advance).finish(list(tasks_left))
         records = {run: read_run_record(run.folder) for run in runs if run not in errors}
         errors |= {
             run: "No image is held out. Give test data with --test." for run in records if not records[run].evaluation
         }
         finished = {(run.strategy, run.seed): record for run, record in records.items() if run not in errors}
+        for run, error in errors.items():
+            log.warning("%s, seed %d, failed: %s", run.strategy, run.seed, error)
+        if not finished:
+            raise CcbmError("No run finished. Mend the cause above, then run the command again.")
         failures = [{"strategy": run.strategy, "seed": run.seed, "error": error} for run, error in errors.items()]
-        return write_results(gather_results(finished, sizes) | {"failures": failures}, folder)
+        return write_results(gather_results(finished, classes_per_task) | {"failures": failures}, folder)
 
 
-def _start(plan: Plan, sizes: list[int], seed: int, folder: Path, on_progress: OnProgress) -> Store:
-    """The seed sets the class order and the learner's draws. All projects share one cache, and the replies."""
+def _prepare_start(plan: Plan, classes_per_task: list[int], seed: int, folder: Path, on_progress: OnProgress) -> Store:
+    """Make a seed's project, with its tasks and concepts.
+
+    The seed sets the class order and the learner's draws. All projects share one cache, and the replies.
+    """
     if not (folder / SETTINGS_FILE).exists():
         learning = plan.settings.learning.model_copy(update={"seed": seed})
         Store.create(folder, plan.settings.model_copy(update={"shared": "../..", "learning": learning}))
     project, store = Project(folder, on_progress=on_progress), Store(folder)
     if not store.tasks():
-        project.add_tasks(plan.data, plan.test, first=sizes[0], increment=sizes[min(1, len(sizes) - 1)], seed=seed)
+        first, increment = classes_per_task[0], classes_per_task[min(1, len(classes_per_task) - 1)]
+        project.add_tasks(plan.data, plan.test, first=first, increment=increment, seed=seed)
     project.build_concepts(file=plan.file, llm=plan.llm)
     return store
 
 
 def _copy_start(folder: Path) -> None:
+    """Copy the seed's project to a run's `folder`, unless the run has begun."""
     if not folder.exists():
         draft = folder.with_name(f".{folder.name}")
         shutil.rmtree(draft, ignore_errors=True)

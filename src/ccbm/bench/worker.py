@@ -18,17 +18,18 @@ from ccbm.project import Project
 from ccbm.store import Store
 
 
-def _send(**event: object) -> None:
+def _send_event(**event: object) -> None:
     sys.stdout.write(f"{json.dumps(event)}\n")
     sys.stdout.flush()
 
 
-class _Notices(logging.Handler):
+class _NoticeSender(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        _send(notice=record.getMessage())
+        _send_event(notice=record.getMessage())
 
 
-def _peak_megabytes() -> float:
+def _measure_peak_megabytes() -> float:
+    """Measure the largest resident memory that this process has had."""
     # On Linux, `ru_maxrss` starts from the size of the parent process.
     if (status := Path("/proc/self/status")).exists():
         return int(status.read_text().partition("VmHWM:")[2].split()[0]) * 1024 / 1e6
@@ -41,7 +42,7 @@ def _peak_megabytes() -> float:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
 
 
-def run(folder: Path, strategy: str) -> None:
+def finish_run(folder: Path, strategy: str) -> None:
     """Learn the tasks that the run's record lacks."""
     import torch  # Before any clock starts.
 
@@ -54,7 +55,7 @@ def run(folder: Path, strategy: str) -> None:
         costs = {
             "concepts_added": getattr(summary, "new_concepts", None),
             "fidelity": getattr(summary, "validation_fidelity", None),
-            "peak_megabytes": _peak_megabytes(),
+            "peak_megabytes": _measure_peak_megabytes(),
             "gpu_megabytes": torch.cuda.max_memory_allocated() / 1e6 if torch.cuda.is_available() else None,
             "stored_megabytes": store.stored_size(task) / 1e6,
             "threads": torch.get_num_threads(),
@@ -65,15 +66,15 @@ def run(folder: Path, strategy: str) -> None:
             evolution = learner.report()
             record.retention, record.frozen_retention = evolution.retention, evolution.frozen_retention
         write_run_record(folder, record)
-        _send(task=task)
+        _send_event(task=task)
 
 
 def main() -> int:
-    logging.getLogger("ccbm").addHandler(_Notices(logging.WARNING))
+    logging.getLogger("ccbm").addHandler(_NoticeSender(logging.WARNING))
     try:
-        run(Path(sys.argv[1]), sys.argv[2])
+        finish_run(Path(sys.argv[1]), sys.argv[2])
     except (CcbmError, OSError) as error:
-        _send(error=str(error))
+        _send_event(error=str(error))
         return 2
     except KeyboardInterrupt:
         return 130

@@ -1,37 +1,41 @@
-"""The command line: parse, make one call, print."""
+"""The command line: parse, make one call, print. Each command or group of commands has a file of its name."""
 
 import os
 import sys
 from collections.abc import Sequence
 
-from ccbm.cli.console import Console, Result
-from ccbm.cli.parser import build_parser
+import typer
+
+from ccbm.cli.app import dispatch
 from ccbm.errors import CcbmError
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    """Returns 0, 2 for a mistake that the user can mend, or 130 when interrupted."""
-    options = build_parser().parse_args(arguments)
-    console = Console(as_json=getattr(options, "json", False), quiet=getattr(options, "quiet", False))
+    """Run a command line. Return 0, 2 for a mistake that the user can mend, or 130 when interrupted."""
     try:
-        with console:
-            result: Result | None = options.command(options, console)
-        if result is None:
-            return 0
-        console.show(result)
-        sys.stdout.flush()
+        return dispatch(list(sys.argv[1:] if arguments is None else arguments))
+    except typer.Exit as done:
+        return done.exit_code
+    except typer.TyperException as error:
+        return _report_mistake(_describe_usage_error(error))
     except BrokenPipeError:  # As with `| head`. Python would complain again when it closes the stream.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 0
     except (CcbmError, OSError) as error:
-        print(f"error: {error}", file=sys.stderr)
-        return 2
+        return _report_mistake(str(error))
     except ModuleNotFoundError as error:  # As in the slim install for serving.
-        print(
-            f"error: This needs {error.name}, which is not installed. In a clone, run: pip install .", file=sys.stderr
-        )
-        return 2
+        return _report_mistake(f"This needs {error.name}, which is not installed. In a clone, run: pip install .")
     except KeyboardInterrupt:
         print("Interrupted. Run the command again to go on from here.", file=sys.stderr)
         return 130
-    return result.status
+
+
+def _report_mistake(message: str) -> int:
+    print(f"error: {message}", file=sys.stderr)
+    return 2
+
+
+def _describe_usage_error(error: typer.TyperException) -> str:
+    context = getattr(error, "ctx", None)
+    usage = f"\n{context.get_usage()}\nSee: {context.command_path} --help" if context else ""
+    return error.format_message() + usage

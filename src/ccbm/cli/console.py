@@ -27,16 +27,19 @@ class Result:
 
 
 class Console(logging.Handler):
-    """Shows the library's log and progress while it is entered. A terminal gets a meter, a log file lines."""
+    """Shows the library's log and progress while it is entered. A terminal gets a meter, a log file lines.
+
+    Each notice is shown once, unless `repeats` is set.
+    """
 
     def __init__(self, as_json: bool, quiet: bool) -> None:
         super().__init__(logging.WARNING if quiet else logging.INFO)
         self._as_json = as_json
         self._quiet = quiet
         self.repeats = False
-        self._said: set[str] = set()
+        self._shown_notices: set[str] = set()
         self._meter: tqdm[Never] | None = None
-        self._started = self._shown = 0.0
+        self._started = self._last_shown = 0.0
 
     def __enter__(self) -> None:
         if self._quiet:
@@ -50,8 +53,8 @@ class Console(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         message = record.getMessage()
-        if message not in self._said:  # Several stages may meet the same bad file.
-            self._said.update([] if self.repeats else [message])
+        if message not in self._shown_notices:  # Several stages may meet the same bad file.
+            self._shown_notices.update([] if self.repeats else [message])
             tqdm.write(f"note: {message}", file=sys.stderr)
 
     def progress(self, progress: Progress) -> None:
@@ -61,15 +64,15 @@ class Console(logging.Handler):
         title = f"{progress.stage} on {progress.device}" if progress.device else progress.stage
         if progress.done == 0:
             self._close_meter()
-            self._started = self._shown = now
+            self._started = self._last_shown = now
             if sys.stderr.isatty():
                 self._meter = tqdm(
                     desc=title, total=progress.total, unit=unit, bar_format=f"{_METER} {{bar}}", leave=False
                 )
         elif self._meter is not None:
             self._meter.update(progress.done - self._meter.n)
-        elif now - self._shown > _LOG_SECONDS or progress.done == progress.total:
-            self._shown = now
+        elif now - self._last_shown > _LOG_SECONDS or progress.done == progress.total:
+            self._last_shown = now
             line = tqdm.format_meter(
                 progress.done, progress.total, now - self._started, prefix=title, unit=unit, bar_format=_METER
             )
@@ -83,9 +86,10 @@ class Console(logging.Handler):
             self._meter = None
 
     def show(self, result: Result) -> None:
+        """Print a result as JSON or as text, with escapes for what the terminal cannot encode."""
         text = json.dumps(result.value, indent=2, default=str) if self._as_json else result.text
         encoding = sys.stdout.encoding or "utf-8"
-        print(text.encode(encoding, "backslashreplace").decode(encoding))
+        print(text.encode(encoding, "backslashreplace").decode(encoding), flush=True)
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:

@@ -1,107 +1,168 @@
-"""Flags that several commands share."""
+"""Flags that several commands share, and the library's objects that they stand for."""
 
-from argparse import ArgumentParser
+from functools import partial
 from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Option
+
+import ccbm
+from ccbm.errors import CcbmError
 
 
-def task(parser: ArgumentParser, default: str) -> None:
-    parser.add_argument("--task", type=int, metavar="N", help=f"default: {default}")
+def path(text: str) -> Path:
+    """Take a path unchecked. Help pages show this function's name as the type."""
+    return Path(text)
 
 
-def top(parser: ArgumentParser, default: int) -> None:
-    parser.add_argument(
-        "--top", type=int, default=default, metavar="K", help=f"concepts with each label (default: {default})"
-    )
+# Typer's parser for paths refuses the whole call over one unreadable file, or one name that is not UTF-8.
+PathArgument = partial(typer.Argument, parser=path)
+PathOption = partial(Option, parser=path)
+# Each is the flags of one panel in the help.
+TaskOption = partial(Option, rich_help_panel="Tasks")
+ModelOption = partial(Option, rich_help_panel="Models")
+NetworkOption = partial(Option, rich_help_panel="Whole networks")
+_SourceOption = partial(Option, rich_help_panel="Concepts (without --from or --llm, from the built-in vocabulary)")
 
 
-def strategy(parser: ArgumentParser) -> None:
-    parser.add_argument(
-        "--strategy",
-        metavar="NAME",
-        help="anchored, or a paper's method such as cc-cbm, lf-cbm or lg-cbm (default: the last task's, or anchored)",
-    )
+def _list_strategies() -> list[str]:
+    from ccbm.cbm.strategies import strategies
+    from ccbm.settings import Settings
+
+    return list(strategies(Settings()))
 
 
-def concepts_per_class(parser: ArgumentParser) -> None:
-    parser.add_argument(
-        "--concepts-per-class",
-        type=int,
-        metavar="K",
-        help="the most that a class may use in anchored, and how many lg-cbm selects for each (default: 10)",
-    )
+TaskNumber = Annotated[int, typer.Argument(metavar="N", help="The task. Tasks count from 1.")]
+TaskOrAll = Annotated[int | None, Option("--task", metavar="N", help="Only this task.")]
+TaskOrLatest = Annotated[int | None, Option("--task", metavar="N", help="The task (default: the latest learned).")]
+Top = Annotated[int, Option("--top", metavar="K", help="Concepts with each label.")]
+Strict = Annotated[bool, Option("--strict", help="Stop at an image that cannot be used.")]
+Cluster = Annotated[
+    str | None, Option("--cluster", metavar="ADDRESS", help="A Dask scheduler, such as tcp://127.0.0.1:8786.")
+]
+ModelFile = Annotated[Path, PathArgument(metavar="MODEL", help="An exported .onnx file.")]
+OnnxOutput = Annotated[Path, PathOption("--output", "-o", metavar="FILE", help="The .onnx file to write.")]
 
+Data = Annotated[
+    Path, PathArgument(metavar="DATA", help="Class folders, a list of path and label, Parquet files or an .npz file.")
+]
+TestData = Annotated[
+    Path | None, TaskOption("--test", metavar="DATA", parser=path, help="Images to measure on. Classes match by name.")
+]
+First = Annotated[int | None, TaskOption("--first", metavar="N", help="Classes in the first task.")]
+Increment = Annotated[int | None, TaskOption("--increment", metavar="M", help="Classes in each later task.")]
+Seed = Annotated[int | None, TaskOption("--seed", metavar="S", help="Shuffle the classes first, with this seed.")]
 
-def models(parser: ArgumentParser) -> None:
-    parser.add_argument(
+Encoder = Annotated[
+    str | None,
+    ModelOption(
         "--encoder",
         metavar="NAME",
-        help="a CLIP or SigLIP model: a hub id or folder for transformers, or hf-hub:ID, local-dir:FOLDER "
-        "or open_clip:MODEL/TAG for open_clip (default: google/siglip-base-patch16-224)",
-    )
-    parser.add_argument(
-        "--backbone", metavar="NAME", help="a timm model to predict with, such as timm/resnet18.a1_in1k"
-    )
+        help="A CLIP or SigLIP model: a hub id or folder for transformers, or hf-hub:ID, local-dir:FOLDER "
+        "or open_clip:MODEL/TAG for open_clip (default: google/siglip-base-patch16-224).",
+    ),
+]
+Backbone = Annotated[
+    str | None,
+    ModelOption("--backbone", metavar="NAME", help="A timm model to predict with, such as timm/resnet18.a1_in1k."),
+]
+Strategy = Annotated[
+    str | None,
+    ModelOption(
+        "--strategy",
+        metavar="NAME",
+        autocompletion=_list_strategies,
+        help="anchored, or a paper's method such as cc-cbm, lf-cbm or lg-cbm (default: the last task's, or anchored).",
+    ),
+]
+ConceptsPerClass = Annotated[
+    int | None,
+    ModelOption(
+        "--concepts-per-class",
+        metavar="K",
+        help="The most that a class may use in anchored, and how many lg-cbm selects for each (default: 10).",
+    ),
+]
 
-
-def data(parser: ArgumentParser) -> None:
-    parser.add_argument(
-        "data", type=Path, metavar="DATA", help="class folders, a list of path and label, Parquet files or an .npz file"
-    )
-    test_and_cut(parser)
-    parser.add_argument("--seed", type=int, metavar="S", help="shuffle the classes first")
-    strict(parser)
-
-
-def test_and_cut(parser: ArgumentParser) -> None:
-    parser.add_argument("--test", type=Path, metavar="DATA", help="images to measure on; classes match by name")
-    parser.add_argument("--first", type=int, metavar="N", help="classes in the first task")
-    parser.add_argument("--increment", type=int, metavar="M", help="classes in each later task")
-
-
-def source(parser: ArgumentParser) -> None:
-    group = parser.add_argument_group("concepts (with neither --from nor --llm, from the built-in vocabulary)")
-    group.add_argument("--from", dest="file", type=Path, metavar="FILE", help="JSON, YAML, CSV, TSV or a list of lines")
-    group.add_argument("--llm", metavar="MODEL", help="a chat model; the key is read from OPENAI_API_KEY")
-    group.add_argument(
-        "--base-url", metavar="URL", help="an OpenAI-compatible server, such as http://127.0.0.1:8080/v1"
-    )
-    group.add_argument("--domain", metavar="TEXT", help='what the photos show, such as "groceries in a shop"')
-    group.add_argument(
+ConceptsFile = Annotated[
+    Path | None, _SourceOption("--from", metavar="FILE", parser=path, help="JSON, YAML, CSV, TSV or a list of lines.")
+]
+Llm = Annotated[
+    str | None, _SourceOption("--llm", metavar="MODEL", help="A chat model. The key is read from OPENAI_API_KEY.")
+]
+BaseUrl = Annotated[
+    str | None,
+    _SourceOption("--base-url", metavar="URL", help="An OpenAI-compatible server, such as http://127.0.0.1:8080/v1."),
+]
+Domain = Annotated[
+    str | None, _SourceOption("--domain", metavar="TEXT", help='What the photos show, such as "groceries in a shop".')
+]
+Prompts = Annotated[
+    str | None,
+    _SourceOption(
         "--prompts",
         metavar="NAMES",
-        help="default: features,context,superclass. LG-CBM's: sentences, or {food,flower,car}-sentences",
-    )
-    group.add_argument("--any-features", action="store_true", help="also take concepts that no photo shows")
-    group.add_argument("--concurrency", type=int, metavar="N", help="requests at a time (default: 4)")
-    group.add_argument("--timeout", type=float, metavar="SECONDS", help="for one request (default: 180)")
+        help="The questions to ask (default: features,context,superclass). "
+        "LG-CBM's are sentences, food-sentences, flower-sentences and car-sentences.",
+    ),
+]
+AnyFeatures = Annotated[bool, _SourceOption("--any-features", help="Also take concepts that no photo shows.")]
+Concurrency = Annotated[
+    int | None, _SourceOption("--concurrency", metavar="N", help="Requests at a time (default: 4).")
+]
+Timeout = Annotated[
+    float | None, _SourceOption("--timeout", metavar="SECONDS", help="The time for one request (default: 180).")
+]
+
+Network = Annotated[
+    str | None,
+    NetworkOption(
+        "--network",
+        metavar="NAME",
+        help="A timm model by name or folder, or torchvision:NAME (default: timm/resnet18.a1_in1k).",
+    ),
+]
+ImageSize = Annotated[
+    int | None, NetworkOption("--image-size", metavar="S", help="The side of the square that the network sees.")
+]
+FromScratch = Annotated[bool, NetworkOption("--from-scratch", help="Start from random weights.")]
+Epochs = Annotated[int | None, NetworkOption("--epochs", metavar="E", help="Passes over a task (default: 10).")]
 
 
-def output(parser: ArgumentParser, what: str) -> None:
-    parser.add_argument("-o", "--output", type=Path, required=True, metavar="FILE", help=f"the {what} file to write")
+def build_language_model(
+    llm: str | None,
+    base_url: str | None,
+    domain: str | None,
+    prompts: str | None,
+    any_features: bool,
+    concurrency: int | None,
+    timeout: float | None,
+) -> "ccbm.LanguageModel | None":
+    """Build the language model that the flags describe. Without `--llm` there is none, and the others are a mistake."""
+    prompt_names = None if prompts is None else tuple(name.strip() for name in prompts.split(","))
+    values = {
+        "base_url": base_url,
+        "domain": domain,
+        "prompts": prompt_names,
+        "concurrency": concurrency,
+        "timeout": timeout,
+    }
+    overrides: dict[str, Any] = {name: value for name, value in values.items() if value is not None}
+    if llm is not None:
+        return ccbm.LanguageModel(llm, visual_only=not any_features, **overrides)
+    if stray_flags := [*overrides, *(["any_features"] if any_features else [])]:
+        raise CcbmError(f"--{stray_flags[0].replace('_', '-')} is for a language model. Name one with --llm MODEL.")
+    return None
 
 
-def network(parser: ArgumentParser, default: str) -> None:
-    parser.add_argument(
-        "--network", metavar="NAME", help=f"a timm model by name or folder, or torchvision:NAME (default: {default})"
-    )
-    parser.add_argument("--image-size", type=int, metavar="S", help="the side of the square that the network sees")
-
-
-def network_training(parser: ArgumentParser) -> None:
-    network(parser, "timm/resnet18.a1_in1k")
-    parser.add_argument(
-        "--from-scratch", dest="pretrained", action="store_false", default=None, help="start from random weights"
-    )
-    parser.add_argument("--epochs", type=int, metavar="E", help="a whole network's passes over a task (default: 10)")
-
-
-def probe(parser: ArgumentParser, default: str) -> None:
-    parser.add_argument("--probe", type=Path, metavar="DATA", help=f"any images to name units by (default: {default})")
-
-
-def strict(parser: ArgumentParser) -> None:
-    parser.add_argument("--strict", action="store_true", help="stop at an image that cannot be used")
-
-
-def cluster(parser: ArgumentParser) -> None:
-    parser.add_argument("--cluster", metavar="ADDRESS", help="a Dask scheduler, such as tcp://127.0.0.1:8786")
+def collect_network_overrides(
+    network: str | None, image_size: int | None, from_scratch: bool, epochs: int | None
+) -> dict[str, Any]:
+    """Name a whole network's flags as its settings are named. None leaves a setting as it is."""
+    return {
+        "network": network,
+        "pretrained": False if from_scratch else None,
+        "image_size": image_size,
+        "epochs": epochs,
+    }

@@ -1,0 +1,74 @@
+"""`cc classes`: change a catalogue's classes without their photos."""
+
+from dataclasses import asdict
+from typing import Annotated
+
+from typer import Argument, Option
+
+import ccbm
+from ccbm.cli.base import Invocation, Panel, command, make_group
+from ccbm.cli.console import Result, table
+
+app = make_group(
+    "classes", "List, rename, merge or retire classes, without their photos.", Panel.CHANGE, "cc classes retire Plum"
+)
+
+_ClassNames = Annotated[list[str], Argument(metavar="CLASS", help="One or more classes.")]
+
+
+@command(app, "list", "cc classes list")
+def list_classes(invocation: Invocation) -> Result:
+    """Show every class with its id and state."""
+    classes = invocation.open_project().list_classes()
+    rows = (
+        [
+            c.id,
+            c.name,
+            c.task,
+            f"merged into {c.merged_into}" if c.merged_into else "retired" if c.retired else "in use",
+        ]
+        for c in classes
+    )
+    return Result(list(map(asdict, classes)), table(["id", "class", "task", "state"], rows))
+
+
+@command(app, "rename", 'cc classes rename Milk "Whole milk"')
+def rename(
+    invocation: Invocation,
+    name: Annotated[str, Argument(metavar="CLASS", help="The class.")],
+    new_name: Annotated[str, Argument(metavar="NAME", help="Its new name.")],
+) -> Result:
+    """Give a class another name. The old one still works."""
+    project = invocation.open_project()
+    return _present_change(project, project.rename_class(name, new_name))
+
+
+@command(app, "merge", "cc classes merge Lemon Lime --into Citrus")
+def merge(
+    invocation: Invocation,
+    names: _ClassNames,
+    into: Annotated[str, Option("--into", metavar="NAME", help="A known class, or a new name.")],
+) -> Result:
+    """Make one class of several."""
+    project = invocation.open_project()
+    return _present_change(project, project.merge_classes(names, into))
+
+
+@command(app, "retire", "cc classes retire Plum Cherry")
+def retire(invocation: Invocation, names: _ClassNames) -> Result:
+    """Never give these labels again."""
+    project = invocation.open_project()
+    return _present_change(project, project.retire_classes(names))
+
+
+@command(app, "restore", "cc classes restore Plum")
+def restore(invocation: Invocation, names: _ClassNames) -> Result:
+    """Bring retired classes back."""
+    project = invocation.open_project()
+    return _present_change(project, project.restore_classes(names))
+
+
+def _present_change(project: "ccbm.Project", task: int) -> Result:
+    change = project.status()[task - 1].change
+    text = f"Task {task} {change}.\nExported files do not change. Next: cc cbm export -o model.onnx"
+    return Result({"task": task, "change": change}, text)

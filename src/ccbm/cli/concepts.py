@@ -1,0 +1,101 @@
+"""`cc concepts`: build, show and edit the concept bank."""
+
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Option
+
+from ccbm.cli import flags
+from ccbm.cli.base import Invocation, Panel, command, make_group
+from ccbm.cli.console import Result, table
+from ccbm.cli.summaries import describe_comparison
+from ccbm.errors import listing
+
+if TYPE_CHECKING:
+    from ccbm.workflow.cbm.edit import EditSummary
+
+app = make_group("concepts", "Build, show and edit the concept bank.", Panel.LEARN, "cc concepts build")
+
+_SOURCES = {"llm": "the language model {}", "file": "the file {}", "vocabulary": "the {}"}
+_Phrase = Annotated[str, Argument(metavar="PHRASE", help="The concept.")]
+
+
+@command(
+    app,
+    "build",
+    "cc concepts build --from concepts.json",
+    'cc concepts build --llm MODEL --domain "groceries in a shop"',
+)
+def build(
+    invocation: Invocation,
+    task: Annotated[
+        int | None, Option("--task", metavar="N", help="Redo this task (default: every task that has no concepts).")
+    ] = None,
+    file: flags.ConceptsFile = None,
+    llm: flags.Llm = None,
+    base_url: flags.BaseUrl = None,
+    domain: flags.Domain = None,
+    prompts: flags.Prompts = None,
+    any_features: flags.AnyFeatures = False,
+    concurrency: flags.Concurrency = None,
+    timeout: flags.Timeout = None,
+) -> Result:
+    """Generate, filter and dedup concepts."""
+    project = invocation.open_project()
+    language_model = flags.build_language_model(llm, base_url, domain, prompts, any_features, concurrency, timeout)
+    values, lines = [], []
+    for number, bank in project.build_concepts(task, file=file, llm=language_model).items():
+        merged = sum(concept.merged_into is not None for concept in bank.concepts)
+        tally = {"kept": len(bank.kept), "merged": merged, "dropped": len(bank.dropped) - merged}
+        values.append({"task": number, "source": bank.source, "origin": bank.origin, **tally, "notices": bank.notices})
+        outcome = ", ".join(f"{total} {verdict}" for verdict, total in tally.items())
+        lines.append(f"Task {number}: concepts from {_SOURCES[bank.source].format(bank.origin)}: {outcome}.")
+    return Result(values, "\n".join(lines) or "Every task has concepts. To redo one, run: cc concepts build --task N")
+
+
+@command(app, "list", "cc concepts list --task 2 --dropped")
+def list_concepts(
+    invocation: Invocation,
+    task: flags.TaskOrAll = None,
+    dropped: Annotated[bool, Option("--dropped", help="Show the dropped concepts, with the reasons.")] = False,
+) -> Result:
+    """Show the bank."""
+    values: list[dict[str, Any]] = [
+        {"task": number, **concept.model_dump(), "reason": concept.reason or None}
+        for number, concept in invocation.open_project().list_concepts(task)
+        if concept.kept != dropped
+    ]
+    last_column = "reason" if dropped else "source"
+    rows = ([value["task"], value["text"], listing(value["owners"], limit=3), value[last_column]] for value in values)
+    return Result(values, table(["task", "concept", "classes", last_column], rows))
+
+
+@command(app, "ban", 'cc concepts ban "pile of green apples" --class Lime')
+def ban(
+    invocation: Invocation,
+    concept: _Phrase,
+    class_name: Annotated[
+        str | None, Option("--class", metavar="CLASS", help="The class that must not use it (default: every class).")
+    ] = None,
+) -> Result:
+    """Stop using a concept, now and in later tasks."""
+    return _present_edit(invocation.open_project().ban_concept(concept, class_name))
+
+
+@command(app, "add", 'cc concepts add "pointed ends" --class Lemon')
+def add(
+    invocation: Invocation,
+    concept: _Phrase,
+    class_name: Annotated[str, Option("--class", metavar="CLASS", help="The class that is to use it.")],
+) -> Result:
+    """Make a class use a concept, now and in later tasks."""
+    return _present_edit(invocation.open_project().add_concept(concept, class_name))
+
+
+def _present_edit(summary: "EditSummary") -> Result:
+    if summary.change is None:
+        return Result(asdict(summary), f"Recorded for when training starts: {summary.edit}.")
+    lines = [f"Refitted the model of task {summary.task}:", *describe_comparison(summary.change)]
+    return Result(
+        asdict(summary), "\n".join([*lines, "Exported files do not change. Next: cc cbm export -o model.onnx"])
+    )

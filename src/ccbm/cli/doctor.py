@@ -1,0 +1,23 @@
+"""`cc doctor`: check the install."""
+
+from dataclasses import asdict
+
+from typer import Typer
+
+from ccbm.cli.base import Panel, command
+from ccbm.cli.console import Result, table
+
+app = Typer()
+
+
+@command(app, "doctor", "cc doctor", panel=Panel.INSPECT)
+def doctor() -> Result:
+    """Show what will run where, and check the install."""
+    from ccbm.doctor import diagnose
+
+    diagnosis = diagnose()
+    rows = ([place.work, place.device, place.library] for place in diagnosis.places)
+    lines = [table(["work", "runs on", "with"], rows)]
+    lines += [f"Problem: {text}" for text in diagnosis.problems] + [f"Hint: {text}" for text in diagnosis.hints]
+    verdict = [] if diagnosis.problems else ["No problem found."]
+    return Result(asdict(diagnosis), "\n".join(lines + verdict), 2 if diagnosis.problems else 0)

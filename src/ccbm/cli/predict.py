@@ -1,0 +1,82 @@
+"""`cc predict`: label images with an exported model."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Option, Typer
+
+import ccbm
+from ccbm.cli import flags
+from ccbm.cli.base import Invocation, Panel, command
+from ccbm.cli.console import Result
+from ccbm.cli.flags import PathArgument
+from ccbm.errors import CcbmError
+
+if TYPE_CHECKING:
+    from ccbm.serve.reasoning import Contrast, Prediction
+
+app = Typer()
+
+
+@command(
+    app,
+    "predict",
+    "cc predict model.onnx lemon.jpg --contrast",
+    'cc predict model.onnx lemon.jpg --set "yellow peel=absent"',
+    panel=Panel.USE,
+)
+def predict(
+    invocation: Invocation,
+    model: flags.ModelFile,
+    paths: Annotated[list[Path], PathArgument(metavar="PATH", help="Images, or what cc tasks add takes.")],
+    top: flags.Top = 5,
+    strict: flags.Strict = False,
+    contrast: Annotated[bool, Option("--contrast", help="Also say why not the runner-up.")] = False,
+    versus: Annotated[str | None, Option("--versus", metavar="CLASS", help="Also say why not this class.")] = None,
+    overrides: Annotated[
+        list[str] | None,
+        Option("--set", metavar="CONCEPT=SCORE", help="Set a score to a number, present or absent. Repeatable."),
+    ] = None,
+) -> Result:
+    """Label images and give the reasons."""
+    from ccbm.serve.jobs import predict_paths
+
+    results = predict_paths(
+        model,
+        paths,
+        top=top,
+        overrides=dict(map(_parse_override, overrides or [])),
+        versus=versus or contrast,
+        strict=strict,
+        on_progress=invocation.console.progress,
+    )
+    predictions = [result for result in results if isinstance(result, ccbm.Prediction)]
+    text = "\n\n".join(map(_describe_prediction, predictions)) or "No image could be used."
+    return Result([result.to_dict() for result in results], text, 0 if predictions else 2)
+
+
+def _parse_override(text: str) -> tuple[str, str]:
+    name, _, value = text.rpartition("=")
+    if not name:
+        raise CcbmError(f"--set takes CONCEPT=SCORE, such as 'yellow peel=absent', not {text!r}.")
+    return name, value.strip().lower()
+
+
+def _describe_prediction(prediction: "Prediction") -> str:
+    title = f"{prediction.path}: {prediction.label} ({prediction.probability:.1%})"
+    if before := prediction.before:
+        title += f", from {before.label} ({before.probability:.1%}) without --set"
+    if prediction.unknown:
+        title += ", but unknown: unlike every class learned"
+    lines = [title, *_format_terms(prediction)]
+    if rival := prediction.contrast:
+        lines.append(f"and not {rival.label} ({rival.probability:.1%}), which is {rival.margin:.2f} behind:")
+        lines += _format_terms(rival)
+    return "\n".join(lines)
+
+
+def _format_terms(explanation: "Prediction | Contrast") -> list[str]:
+    """Format the terms that add up to a logit or a margin, one a line."""
+    terms = [(reason.contribution, reason.name) for reason in explanation.concepts]
+    terms += [(explanation.remainder, "(other concepts)"), (explanation.bias, "(bias)")]
+    return [f"  {value:+6.2f}  {name}" for value, name in terms]

@@ -1,0 +1,38 @@
+"""`cc report`: a page or a table of images and their reasons."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option, Typer
+
+from ccbm.cli import flags
+from ccbm.cli.base import Invocation, Panel, command
+from ccbm.cli.console import Result, count
+from ccbm.cli.flags import PathArgument, PathOption
+
+app = Typer()
+
+
+@command(app, "report", "cc report model.onnx photos -o report.html", panel=Panel.USE)
+def report(
+    invocation: Invocation,
+    model: flags.ModelFile,
+    data: Annotated[Path, PathArgument(metavar="DATA", help="A folder of images, or what cc tasks add takes.")],
+    output: Annotated[
+        Path, PathOption("--output", "-o", metavar="FILE", help="The .html, .csv, .jsonl or .parquet file to write.")
+    ],
+    top: flags.Top = 5,
+    strict: flags.Strict = False,
+    no_photos: Annotated[bool, Option("--no-photos", help="Leave the thumbnails out of the page.")] = False,
+    cluster: flags.Cluster = None,
+) -> Result:
+    """Write a page or a table of images and their reasons."""
+    from ccbm.serve.jobs import report_on_data
+
+    on_progress = invocation.console.progress
+    counts = report_on_data(
+        model, data, output, top=top, photos=not no_photos, strict=strict, cluster=cluster, on_progress=on_progress
+    )
+    text = f"Wrote {output}: {count(counts['images'], 'image')}"
+    text += f", {counts['correct']} of {counts['labelled']} correct" if counts["labelled"] else ""
+    return Result({"path": output, **counts}, f"{text}, {counts['skipped']} skipped.")

@@ -1,0 +1,55 @@
+"""`cc run`: every step in one command."""
+
+from typer import Typer
+
+import ccbm
+from ccbm.cli import flags
+from ccbm.cli.base import Invocation, Panel, command
+from ccbm.cli.console import Result
+from ccbm.cli.summaries import present_run
+from ccbm.errors import CcbmError
+
+app = Typer()
+
+
+@command(app, "run", "cc run photos/march --test photos/held-out --project shop", panel=Panel.START)
+def run(
+    invocation: Invocation,
+    data: flags.Data,
+    test: flags.TestData = None,
+    first: flags.First = None,
+    increment: flags.Increment = None,
+    seed: flags.Seed = None,
+    strict: flags.Strict = False,
+    file: flags.ConceptsFile = None,
+    llm: flags.Llm = None,
+    base_url: flags.BaseUrl = None,
+    domain: flags.Domain = None,
+    prompts: flags.Prompts = None,
+    any_features: flags.AnyFeatures = False,
+    concurrency: flags.Concurrency = None,
+    timeout: flags.Timeout = None,
+    encoder: flags.Encoder = None,
+    backbone: flags.Backbone = None,
+    strategy: flags.Strategy = None,
+) -> Result:
+    """Do everything, from photos to model.onnx and report.html."""
+    language_model = flags.build_language_model(llm, base_url, domain, prompts, any_features, concurrency, timeout)
+    for path in (data, test, file):  # Before a slip starts a project.
+        if path and not path.exists():
+            raise CcbmError(f"{path} does not exist.")
+    project = ccbm.Project.open_or_create(
+        invocation.project_folder(), encoder=encoder, backbone=backbone, on_progress=invocation.console.progress
+    )
+    summary = project.run(
+        data,
+        test,
+        file=file,
+        llm=language_model,
+        first=first,
+        increment=increment,
+        seed=seed,
+        strategy=strategy,
+        strict=strict,
+    )
+    return present_run(summary)

@@ -1,0 +1,53 @@
+"""`cc serve`: answer over HTTP."""
+
+from dataclasses import asdict
+from functools import partial
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option, Typer
+
+from ccbm.cli.base import Invocation, Panel, command
+from ccbm.cli.console import Result
+from ccbm.cli.flags import PathArgument, PathOption
+from ccbm.errors import listing
+
+app = Typer()
+
+_LimitOption = partial(Option, rich_help_panel="Limits")
+
+
+@command(app, "serve", "cc serve shop", "cc serve model.onnx --port 9000 --audit-log decisions.jsonl", panel=Panel.USE)
+def serve(
+    invocation: Invocation,
+    model: Annotated[Path | None, PathArgument(metavar="MODEL", help="An exported .onnx file, or a project.")] = None,
+    host: Annotated[str, Option("--host", metavar="ADDRESS", help="The address to listen on.")] = "127.0.0.1",
+    port: Annotated[int, Option("--port", metavar="N", help="The port. 0 takes a free one.")] = 8000,
+    name: Annotated[
+        str, Option("--name", metavar="NAME", help="The model's name in the Open Inference Protocol.")
+    ] = "ccbm",
+    api_key: Annotated[
+        str | None,
+        Option("--api-key", metavar="KEY", help="Ask clients for this key (default: CCBM_API_KEY, or none)."),
+    ] = None,
+    audit_log: Annotated[
+        Path | None, PathOption("--audit-log", metavar="FILE", help="Append one JSON line a decision.")
+    ] = None,
+    max_body_mb: Annotated[float, _LimitOption("--max-body-mb", metavar="MB", help="Megabytes in a request.")] = 32,
+    max_pixels: Annotated[int, _LimitOption("--max-pixels", metavar="N", help="Pixels in an image.")] = 80_000_000,
+    max_images: Annotated[int, _LimitOption("--max-images", metavar="N", help="Images in a request.")] = 32,
+    max_queue: Annotated[int, _LimitOption("--max-queue", metavar="N", help="Images in hand.")] = 128,
+) -> None:
+    """Answer over HTTP, with a web page."""
+    from ccbm.serve.web import server
+    from ccbm.serve.web.limits import Limits
+
+    def announce(ready: server.Announcement) -> None:
+        text = f"Serving task {listing(ready.tasks, limit=20)} on {ready.provider} at {ready.url}"
+        invocation.console.show(Result(asdict(ready), text))
+
+    invocation.console.repeats = True
+    source, limits = model or invocation.project_folder(), Limits(max_body_mb, max_pixels, max_images, max_queue)
+    server.serve(
+        source, limits, host=host, port=port, name=name, api_key=api_key, audit_log=audit_log, on_ready=announce
+    )

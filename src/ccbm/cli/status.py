@@ -1,0 +1,58 @@
+"""`cc status`: where each task stands."""
+
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Any
+
+from typer import Typer
+
+import ccbm
+from ccbm.cli.base import Invocation, Panel, command
+from ccbm.cli.console import Result, count, table
+from ccbm.errors import listing
+
+if TYPE_CHECKING:
+    from ccbm.workflow.steps.status import TaskStatus
+
+app = Typer()
+
+
+@command(app, "status", "cc status --project shop", panel=Panel.INSPECT)
+def status(invocation: Invocation) -> Result:
+    """Show where each task stands."""
+    project = invocation.open_project()
+    tasks = project.status()
+    lines = [f"Project {project.path}", f"Encoder {project.encoder}"]
+    lines += [f"Backbone {project.backbone}"] if project.backbone else []
+    states = ["bank", "model", *(["network"] if any(task.network != "missing" for task in tasks) else [])]
+    rows = (
+        [t.task, len(t.classes), t.images, t.test_images, t.concepts, t.source or "-", *(getattr(t, s) for s in states)]
+        for t in tasks
+    )
+    lines += [table(["task", "classes", "images", "test", "concepts", "source", *states], rows)] if tasks else []
+    lines += [f"Task {task.task}: {describe_task(task)}." for task in tasks if task.change or task.extended]
+    lines += [f"Purged: task {listing(purged, limit=50)}."] if (purged := [t.task for t in tasks if t.purged]) else []
+    value = project_to_json(project) | {"tasks": [task_to_json(task) for task in tasks]}
+    return Result(value, "\n".join([*lines, suggest_next_step(tasks)]))
+
+
+def project_to_json(project: "ccbm.Project") -> dict[str, Any]:
+    return {"project": project.path, "encoder": project.encoder, "backbone": project.backbone}
+
+
+def task_to_json(task: "TaskStatus") -> dict[str, Any]:
+    return {name: value for name, value in asdict(task).items() if name != "lineage"}
+
+
+def describe_task(task: "TaskStatus") -> str:
+    """Say what a task brings: new classes, more photos, or a change to the classes."""
+    parts = [f"{count(len(task.classes), 'class')} ({listing(task.classes, limit=3)})"] if task.classes else []
+    parts += [f"more photos of {listing(task.extended, limit=3)}"] if task.extended else []
+    return task.change or " and ".join(parts)
+
+
+def suggest_next_step(tasks: "list[TaskStatus]") -> str:
+    if not tasks:
+        return "Next: cc tasks add DATA"
+    if any(task.bank == "missing" for task in tasks):
+        return "Next: cc concepts build"
+    return "Next: cc cbm train" if tasks[-1].model != "ready" else "Next: cc cbm export -o model.onnx"

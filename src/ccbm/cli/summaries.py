@@ -1,0 +1,106 @@
+"""Results that more than one command prints: evaluations, exports, comparisons and whole runs."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from ccbm.cli.console import Result, count, figure, table
+from ccbm.errors import listing
+
+if TYPE_CHECKING:
+    from ccbm.cbm.evaluation.diff import ClassChange
+    from ccbm.cbm.evaluation.metrics import Evaluation
+    from ccbm.onnx_io.contract import Agreement
+    from ccbm.project import RunSummary
+    from ccbm.workflow.cbm.diff import Comparison
+
+_NOTABLE_WEIGHT = 0.25
+_SLIGHT_WEIGHT = 0.05
+
+
+def present_evaluation(evaluation: "Evaluation") -> Result:
+    """Present an evaluation as its accuracy matrix and its headline figures."""
+    header = ["after task", "all so far", *(f"task {task}" for task in range(1, len(evaluation.matrix) + 1))]
+    rows = [
+        [task, _format_accuracy(overall, any(estimated)), *map(_format_accuracy, row, estimated)]
+        for task, (overall, row, estimated) in enumerate(
+            zip(evaluation.accuracies, evaluation.matrix, evaluation.estimated, strict=True), start=1
+        )
+    ]
+    lines = [table(header, rows), _format_headline(evaluation)]
+    if evaluation.purged:
+        legend = "Figures marked ~ are estimated from statistics, and the others measured."
+        note = legend if any(map(any, evaluation.estimated)) else "Every figure was measured before that."
+        lines.append(f"Purged: task {listing(evaluation.purged, limit=50)}. {note}")
+    return Result(asdict(evaluation), "\n".join(lines))
+
+
+def _format_accuracy(value: float | None, estimated: bool) -> str:
+    return "~" * estimated + figure(value)
+
+
+def _format_headline(evaluation: "Evaluation") -> str:
+    counts = list(zip(evaluation.measured_on, evaluation.images, evaluation.estimated[-1], strict=True))
+    kinds = " and ".join(sorted({kind for kind, images, _ in counts if images}))
+    purged_images = sum(images for _, images, estimated in counts if estimated)
+    mark = "~" * any(map(any, evaluation.estimated))
+    return (
+        f"Last accuracy {mark}{evaluation.last_accuracy:.1f}%, average {mark}{evaluation.average_accuracy:.1f}%, "
+        f"forgetting {mark}{evaluation.forgetting:.1f} points, on {sum(evaluation.images)} {kinds} images"
+        + (f", {purged_images} of them purged and estimated." if purged_images else ".")
+    )
+
+
+def present_export(path: Path, agreement: "Agreement | None" = None) -> Result:
+    """Present an exported file with its size, and at a lower precision its `agreement` with fp32."""
+    size = path.stat().st_size
+    value = {"path": path, "bytes": size}
+    text = f"Wrote {path} ({size / 1e6:.1f} MB), checked against the trained model."
+    if agreement is None:
+        return Result(value, text)
+    return Result(value | {"agreement": agreement.model_dump()}, f"{text} It {agreement}.")
+
+
+def present_run(summary: "RunSummary") -> Result:
+    """Present what `cc run` or `cc demo` learned, and the files that it left."""
+    value = {"tasks": summary.tasks, "source": summary.source, "model": summary.model, "report": summary.report}
+    lines = [
+        f"Task{'s' * (len(summary.tasks) > 1)} {listing(summary.tasks)} learned, with concepts from: {summary.source}."
+    ]
+    if summary.evaluation:
+        value |= asdict(summary.evaluation)
+        lines.append(_format_headline(summary.evaluation))
+    return Result(value, "\n".join([*lines, f"Model:  {summary.model}", f"Report: {summary.report}"]))
+
+
+def describe_comparison(comparison: "Comparison") -> list[str]:
+    """Say in a few lines what changed from one model to another."""
+    lists = {
+        "Edits": comparison.edits,
+        "Classes added": comparison.classes_added,
+        "Classes removed": comparison.classes_removed,
+        "Concepts added": comparison.concepts_added,
+        "Concepts removed": comparison.concepts_removed,
+        "Shared concepts that score differently": comparison.rows_changed,
+    }
+    lines = [f"{title} ({len(items)}): {listing(items, limit=12)}" for title, items in lists.items() if items]
+    lines += [] if comparison.rows_changed else ["Every shared concept scores the same."]
+    lines += [
+        f"Accuracy on task {task}: {figure(before, unit='%')} -> {figure(after, unit='%')}"
+        for task, (before, after) in enumerate(comparison.accuracy, start=1)
+    ]
+    notable = [f"{change.name}: {text}" for change in comparison.classes_changed if (text := _describe_weights(change))]
+    if slight := len(comparison.classes_changed) - len(notable):
+        notable.append(f"In {count(slight, 'class')} no weight moved by {_NOTABLE_WEIGHT}; --json has every change.")
+    return lines + notable
+
+
+def _describe_weights(change: "ClassChange") -> str:
+    parts = [
+        f"{verb} {text!r} ({weight:.2f})"
+        for verb, weights in (("gained", change.gained), ("lost", change.lost))
+        for text, weight in weights.items()
+        if abs(weight) >= _SLIGHT_WEIGHT
+    ]
+    moved = ((text, old, new) for text, (old, new) in change.reweighted.items() if abs(new - old) >= _NOTABLE_WEIGHT)
+    return "; ".join([*parts, *(f"{text!r} {old:.2f} -> {new:.2f}" for text, old, new in moved)])

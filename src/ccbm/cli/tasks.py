@@ -1,0 +1,50 @@
+"""`cc tasks`: add, remove and roll back tasks."""
+
+from dataclasses import asdict
+
+from ccbm.cli import flags
+from ccbm.cli.base import Invocation, Panel, command, make_group
+from ccbm.cli.console import Result
+from ccbm.cli.status import describe_task, suggest_next_step, task_to_json
+from ccbm.errors import listing
+
+app = make_group("tasks", "Add batches of new classes, or take them back.", Panel.LEARN, "cc tasks add photos/april")
+
+
+@command(app, "add", "cc tasks add photos/april", "cc tasks add train --test test --first 10 --increment 5")
+def add(
+    invocation: Invocation,
+    data: flags.Data,
+    test: flags.TestData = None,
+    first: flags.First = None,
+    increment: flags.Increment = None,
+    seed: flags.Seed = None,
+    strict: flags.Strict = False,
+) -> Result:
+    """Add one task, or cut the data into several."""
+    project = invocation.open_project()
+    added = project.add_tasks(data, test, first=first, increment=increment, seed=seed, strict=strict)
+    statuses = project.status()
+    tasks = [statuses[task - 1] for task in added]
+    lines = [
+        f"Task {task.task}: {describe_task(task)}, {task.images} training and {task.test_images} test images."
+        for task in tasks
+    ]
+    return Result([task_to_json(task) for task in tasks], "\n".join([*lines, suggest_next_step(statuses)]))
+
+
+@command(app, "remove", "cc tasks remove 4")
+def remove(invocation: Invocation, task: flags.TaskNumber) -> Result:
+    """Take back the last task, if it is not learned."""
+    invocation.open_project().remove_task(task)
+    return Result({"removed": task}, f"Removed task {task}.")
+
+
+@command(app, "rollback", "cc tasks rollback 2")
+def roll_back(invocation: Invocation, task: flags.TaskNumber) -> Result:
+    """Make task N the last again, and set later ones aside."""
+    rollback = invocation.open_project().roll_back(task)
+    lines = [f"Task {rollback.task} is the last."]
+    lines += [f"Moved task {listing(rollback.undone, limit=20)} to {rollback.folder}."] if rollback.undone else []
+    lines += [f"Wrote {rollback.model} again."] if rollback.model else []
+    return Result(asdict(rollback), "\n".join([*lines, "Other exported files and reports do not change."]))

@@ -1,0 +1,67 @@
+"""Whole jobs on an exported model: predict for any data, or report on it."""
+
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+
+from ccbm.core.cluster import Cluster
+from ccbm.core.progress import OnProgress, silent
+from ccbm.errors import CcbmError
+from ccbm.serve.batch import BatchPredictor
+from ccbm.serve.model import ExportedModel
+from ccbm.serve.predictor import Failure
+from ccbm.serve.reasoning import Overrides, Prediction, Reasoner
+
+log = logging.getLogger(__name__)
+
+
+def predict_paths(
+    model_file: Path,
+    paths: Sequence[Path],
+    *,
+    top: int,
+    overrides: Overrides | None = None,
+    versus: bool | str = False,
+    strict: bool = False,
+    on_progress: OnProgress = silent,
+) -> list[Prediction | Failure]:
+    """Explain every image in `paths`, in order. One that cannot be used gets a notice and a `Failure`.
+
+    `versus` is the class to contrast each label with, or True for the runner-up.
+    """
+    model = ExportedModel(model_file)
+    reasoner = Reasoner(model.metadata, top, overrides, versus)
+    predictor = BatchPredictor(model, reasoner, strict=strict, on_progress=on_progress)
+    results = [case.result for case in predictor.cases(paths)]
+    for result in results:
+        if isinstance(result, Failure):
+            log.warning("Skipped %s: %s.", result.path, result.error)
+    return results
+
+
+def report_on_data(
+    model_file: Path,
+    data: Path,
+    output: Path,
+    *,
+    top: int,
+    photos: bool = True,
+    strict: bool = False,
+    cluster: str | None = None,
+    on_progress: OnProgress = silent,
+) -> dict[str, int]:
+    """Write a page or a table of the images in `data` with their reasons, and return the report's counts.
+
+    With `photos`, a page has thumbnails. `cluster` is the address of a Dask scheduler.
+    """
+    from ccbm.serve.reports import PAGES, check_report_path, write_report  # `cc predict` starts faster without.
+
+    check_report_path(output)
+    if output.resolve() == data.resolve():
+        raise CcbmError(f"{output} is the data itself. Give the report another name.")
+    workers = None if cluster is None else Cluster(cluster)
+    model = ExportedModel(model_file)
+    thumbnails = photos and output.suffix.lower() in PAGES
+    reasoner = Reasoner(model.metadata, top, None, False)
+    cases = BatchPredictor(model, reasoner, thumbnails, strict, workers, on_progress).cases([data])
+    return write_report(cases, model, output, data.resolve().name, top)

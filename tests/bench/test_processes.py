@@ -1,0 +1,17 @@
+import sys
+
+import pytest
+
+from ccbm.bench.processes import Run, Workers
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs sh")
+@pytest.mark.parametrize(("jobs", "threads"), [(1, 6), (2, 3), (8, 1)])
+def test_the_workers_share_the_threads_that_the_user_allows(jobs, threads, tmp_path, monkeypatch):
+    python = tmp_path / "python"
+    python.write_text('#!/bin/sh\necho "{\\"error\\": \\"$OMP_NUM_THREADS threads\\"}"; exit 2')
+    python.chmod(0o755)
+    monkeypatch.setattr(sys, "executable", str(python))
+    monkeypatch.setenv("OMP_NUM_THREADS", "6")
+    run = Run("anchored", 1, tmp_path)
+    assert Workers(jobs, lambda: None).finish([run]) == {run: f"{threads} threads"}
