@@ -1,11 +1,14 @@
 import io
 import json
+import shlex
 import subprocess
 import sys
 from contextlib import redirect_stderr, redirect_stdout
 from types import SimpleNamespace
+from unittest import mock
 
 from ccbm.cli import main
+from ccbm.cli.base import Command
 
 
 def cc(*arguments):
@@ -32,3 +35,17 @@ def cc_process(*arguments):
     result = subprocess.run(command, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
     return json.loads(result.stdout), set(result.stderr.splitlines()[-1].split())
+
+
+def parse(line):
+    """Parse a line without running it. `values` are those that differ from their defaults, in their JSON form."""
+    with mock.patch.object(Command, "invoke", return_value=0) as invoke:
+        result = cc(*shlex.split(line))
+    assert result.status == 0, result.err
+    (context,) = invoke.call_args.args
+    defaults = {parameter.name: parameter.default for parameter in context.command.params}
+    values = {name: value for name, value in context.params.items() if value not in (defaults[name], ())}
+    values |= {name.removeprefix("ccbm."): value for name, value in context.meta.items() if name.startswith("ccbm.")}
+    return SimpleNamespace(
+        command=context.command_path.partition(" ")[2], values=json.loads(json.dumps(values, default=str))
+    )
