@@ -9,7 +9,7 @@ import typer
 
 import ccbm
 from ccbm import launcher
-from ccbm.cli.app import app
+from ccbm.cli.app import build_app
 from tests.support import tiny
 from tests.support.chat import completion
 from tests.support.commands import cc, cc_json, cc_process
@@ -103,7 +103,7 @@ def test_status_needs_no_torch(trained):
 def test_predict_imports_only_what_it_needs(trained):
     (prediction,), modules = cc_process("predict", trained.path / "model.onnx", trained.path / "test/sun/0.png")
     assert prediction["label"] == "sun"
-    assert not {"torch", "rich", "ccbm.project", "ccbm.serve.reports", "ccbm.serve.web"} & modules
+    assert not {"torch", "rich", "ccbm.project", "ccbm.cli.bench", "ccbm.serve.reports", "ccbm.serve.web"} & modules
 
 
 def test_an_unreadable_file_or_a_name_that_is_not_utf_8_stops_no_other(trained, tmp_path):
@@ -157,4 +157,4 @@ def test_version():
 
 
 def test_the_launcher_knows_every_command():
-    assert set(typer.main.get_command(app).commands) == set(launcher.COMMANDS)
+    assert set(typer.main.get_command(build_app()).commands) == set(launcher.COMMANDS)

@@ -3,7 +3,7 @@ import re
 import pytest
 import typer
 
-from ccbm.cli.app import app
+from ccbm.cli.app import build_app
 from ccbm.cli.base import Panel
 from tests.support.commands import cc, parse
 
@@ -14,7 +14,7 @@ def walk(command, path=""):
         yield from walk(child, f"{path} {name}".strip())
 
 
-PAGES = dict(walk(typer.main.get_command(app)))
+PAGES = dict(walk(typer.main.get_command(build_app())))
 
 
 def squeeze(text):
