@@ -43,7 +43,7 @@ def run_benchmark(plan: Plan, wanted: Runs, folder: Path, on_progress: OnProgres
     known = strategies(plan.settings)
     selecting = [known[name] for name in wanted.strategies if name in known and known[name].selects_concepts]
     folder.mkdir(parents=True, exist_ok=True)
-    with FolderLock(folder).held():
+    with FolderLock(folder / ".lock").held():
         claim_folder(folder, description)
         tasks_left = {
             run: count for run in runs if (count := len(classes_per_task) - len(read_run_record(run.folder).tasks))

@@ -41,13 +41,16 @@ def serve(
     """Answer over HTTP, with a web page."""
     from ccbm.serve.web import server
     from ccbm.serve.web.limits import Limits
+    from ccbm.serve.web.versions import ModelSource
+    from ccbm.store.layout import Item
 
     def announce(ready: server.Announcement) -> None:
         text = f"Serving task {listing(ready.tasks, limit=20)} on {ready.provider} at {ready.url}"
         invocation.console.show(Result(asdict(ready), text))
 
     invocation.console.repeats = True
-    source, limits = model or invocation.project_folder(), Limits(max_body_mb, max_pixels, max_images, max_queue)
+    source = ModelSource(model or invocation.project_folder(), Item.EXPORT.pattern, Item.EARLIER_HEADS.pattern)
+    limits = Limits(max_body_mb, max_pixels, max_images, max_queue)
     server.serve(
         source, limits, host=host, port=port, name=name, api_key=api_key, audit_log=audit_log, on_ready=announce
     )

@@ -103,10 +103,10 @@ def _sync_folder(folder: Path) -> None:
 class FolderLock:
     """A lock that keeps other writers from a folder. Its holder may take it again, and it ends with the process."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, lock_file: Path) -> None:
         import filelock
 
-        self._folder, self._lock = folder, filelock.FileLock(folder / ".lock", timeout=0)
+        self._folder, self._lock = lock_file.parent, filelock.FileLock(lock_file, timeout=0)
 
     @contextmanager
     def held(self) -> Iterator[None]:

@@ -13,7 +13,6 @@ NETWORK_KIND = "network"  # The metadata's `kind` in the file of a whole network
 IMAGE_INPUT = "image"
 EMBEDDING_INPUT = "embedding"
 FEATURES_OUTPUT = "features"
-EXPORTS_FOLDER = "exports"  # In a project, the head-only files by which the server answers for earlier tasks.
 Precision = Literal["fp32", "fp16", "int8"]
 
 

@@ -43,7 +43,7 @@ class Store:
             raise CcbmError(f"{self.root} is not a ccbm project. Run: cc init, or name one with --project DIR")
         self.settings = read_settings(self.root / Item.SETTINGS.pattern)
         self.layout = Layout(self.root, self.root / (self.settings.shared or ""), self.root / TASKS_FOLDER)
-        self._lock = FolderLock(self.root)
+        self._lock = FolderLock(self.path(Item.LOCK))
 
     @classmethod
     def create(cls, root: Path, settings: Settings) -> "Store":

@@ -16,7 +16,7 @@ from ccbm.errors import CcbmError
 from ccbm.serve.web.app import build_app
 from ccbm.serve.web.limits import Limits
 from ccbm.serve.web.service import Service
-from ccbm.serve.web.versions import Versions
+from ccbm.serve.web.versions import ModelSource, Versions
 
 log = logging.getLogger(__name__)
 
@@ -34,7 +34,7 @@ class Announcement:
 
 
 def serve(
-    source: Path,
+    source: ModelSource,
     limits: Limits,
     *,
     host: str,

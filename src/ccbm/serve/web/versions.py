@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from ccbm.core.files import file_version
 from ccbm.errors import CcbmError, listing
-from ccbm.onnx_io.contract import EXPORTS_FOLDER, FEATURES_OUTPUT
+from ccbm.onnx_io.contract import FEATURES_OUTPUT
 from ccbm.serve.model import ExportedModel, Outputs
 from ccbm.serve.web.limits import Refusal
 
@@ -39,6 +39,15 @@ class Version:
         return [row | head_row for row, head_row in zip(rows, head_rows, strict=True)]
 
 
+@dataclass(frozen=True)
+class ModelSource:
+    """A model file, or a folder of them. In a project, `export` is the latest, and `heads` has earlier tasks'."""
+
+    path: Path
+    export: str
+    heads: str
+
+
 class Versions:
     """The models being served, by task.
 
@@ -46,7 +55,7 @@ class Versions:
     `current` is only ever replaced whole, so a request keeps the version that it started with.
     """
 
-    def __init__(self, source: Path) -> None:
+    def __init__(self, source: ModelSource) -> None:
         self._source = source
         self._file_versions: dict[Path, tuple[int, ...]] = {}
         self._models: dict[Path, ExportedModel] = {}
@@ -54,8 +63,8 @@ class Versions:
         self.rejected: dict[Path, str] = {}
         self.refresh()
         if not self.current:
-            output = source / "model.onnx" if source.is_dir() else source
-            missing = f"There is no model in {source}. Make one with: cc cbm export -o {output}"
+            output = source.path / source.export if source.path.is_dir() else source.path
+            missing = f"There is no model in {source.path}. Make one with: cc cbm export -o {output}"
             raise CcbmError(next(iter(self.rejected.values()), missing))
 
     def get(self, task: int | None) -> Version:
@@ -92,9 +101,9 @@ class Versions:
 
     def _scan_files(self) -> dict[Path, tuple[int, ...]]:
         """Return each model file's version, oldest first. A hidden file is one that is still being written."""
-        paths = [self._source]
-        if self._source.is_dir():
-            paths = [*self._source.glob(f"{EXPORTS_FOLDER}/[!.]*.onnx"), *self._source.glob("[!.]*.onnx")]
+        paths = [self._source.path]
+        if self._source.path.is_dir():
+            paths = [*self._source.path.glob(f"{self._source.heads}/[!.]*.onnx"), *self._source.path.glob("[!.]*.onnx")]
         files = []
         for path in paths:
             try:
