@@ -1,9 +1,9 @@
 """The ONNX file's names and metadata: all that passes from training to serving."""
 
 import json
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
-from pydantic import BaseModel
+from pydantic import BaseModel, model_validator
 
 from ccbm.core.names import name_key
 from ccbm.data.preprocessing import Preprocessing
@@ -15,6 +15,13 @@ EMBEDDING_INPUT = "embedding"
 FEATURES_OUTPUT = "features"
 EXPORTS_FOLDER = "exports"  # In a project, the head-only files by which the server answers for earlier tasks.
 Precision = Literal["fp32", "fp16", "int8"]
+# What a concept's row was fitted to: the encoder's reading of the phrase, or answers about classes or single photos.
+Basis = Literal["words", "classes", "photos"]
+BASIS_MEANINGS: dict[Basis, str] = {
+    "words": "nobody has checked this",
+    "classes": "taught by answers about classes, so it shows that the image looks like the classes that have it",
+    "photos": "taught by answers about single photos",
+}
 
 
 class HeadTable(BaseModel):
@@ -73,6 +80,8 @@ class Metadata(BaseModel):
 
     `class_tasks` says with which task each class came. The ids in `retired` keep their place, and are never the label.
     `former_names` gives the present name of each class that was renamed or merged.
+    `concept_bases` has the basis of each of `concepts`, all "words" in a file without it. A phrase may stand several
+    times in `concepts`, since a row that was replaced keeps its id and its score.
     """
 
     format_version: int = ONNX_FORMAT_VERSION
@@ -81,10 +90,19 @@ class Metadata(BaseModel):
     retired: list[int]
     former_names: dict[str, str]
     concepts: list[str]
+    concept_bases: list[Basis] = []
     class_concepts: dict[str, dict[str, float]]
     head: HeadTable
     preprocessing: Preprocessing | None
     provenance: Provenance
+
+    @model_validator(mode="after")
+    def _fill_concept_bases(self) -> Self:
+        if not self.concept_bases:
+            self.concept_bases = ["words"] * len(self.concepts)
+        if len(self.concept_bases) != len(self.concepts):
+            raise ValueError(f"{len(self.concept_bases)} concept_bases for {len(self.concepts)} concepts")
+        return self
 
     def entries(self) -> dict[str, str]:
         values: dict[str, Any] = self.model_dump(mode="json")
