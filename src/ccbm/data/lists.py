@@ -1,6 +1,5 @@
 """Lists of path and label, as CSV, TSV or JSON Lines."""
 
-import json
 import logging
 import os
 import unicodedata
@@ -12,14 +11,13 @@ from ccbm.core.files import read_text
 from ccbm.core.names import LIST_MARKER, name_key, tidy
 from ccbm.data.examples import SPLIT_NAMES, Dataset, Example, Split, check_class_names, match_split_name
 from ccbm.data.folders import IMAGE_SUFFIXES, rehash_files
-from ccbm.data.tables import LABEL_COLUMNS, Rows, find_column, read_table
+from ccbm.data.tables import LABEL_COLUMNS, PATH_COLUMNS, Rows, find_column, pick_cells, read_json_lines, read_table
 from ccbm.errors import CcbmError, listing
 
 log = logging.getLogger(__name__)
 
-_PATH_COLUMNS = ("path", "file path", "filepath", "image path", "file name", "filename", "file", "image", "photo")
 _SPLIT_COLUMNS = ("split", "subset")
-_COLUMNS = (_PATH_COLUMNS, LABEL_COLUMNS, _SPLIT_COLUMNS)
+_COLUMNS = (PATH_COLUMNS, LABEL_COLUMNS, _SPLIT_COLUMNS)
 # A line's number, and its path, label and split. Any of the three may be empty.
 _Entry = tuple[int, list[str]]
 
@@ -73,25 +71,15 @@ def _read_entries(path: Path) -> list[_Entry]:
     return entries
 
 
-def _pick_cells(cells: list[str], columns: list[int | None]) -> list[str]:
-    return ["" if column is None or column >= len(cells) else cells[column] for column in columns]
-
-
 def _parse_json_lines(text: str, path: Path) -> list[_Entry]:
     entries = []
-    for line, content in enumerate(text.split("\n"), start=1):
-        if not tidy(content):
-            continue
-        try:
-            row = json.loads(content.lstrip("\ufeff"))
-        except ValueError as error:
-            raise CcbmError(f"{path}, line {line} is not JSON: {error}.") from error
+    for line, row in read_json_lines(text, path):
         if not isinstance(row, dict):
             raise CcbmError(f'{path}, line {line} must be an object such as {{"path": "a.jpg", "label": "Lemon"}}.')
         values, columns = list(row.values()), [find_column(list(row), names) for names in _COLUMNS]
         if any(isinstance(values[column], list | dict) for column in columns if column is not None):
             raise CcbmError(f"{path}, line {line}: an image has one path and one label, each a string.")
-        entries.append((line, _pick_cells(["" if value is None else str(value).strip() for value in values], columns)))
+        entries.append((line, pick_cells(["" if value is None else str(value).strip() for value in values], columns)))
     return entries
 
 
@@ -107,7 +95,7 @@ def _parse_table(text: str, path: Path) -> list[_Entry]:
                 f"{path}, line {line}: {len(cells)} cells where {width} are expected. "
                 'Use the header "path,label", and quote a cell that has a comma.'
             )
-    return [(line, _pick_cells(cells, columns)) for line, cells in rows]
+    return [(line, pick_cells(cells, columns)) for line, cells in rows]
 
 
 def _guess_columns(rows: Rows, path: Path) -> tuple[Rows, list[int | None], int]:

@@ -5,7 +5,7 @@ import shutil
 import pytest
 from pyarrow import parquet
 
-from ccbm.serve.reports.tables import _escape_for_spreadsheet
+from ccbm.data.tables import escape_for_spreadsheet
 from tests.support.commands import cc, cc_json
 from tests.support.photos import write_photos
 
@@ -50,12 +50,12 @@ def test_a_file_name_is_no_formula_in_a_spreadsheet(trained, photos, tmp_path, m
 
 @pytest.mark.parametrize("name", ["=A1", "+1", "-x", "@SUM(1)", " =1", "\tx", "007", "1e5", "3/4", "MARCH1", "TRUE"])
 def test_names_that_a_spreadsheet_would_change_are_marked_as_text(name):
-    assert _escape_for_spreadsheet(name) == f"'{name}"
+    assert escape_for_spreadsheet(name) == f"'{name}"
 
 
 @pytest.mark.parametrize("value", ["Lemon", "3 dots", "mayonnaise", "42", -1.5])
 def test_other_values_are_left_alone(value):
-    assert _escape_for_spreadsheet(value) == value
+    assert escape_for_spreadsheet(value) == value
 
 
 def test_photos_can_be_left_out(trained, photos, tmp_path):

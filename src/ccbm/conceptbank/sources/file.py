@@ -9,12 +9,11 @@ import yaml
 
 from ccbm.core.files import read_text
 from ccbm.core.names import name_key, strip_list_marker
-from ccbm.data.tables import LABEL_COLUMNS, Rows, find_column, read_table
+from ccbm.data.tables import CONCEPT_COLUMNS, LABEL_COLUMNS, Rows, find_column, read_table
 from ccbm.errors import CcbmError, listing, suggestion
 
 ConceptsFile = dict[str, list[str]] | list[str]
 
-_CONCEPT_COLUMNS = ("concept", "concepts")
 _FORMS = '{"class": ["concept", ...]} or ["concept", ...]'
 
 
@@ -23,7 +22,7 @@ def read_concepts_file(path: Path) -> ConceptsFile:
     text, suffix = read_text(path), path.suffix.lower()
     content: ConceptsFile
     if suffix in (".json", ".yaml", ".yml"):
-        content = _parse_json_or_yaml(text, path)
+        content = parse_concepts(load_json_or_yaml(text, path), path)
     elif suffix in (".csv", ".tsv"):
         content = _parse_table(text, path)
     else:
@@ -67,14 +66,17 @@ class _StringLoader(yaml.BaseLoader):
         return _merge_repeated_keys(self.construct_pairs(node, deep=True))
 
 
-def _parse_json_or_yaml(text: str, path: Path) -> ConceptsFile:
+def load_json_or_yaml(text: str, path: Path) -> object:
+    """Parse a user's JSON or YAML, by the suffix of `path`."""
     try:
         is_json = path.suffix.lower() == ".json"
-        content = (
-            json.loads(text, object_pairs_hook=_merge_repeated_keys) if is_json else yaml.load(text, _StringLoader)
-        )
-    except (ValueError, TypeError, yaml.YAMLError) as error:
+        return json.loads(text, object_pairs_hook=_merge_repeated_keys) if is_json else yaml.load(text, _StringLoader)
+    except (ValueError, TypeError, RecursionError, yaml.YAMLError) as error:
         raise CcbmError(f"{path} cannot be parsed: {' '.join(str(error).split())}") from error
+
+
+def parse_concepts(content: object, path: Path) -> ConceptsFile:
+    """Return the phrases in what `load_json_or_yaml` gave."""
     if isinstance(content, dict):
         return {name: _parse_phrase_list(value or [], f"{path}: {name!r}") for name, value in content.items()}
     return _parse_phrase_list(content or [], str(path))
@@ -87,18 +89,18 @@ def _parse_phrase_list(value: object, location: str) -> list[str]:
 
 
 def _parse_table(text: str, path: Path) -> ConceptsFile:
-    header, rows = read_table(text, path, (LABEL_COLUMNS, _CONCEPT_COLUMNS))
+    header, rows = read_table(text, path, (LABEL_COLUMNS, CONCEPT_COLUMNS))
     if header:
-        class_column, concept_column = (find_column(header, names) or 0 for names in (LABEL_COLUMNS, _CONCEPT_COLUMNS))
+        class_column, concept_column = (find_column(header, names) or 0 for names in (LABEL_COLUMNS, CONCEPT_COLUMNS))
         return _group_by_class(rows, class_column, concept_column, len(header), path)
     if all(len(cells) == 1 for _, cells in rows):
         if rows and name_key(rows[0][1][0]) in LABEL_COLUMNS:
             raise CcbmError(f"{path} has a column of classes, but none of concepts.")
         header_rows = [
-            position for position, (_, cells) in enumerate(rows, start=1) if name_key(cells[0]) in _CONCEPT_COLUMNS
+            position for position, (_, cells) in enumerate(rows, start=1) if name_key(cells[0]) in CONCEPT_COLUMNS
         ]
         body = rows[header_rows[0] if header_rows else 0 :]
-        return _clean_phrases(cells[0] for _, cells in body if name_key(cells[0]) not in _CONCEPT_COLUMNS)
+        return _clean_phrases(cells[0] for _, cells in body if name_key(cells[0]) not in CONCEPT_COLUMNS)
     return _group_by_class(rows, 0, 1, 2, path)
 
 

@@ -2,35 +2,23 @@
 
 import csv
 import json
-import re
 from collections.abc import Callable, Iterable
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from ccbm.data.tables import escape_for_spreadsheet
 from ccbm.serve.batch import ImageResult
 from ccbm.serve.model import ExportedModel
 
 _ROWS_PER_GROUP = 4096
 _FIELDS = ("path", "truth", "label", "probability", "unknown", "logit", "bias", "remainder")
-_MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)(?:uary|ruary|ch|il|e|y|ust|t|tember|ober|ember)?"
-# What a spreadsheet would run as a formula, or turn into a number, a date or a truth value.
-_NOT_TEXT = re.compile(
-    rf"""\s*[=+\-@\uff1d\uff0b\uff0d\uff20].* | [\t\r\n'].* | true | false
-    | (?!(?:0|[1-9]\d{{0,10}})$) [$\u20ac\u00a3(]? [.,]? \d [\d\ .,:/-]* (?:e[+-]?\d+ | % | [ap]m | \))?
-    | \d+ [\ /-]? {_MONTH} [\d\ /-]* | {_MONTH} [\ /-]? \d [\d\ ,/-]*""",
-    re.VERBOSE | re.IGNORECASE | re.DOTALL,
-)
 
 
 def _make_row(case: ImageResult) -> dict[str, Any]:
     """`cc predict`'s entry, with the true class. A file name need not be valid Unicode, so it is escaped."""
     row = case.result.to_dict() | {"truth": case.truth}
     return row | {"path": row["path"] and row["path"].encode(errors="backslashreplace").decode()}
-
-
-def _escape_for_spreadsheet(value: object) -> object:
-    return f"'{value}" if isinstance(value, str) and _NOT_TEXT.fullmatch(value) else value
 
 
 def _write_csv(cases: Iterable[ImageResult], model: ExportedModel, path: Path, top: int) -> None:
@@ -42,7 +30,7 @@ def _write_csv(cases: Iterable[ImageResult], model: ExportedModel, path: Path, t
         for number, row in enumerate(map(_make_row, cases), start=1):
             values = [value for reason in row.get("concepts", []) for value in reason.values()]
             cells = [number, *map(row.get, _FIELDS), row.get("error"), *values, *[None] * (len(reasons) - len(values))]
-            writer.writerow(map(_escape_for_spreadsheet, cells))
+            writer.writerow(map(escape_for_spreadsheet, cells))
 
 
 def _write_json_lines(cases: Iterable[ImageResult], model: ExportedModel, path: Path, top: int) -> None:
