@@ -1,0 +1,319 @@
+"""Answers from a user's file, and questions for a user to fill in."""
+
+import csv
+import json
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from difflib import get_close_matches
+from functools import lru_cache
+from itertools import islice
+from pathlib import Path
+from typing import NamedTuple
+
+from ccbm.conceptbank.sources.file import load_json_or_yaml, parse_concepts
+from ccbm.core.files import atomic_write, read_text
+from ccbm.core.names import name_key, strip_list_marker, tidy
+from ccbm.data.tables import (
+    CONCEPT_COLUMNS,
+    LABEL_COLUMNS,
+    PATH_COLUMNS,
+    Rows,
+    escape_for_spreadsheet,
+    find_column,
+    pick_cells,
+    read_json_lines,
+    read_table,
+    unescape_from_spreadsheet,
+)
+from ccbm.errors import CcbmError, listing
+
+MAX_FILE_MEGABYTES = 50
+MAX_ANSWERS = 2_000_000
+
+_CLASS_COLUMNS = ("class", *LABEL_COLUMNS)  # "class" comes first, since "label" may be a concept of a wide table.
+_SUBJECT_COLUMNS = (*_CLASS_COLUMNS, *PATH_COLUMNS)
+_ANSWER_COLUMNS = ("answer", "answers")
+_IGNORED_COLUMNS = ("id", "#", "index", "row", "split", "subset", "note", "notes", "comment", "comments")
+_WORDS = {"yes": True, "y": True, "true": True, "no": False, "n": False, "false": False}
+_NUMBER = re.compile(r"([+-]?(?:\d+(?:[.,]\d*)?|[.,]\d+)(?:e[+-]?\d+)?) ?(%?)")
+_HEADER_ADVICE = 'Use the header "class,concept,answer" or "path,concept,answer", or give each concept a column.'
+
+
+@dataclass(frozen=True)
+class AnswerRow:
+    """One answer. With a `path` it is about that photo, and otherwise about the class.
+
+    `place` says where it stands, for messages. `class_name` and `path` are as written, and `concept` is tidied.
+    """
+
+    place: str
+    class_name: str | None
+    path: str | None
+    concept: str
+    yes: bool
+
+
+class _Entry(NamedTuple):
+    """An answer as it was written. `column` is its heading in a wide table."""
+
+    place: str
+    class_name: str
+    path: str
+    concept: str
+    answer: str
+    column: str = ""
+
+    def fail(self, problem: str) -> CcbmError:
+        column = f", column {self.column!r}" if self.column else ""
+        return CcbmError(f"{self.place}{column}: {problem}")
+
+
+class _Layout(NamedTuple):
+    """The columns of a header. `wide` has the position and the phrase of each one that is neither named nor ignored."""
+
+    class_name: int | None
+    path: int | None
+    concept: int | None
+    answer: int | None
+    wide: list[tuple[int, str]]
+
+
+def read_answers_file(path: Path) -> list[AnswerRow]:
+    """Read a file's answers in its order. Rows and cells without an answer are skipped, so there may be none.
+
+    The file has rows of class or path, concept and answer; or a column for each concept; or it is a concepts file,
+    whose pairs all count as yes.
+    """
+    entries = list(islice((entry for entry in _read_entries(path) if entry.answer), MAX_ANSWERS + 1))
+    if len(entries) > MAX_ANSWERS:
+        raise CcbmError(f"{path} has more than {MAX_ANSWERS:,} answers. Split it into several files.")
+    for entry in entries:
+        if not entry.concept:
+            raise entry.fail(f"the answer {entry.answer!r:.60} has no concept. Is the row shifted by a column?")
+        if not (entry.class_name or entry.path):
+            raise entry.fail(f"the answer about {entry.concept!r:.60} has no class or path. Give one in every row.")
+    meanings = _interpret_answers(entries)
+    return [
+        AnswerRow(entry.place, entry.class_name or None, entry.path or None, entry.concept, meanings[entry.answer])
+        for entry in entries
+    ]
+
+
+def write_questions(path: Path, questions: Iterable[tuple[str, str]]) -> None:
+    """Write pairs of class and concept as a CSV with an empty `answer` column. No answer is ever overwritten."""
+    if path.suffix.lower() != ".csv":
+        raise CcbmError(f"Questions are written as CSV, so {path} must end in .csv.")
+    try:
+        has_answers = path.is_file() and bool(read_answers_file(path))
+    except CcbmError as error:
+        raise CcbmError(f"{path} exists and may hold answers. Name another file, or delete it.") from error
+    if has_answers:
+        raise CcbmError(f"{path} has answers in it. Name another file, or delete it after: cc concepts teach {path}")
+    # Excel needs the byte order mark to read UTF-8.
+    with atomic_write(path) as draft, draft.open("w", encoding="utf-8-sig", newline="") as file:
+        writer = csv.writer(file)
+        writer.writerow(["class", "concept", "answer"])
+        writer.writerows([*map(escape_for_spreadsheet, question), ""] for question in questions)
+
+
+def _read_entries(path: Path) -> Iterator[_Entry]:
+    if path.is_file() and path.stat().st_size > MAX_FILE_MEGABYTES * 10**6:
+        raise CcbmError(f"{path} is larger than {MAX_FILE_MEGABYTES} MB. Split it into several files.")
+    suffix = path.suffix.lower()
+    if suffix in (".xlsx", ".xls", ".ods", ".numbers"):
+        raise CcbmError(f"{path} is a workbook. Save its sheet of answers as CSV.")
+    if not (text := read_text(path)).strip():
+        return
+    if suffix in (".jsonl", ".ndjson"):
+        yield from _parse_objects([(f"{path}, line {line}", row) for line, row in read_json_lines(text, path)])
+    elif suffix in (".json", ".yaml", ".yml"):
+        yield from _parse_document(load_json_or_yaml(text, path), path)
+    else:
+        yield from _parse_table(text, path)
+
+
+def _plain_list_error(path: Path) -> CcbmError:
+    return CcbmError(
+        f"{path} is a plain list of phrases, which does not say which class or photo has each. "
+        f"To choose concepts from it, run: cc concepts build --file {path}"
+    )
+
+
+def _parse_document(content: object, path: Path) -> Iterator[_Entry]:
+    if isinstance(content, list) and any(isinstance(item, dict | list) for item in content):
+        yield from _parse_objects([(f"{path}, item {number}", item) for number, item in enumerate(content, start=1)])
+    elif isinstance(concepts := parse_concepts(content, path), dict):
+        for name, phrases in concepts.items():
+            place = f"{path}, class {name!r}"
+            yield from (_Entry(place, name, "", _check_concept(phrase, place), "yes") for phrase in phrases)
+    elif concepts:
+        raise _plain_list_error(path)
+
+
+def _parse_objects(objects: list[tuple[str, object]]) -> Iterator[_Entry]:
+    """Parse JSON objects as rows with a header each. A question that has no `answer` key is still open."""
+    layouts: dict[tuple[str, ...], _Layout] = {}
+    has_answers = any(
+        isinstance(row, dict) and find_column(list(row), _ANSWER_COLUMNS) is not None for _, row in objects
+    )
+    for place, row in objects:
+        if not isinstance(row, dict) or find_column(list(row), _SUBJECT_COLUMNS) is None:
+            example = '{"class": "Lemon", "concept": "yellow peel", "answer": "yes"}'
+            raise CcbmError(f"{place} must be an object with a class or a path, such as {example}, not {row!r:.60}.")
+        if (keys := tuple(row)) not in layouts:
+            layouts[keys] = _find_layout(keys, place, allow_extra_columns=has_answers)
+        layout, values = layouts[keys], list(row.values())
+        for column in layout[:3]:
+            if isinstance(column, int) and isinstance(values[column], list | dict):
+                raise CcbmError(f"{place}: {keys[column]!r} must be one string, not {values[column]!r:.60}.")
+        cells = [
+            value.strip() if isinstance(value, str) else "" if value is None else json.dumps(value) for value in values
+        ]
+        yield from _parse_row(cells, layout, place)
+
+
+def _parse_table(text: str, path: Path) -> Iterator[_Entry]:
+    header, rows = _find_header(text, path)
+    header = [unescape_from_spreadsheet(cell) for cell in header]
+    layout = _find_layout(header, str(path), allow_extra_columns=False)
+    is_concepts_file = layout.concept is not None and layout.answer is None
+    if is_concepts_file and layout.path is not None:
+        raise CcbmError(f"{path} has paths and concepts, but no column 'answer'. Add it, with yes or no in each row.")
+    first_column = min(column for column in (layout.class_name, layout.path) if column is not None)
+    # A column without a heading is harmless before the class or path, where tools write row numbers.
+    headless = {column for column, heading in enumerate(header) if not heading and column > first_column}
+    has_answers = any(pick_cells(cells, [layout.answer])[0] for _, cells in rows)
+    for line, cells in rows:
+        place = f"{path}, line {line}"
+        for column, cell in enumerate(cells):
+            if cell and (column >= len(header) or column in headless):
+                raise CcbmError(
+                    f"{place}: {cell!r:.60} is in column {column + 1}, which has no heading. "
+                    "Move it under its heading, and quote a cell that has a comma."
+                )
+            if "\n" in cell and all(re.search("[,;\t]", part) for part in cell.splitlines() if part):
+                raise CcbmError(f"{place}: the cell {cell!r:.60} runs over several rows. Close its quotation mark.")
+            if (
+                layout.concept is not None
+                and not has_answers
+                and column not in layout[:4]
+                and cell.casefold() in _WORDS
+            ):
+                raise CcbmError(f"{place}: {cell!r} is under {header[column]!r}. Move it to a column 'answer'.")
+        for entry in _parse_row([unescape_from_spreadsheet(cell) for cell in cells], layout, place):
+            is_pair = is_concepts_file and entry.concept
+            yield entry._replace(concept=strip_list_marker(entry.concept), answer="yes") if is_pair else entry
+
+
+def _find_header(text: str, path: Path) -> tuple[list[str], Rows]:
+    """Return a table's header and rows. Without a header, open questions could not be told from a concepts file."""
+    for required_columns in ((_SUBJECT_COLUMNS, CONCEPT_COLUMNS), (_SUBJECT_COLUMNS,)):
+        header, rows = read_table(text, path, required_columns)
+        if header:
+            return header, rows
+    if sum(len(cells) > 1 for _, cells in rows) * 2 < len(rows):
+        raise _plain_list_error(path)
+    first_row = f" Its first row is: {listing(rows[0][1]):.100}." if rows else ""
+    raise CcbmError(f"{path} has no header with a column 'class' or 'path'.{first_row} {_HEADER_ADVICE}")
+
+
+def _find_layout(header: Sequence[str], place: str, *, allow_extra_columns: bool) -> _Layout:
+    """Tell the columns apart, and raise for a header under which answers could be misread.
+
+    Beside a concept column with no answer column, any other might be the answers, unless `allow_extra_columns`.
+    """
+    named = [find_column(header, names) for names in (_CLASS_COLUMNS, PATH_COLUMNS, CONCEPT_COLUMNS, _ANSWER_COLUMNS)]
+    class_column, path_column, concept_column, answer_column = named
+    others = [
+        (column, tidy(heading))
+        for column, heading in enumerate(header)
+        if column not in named and tidy(heading) and name_key(heading) not in _IGNORED_COLUMNS
+    ]
+    taken = [name_key(header[column]) for column in named if column is not None]
+    for _, heading in others:
+        if name_key(heading) in taken:
+            raise CcbmError(f"{place} has the column {heading!r} twice. Keep one.")
+        for wanted in get_close_matches(name_key(heading), ("concept", "answer"), cutoff=0.8):
+            if wanted not in taken:
+                raise CcbmError(f"{place} has a column {heading!r}, but no {wanted!r}. Rename it to {wanted!r}.")
+    if concept_column is None and (answer_column is not None or not others):
+        raise CcbmError(f"{place} has no column 'concept', only {listing(header)}. {_HEADER_ADVICE}")
+    if concept_column is not None and answer_column is None and others and not allow_extra_columns:
+        raise CcbmError(
+            f"{place} has a column {others[0][1]!r}, but no 'answer'. Rename it to 'answer' if it holds the answers, "
+            "or delete it."
+        )
+    if concept_column is None:
+        others = [(column, _check_concept(heading, place)) for column, heading in others]
+    return _Layout(class_column, path_column, concept_column, answer_column, others)
+
+
+def _parse_row(cells: list[str], layout: _Layout, place: str) -> Iterator[_Entry]:
+    class_name, path, concept, answer = pick_cells(cells, layout[:4])
+    if layout.concept is not None:
+        yield _Entry(place, class_name, path, _check_concept(tidy(concept), place), _tidy_answer(answer))
+        return
+    for column, phrase in layout.wide:
+        if column < len(cells):
+            yield _Entry(place, class_name, path, phrase, _tidy_answer(cells[column]), phrase)
+
+
+_tidy_answer = lru_cache(maxsize=1024)(tidy)
+
+
+def _check_concept(phrase: str, place: str) -> str:
+    if phrase.casefold() in ("yes", "no"):
+        raise CcbmError(f"{place}: {phrase!r} stands where a concept should. Put answers in a column 'answer'.")
+    return phrase
+
+
+def _interpret_answers(entries: list[_Entry]) -> dict[str, bool]:
+    """Return whether each spelling of an answer means yes. What a bare 1 means depends on the file's other numbers."""
+    meanings: dict[str, bool] = {}
+    numbers: dict[str, tuple[float, _Entry]] = {}
+    for entry in entries:
+        if entry.answer in meanings or entry.answer in numbers:
+            continue
+        if (word := entry.answer.casefold().rstrip(".")) in _WORDS:
+            meanings[entry.answer] = _WORDS[word]
+        elif not (match := _NUMBER.fullmatch(word)):
+            advice = " Delete the column if it is no concept." if entry.column else ""
+            raise entry.fail(
+                f"{entry.answer!r:.60} is no answer. Write yes, no or a percentage, or leave it empty.{advice}"
+            )
+        elif not 0 <= (number := float(match[1].replace(",", "."))) <= 100:
+            raise entry.fail(f"{entry.answer!r:.60} is outside 0 to 100. Write yes, no or a percentage.")
+        else:
+            numbers[entry.answer] = number, entry
+    threshold = 50 if _are_percentages(list(numbers.values()), Counter(entry.answer for entry in entries)) else 1
+    return meanings | {answer: number >= threshold for answer, (number, _) in numbers.items()}
+
+
+def _are_percentages(numbers: list[tuple[float, _Entry]], counts: Counter[str]) -> bool:
+    """Tell percentages from 1 and 0, given each distinct number with its first entry. Raise if they may be neither."""
+    bare = [(number, entry) for number, entry in numbers if "%" not in entry.answer]
+    above_one = [(number, entry) for number, entry in bare if number > 1]
+    for number, entry in bare:
+        if 0 < number < 1 and not above_one:
+            raise entry.fail(
+                f"{entry.answer!r} could be a fraction or a percentage. "
+                f"Write {100 * number:g}% or {number:g}%, and the file's other numbers likewise."
+            )
+    signed = [entry for _, entry in numbers if "%" in entry.answer]
+    if above_one and not signed and max(number for number, _ in above_one) <= 10:
+        entry = above_one[0][1]
+        raise entry.fail(
+            f"{entry.answer!r} could be a rating or a count, as no number is above 10. "
+            "Write yes or no, or percentages with the % sign."
+        )
+    percentages = [entry for _, entry in above_one] + signed
+    # One slip in a file of 1 and 0 would otherwise turn every yes into 1%.
+    ones = sum(counts[entry.answer] for number, entry in bare if number == 1)
+    if percentages and ones > 4 * sum(counts[entry.answer] for entry in percentages):
+        raise percentages[0].fail(
+            f"{percentages[0].answer!r} is a percentage, so the file's {ones} answers of 1 would mean 1%, which is no. "
+            "Write 1 or 0 here, or 1% there."
+        )
+    return bool(percentages)
