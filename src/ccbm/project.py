@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ccbm.cbm.evaluation.metrics import Evaluation
+from ccbm.conceptbank.answers.file import write_questions
 from ccbm.conceptbank.bank import Bank, Concept
 from ccbm.conceptbank.sources.chat import LanguageModel
 from ccbm.controller_api import Controller
@@ -24,6 +25,7 @@ from ccbm.workflow.cbm.audit import Audit, audit
 from ccbm.workflow.cbm.classes import ClassStatus, change_classes, list_classes
 from ccbm.workflow.cbm.diff import Comparison, compare_tasks, draw_class
 from ccbm.workflow.cbm.edit import EditSummary, add_concept, ban_concept
+from ccbm.workflow.cbm.teach import Question, TeachingSummary, choose_questions, teach_file
 from ccbm.workflow.cbm.train import TrainingSummary, train, train_task
 from ccbm.workflow.run import RunSummary as RunSummary  # Released under this module's name.
 from ccbm.workflow.run import run
@@ -211,6 +213,18 @@ class Project:
         """Make a class use a concept, in the latest model and every later one. This also lifts a ban for it."""
         with self._store.writing():
             return add_concept(self._workspace(), concept, class_name)
+
+    def teach(self, file: PathLike) -> TeachingSummary:
+        """Store answers about classes or photos. If every task is learned, they are learned now, as a new task."""
+        with self._store.writing():
+            return teach_file(self._workspace(), Path(file))
+
+    def questions(self, per_class: int = 5, *, file: PathLike | None = None) -> list[Question]:
+        """Choose the open questions that help most. `file` gets them as a CSV to fill in and give to `teach`."""
+        questions = choose_questions(self._workspace(), per_class)
+        if file is not None:
+            write_questions(Path(file), [(question.class_name, question.concept) for question in questions])
+        return questions
 
     def build_cache(self, task: int | None = None, *, strict: bool = False, cluster: str | None = None) -> CacheSummary:
         """Precompute embeddings and activations, as other steps do when they need to. `cluster` is Dask's address."""

@@ -38,6 +38,7 @@ class Catalogue:
         self.active: list[int] = []
         self.changes: dict[int, CatalogueChange] = {}
         self.retired_in: dict[int, int] = {}
+        self.merged_in: dict[int, int] = {}
         self._ids: dict[str, int] = {}
         self._spellings: dict[str, str] = {}
 
@@ -64,6 +65,7 @@ class Catalogue:
             self._ids = {key: ids[0] if class_id in ids else class_id for key, class_id in self._ids.items()}
             self._register_name(ids[0], change.name)
             self.names[ids[0]] = change.name
+            self.merged_in |= {ids[0]: task} if change.action == "merge" else {}
 
     def _register_name(self, class_id: int, name: str) -> None:
         self._ids[name_key(name)], self._spellings[name_key(name)] = class_id, name
@@ -79,6 +81,10 @@ class Catalogue:
     def current(self, name: str) -> str:
         """Return the present name of the class that has, or once had, this name."""
         return self.names[self.id_of(name)]
+
+    def first_name(self, name: str) -> str:
+        """Return the name that a class came with, under which its edits and answers are stored."""
+        return self.first_names[self.id_of(name)]
 
     def is_retired(self, name: str) -> bool:
         return name in self and self.id_of(name) in self.retired_in

@@ -53,11 +53,10 @@ def apply_edits(owned: dict[str, list[str]], edits: Sequence[Edit]) -> Ownership
     required: dict[str, list[str]] = {name: [] for name in owned}
     for edit in edits:
         key = phrase_key(edit.concept)
-        for name in owned:
-            if edit.class_name in (None, name):
-                added = [edit.concept] if edit.action == "add" else []
-                for lists in (owned, required):
-                    lists[name] = added + [text for text in lists[name] if phrase_key(text) != key]
+        added = [edit.concept] if edit.action == "add" else []
+        for name in owned.keys() if edit.class_name is None else owned.keys() & {edit.class_name}:
+            for lists in (owned, required):
+                lists[name] = added + [text for text in lists[name] if phrase_key(text) != key]
     return Ownership(owned, required)
 
 

@@ -1,6 +1,6 @@
 """The trained model: concept rows, and a head that sees nothing but their scores."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -8,15 +8,31 @@ from numpy.typing import NDArray
 
 from ccbm.cbm.novelty import Novelty
 from ccbm.core.arrays import Floats, Integers, unit_length
+from ccbm.onnx_io.contract import Basis
 
 
 @dataclass(frozen=True)
 class Bottleneck:
-    """The layer of K concepts. `rows` (K x D) and `offsets` (K) hold each one's scale, so freezing fixes that too."""
+    """The layer of K concepts. `rows` (K x D) and `offsets` (K) hold each one's scale, so freezing fixes that too.
+
+    `bases` say what each row was fitted to, and are empty while that is the words for all. A concept that was taught
+    again has several rows.
+    """
 
     concepts: list[str]
     rows: Floats
     offsets: Floats
+    bases: list[Basis] = field(default_factory=list, kw_only=True)
+
+    def basis(self, concept_id: int) -> Basis:
+        return self.bases[concept_id] if self.bases else "words"
+
+    def all_bases(self) -> list[Basis]:
+        return [self.basis(concept_id) for concept_id in range(len(self.concepts))]
+
+    def latest_ids(self) -> dict[str, int]:
+        """Map each concept to its newest row."""
+        return {text: concept_id for concept_id, text in enumerate(self.concepts)}
 
     def scores(self, features: Floats) -> Floats:
         """Score N x D features, as the backbone gives them, on the K concepts."""

@@ -1,12 +1,13 @@
 """What a strategy is given to learn one task from. It never holds test data."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ccbm.cbm.edits import Edit
+from ccbm.cbm.teaching import Teaching
 from ccbm.core.arrays import Floats, Integers
 
 
@@ -56,6 +57,7 @@ class FitOptions:
     edits: Sequence[Edit] = ()
     concepts_per_class: int = 10
     seed: int = 0
+    teaching: Teaching = field(default_factory=Teaching)
 
 
 @dataclass(frozen=True)

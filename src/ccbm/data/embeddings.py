@@ -27,6 +27,7 @@ class EmbeddingsFile:
     classes: list[str]
     labels: Integers
     vectors: dict[str, Floats]
+    paths: list[str]
 
     def require_vectors(self, model: str) -> Floats:
         if model not in self.vectors:
@@ -79,7 +80,9 @@ def _read_cached(path: Path, version: tuple[int, ...]) -> EmbeddingsFile:
         for name, model in (("embeddings", "encoder"), ("features", "backbone"))
         if name in arrays
     }
-    return EmbeddingsFile(path, classes, labels, vectors)
+    paths = arrays.get("paths", np.empty(0))  # Only answers need them, so an array of another meaning does no harm.
+    names = _to_strings(paths) if paths.shape == labels.shape else []
+    return EmbeddingsFile(path, classes, labels, vectors, names)
 
 
 def _read_strings(array: Any) -> list[str]:

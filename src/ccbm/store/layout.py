@@ -1,6 +1,6 @@
 """The table of every path in a project, with what each holds of single images. The slim install imports this too."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum, auto
 from pathlib import Path
 
@@ -24,6 +24,7 @@ class Traces(Enum):
     PICTURES = auto()  # Its tensors have one row an image, and are emptied.
     EMBEDDINGS = auto()  # It has a vector cache for each model, which keeps only other tasks' images.
     EXEMPLARS = auto()  # It is a model, whose replay memory loses the task's examples.
+    ANSWERS = auto()  # Any task's may have answers about single photos, of which only other tasks' are kept.
     THUMBNAILS = auto()  # It is a page, which is deleted if ccbm wrote it.
 
 
@@ -50,6 +51,7 @@ class Item(Enum):
     TASK_RECORD = Base.TASK, "task.json", Traces.NONE
     EXAMPLES = Base.TASK, "examples.json", Traces.THROUGHOUT
     BANK = Base.TASK, "concepts.json", Traces.NONE
+    ANSWERS = Base.TASK, "answers.json", Traces.ANSWERS
     CENTROIDS = Base.TASK, "centroids.safetensors", Traces.NONE
     MODEL_RECORD = Base.TASK, "model.json", Traces.NONE
     MODEL_TENSORS = Base.TASK, "model-{}.safetensors", Traces.EXEMPLARS
@@ -103,6 +105,10 @@ class Layout:
 
     def rollbacks(self) -> list[int]:
         return _numbered(self.root / ROLLBACKS_FOLDER)
+
+    def with_rollbacks(self) -> list["Layout"]:
+        """Return this layout, and one for the tasks that each rollback set aside."""
+        return [self, *(replace(self, tasks=self.rollback_folder(rollback)) for rollback in self.rollbacks())]
 
 
 def _numbered(folder: Path) -> list[int]:

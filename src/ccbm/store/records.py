@@ -53,10 +53,17 @@ class PurgeRecord(BaseModel):
     spread: float
 
 
-class TaskRecord(BaseModel):
-    """A task brings new `classes`, more photos of the known classes in `extended`, or else one `change`.
+class AnswerSummary(BaseModel):
+    """The answers that came with a task. Their number and digest outlast a purge of some of them."""
 
-    `data` is the digest of its examples.
+    count: int
+    digest: str
+
+
+class TaskRecord(BaseModel):
+    """A task brings new `classes`, more photos of the known classes in `extended`, one `change`, or only `answers`.
+
+    Any task may bring answers too. `data` is the digest of its examples.
     """
 
     classes: list[str]
@@ -66,6 +73,17 @@ class TaskRecord(BaseModel):
     test_images: int = 0
     data: str = ""
     purged: PurgeRecord | None = None
+    answers: AnswerSummary | None = None
+
+    @property
+    def has_images(self) -> bool:
+        return bool(self.classes or self.extended)
+
+    def describe_change(self) -> str | None:
+        """Say what a task without images does."""
+        if self.change or self.has_images or not self.answers:
+            return str(self.change) if self.change else None
+        return f"learned from {self.answers.count} answers"
 
     @property
     def image_classes(self) -> list[str]:
@@ -74,7 +92,7 @@ class TaskRecord(BaseModel):
 
     @property
     def only_adds_classes(self) -> bool:
-        return not (self.extended or self.change)
+        return bool(self.classes) and not self.extended
 
     def with_counts(self, examples: TaskExamples) -> "TaskRecord":
         """Return a copy that has the numbers and the digest of these examples."""

@@ -17,15 +17,25 @@ from ccbm.cbm.catalogue import Catalogue
 from ccbm.cbm.checkpoint import Checkpoint, flatten, restore
 from ccbm.cbm.edits import Edit
 from ccbm.cbm.training_task import EmbeddedImages
+from ccbm.conceptbank.answers.records import Answer, AnswerLog
 from ccbm.conceptbank.bank import Bank
 from ccbm.controller.state import NetworkImages, NetworkState
 from ccbm.core.arrays import Floats
-from ccbm.core.files import DIGEST_LENGTH, DRAFTS, FolderLock, digest_bytes, read_json, write_bytes, write_json
+from ccbm.core.files import DIGEST_LENGTH, DRAFTS, FolderLock, digest, digest_bytes, read_json, write_bytes, write_json
 from ccbm.data.examples import Example
 from ccbm.errors import CcbmError
 from ccbm.settings import Settings, read_settings, write_settings
 from ccbm.store.layout import TASKS_FOLDER, Item, Layout, is_project, reserved_names
-from ccbm.store.records import EditLog, LearnedRecord, ModelRecord, NetworkRecord, TaskExamples, TaskRecord, read_record
+from ccbm.store.records import (
+    AnswerSummary,
+    EditLog,
+    LearnedRecord,
+    ModelRecord,
+    NetworkRecord,
+    TaskExamples,
+    TaskRecord,
+    read_record,
+)
 from ccbm.store.tensors import Tensors, read_tensors, write_tensors
 
 _Learned = TypeVar("_Learned", bound=LearnedRecord)
@@ -222,6 +232,35 @@ class Store:
     def centroids(self, task: int) -> Floats:
         return read_tensors(self.path(Item.CENTROIDS, task))["centroids"]
 
+    def answers(self, task: int) -> list[Answer]:
+        """Return the answers that came with a task, in order."""
+        return read_record(AnswerLog, self.path(Item.ANSWERS, task)).answers if self._task_record(task).answers else []
+
+    def add_answers(self, task: int, answers: list[Answer]) -> None:
+        """Give a task more answers. If it is the one after the last, it becomes a task of answers alone.
+
+        The record comes last, and without it the answers do not count.
+        """
+        is_new = task not in self.tasks()
+        log = AnswerLog(answers=answers if is_new else self.answers(task) + answers).model_dump(exclude_defaults=True)
+        summary = AnswerSummary(count=len(log["answers"]), digest=digest(log))
+        write_json(self.path(Item.ANSWERS, task), log, indent=None)
+        if is_new:
+            self.add_tasks([(TaskRecord(classes=[], answers=summary), TaskExamples([], []))])
+        else:
+            self.save_task(task, self._task_record(task).model_copy(update={"answers": summary}))
+
+    def keep_answers(self, keep: Callable[[Answer], bool]) -> int:
+        """Delete all other answers, undone tasks' too, and count them."""
+        deleted = 0
+        for layout in self.layout.with_rollbacks():
+            for path in (path for task in layout.task_folders() for path in layout.find(Item.ANSWERS, task)):
+                answers = read_record(AnswerLog, path).answers
+                if len(kept := list(filter(keep, answers))) < len(answers):
+                    write_json(path, AnswerLog(answers=kept).model_dump(exclude_defaults=True), indent=None)
+                    deleted += len(answers) - len(kept)
+        return deleted
+
     def is_learned(self, task: int) -> bool:
         """Say whether a concept model or a whole network has learned the task."""
         return any(self.path(item, task).exists() for item, _ in _RECORDS.values())
@@ -281,9 +320,9 @@ class Store:
         kill left in their folders goes.
         """
         changed = 0
-        for folder in (self.layout.tasks, *map(self.layout.rollback_folder, self.layout.rollbacks())):
+        for layout in self.layout.with_rollbacks():
             store = copy.copy(self)
-            store.layout = replace(self.layout, tasks=folder)
+            store.layout = layout
             for task in store.layout.task_folders():
                 record = store._learned_record(task, *_RECORDS[item])
                 store._remove_replaced(task, item, record)
@@ -299,7 +338,7 @@ class Store:
 
     def held_out(self, task: int) -> tuple[EmbeddedImages, list[str]]:
         """Return the embeddings that a task is measured on, and their images' digests."""
-        if (record := self._task_record(task)).purged or record.change:
+        if (record := self._task_record(task)).purged or not record.has_images:
             return EmbeddedImages(np.empty((0, 0), np.float32), np.empty(0, np.int64)), []
         tensors = read_tensors(self.path(Item.HELD_OUT_EMBEDDINGS, task))
         images = EmbeddedImages(tensors["features"], tensors["labels"], tensors.get("embeddings"))

@@ -44,8 +44,8 @@ class Purge:
 def purge(store: Store, task: int) -> Purge:
     """Purge a learned task. It is marked first, so a repeat finishes what a kill left."""
     record = store.task(task)
-    if record.change:
-        raise CcbmError(f"Task {task} has no images: it {record.change}.")
+    if not record.has_images:
+        raise CcbmError(f"Task {task} has no images: it {record.describe_change()}.")
     if not store.is_learned(task):
         raise CcbmError(f"Task {task} is not learned yet, and could not be after a purge. Run: cc cbm train")
     examples, small_classes = store.examples(task), _small_classes(store, task)
@@ -61,6 +61,8 @@ def purge(store: Store, task: int) -> Purge:
     if counts[Traces.EXEMPLARS]:
         removed.append(f"Its stored examples, from the replay memory of {counts[Traces.EXEMPLARS]} models")
     removed.append(f"{counts[Traces.EMBEDDINGS]} cached embeddings, and all cached activations")
+    if counts[Traces.ANSWERS]:
+        removed.append(f"{counts[Traces.ANSWERS]} answers about single photos; the rows learned from them stay")
     if counts[Traces.THUMBNAILS]:
         removed.append(f"{Item.REPORT.pattern} with its thumbnails; the next `cc run` writes it again")
     if small_classes:
@@ -91,6 +93,9 @@ def _remove_traces(store: Store, task: int, item: Item, kept_keys: NDArray[np.by
             return sum(VectorCache(folder).keep_only(kept_keys) for path in paths for folder in path.iterdir())
         case Traces.EXEMPLARS:
             return store.rewrite_learned(item, partial(_drop_exemplars, class_ids=store.class_ids(task)))
+        case Traces.ANSWERS:
+            kept = {key.decode() for key in kept_keys.tolist()}
+            return store.keep_answers(lambda answer: answer.photo is None or answer.photo in kept)
         case Traces.THUMBNAILS:
             pages = list(filter(is_report, paths))
             for path in [*store.root.glob(DRAFTS + item.pattern), *pages]:

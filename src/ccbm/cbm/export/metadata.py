@@ -46,6 +46,7 @@ def build_metadata(
         retired=sorted(set(range(len(head.classes))) - set(catalogue.active)),
         former_names=catalogue.former_names(),
         concepts=concepts,
+        concept_bases=model.bottleneck.all_bases(),
         class_concepts=class_weights(checkpoint.model),
         head=HeadTable(
             concept_ids=ids,

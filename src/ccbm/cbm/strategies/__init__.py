@@ -1,5 +1,7 @@
 """The table of strategies: ways to learn a task on top of the last."""
 
+from collections.abc import Callable
+
 from ccbm.cbm.strategies.anchored.strategy import Anchored
 from ccbm.cbm.strategies.base import Strategy
 from ccbm.cbm.strategies.papers.cc_cbm import CcCbm
@@ -34,6 +36,6 @@ def strategy_named(name: str, settings: Settings) -> Strategy:
     return known[name]
 
 
-def class_changing_strategies() -> list[str]:
-    """List the names of the strategies that can change known classes."""
-    return [name for name, strategy in strategies(Settings()).items() if strategy.changes_classes]
+def strategies_that(can: Callable[[Strategy], bool]) -> list[str]:
+    """List the names of the strategies that declare some ability."""
+    return [name for name, strategy in strategies(Settings()).items() if can(strategy)]

@@ -32,6 +32,8 @@ class Strategy(ABC):
     refits_from_statistics: ClassVar[bool] = False
     # It takes more images of known classes, and its models' classes can be renamed, merged and retired by `fit`.
     changes_classes: ClassVar[bool] = False
+    # It obeys `FitOptions.teaching`. To any other strategy, only a no counts, as a ban.
+    learns_from_answers: ClassVar[bool] = False
     # It has `select_concepts`, which takes the place of the bank's filters.
     selects_concepts: ClassVar[bool] = False
     # Its tasks must bring the images of all earlier classes again.

@@ -15,7 +15,9 @@ from ccbm.store.records import replace_last_accuracy
 from ccbm.store.store import Store
 from ccbm.workflow.cbm.diff import Comparison, build_comparison
 from ccbm.workflow.cbm.measure import measure
+from ccbm.workflow.cbm.teaching import apply_answers
 from ccbm.workflow.cbm.training_data import embed_prompts
+from ccbm.workflow.steps.answers import current_answers
 from ccbm.workflow.steps.ownership import bank_ownership, edited_ownership
 from ccbm.workflow.steps.workspace import Workspace
 
@@ -69,23 +71,39 @@ def ban_concept(workspace: Workspace, concept: str, class_name: str | None) -> E
     return _apply_edit(workspace, edit)
 
 
+def find_unfit_concepts(workspace: Workspace, concepts: list[str]) -> dict[str, str]:
+    """Say of each phrase that cannot be a concept why not."""
+    class_keys, problems = set(map(phrase_key, workspace.store.catalogue().classes)), {}
+    for concept, text in zip(concepts, map(tidy, concepts), strict=True):
+        if not any(char.isalnum() for char in text) or len(text) > _LONGEST_PHRASE:
+            problems[concept] = (
+                f"A concept is a few words, {_LONGEST_PHRASE} characters at most, unlike {concept!r:.200}."
+            )
+        elif phrase_key(text) in class_keys:
+            problems[concept] = (
+                f"{text!r} is a class name, which explains nothing. Name something that the photos show."
+            )
+    if rest := [concept for concept in concepts if concept not in problems]:
+        for concept in workspace.embedders.texts.cut_short(rest):
+            problems[concept] = f"{concept!r} is too long for the encoder, which would read only its start. Shorten it."
+    return problems
+
+
 def add_concept(workspace: Workspace, concept: str, class_name: str) -> EditSummary:
     store = workspace.store
     catalogue = store.catalogue()
     name, text, key = catalogue.current(class_name), tidy(concept), phrase_key(concept)
-    if not any(char.isalnum() for char in text) or len(text) > _LONGEST_PHRASE:
-        raise CcbmError(f"A concept is a few words, {_LONGEST_PHRASE} characters at most, unlike {concept!r}.")
-    if any(key == phrase_key(known) for known in catalogue.classes):
-        raise CcbmError(f"{text!r} is a class name, which explains nothing. Name something that the photos show.")
-    if workspace.embedders.texts.cut_short([text]):
-        raise CcbmError(f"{text!r} is too long for the encoder, which would read only its start. Shorten it.")
+    if problem := find_unfit_concepts(workspace, [concept]).get(concept):
+        raise CcbmError(problem)
+    if any(answer.question == (name, None, key) and not answer.yes for answer in current_answers(store)):
+        raise CcbmError(f"{text!r} was denied for {name}. To change that answer, run: cc concepts teach FILE")
     return _apply_edit(workspace, Edit(action="add", concept=_spellings(store).get(key, text), class_name=name))
 
 
 def _apply_edit(workspace: Workspace, edit: Edit) -> EditSummary:
     store = workspace.store
     catalogue, edits = store.catalogue(), store.edits()
-    first_name = edit.class_name and catalogue.first_names[catalogue.id_of(edit.class_name)]
+    first_name = edit.class_name and catalogue.first_name(edit.class_name)
     stored = edit.model_copy(update={"class_name": first_name})
     edits += [] if edits[-1:] == [stored] else [stored]
     edited_ownership(store, None, edits).require_concepts()
@@ -100,6 +118,7 @@ def _apply_edit(workspace: Workspace, edit: Edit) -> EditSummary:
         current_edits = store.catalogue(task).update_edit_names(edits)
         options = FitOptions({}, current_edits, record.concepts_per_class, task_seed(record.seed, task))
         strategy = strategy_named(record.strategy, store.settings)
+        options = apply_answers(workspace, task, strategy, options)
         after = strategy.revise(before, embed_prompts(workspace.embedders, options, []))
         accuracy = replace_last_accuracy(record, measure(store, task, after))
         revised = record.model_copy(update={"edits": edits} | accuracy)
@@ -113,7 +132,7 @@ def _warn_if_not_shown(checkpoint: Checkpoint, edit: Edit) -> None:
     bottleneck, head = checkpoint.model.bottleneck, checkpoint.model.head
     if edit.action == "add" and edit.class_name in head.classes and len(head.classes) > 1:
         offset = checkpoint.memory.means[head.classes.index(edit.class_name)] - checkpoint.memory.centre
-        if bottleneck.rows[bottleneck.concepts.index(edit.concept)] @ offset <= 0:
+        if bottleneck.rows[bottleneck.latest_ids()[edit.concept]] @ offset <= 0:
             log.warning(
                 "The encoder sees less of %r in %s than in other classes, so it will mostly count against that class.",
                 edit.concept,

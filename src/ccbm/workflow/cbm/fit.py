@@ -72,18 +72,18 @@ def _mean_fidelity(validation: ValidationResult, concepts: list[str], activation
     return float(np.mean(fidelity(validation.scores[:, columns], activations[:, matching]))) if columns else None
 
 
-def fit_class_change(
+def fit_without_images(
     workspace: Workspace, task: int, strategy: Strategy, earlier: Checkpoint, options: FitOptions
 ) -> FittedModel:
-    """Apply a task's rename, merge, retirement or restoration to the `earlier` checkpoint."""
+    """Apply a task's answers, or its rename, merge, retirement or restoration, to the `earlier` checkpoint."""
     store, start = workspace.store, time.perf_counter()
     before, after, previous = store.catalogue(task - 1), store.catalogue(task), store.model(task - 1)
     assert previous is not None
-    change, measured_on = after.changes[task], previous.measured_on[-1]
-    if change.action == "rename":
+    change, measured_on = after.changes.get(task), previous.measured_on[-1]
+    if change and change.action == "rename" and not store.task(task).answers:
         return FittedModel(rename_classes(earlier, after), previous.edits, time.perf_counter() - start, measured_on)
     restored = []
-    for name in change.classes if change.action == "restore" else []:
+    for name in change.classes if change and change.action == "restore" else []:
         source = store.checkpoint(*require_model(store, before.retired_in[before.id_of(name)] - 1))
         restored.append((source, source.model.head.classes.index(name)))
     known = earlier.model.bottleneck.concepts

@@ -29,7 +29,7 @@ def report_held_out(workspace: Workspace, path: Path) -> Path:
     catalogue, tasks = store.catalogue(task), range(1, task + 1)
     with tempfile.TemporaryDirectory() as folder:
         model = ExportedModel(export(workspace, Path(folder, "head.onnx"), task, ExportOptions(head_only=True)))
-    with_images = [number for number in tasks if not store.task(number).purged and not store.task(number).change]
+    with_images = [number for number in tasks if not store.task(number).purged and store.task(number).has_images]
     results: Iterator[ImageResult]
     if any(record.images[number - 1] for number in with_images):
         kinds = " and ".join(sorted({kind for kind, n in zip(record.measured_on, record.images, strict=True) if n}))

@@ -4,15 +4,16 @@ import logging
 from dataclasses import dataclass
 
 from ccbm.cbm.evaluation.metrics import percent
-from ccbm.cbm.strategies import class_changing_strategies, strategy_named
+from ccbm.cbm.strategies import strategies_that, strategy_named
 from ccbm.cbm.strategies.base import Strategy
 from ccbm.cbm.training_task import FitOptions
 from ccbm.errors import CcbmError, listing
 from ccbm.settings import task_seed
 from ccbm.store.records import ModelRecord, append_accuracy
 from ccbm.store.store import Store
-from ccbm.workflow.cbm.fit import fit_class_change, fit_images
+from ccbm.workflow.cbm.fit import fit_images, fit_without_images
 from ccbm.workflow.cbm.measure import measure
+from ccbm.workflow.cbm.teaching import apply_answers
 from ccbm.workflow.steps.concepts import require_bank
 from ccbm.workflow.steps.status import pending_tasks, task_statuses
 from ccbm.workflow.steps.workspace import Workspace
@@ -73,16 +74,17 @@ def train_task(
     if strategy_name:
         _require_strategy(store, strategy_name, store.tasks())
     concepts_per_class = settings.learning.override(concepts_per_class=concepts_per_class).concepts_per_class
-    previous, change = _previous_model(workspace, task), store.task(task).change
-    if previous and change:  # A change to some classes must not prune the others.
+    previous, has_images = _previous_model(workspace, task), store.task(task).has_images
+    if previous and not has_images:  # A change to some classes must not prune the others.
         concepts_per_class = previous.concepts_per_class
     strategy_name = _choose_strategy(store, previous, strategy_name)
     strategy, origin = _require_strategy(store, strategy_name, [task]), require_bank(store, task).origin
     edits = store.catalogue(task).update_edit_names(store.edits())
     options = FitOptions({}, edits, concepts_per_class, task_seed(settings.learning.seed, task))
+    options = apply_answers(workspace, task, strategy, options)
     earlier = store.checkpoint(task - 1, previous) if previous else None
-    if earlier and change:
-        fitted = fit_class_change(workspace, task, strategy, earlier, options)
+    if earlier and not has_images:
+        fitted = fit_without_images(workspace, task, strategy, earlier, options)
     else:
         fitted = fit_images(workspace, task, strategy, earlier, options)
     accuracy = measure(store, task, fitted.checkpoint, fitted.held_out)
@@ -152,6 +154,6 @@ def _require_strategy(store: Store, name: str, tasks: list[int]) -> Strategy:
     if not strategy.changes_classes and (changing := [t for t in tasks if not store.task(t).only_adds_classes]):
         raise CcbmError(
             f"Task {changing[0]} changes known classes, which {name} cannot do. "
-            f"Only {listing(class_changing_strategies())} can."
+            f"Only {listing(strategies_that(lambda strategy: strategy.changes_classes))} can."
         )
     return strategy

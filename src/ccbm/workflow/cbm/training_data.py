@@ -16,8 +16,9 @@ from ccbm.workflow.steps.workspace import Workspace
 
 
 def embed_prompts(embedders: Embedders, options: FitOptions, prompts: list[str]) -> FitOptions:
-    """Give `options` the text embeddings of `prompts`, and of the concepts that its edits add."""
+    """Give `options` the text embeddings of `prompts`, and of the concepts that edits add or answers teach."""
     phrases = [*prompts, *(edit.concept for edit in options.edits if edit.action == "add")]
+    phrases += [*options.teaching.class_targets, *all_concepts(options.teaching.owned)]
     return replace(options, texts=dict(zip(phrases, embedders.texts(phrases), strict=True)) if phrases else {})
 
 
@@ -29,8 +30,10 @@ def load_training_task(
     split = _with_earlier_tasks(workspace, task) if strategy.needs_earlier_images else workspace.split(task)
     classes, bank = store.task(task).classes, require_bank(store, task)
     images, fitting_count = embedders.load(split.training, split.classes), len(split.fitting)
+    proposed = concepts_by_class(bank.concepts, classes)
+    proposed = {name: options.teaching.owned.get(name, texts) for name, texts in proposed.items()}
     training_task = TrainingTask(
-        owned=apply_edits(concepts_by_class(bank.concepts, classes), options.edits).require_concepts().owned,
+        owned=apply_edits(proposed, options.edits).require_concepts().owned,
         fitting=images[:fitting_count],
         validation=images[fitting_count:],
         final=images[: len(split.final)],

@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 def task_keys(store: Store, task: int) -> NDArray[np.bytes_]:
     """Return the sorted digests of a task's images. They are cached, so a new task need not read earlier examples."""
     record = store.task(task)
-    if record.purged or record.change:
+    if record.purged or not record.has_images:
         return key_array([])
     path = store.path(Item.KEYS) / f"{record.data}.npy"
     if (keys := map_array(path)) is None or keys.dtype != key_array([]).dtype:

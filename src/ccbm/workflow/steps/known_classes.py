@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from ccbm.cbm.catalogue import Catalogue
-from ccbm.cbm.strategies import class_changing_strategies
+from ccbm.cbm.strategies import strategies_that
 from ccbm.core.files import digest
 from ccbm.data.datasets import still_exists
 from ccbm.data.examples import Example, usable
@@ -111,7 +111,7 @@ def _extended_classes(store: Store, closed: list[str], incoming: ExamplesByClass
     extended = [name for name in closed if usable(incoming.training[name])]
     if late := [name for name in closed if name not in extended and incoming.test.get(name)]:
         log.warning("%s: learned already, so new test images come only with new training images.", listing(late))
-    capable = class_changing_strategies()
+    capable = strategies_that(lambda strategy: strategy.changes_classes)
     if extended and (model := store.model(1) or store.network(1)) and model.strategy not in capable:
         raise CcbmError(
             f"{listing(extended)}: learned with {model.strategy}, which cannot take new images such as "

@@ -39,6 +39,7 @@ class TaskStatus:
     model: State
     network: State
     lineage: str
+    answers: int = 0
 
 
 def task_statuses(store: Store) -> list[TaskStatus]:
@@ -48,13 +49,14 @@ def task_statuses(store: Store) -> list[TaskStatus]:
     for task in store.tasks():
         record, bank, model = store.task(task), store.bank(task), store.model(task)
         owned = concepts_by_class(bank.concepts, record.classes) if bank else {}
-        lineage = digest([chain, record.data, owned, candidate_owners(bank) if bank else {}])
+        answers = [record.answers.digest] if record.answers else []
+        lineage = digest([chain, record.data, owned, candidate_owners(bank) if bank else {}, *answers])
         statuses.append(
             TaskStatus(
                 task=task,
                 classes=record.classes,
                 extended=record.extended,
-                change=str(record.change) if record.change else None,
+                change=record.describe_change(),
                 purged=record.purged is not None,
                 images=record.images,
                 test_images=record.test_images,
@@ -64,6 +66,7 @@ def task_statuses(store: Store) -> list[TaskStatus]:
                 model=_state(model.lineage if model else None, lineage),
                 network=_network_state(store, task, statuses),
                 lineage=lineage,
+                answers=record.answers.count if record.answers else 0,
             )
         )
         earlier += [concept.text for concept in bank.kept] if bank else []

@@ -100,4 +100,6 @@ def remove_task(store: Store, task: int) -> None:
         raise CcbmError(f"Task {task} is learned, so it cannot be removed. See: cc tasks rollback --help")
     if task != store.tasks()[-1]:
         raise CcbmError(f"Later tasks build on task {task}. Start with: cc tasks remove {store.tasks()[-1]}")
+    if answers := store.task(task).answers:
+        log.warning("The %d answers that came with task %d go with it. Teach them again.", answers.count, task)
     store.remove_task(task)

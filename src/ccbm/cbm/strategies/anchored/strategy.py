@@ -3,16 +3,18 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import compress
 
 import numpy as np
 
 from ccbm.cbm.checkpoint import Checkpoint
-from ccbm.cbm.edits import apply_edits
+from ccbm.cbm.edits import all_concepts, apply_edits
 from ccbm.cbm.memory import ClassMemory, update_memory
 from ccbm.cbm.model import Bottleneck, Head
+from ccbm.cbm.strategies.anchored.anchors import new_anchors
 from ccbm.cbm.strategies.anchored.parallel_fit import parallel_fit
 from ccbm.cbm.strategies.anchored.schedule import Schedule
-from ccbm.cbm.strategies.anchored.whitening import anchor_rows, whiten
+from ccbm.cbm.strategies.anchored.whitening import whiten
 from ccbm.cbm.strategies.base import Fit, Strategy
 from ccbm.cbm.strategies.finish import finish_checkpoint
 from ccbm.cbm.training_task import EmbeddedImages, FitOptions, TrainingTask, ValidationResult
@@ -24,6 +26,7 @@ from ccbm.core.progress import OnProgress, silent, track_progress
 class Anchored(Strategy):
     refits_from_statistics = True
     changes_classes = True
+    learns_from_answers = True
 
     schedule: Schedule = Schedule()
 
@@ -65,38 +68,35 @@ class Anchored(Strategy):
     ) -> Fit:
         """Refit the head for all of `memory`'s classes, each on some of the concepts that it has `owned`.
 
-        A concept that `frozen` lacks starts from its text embedding, and gets a row if a class keeps it.
+        Where answers bear on a class, their choice takes the place of those. A concept gets a new row if `frozen` lacks
+        it or the answers have outdated its row, and if a class keeps it.
         """
         from ccbm.cbm.strategies.anchored.solver import ConceptChoice, fit_rows_and_head
 
         width = memory.means.shape[1]
         frozen = frozen or Bottleneck([], np.empty((0, width), np.float32), np.empty(0, np.float32))
-        ids = {text: index for index, text in enumerate(frozen.concepts)}
-        frozen_count = len(ids)
-        ownership = apply_edits(owned, options.edits).require_concepts()
-        candidates = [[ids.setdefault(text, len(ids)) for text in texts] for texts in ownership.owned.values()]
-        choice = ConceptChoice(
-            candidates, [len(texts) for texts in ownership.required.values()], options.concepts_per_class
-        )
-        concepts = list(ids)
+        frozen_count = len(frozen.concepts)
+        ownership = apply_edits(owned | options.teaching.owned, options.edits).require_concepts()
         space = whiten(memory)
-        anchors = np.empty((0, width), np.float32)
-        if len(concepts) > frozen_count:
-            anchors = anchor_rows(memory, space, np.stack([options.texts[text] for text in concepts[frozen_count:]]))
+        anchors = new_anchors(memory, space, frozen, all_concepts(ownership.owned), options)
+        ids = frozen.latest_ids() | {text: index for index, text in enumerate(anchors, start=frozen_count)}
+        candidates = [[ids[text] for text in texts] for texts in ownership.owned.values()]
+        choice = ConceptChoice(candidates, list(map(len, ownership.required.values())), options.concepts_per_class)
+        starts = np.array([anchor.row for anchor in anchors.values()], np.float32).reshape(-1, width)
         whitened = frozen.rows @ space.root
-        solution = fit_rows_and_head(
-            space, unit_length(whitened), anchors, choice, self.schedule, options.seed, on_step
-        )
+        solution = fit_rows_and_head(space, unit_length(whitened), starts, choice, self.schedule, options.seed, on_step)
 
         kept = solution.support.sum(axis=0) > 0
         kept[:frozen_count] = True
         new_rows = solution.rows[frozen_count:][kept[frozen_count:]] @ space.inverse_root
+        bases = list(compress([*frozen.all_bases(), *(anchor.basis for anchor in anchors.values())], kept))
         bottleneck = Bottleneck(
-            [text for text, keep in zip(concepts, kept, strict=True) if keep],
+            list(compress([*frozen.concepts, *anchors], kept)),
             np.concatenate([frozen.rows, new_rows]),
             np.concatenate([frozen.offsets, -new_rows @ memory.centre]),
+            bases=bases if any(basis != "words" for basis in bases) else [],
         )
-        # Descent saw the frozen rows at unit variance; their own scale stays, so the weights give way.
+        # The solver saw the frozen rows at unit variance; their own scale stays, so the weights give way.
         weights = solution.weights[:, kept]
         weights[:, :frozen_count] /= np.maximum(np.linalg.norm(whitened, axis=1), 1e-12)
         concept_means = bottleneck.rows @ memory.centre + bottleneck.offsets

@@ -1,0 +1,43 @@
+"""Answers as a project stores them, and which of them stand."""
+
+from collections.abc import Iterable
+
+from pydantic import BaseModel
+
+from ccbm.core.names import phrase_key
+
+
+class Answer(BaseModel, frozen=True):
+    """Whether a class has a concept or, with a `photo`'s digest, whether that one photo has it.
+
+    `source` is the file or the model that answered, or "a person". A model's answer has `by_model`.
+    """
+
+    class_name: str
+    photo: str | None = None
+    concept: str
+    yes: bool
+    source: str
+    by_model: bool = False
+
+    @property
+    def question(self) -> tuple[str, str | None, str]:
+        """What was asked. Two answers to one question have the same."""
+        return self.class_name, self.photo, phrase_key(self.concept)
+
+    def yields_to(self, later: "Answer") -> bool:
+        """Say whether a later answer to the same question replaces this one. A model's never replaces a person's."""
+        return self.by_model or not later.by_model
+
+
+class AnswerLog(BaseModel):
+    answers: list[Answer]
+
+
+def standing_answers(answers: Iterable[Answer]) -> list[Answer]:
+    """Keep, of answers in the order in which they were given, the one that stands for each question."""
+    standing: dict[tuple[str, str | None, str], Answer] = {}
+    for answer in answers:
+        if standing.setdefault(answer.question, answer).yields_to(answer):
+            standing[answer.question] = answer
+    return list(standing.values())

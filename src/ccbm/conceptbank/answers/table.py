@@ -1,0 +1,100 @@
+"""What answers say of every pair of a class and a phrase: which concepts a class should use, and what to ask next."""
+
+from collections.abc import Callable, Sequence
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ccbm.conceptbank.answers.beliefs import Beliefs, infer_beliefs
+from ccbm.conceptbank.answers.records import Answer
+from ccbm.core.arrays import Floats
+from ccbm.core.names import phrase_key
+
+_ENOUGH_CONFIRMED = 5  # With so many, a class uses no concept that is merely likely.
+_FEWEST_CONCEPTS = 4
+_NOTABLE_SHIFT = 0.75  # In log odds. Answers elsewhere must move a pair so far before its class gains or loses it.
+# A class with this many answers, all of them yes, was described by a list. What that leaves out counts as a weak no.
+_SHORTEST_LIST, _UNLISTED_WEIGHT = 3, 0.3
+_PHOTO_WEIGHT, _MAX_PHOTOS_WEIGHT = 0.5, 10.0  # Against 1 for an answer about the class.
+
+
+class AnswerTable:
+    """C classes by K phrases.
+
+    `proposed` has each class's concepts by its bank, in the order of the C x E `centroids`. `phrases` take in those and
+    the answers' concepts, each in one spelling. `answers` stand, and are about these classes.
+    """
+
+    def __init__(
+        self,
+        proposed: dict[str, list[str]],
+        centroids: Floats,
+        phrases: list[str],
+        embed: Callable[[Sequence[str]], Floats],
+        answers: list[Answer],
+    ) -> None:
+        self.classes, self.phrases, self._centroids, self._embed = list(proposed), phrases, centroids, embed
+        self._rows = {name: row for row, name in enumerate(self.classes)}
+        self._columns = {phrase_key(phrase): column for column, phrase in enumerate(phrases)}
+        self._proposed = self.mark([(name, text) for name, texts in proposed.items() for text in texts])
+        about_classes = [answer for answer in answers if answer.photo is None]
+        self._confirmed = self.mark([(a.class_name, a.concept) for a in about_classes if a.yes])
+        self._denied = self.mark([(a.class_name, a.concept) for a in about_classes if not a.yes])
+        self._photos = self._count([(a.class_name, a.concept) for a in answers if a.photo])
+        self._photos_with = self._count([(a.class_name, a.concept) for a in answers if a.photo and a.yes])
+        self._taught = self._confirmed.any(axis=0) | self._photos_with.any(axis=0)
+
+    def _count(self, pairs: Sequence[tuple[str, str]]) -> Floats:
+        counts = np.zeros((len(self.classes), len(self.phrases)), np.float32)
+        for name, text in pairs:
+            counts[self._rows[name], self._columns[phrase_key(text)]] += 1
+        return counts
+
+    def mark(self, pairs: Sequence[tuple[str, str]]) -> NDArray[np.bool_]:
+        """Mark pairs of a class and a phrase in a C x K array."""
+        return self._count(pairs) > 0
+
+    @cached_property
+    def _beliefs(self) -> Beliefs:
+        answered = self._confirmed | self._denied
+        is_listed = (self._confirmed.sum(axis=1) >= _SHORTEST_LIST) & ~self._denied.any(axis=1)
+        photos_weight = np.minimum(_PHOTO_WEIGHT * self._photos, _MAX_PHOTOS_WEIGHT)
+        weights = np.where(answered, 1, np.where(self._photos, photos_weight, _UNLISTED_WEIGHT * is_listed[:, None]))
+        yes = np.where(answered, self._confirmed, self._photos_with / np.maximum(self._photos, 1))
+        proposed, texts = self._proposed.astype(np.float32), self._embed(self.phrases)
+        return infer_beliefs(self._centroids, self.phrases, texts, proposed, yes, weights.astype(np.float32))
+
+    def targets(self) -> dict[str, Floats]:
+        """Give, for each phrase that has a yes, every class's answer as 1 or 0, or else its chance of a yes."""
+        targets = np.where(self._confirmed | self._denied, self._confirmed, self._beliefs.probabilities)
+        return {self.phrases[column]: targets[:, column] for column in np.flatnonzero(self._taught)}
+
+    def choose_concepts(self, barred: NDArray[np.bool_]) -> dict[str, list[str]]:
+        """Choose the concepts of each class that the answers bear on, likeliest first, and none that is `barred`."""
+        log_odds, shift = self._beliefs.posterior, self._beliefs.posterior - self._beliefs.prior
+        allowed = (self._proposed | self._taught) & ~self._denied & ~barred
+        lost = (log_odds < 0) & (shift < -_NOTABLE_SHIFT)
+        gained = (log_odds > 0) & (shift > _NOTABLE_SHIFT)
+        likely = allowed & np.where(self._proposed, ~lost, gained)
+        confirmed, chosen = self._confirmed & ~barred, {}
+        for row, name in enumerate(self.classes):
+            kept = confirmed[row] | (likely[row] & (confirmed[row].sum() < _ENOUGH_CONFIRMED))
+            ranked = [column for column in np.lexsort((-log_odds[row], ~confirmed[row], ~kept)) if allowed[row, column]]
+            count = max(kept.sum(), min(_FEWEST_CONCEPTS, (self._proposed[row] & ~barred[row]).sum()), 1)
+            if (self._confirmed[row] | self._denied[row]).any() or (kept != self._proposed[row] & ~barred[row]).any():
+                chosen[name] = [self.phrases[column] for column in ranked[:count]]
+        return chosen
+
+    def rank_questions(self, closed: NDArray[np.bool_], per_class: int) -> list[tuple[str, str]]:
+        """List for each class the phrases that it most likely has, of those that are not `closed`.
+
+        A yes gives the class a true reason, and a no takes away one that it might have used.
+        """
+        log_odds = np.where(closed, -np.inf, self._beliefs.posterior)
+        return [
+            (name, self.phrases[column])
+            for row, name in enumerate(self.classes)
+            for column in np.argsort(-log_odds[row], kind="stable")[:per_class]
+            if not closed[row, column]
+        ]

@@ -1,0 +1,164 @@
+"""Take answers about classes and photos, and choose the questions that are worth asking."""
+
+import logging
+from dataclasses import dataclass
+from pathlib import Path
+
+from ccbm.cbm.strategies import strategies_that
+from ccbm.conceptbank.answers.file import AnswerRow, read_answers_file
+from ccbm.conceptbank.answers.records import Answer, standing_answers
+from ccbm.errors import CcbmError, listing, suggestion
+from ccbm.store.store import Store
+from ccbm.workflow.cbm.diff import Comparison, compare_tasks
+from ccbm.workflow.cbm.edit import find_unfit_concepts
+from ccbm.workflow.cbm.teaching import banned_pairs, build_answer_table
+from ccbm.workflow.cbm.train import train_task
+from ccbm.workflow.steps.answers import current_answers
+from ccbm.workflow.steps.photo_index import IndexedPhoto, PhotoIndex
+from ccbm.workflow.steps.workspace import Workspace
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class TeachingSummary:
+    """What teaching did. Of the `answers` that it got, those that were new are `stored` with `task`.
+
+    `change` is what that task did to the model. It is None while the task is still to be learned.
+    """
+
+    answers: int
+    stored: int
+    task: int | None
+    change: Comparison | None
+
+
+@dataclass(frozen=True)
+class Question:
+    """Whether the photos of a class show a concept."""
+
+    class_name: str
+    concept: str
+
+
+def teach_file(workspace: Workspace, path: Path) -> TeachingSummary:
+    """Store a file's answers, all or none, and learn from them if every task is learned."""
+    store = workspace.store
+    require_teachable(store)
+    rows = read_answers_file(path)
+    if not rows:
+        raise CcbmError(f"{path} holds no answer. Write yes or no in its column of answers.")
+    unfit = find_unfit_concepts(workspace, list(dict.fromkeys(row.concept for row in rows)))
+    if row := next((row for row in rows if row.concept in unfit), None):
+        raise CcbmError(f"{row.place}: {unfit[row.concept]}")
+    subjects, photos = _find_subjects(store, rows, path.parent)
+    if held_out := [photo.example.location for photo in photos if photo.is_held_out]:
+        log.warning(
+            "Passing over the answers about %d photos that the model is measured on, such as %s. "
+            "To judge it by them, run: cc cbm audit --truth FILE",
+            *(len(held_out), held_out[0]),
+        )
+    taught = [photo.example for photo in photos if not photo.is_held_out]
+    if gone := workspace.embedders.features.gone(taught) if taught else []:
+        raise CcbmError(
+            f"{len(gone)} of the photos are neither on disk nor in the cache, such as {gone[0].location}. "
+            "Put them back, or answer about their classes."
+        )
+    answers = [
+        Answer(class_name=subject[0], photo=subject[1], concept=row.concept, yes=row.yes, source=path.name)
+        for row in rows
+        if (subject := subjects[row.class_name, row.path])
+    ]
+    return store_answers(workspace, answers)
+
+
+def _find_subjects(
+    store: Store, rows: list[AnswerRow], folder: Path
+) -> tuple[dict[tuple[str | None, str | None], tuple[str, str | None] | None], list[IndexedPhoto]]:
+    """Find the class and the photo's digest for each class and path as written, or None for a held-out photo.
+
+    Also return the photos. An unknown class or path raises.
+    """
+    catalogue, index = store.catalogue(), PhotoIndex(store) if any(row.path for row in rows) else None
+    subjects: dict[tuple[str | None, str | None], tuple[str, str | None] | None] = {}
+    photos = []
+    for row in rows:
+        if (row.class_name, row.path) in subjects:
+            continue
+        if row.class_name and row.class_name not in catalogue:
+            hint = suggestion(row.class_name, catalogue.classes)
+            raise CcbmError(f"{row.place}: there is no class {row.class_name!r}.{hint} See: cc classes list")
+        if not (index and row.path):
+            subjects[row.class_name, row.path] = catalogue.current(row.class_name or ""), None
+            continue
+        if not (photo := index.find(row.path, folder, row.place)):
+            raise CcbmError(f"{row.place}: the project has no photo {row.path!r}. It was never added, or is purged.")
+        name = catalogue.current(photo.example.label)
+        if row.class_name and catalogue.current(row.class_name) != name:
+            raise CcbmError(f"{row.place}: {row.path!r} is a photo of {name}, not of {row.class_name}.")
+        subjects[row.class_name, row.path] = None if photo.is_held_out else (name, photo.example.key)
+        photos.append(photo)
+    return subjects, photos
+
+
+def require_teachable(store: Store) -> None:
+    store.require_tasks()
+    capable = strategies_that(lambda strategy: strategy.learns_from_answers)
+    if (first := store.model(1)) and first.strategy not in capable:
+        raise CcbmError(
+            f"This project learned with {first.strategy}, which cannot learn from answers. Only {listing(capable)} can."
+        )
+
+
+def store_answers(workspace: Workspace, answers: list[Answer]) -> TeachingSummary:
+    """Give the answers that change something to the next task to be learned, or to a new one that is learned now.
+
+    A repeat, as after a kill, stores nothing twice and finishes that task.
+    """
+    store, catalogue = workspace.store, workspace.store.catalogue()
+    if retired := sorted(name for name in {answer.class_name for answer in answers} if catalogue.is_retired(name)):
+        log.warning("Passing over the answers about retired classes: %s.", listing(retired))
+    standing = {answer.question: answer for answer in current_answers(store)}
+    new = [
+        answer.model_copy(update={"class_name": catalogue.first_name(answer.class_name)})
+        for answer in standing_answers(answers)
+        if answer.class_name not in retired and _changes(standing.get(answer.question), answer)
+    ]
+    task, tasks_before = store.latest_task() + 1, store.tasks()
+    if new:
+        store.add_answers(task, new)
+    if task not in store.tasks():
+        return TeachingSummary(len(answers), 0, None, None)
+    if store.task(task).has_images or task < store.tasks()[-1]:
+        return TeachingSummary(len(answers), len(new), task, None)
+    try:
+        train_task(workspace, task)
+    except CcbmError:
+        if task not in tasks_before:
+            store.remove_task(task)
+        raise
+    return TeachingSummary(len(answers), len(new), task, compare_tasks(store, task - 1, task))
+
+
+def _changes(standing: Answer | None, answer: Answer) -> bool:
+    if standing is None:
+        return True
+    return standing.yields_to(answer) and (standing.yes, standing.by_model) != (answer.yes, answer.by_model)
+
+
+def choose_questions(workspace: Workspace, per_class: int, for_model: bool = False) -> list[Question]:
+    """Choose the open questions that help most, for each class whose task has concepts.
+
+    To a person, a question that only a model has answered is still open.
+    """
+    store = workspace.store
+    if per_class < 1:
+        raise CcbmError(f"--per-class must be 1 or more, not {per_class}.")
+    last = next((task - 1 for task in store.require_tasks() if not store.bank(task)), store.tasks()[-1])
+    if not last:
+        raise CcbmError("Task 1 has no concepts to ask about yet. Run: cc concepts build")
+    answers = current_answers(store, last)
+    table = build_answer_table(workspace, last, answers)
+    closing = [answer for answer in answers if answer.photo is None and (for_model or not answer.by_model)]
+    closed = table.mark([(answer.class_name, answer.concept) for answer in closing]) | banned_pairs(store, table, last)
+    return [Question(*pair) for pair in table.rank_questions(closed, per_class)]

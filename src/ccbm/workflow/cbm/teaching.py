@@ -1,0 +1,115 @@
+"""Turn a project's answers into what a strategy is told."""
+
+import logging
+from collections import defaultdict
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ccbm.cbm.edits import Edit, all_concepts, ban_mask
+from ccbm.cbm.strategies.base import Strategy
+from ccbm.cbm.teaching import PhotoTargets, Teaching
+from ccbm.cbm.training_task import FitOptions
+from ccbm.conceptbank.answers.records import Answer
+from ccbm.conceptbank.answers.table import AnswerTable
+from ccbm.core.arrays import Floats
+from ccbm.core.names import phrase_key
+from ccbm.data.examples import Example, usable
+from ccbm.store.store import Store
+from ccbm.workflow.steps.answers import current_answers
+from ccbm.workflow.steps.ownership import bank_ownership
+from ccbm.workflow.steps.split import split_task
+from ccbm.workflow.steps.workspace import Workspace
+
+log = logging.getLogger(__name__)
+
+_UNFIT_TO_ASK = {"length", "class_name", "banned"}
+
+
+def apply_answers(workspace: Workspace, task: int, strategy: Strategy, options: FitOptions) -> FitOptions:
+    """Add to `options` what the answers up to `task` say. Each no becomes a ban that no added concept lifts."""
+    answers = current_answers(workspace.store, task)
+    if not answers:
+        return options
+    denials = {a.question: a for a in answers if a.photo is None and not a.yes}
+    edits = [Edit(action="ban", concept=a.concept, class_name=a.class_name) for a in denials.values()]
+    edits += [e for e in options.edits if (e.class_name, None, phrase_key(e.concept)) not in denials]
+    if not strategy.learns_from_answers:
+        log.warning("This strategy does not learn from answers. It only bans the concepts that were denied.")
+        return replace(options, edits=edits)
+    table = build_answer_table(workspace, task, answers)
+    targets = table.targets()
+    teaching = Teaching(
+        owned=table.choose_concepts(banned_pairs(workspace.store, table, task)),
+        class_targets=targets,
+        photo_targets=_load_photo_targets(workspace, task, answers, list(targets)),
+    )
+    return replace(options, edits=edits, teaching=teaching)
+
+
+def build_answer_table(workspace: Workspace, last: int, answers: list[Answer]) -> AnswerTable:
+    """Tabulate the classes in use after task `last` against all that was proposed or answered. All have banks."""
+    store, catalogue = workspace.store, workspace.store.catalogue(last)
+    banked, banks = bank_ownership(store, last), [bank for task in range(1, last + 1) if (bank := store.bank(task))]
+    previous = store.model(last - 1)
+    texts = [
+        *(previous.values["bottleneck.concepts"] if previous else []),  # The first spelling counts.
+        *all_concepts(banked),
+        *(c.text for bank in banks for c in bank.concepts if _UNFIT_TO_ASK.isdisjoint(c.verdicts)),
+        *(answer.concept for answer in answers),
+    ]
+    spellings: dict[str, str] = {}
+    for text in texts:
+        spellings.setdefault(phrase_key(text), text)
+    proposed = {name: banked[name] for name in catalogue.classes}
+    return AnswerTable(
+        proposed, class_centroids(store, last), list(spellings.values()), workspace.embedders.texts, answers
+    )
+
+
+def class_centroids(store: Store, last: int) -> Floats:
+    """Return the mean embedding of each class in use after task `last`, by label. A merged class has its parts' mean."""
+    catalogue = store.catalogue(last)
+    centroids = np.concatenate([store.centroids(task) for task in range(1, last + 1) if store.task(task).classes])
+    labels = catalogue.labels(catalogue.first_names)
+    return np.stack([centroids[labels == label].mean(axis=0) for label in range(len(catalogue.active))])
+
+
+def banned_pairs(store: Store, table: AnswerTable, last: int) -> NDArray[np.bool_]:
+    return ban_mask(table.classes, table.phrases, store.catalogue(last).update_edit_names(store.edits()))
+
+
+def _load_photo_targets(
+    workspace: Workspace, task: int, answers: list[Answer], concepts: list[str]
+) -> dict[str, PhotoTargets]:
+    """Gather, for each of `concepts`, the answers about photos that the model learns from and that are cached."""
+    store, embedder = workspace.store, workspace.embedders.features
+    answers = [answer for answer in answers if answer.photo]
+    if not answers:
+        return {}
+    keys, photos = {answer.photo for answer in answers}, dict[str | None, Example]()
+    for number in range(1, task + 1):
+        examples = store.examples(number)
+        if any(example.key in keys for example in examples.training):
+            if workspace.can_retrain(number):
+                workspace.split(number)  # Embeds what the cache lacks.
+            photos |= {example.key: example for example in split_task([], examples).final if example.key in keys}
+    for example in embedder.missing(list(photos.values())):
+        del photos[example.key]
+    features = dict(zip(photos, embedder(list(photos.values())), strict=True))
+    new_photos = {example.key for example in usable(store.examples(task).training)}
+    new_questions = {answer.question[1:] for answer in store.answers(task)}
+    by_concept = defaultdict(list)
+    for answer in answers:
+        if answer.photo in features:
+            by_concept[phrase_key(answer.concept)].append(answer)
+    return {
+        text: PhotoTargets(
+            np.stack([features[answer.photo] for answer in group]),
+            np.array([answer.yes for answer in group], np.float32),
+            any(answer.photo in new_photos or answer.question[1:] in new_questions for answer in group),
+        )
+        for text in concepts
+        if (group := by_concept[phrase_key(text)])
+    }
