@@ -35,9 +35,12 @@ MAX_ANSWERS = 2_000_000
 _CLASS_COLUMNS = ("class", *LABEL_COLUMNS)  # "class" comes first, since "label" may be a concept of a wide table.
 _SUBJECT_COLUMNS = (*_CLASS_COLUMNS, *PATH_COLUMNS)
 _ANSWER_COLUMNS = ("answer", "answers")
-_IGNORED_COLUMNS = ("id", "#", "index", "row", "split", "subset", "note", "notes", "comment", "comments")
+_NOTE_COLUMNS = ("note", "notes", "comment", "comments")
+_IGNORED_COLUMNS = ("id", "#", "index", "row", "split", "subset", *_NOTE_COLUMNS)
 _WORDS = {"yes": True, "y": True, "true": True, "no": False, "n": False, "false": False}
 _NUMBER = re.compile(r"([+-]?(?:\d+(?:[.,]\d*)?|[.,]\d+)(?:e[+-]?\d+)?) ?(%?)")
+_JOINED_ANSWER = re.compile(rf"[^\d\s] ?[,;\t] ?(?:{'|'.join(_WORDS)}|\d+%?)$", re.IGNORECASE)
+_tidy_answer = lru_cache(maxsize=1024)(tidy)  # A wide table repeats a few answers in very many cells.
 _HEADER_ADVICE = 'Use the header "class,concept,answer" or "path,concept,answer", or give each concept a column.'
 
 
@@ -78,6 +81,10 @@ class _Layout(NamedTuple):
     concept: int | None
     answer: int | None
     wide: list[tuple[int, str]]
+
+    @property
+    def named(self) -> tuple[int | None, ...]:
+        return self.class_name, self.path, self.concept, self.answer
 
 
 def read_answers_file(path: Path) -> list[AnswerRow]:
@@ -137,7 +144,7 @@ def _read_entries(path: Path) -> Iterator[_Entry]:
 def _plain_list_error(path: Path) -> CcbmError:
     return CcbmError(
         f"{path} is a plain list of phrases, which does not say which class or photo has each. "
-        f"To choose concepts from it, run: cc concepts build --file {path}"
+        f"To choose concepts from it, run: cc concepts build --from {path}"
     )
 
 
@@ -165,8 +172,8 @@ def _parse_objects(objects: list[tuple[str, object]]) -> Iterator[_Entry]:
         if (keys := tuple(row)) not in layouts:
             layouts[keys] = _find_layout(keys, place, allow_extra_columns=has_answers)
         layout, values = layouts[keys], list(row.values())
-        for column in layout[:3]:
-            if isinstance(column, int) and isinstance(values[column], list | dict):
+        for column in (layout.class_name, layout.path, layout.concept):
+            if column is not None and isinstance(values[column], list | dict):
                 raise CcbmError(f"{place}: {keys[column]!r} must be one string, not {values[column]!r:.60}.")
         cells = [
             value.strip() if isinstance(value, str) else "" if value is None else json.dumps(value) for value in values
@@ -181,30 +188,36 @@ def _parse_table(text: str, path: Path) -> Iterator[_Entry]:
     is_concepts_file = layout.concept is not None and layout.answer is None
     if is_concepts_file and layout.path is not None:
         raise CcbmError(f"{path} has paths and concepts, but no column 'answer'. Add it, with yes or no in each row.")
-    first_column = min(column for column in (layout.class_name, layout.path) if column is not None)
-    # A column without a heading is harmless before the class or path, where tools write row numbers.
-    headless = {column for column, heading in enumerate(header) if not heading and column > first_column}
-    has_answers = any(pick_cells(cells, [layout.answer])[0] for _, cells in rows)
+    _check_cells(header, rows, layout, path)
     for line, cells in rows:
-        place = f"{path}, line {line}"
-        for column, cell in enumerate(cells):
-            if cell and (column >= len(header) or column in headless):
-                raise CcbmError(
-                    f"{place}: {cell!r:.60} is in column {column + 1}, which has no heading. "
-                    "Move it under its heading, and quote a cell that has a comma."
-                )
-            if "\n" in cell and all(re.search("[,;\t]", part) for part in cell.splitlines() if part):
-                raise CcbmError(f"{place}: the cell {cell!r:.60} runs over several rows. Close its quotation mark.")
-            if (
-                layout.concept is not None
-                and not has_answers
-                and column not in layout[:4]
-                and cell.casefold() in _WORDS
-            ):
-                raise CcbmError(f"{place}: {cell!r} is under {header[column]!r}. Move it to a column 'answer'.")
-        for entry in _parse_row([unescape_from_spreadsheet(cell) for cell in cells], layout, place):
+        for entry in _parse_row([unescape_from_spreadsheet(cell) for cell in cells], layout, f"{path}, line {line}"):
             is_pair = is_concepts_file and entry.concept
             yield entry._replace(concept=strip_list_marker(entry.concept), answer="yes") if is_pair else entry
+
+
+def _check_cells(header: list[str], rows: Rows, layout: _Layout, path: Path) -> None:
+    """Raise for a cell that is out of its place, whose answer would otherwise be lost or taken for a yes."""
+    first_column = min(column for column in layout.named if column is not None)
+    lacks_answers = layout.concept is not None and not any(pick_cells(cells, [layout.answer])[0] for _, cells in rows)
+    for line, cells in rows:
+        for column, cell in enumerate(cells):
+            heading = header[column] if column < len(header) else ""
+            # A column without a heading is harmless at the left, where programs write row numbers.
+            if cell and not heading and column > first_column:
+                problem = f"is in column {column + 1}, which has no heading. Move it, or quote a cell that has a comma"
+            elif "\n" in cell and all(re.search("[,;\t]", part) for part in cell.splitlines() if part):
+                problem = "runs over several rows. Close its quotation mark"
+            elif lacks_answers and column not in layout.named and _is_stray_answer(cell, heading):
+                problem = f"is under {heading!r}. Move it to a column 'answer'"
+            elif column == len(cells) - 1 and column in layout.named and _JOINED_ANSWER.search(cell):
+                problem = "seems to end in an answer. Separate the row's cells as those of the header are"
+            else:
+                continue
+            raise CcbmError(f"{path}, line {line}: {cell!r:.60} {problem}.")
+
+
+def _is_stray_answer(cell: str, heading: str) -> bool:
+    return cell.casefold() in _WORDS or (name_key(heading) in _NOTE_COLUMNS and bool(_NUMBER.fullmatch(cell)))
 
 
 def _find_header(text: str, path: Path) -> tuple[list[str], Rows]:
@@ -245,26 +258,25 @@ def _find_layout(header: Sequence[str], place: str, *, allow_extra_columns: bool
             f"{place} has a column {others[0][1]!r}, but no 'answer'. Rename it to 'answer' if it holds the answers, "
             "or delete it."
         )
-    if concept_column is None:
-        others = [(column, _check_concept(heading, place)) for column, heading in others]
+    if concept_column is None and any(heading.casefold() in ("yes", "no") for _, heading in others):
+        raise CcbmError(f"{place} has a column 'yes' or 'no', which is no concept. {_HEADER_ADVICE}")
     return _Layout(class_column, path_column, concept_column, answer_column, others)
 
 
 def _parse_row(cells: list[str], layout: _Layout, place: str) -> Iterator[_Entry]:
-    class_name, path, concept, answer = pick_cells(cells, layout[:4])
+    class_name, path, concept, answer = pick_cells(cells, layout.named)
     if layout.concept is not None:
-        yield _Entry(place, class_name, path, _check_concept(tidy(concept), place), _tidy_answer(answer))
+        concept, answer = tidy(concept), _tidy_answer(answer)
+        yield _Entry(place, class_name, path, concept if answer else _check_concept(concept, place), answer)
         return
     for column, phrase in layout.wide:
         if column < len(cells):
             yield _Entry(place, class_name, path, phrase, _tidy_answer(cells[column]), phrase)
 
 
-_tidy_answer = lru_cache(maxsize=1024)(tidy)
-
-
 def _check_concept(phrase: str, place: str) -> str:
-    if phrase.casefold() in ("yes", "no"):
+    """Return a phrase that has no answer beside it, unless it looks like an answer that slipped to the left."""
+    if phrase.casefold() in ("yes", "no", "y", "n", "1", "0"):
         raise CcbmError(f"{place}: {phrase!r} stands where a concept should. Put answers in a column 'answer'.")
     return phrase
 

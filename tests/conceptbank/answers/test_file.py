@@ -1,0 +1,203 @@
+import json
+
+import pytest
+
+from ccbm import CcbmError
+from ccbm.conceptbank.answers import file as answers_file
+from ccbm.conceptbank.answers.file import read_answers_file, write_questions
+
+OBJECTS = [
+    {"class": "Lemon", "concept": "yellow  peel", "answer": True},
+    {"class": "Lemon", "concept": "a stalk"},
+    {"class": "Lemon", "concept": "a leaf", "answer": None},
+    {"class": "Lime", "concept": "yellow peel", "answer": 0},
+]
+HEADER = "class,concept,answer\n"
+
+
+@pytest.fixture
+def read(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def read_content(text, name="a.csv"):
+        (tmp_path / name).write_text(text, encoding="utf-8")
+        return read_answers_file((tmp_path / name).relative_to(tmp_path))
+
+    return read_content
+
+
+def triples(rows):
+    return [(row.class_name, row.concept, row.yes) for row in rows]
+
+
+def table_of(answers):
+    return HEADER + "".join(f'Lemon,concept {number},"{answer}"\n' for number, answer in enumerate(answers))
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "place"),
+    [
+        ("a.csv", HEADER + "Lemon,yellow  peel,YES\nLemon,a stalk,\nLime,yellow peel,n", "line 4"),
+        ("a.csv", "My answers\n\nAnswer;Concept;Label;By\ny;yellow peel;Lemon;Al\nFalse;yellow peel;Lime", "line 5"),
+        ("a.tsv", "\tclass\tconcept\tanswer\n0\tLemon\tyellow peel\t1.0\n1\tLime\tyellow peel\t0.0", "line 3"),
+        ("a.csv", "id,class,yellow peel,a stalk,notes\n71,Lemon,1,,ripe\n72,Lime,0", "line 3"),
+        ("a.json", json.dumps(OBJECTS), "item 4"),
+        ("a.jsonl", "\n".join(map(json.dumps, OBJECTS)), "line 4"),
+        ("a.jsonl", '{"class": "Lemon", "yellow peel": 80}\n{"class": "Lime", "yellow peel": 1}', "line 2"),
+    ],
+)
+def test_every_form_gives_the_same_answers(read, name, text, place):
+    rows = read(text, name)
+    assert triples(rows) == [("Lemon", "yellow peel", True), ("Lime", "yellow peel", False)]
+    assert (rows[1].place, rows[1].path) == (f"{name}, {place}", None)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "path,class,concept,answer\nx\\1.jpg,,label,yes\n2.jpg,Lime,label,no\n,Kiwi,label,yes",
+        "path,class,label\nx\\1.jpg,,yes\n2.jpg,Lime,no\n,Kiwi,yes",
+    ],
+)
+def test_a_row_with_a_path_is_about_that_photo(read, text):
+    found = [(row.path, row.class_name, row.concept, row.yes) for row in read(text)]
+    assert found == [
+        ("x\\1.jpg", None, "label", True),
+        ("2.jpg", "Lime", "label", False),
+        (None, "Kiwi", "label", True),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("a.json", '{"no": ["- round"], "007": ["flat"], "Kiwi": []}'),
+        ("a.yaml", "no: [round]\n007:\n  - flat"),
+        ("a.csv", "class,concept\nno,- round\nKiwi,\n007,flat"),
+    ],
+)
+def test_the_pairs_of_a_concepts_file_are_yes(read, name, text):
+    assert triples(read(text, name)) == [("no", "round", True), ("007", "flat", True)]
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("a.csv", ""),
+        ("a.csv", HEADER + "Lemon,round,\nLime,round"),
+        ("a.json", "[]"),
+        ("a.json", '[{"class": "Lemon", "concept": "round"}]'),
+    ],
+)
+def test_open_questions_are_no_answers(read, name, text):
+    assert read(text, name) == []
+
+
+@pytest.mark.parametrize(
+    ("answers", "expected"),
+    [
+        (["1", "0", "no"], [True, False, False]),
+        (["1", "73", "yes"], [False, True, True]),
+        (["1", "1%"], [False, False]),
+        (["49,9", "50", "73,5", "100 %", "0.7"], [False, True, True, True, False]),
+        (["0.7%", "7%"], [False, False]),
+    ],
+)
+def test_the_whole_file_decides_what_a_number_means(read, answers, expected):
+    assert [row.yes for row in read(table_of(answers))] == expected
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (table_of(["yes", "maybe"]), "line 3: 'maybe' is no answer. Write yes, no"),
+        (table_of(["nan"]), "'nan' is no answer"),
+        (table_of(["101"]), "line 2: '101' is outside 0 to 100"),
+        (table_of(["-1"]), "outside 0 to 100"),
+        (table_of(["1", "0.7"]), "line 3: '0.7' could be a fraction.* 70%"),
+        (table_of(["1", "5", "3"]), "line 3: '5' could be a rating"),
+        (table_of(["1"] * 5 + ["11"]), "line 7: '11' is a percentage, so the file's 5 answers of 1"),
+        ("class,round,flat\nLemon,yes,yse", "line 2, column 'flat': 'yse'"),
+        ("class,concept,anwser\nLemon,round,", "'anwser'.*Rename it to 'answer'"),
+        ("class,concept,verdict\nLemon,round,no", "'verdict', but no 'answer'"),
+        ("class,concept,notes\nLemon,round,no", "line 2: 'no' is under 'notes'"),
+        ("class,concept,notes\nLemon,round,0", "'0' is under 'notes'"),
+        ("class,concpet,answer\nLemon,round,no", "Rename it to 'concept'"),
+        ("class,answer\nLemon,yes", "no column 'concept'"),
+        ("clas,concept,answer\nLemon,round,no", "no header with a column 'class'"),
+        ("Lemon,round,\nLime,round,", "no header"),
+        ("class,concept,answer,Answer\nLemon,round,,no", "'Answer' twice"),
+        ("class,concept,\nLemon,round,no", "line 2: 'no' is in column 3, which has no heading"),
+        ("class,concept,,answer\nLemon,round,no,", "column 3, which has no heading"),
+        (",class,concept\nno,Lemon,round", "line 2: 'no' is"),
+        ("path,concept\n1.jpg,round", "no column 'answer'"),
+        ("class,concept\nLemon,no", "stands where a concept should"),
+        (HEADER + "Lemon,round,,no", "column 4"),
+        (HEADER + "Lemon,round,73,5", "quote a cell"),
+        (HEADER + "Lemon,yes", "stands where a concept should"),
+        (HEADER + "Lemon,1", "stands where a concept should"),
+        (HEADER + "Lemon,round,yes\nLemon,flat;no", "line 3: .*'flat;no'"),
+        (HEADER + "Lemon,round,yes\nLemon;flat;no", "line 3: .*'Lemon;flat;no'"),
+        (HEADER + "Lemon,,yes", "has no concept"),
+        (HEADER + ",round,yes", "has no class or path"),
+        (HEADER + 'Lemon,"round,yes\nLime,round,no', "quotation mark"),
+        ("round\nlong, thin\nflat", "plain list of phrases"),
+        ("concept\nround", "plain list of phrases"),
+    ],
+)
+def test_a_table_that_could_be_misread_is_refused(read, text, message):
+    with pytest.raises(CcbmError, match=message):
+        read(text)
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "message"),
+    [
+        ("a.txt", "round\nflat", "plain list of phrases"),
+        ("a.json", '["round"]', "plain list of phrases"),
+        ("a.json", json.dumps([*OBJECTS, {"class": "Lime", "concept": "flat", "anwser": "no"}]), "item 5.*'anwser'"),
+        ("a.json", '[{"class": "Lime", "concept": "flat", "ok": false}]', "'ok', but no 'answer'"),
+        ("a.json", '[{"class": "Lime", "concept": ["flat"], "answer": 1}]', "must be one string"),
+        ("a.json", '[["Lime", "flat", "no"]]', "item 1 must be an object"),
+        ("a.jsonl", '{"class": "Lime"', "line 1 is not JSON"),
+        ("a.xlsx", "PK", "Save its sheet of answers as CSV"),
+    ],
+)
+def test_other_files_that_are_refused(read, name, text, message):
+    with pytest.raises(CcbmError, match=message):
+        read(text, name)
+
+
+def test_the_limits(read, monkeypatch):
+    monkeypatch.setattr(answers_file, "MAX_ANSWERS", 2)
+    assert len(read(table_of(["yes", "", "no"]))) == 2
+    with pytest.raises(CcbmError, match="more than 2 answers"):
+        read(table_of(["yes"] * 3))
+    monkeypatch.setattr(answers_file, "MAX_FILE_MEGABYTES", 1)
+    with pytest.raises(CcbmError, match="larger than 1 MB"):
+        read(" " * (10**6 + 1))
+
+
+@pytest.mark.parametrize("keeps_marks", [True, False])
+def test_questions_read_back_to_the_same_names(read, tmp_path, keeps_marks):
+    names = ["=1+1", "- dash", "007", "Mar 3", "TRUE", "'tis", 'Crème, "fraîche"; thick', "1. class", "42"]
+    write_questions(path := tmp_path / "questions.csv", ((name, name) for name in names))
+    assert read_answers_file(path) == []
+    header, *lines = path.read_text("utf-8").splitlines()
+    assert (header, lines[0]) == ("\ufeffclass,concept,answer", "'=1+1,'=1+1,")
+    lines = lines if keeps_marks else [line.removeprefix("'").replace(",'", ",") for line in lines]
+    assert triples(read(HEADER + "".join(f"{line}no\n" for line in lines))) == [(name, name, False) for name in names]
+
+
+def test_questions_replace_only_open_questions(tmp_path):
+    path = tmp_path / "questions.csv"
+    for concept in ("round", "flat"):
+        write_questions(path, [("Lemon", concept)])
+    assert path.read_text("utf-8-sig") == HEADER + "Lemon,flat,\n"
+    for answer, message in (("no", "has answers in it"), ("mabye", "may hold answers")):
+        path.write_text(text := table_of([answer]))
+        with pytest.raises(CcbmError, match=message):
+            write_questions(path, [])
+        assert path.read_text() == text
+    with pytest.raises(CcbmError, match=r"must end in \.csv"):
+        write_questions(tmp_path / "questions.xlsx", [])
