@@ -1,10 +1,10 @@
 import json
 
 import numpy as np
-import onnx
 import pytest
 
 from ccbm import CcbmError, Predictor
+from tests.serve.rewritten import with_metadata
 from tests.support.commands import cc, cc_json, cc_process
 from tests.support.onnx_checks import run
 from tests.support.photos import photo
@@ -13,14 +13,6 @@ from tests.support.photos import photo
 @pytest.fixture(scope="module")
 def model(trained):
     return trained.path / "model.onnx"
-
-
-def with_metadata(source, target, **changes):
-    graph = onnx.load(source)
-    entries = {entry.key: entry.value for entry in graph.metadata_props}
-    onnx.helper.set_model_props(graph, entries | {name: json.dumps(value) for name, value in changes.items()})
-    onnx.save(graph, target)
-    return target
 
 
 def test_every_form_of_an_image_gets_the_graph_s_answer(model, tmp_path):
@@ -43,7 +35,7 @@ def test_predict_gives_the_documented_json_without_torch(model, trained, tmp_pat
     assert set(results[0]) == {"path", "error"}
     assert len(results) == 19
     assert list(results[1]) == ["path", "label", "probability", "unknown", "logit", "bias", "remainder", "concepts"]
-    assert [list(reason) for reason in results[1]["concepts"]] == [["name", "score", "contribution"]] * 2
+    assert [list(reason) for reason in results[1]["concepts"]] == [["name", "score", "contribution", "basis"]] * 2
     assert "torch" not in modules
 
 

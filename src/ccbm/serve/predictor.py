@@ -42,7 +42,7 @@ class Predictor:
         prediction = predictor.predict("lemon.jpg", top=3)
         print(prediction.label, prediction.probability)
         for reason in prediction.concepts:
-            print(reason.name, reason.contribution)
+            print(reason.name, reason.contribution, reason.basis)
     """
 
     def __init__(self, model: PathLike) -> None:
@@ -56,7 +56,7 @@ class Predictor:
 
     @property
     def concepts(self) -> list[str]:
-        """The concepts' phrases, in the order of their scores."""
+        """The concepts' phrases, in the order of their scores. A phrase that was taught again stands again."""
         return self.metadata.concepts
 
     def predict(

@@ -10,7 +10,7 @@ import numpy as np
 from ccbm.core.arrays import Floats
 from ccbm.core.names import name_key, phrase_key
 from ccbm.errors import CcbmError, suggestion
-from ccbm.onnx_io.contract import Metadata
+from ccbm.onnx_io.contract import Basis, Metadata
 
 # A concept's name to its new score, or to "present" or "absent".
 Overrides = Mapping[str, float | str]
@@ -18,11 +18,16 @@ Overrides = Mapping[str, float | str]
 
 @dataclass(frozen=True)
 class Reason:
-    """`contribution` is the concept's weight times its `score`'s distance from the mean over all classes."""
+    """`contribution` is the concept's weight times its `score`'s distance from the mean over all classes.
+
+    `basis` is what the score was fitted to: the phrase's "words", which nobody has checked, or answers about "classes"
+    or about single "photos".
+    """
 
     name: str
     score: float
     contribution: float
+    basis: Basis = "words"
 
 
 @dataclass(frozen=True)
@@ -162,6 +167,6 @@ class Reasoner:
         reasons = []
         for index in ranked[: self._top].tolist():
             negation = "NOT " if weights[index] < 0 and distances[index] < 0 else ""
-            name = negation + self._metadata.concepts[index]
-            reasons.append(Reason(name, float(scores[index]), float(contributions[index])))
+            name, basis = negation + self._metadata.concepts[index], self._metadata.concept_bases[index]
+            reasons.append(Reason(name, float(scores[index]), float(contributions[index]), basis))
         return float(contributions[ranked[self._top :]].sum()), reasons

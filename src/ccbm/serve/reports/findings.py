@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ccbm.core.arrays import Floats
-from ccbm.onnx_io.contract import Metadata
+from ccbm.onnx_io.contract import Basis, Metadata
 from ccbm.serve.reasoning import Reason, Reasoner
 
 _IMAGES_PER_CONCEPT = 6
@@ -73,11 +73,16 @@ class Findings:
             confusions.append(Confusion(classes[truth], classes[label], count, reasoner.lead(scores, label, truth)[1]))
         return confusions
 
-    def strongest(self) -> list[tuple[str, list[tuple[int, float]]]]:
-        """Each concept that a class uses, with the rows that score highest and their scores."""
-        first_ids = {self._metadata.concepts[i]: i for i in sorted(set().union(*self._metadata.head.concept_ids))[::-1]}
+    def strongest(self) -> list[tuple[str, Basis, list[tuple[int, float]]]]:
+        """Each concept that a class uses, with its basis, and the rows that score highest and their scores.
+
+        A phrase that is used several times with one basis is listed once, by its newest id.
+        """
+        metadata = self._metadata
+        used_ids = sorted(set().union(*metadata.head.concept_ids))
+        newest_ids = {(metadata.concepts[index], metadata.concept_bases[index]): index for index in used_ids}
         return [
-            (text, [(int(row), round(float(score), 2)) for row, score in pairs if row >= 0])
-            for text, index in sorted(first_ids.items())
+            (text, basis, [(int(row), round(float(score), 2)) for row, score in pairs if row >= 0])
+            for (text, basis), index in sorted(newest_ids.items())
             for pairs in [zip(self._top_rows[index], self._top_scores[index], strict=True)]
         ]

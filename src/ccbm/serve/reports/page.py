@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import IO
 from urllib.parse import quote
 
+from ccbm.onnx_io.contract import BASIS_MEANINGS
 from ccbm.plots.pages import write_page
 from ccbm.serve.batch import ImageResult
 from ccbm.serve.model import ExportedModel
@@ -40,7 +41,8 @@ def write_html(cases: Iterable[ImageResult], model: ExportedModel, path: Path, s
                 label, truth, *concepts = (-1 if name is None else words.setdefault(name, len(words)) for name in names)
                 terms = (result.logit, result.bias, result.remainder, *(r.contribution for r in result.concepts))
                 facts = [round(result.probability, 4), int(result.unknown), photos.add(case.thumbnail)]
-                _append_row(rows, [location, label, truth, *facts, concepts, [round(term, 2) for term in terms]])
+                bases = [words.setdefault(reason.basis, len(words)) for reason in result.concepts]
+                _append_row(rows, [location, label, truth, *facts, concepts, bases, [round(term, 2) for term in terms]])
                 row_number += 1
             write_page(
                 "ccbm.serve",
@@ -56,6 +58,7 @@ def write_html(cases: Iterable[ImageResult], model: ExportedModel, path: Path, s
                     **photos.sources(),
                 },
                 findings=findings,
+                basis_meanings=BASIS_MEANINGS,
                 counts=counts,
                 metadata=model.metadata,
                 sha256=model.sha256,

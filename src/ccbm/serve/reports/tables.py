@@ -23,13 +23,17 @@ def _make_row(case: ImageResult) -> dict[str, Any]:
 
 def _write_csv(cases: Iterable[ImageResult], model: ExportedModel, path: Path, top: int) -> None:
     top = min(top, len(model.metadata.concepts))
-    reasons = [f"{field}_{rank}" for rank in range(1, top + 1) for field in ("concept", "score", "contribution")]
+    # The bases come last, so that the other columns stand where programs that count them expect.
+    columns = [(field, rank) for rank in range(top) for field in ("name", "score", "contribution")]
+    columns += [("basis", rank) for rank in range(top)]
+    headings = [f"{'concept' if field == 'name' else field}_{rank + 1}" for field, rank in columns]
     with path.open("w", encoding="utf-8-sig", newline="") as file:  # Excel needs the mark to read UTF-8.
         writer = csv.writer(file)
-        writer.writerow(["row", *_FIELDS, "error", *reasons])
+        writer.writerow(["row", *_FIELDS, "error", *headings])
         for number, row in enumerate(map(_make_row, cases), start=1):
-            values = [value for reason in row.get("concepts", []) for value in reason.values()]
-            cells = [number, *map(row.get, _FIELDS), row.get("error"), *values, *[None] * (len(reasons) - len(values))]
+            reasons = row.get("concepts", [])
+            values = [reasons[rank][field] if rank < len(reasons) else None for field, rank in columns]
+            cells = [number, *map(row.get, _FIELDS), row.get("error"), *values]
             writer.writerow(map(escape_for_spreadsheet, cells))
 
 
@@ -44,7 +48,7 @@ def _write_parquet(cases: Iterable[ImageResult], model: ExportedModel, path: Pat
 
     text, real = pyarrow.string(), pyarrow.float64()
     types = dict(zip(_FIELDS, (text, text, text, real, pyarrow.bool_(), real, real, real), strict=True))
-    reasons = pyarrow.list_(pyarrow.struct({"name": text, "score": real, "contribution": real}))
+    reasons = pyarrow.list_(pyarrow.struct({"name": text, "score": real, "contribution": real, "basis": text}))
     metadata = {"model_sha256": model.sha256, "provenance": model.metadata.provenance.model_dump_json()}
     schema, rows = pyarrow.schema(types | {"concepts": reasons, "error": text}, metadata), map(_make_row, cases)
     with path.open("wb") as file, pyarrow.parquet.ParquetWriter(file, schema) as writer:

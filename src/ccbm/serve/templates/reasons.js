@@ -10,16 +10,22 @@ function make(tag, properties, ...children) {
   return element;
 }
 
-// `terms` are pairs of a name and a value. Tables that share `low` and `high` can be compared.
+const basisTag = (basis) => document.querySelector(`#legend .${basis}`).cloneNode(true);
+
+function showLegend(bases) {
+  for (const entry of byId("legend").children) entry.hidden = !bases.includes(entry.dataset.basis);
+}
+
+// Each of `terms` is a name, a value and a basis. Tables that share `low` and `high` can be compared.
 function bars(terms, low, high) {
   low = terms.reduce((least, [, value]) => Math.min(least, value), low ?? 0);
   const span = terms.reduce((most, [, value]) => Math.max(most, value), high ?? 1e-9) - low;
-  const rows = terms.map(([name, value]) => {
+  const rows = terms.map(([name, value, basis]) => {
     const bar = make("div", { className: value < 0 ? "bar against" : "bar" });
     bar.style.marginLeft = `${(100 * (Math.min(value, 0) - low)) / span}%`;
     bar.style.width = `${(100 * Math.abs(value)) / span}%`;
     const cells = [make("td", { className: "track" }, bar), make("td", { className: "value" }, signed(value))];
-    return make("tr", {}, make("th", { scope: "row" }, name), ...cells);
+    return make("tr", {}, make("th", { scope: "row" }, name, " ", basisTag(basis)), ...cells);
   });
   const table = make("table");
   rows.forEach((row) => table.append(row));

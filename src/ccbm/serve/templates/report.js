@@ -2,8 +2,8 @@ const PAGE = 60, CONCEPT_PAGE = 12;
 const data = (id) => JSON.parse(byId(id).textContent);
 const { words, known, strongest, photos, folder } = data("tables");
 const learned = new Set(known), plain = words.map((word) => word.replace(/^NOT /, ""));
-const rows = data("rows").slice(0, -1).map(([path, label, truth, probability, unknown, photo, concepts, terms]) => (
-  { path, label, truth, probability, unknown, photo, concepts, terms, wrong: truth >= 0 && truth !== label }
+const rows = data("rows").slice(0, -1).map(([path, label, truth, probability, unknown, photo, concepts, bases, terms]) => (
+  { path, label, truth, probability, unknown, photo, concepts, bases, terms, wrong: truth >= 0 && truth !== label }
 ));
 const ordered = rows.filter((row) => row.wrong).concat(rows.filter((row) => !row.wrong));
 
@@ -33,7 +33,7 @@ function card(row) {
     make("h3", {}, words[row.label], " ", make("span", {}, percent(row.probability))),
     row.wrong ? alert(`Should be ${truth}${learned.has(truth) ? "" : ", a class that the model lacks"}`) : null,
     row.unknown ? alert("Unknown: unlike every class learned") : null,
-    bars(row.concepts.map((concept, rank) => [words[concept], contributions[rank]]), low, high),
+    bars(row.concepts.map((concept, rank) => [words[concept], contributions[rank], words[row.bases[rank]]]), low, high),
     sumLine(remainder, bias, logit, "logit"),
     make("p", { className: "soft path" }, row.path),
   ));
@@ -57,8 +57,8 @@ function pager(section, size, draw) {
 }
 
 const showImages = pager(byId("images"), PAGE, card);
-const showConcepts = pager(byId("concepts"), CONCEPT_PAGE, ([concept, best]) => make("div", { className: "card" },
-  make("h3", {}, concept),
+const showConcepts = pager(byId("concepts"), CONCEPT_PAGE, ([concept, basis, best]) => make("div", { className: "card" },
+  make("h3", {}, concept, " ", basisTag(basis)),
   make("div", { className: "strip" }, ...best.map(([number, score]) => make("figure", { title: rows[number].path },
     picture(rows[number]),
     make("figcaption", {}, `${signed(score)} ${rows[number].photo < 0 ? rows[number].path : words[rows[number].label]}`),
@@ -77,6 +77,7 @@ function filter() {
   showConcepts(strongest.filter(([text]) => !concept || text === concept));
 }
 
+showLegend(strongest.map(([, basis]) => basis));
 const names = [...classes].map((word) => words[word]).sort();
 fillChoices(byId("class"), names);
 fillChoices(byId("label"), names);

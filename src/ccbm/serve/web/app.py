@@ -14,6 +14,7 @@ from starlette.exceptions import HTTPException
 
 from ccbm import __version__
 from ccbm.errors import CcbmError
+from ccbm.onnx_io.contract import BASIS_MEANINGS
 from ccbm.plots.pages import render
 from ccbm.serve.predictor import Failure
 from ccbm.serve.reasoning import Prediction, Reasoner
@@ -109,7 +110,7 @@ def _prediction_routes(service: Service) -> APIRouter:
 
 def _description_routes(service: Service) -> APIRouter:
     router, versions = APIRouter(tags=["Describe"]), service.versions
-    page = "".join(render("ccbm.serve", "app.html", ("reasons.js", "app.js")))
+    page = "".join(render("ccbm.serve", "app.html", ("reasons.js", "app.js"), basis_meanings=BASIS_MEANINGS))
 
     @router.get("/", include_in_schema=False)
     async def home() -> HTMLResponse:
