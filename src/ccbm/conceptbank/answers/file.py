@@ -3,6 +3,7 @@
 import csv
 import json
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -15,6 +16,7 @@ from typing import NamedTuple
 from ccbm.conceptbank.sources.file import load_json_or_yaml, parse_concepts
 from ccbm.core.files import atomic_write, read_text
 from ccbm.core.names import name_key, strip_list_marker, tidy
+from ccbm.data.folders import IMAGE_SUFFIXES
 from ccbm.data.tables import (
     CONCEPT_COLUMNS,
     LABEL_COLUMNS,
@@ -35,8 +37,8 @@ MAX_ANSWERS = 2_000_000
 _CLASS_COLUMNS = ("class", *LABEL_COLUMNS)  # "class" comes first, since "label" may be a concept of a wide table.
 _SUBJECT_COLUMNS = (*_CLASS_COLUMNS, *PATH_COLUMNS)
 _ANSWER_COLUMNS = ("answer", "answers")
-_NOTE_COLUMNS = ("note", "notes", "comment", "comments")
-_IGNORED_COLUMNS = ("id", "#", "index", "row", "split", "subset", *_NOTE_COLUMNS)
+_NOTE_COLUMNS = ("note", "notes", "comment", "comments", "remark", "remarks")
+_IGNORED_COLUMNS = ("id", "#", "index", "row", "split", "subset")
 _WORDS = {"yes": True, "y": True, "true": True, "no": False, "n": False, "false": False}
 _NUMBER = re.compile(r"([+-]?(?:\d+(?:[.,]\d*)?|[.,]\d+)(?:e[+-]?\d+)?) ?(%?)")
 _JOINED_ANSWER = re.compile(rf"[^\d\s] ?[,;\t] ?(?:{'|'.join(_WORDS)}|\d+%?)$", re.IGNORECASE)
@@ -74,13 +76,13 @@ class _Entry(NamedTuple):
 
 
 class _Layout(NamedTuple):
-    """The columns of a header. `wide` has the position and the phrase of each one that is neither named nor ignored."""
+    """The columns of a header. `others` has the position and heading of each that is neither named nor ignored."""
 
     class_name: int | None
     path: int | None
     concept: int | None
     answer: int | None
-    wide: list[tuple[int, str]]
+    others: list[tuple[int, str]]
 
     @property
     def named(self) -> tuple[int | None, ...]:
@@ -98,7 +100,7 @@ def read_answers_file(path: Path) -> list[AnswerRow]:
         raise CcbmError(f"{path} has more than {MAX_ANSWERS:,} answers. Split it into several files.")
     for entry in entries:
         if not entry.concept:
-            raise entry.fail(f"the answer {entry.answer!r:.60} has no concept. Is the row shifted by a column?")
+            raise entry.fail(f"the answer {entry.answer!r:.60} has no concept. Give one in every row.")
         if not (entry.class_name or entry.path):
             raise entry.fail(f"the answer about {entry.concept!r:.60} has no class or path. Give one in every row.")
     meanings = _interpret_answers(entries)
@@ -207,17 +209,13 @@ def _check_cells(header: list[str], rows: Rows, layout: _Layout, path: Path) -> 
                 problem = f"is in column {column + 1}, which has no heading. Move it, or quote a cell that has a comma"
             elif "\n" in cell and all(re.search("[,;\t]", part) for part in cell.splitlines() if part):
                 problem = "runs over several rows. Close its quotation mark"
-            elif lacks_answers and column not in layout.named and _is_stray_answer(cell, heading):
+            elif lacks_answers and column not in layout.named and cell.casefold() in _WORDS:
                 problem = f"is under {heading!r}. Move it to a column 'answer'"
             elif column == len(cells) - 1 and column in layout.named and _JOINED_ANSWER.search(cell):
                 problem = "seems to end in an answer. Separate the row's cells as those of the header are"
             else:
                 continue
             raise CcbmError(f"{path}, line {line}: {cell!r:.60} {problem}.")
-
-
-def _is_stray_answer(cell: str, heading: str) -> bool:
-    return cell.casefold() in _WORDS or (name_key(heading) in _NOTE_COLUMNS and bool(_NUMBER.fullmatch(cell)))
 
 
 def _find_header(text: str, path: Path) -> tuple[list[str], Rows]:
@@ -239,18 +237,20 @@ def _find_layout(header: Sequence[str], place: str, *, allow_extra_columns: bool
     """
     named = [find_column(header, names) for names in (_CLASS_COLUMNS, PATH_COLUMNS, CONCEPT_COLUMNS, _ANSWER_COLUMNS)]
     class_column, path_column, concept_column, answer_column = named
+    # Beside a column of concepts, notes may be the answers under another heading.
+    ignored = _IGNORED_COLUMNS + (_NOTE_COLUMNS if concept_column is None else ())
     others = [
         (column, tidy(heading))
         for column, heading in enumerate(header)
-        if column not in named and tidy(heading) and name_key(heading) not in _IGNORED_COLUMNS
+        if column not in named and tidy(heading) and name_key(heading) not in ignored
     ]
     taken = [name_key(header[column]) for column in named if column is not None]
     for _, heading in others:
         if name_key(heading) in taken:
             raise CcbmError(f"{place} has the column {heading!r} twice. Keep one.")
-        for wanted in get_close_matches(name_key(heading), ("concept", "answer"), cutoff=0.8):
-            if wanted not in taken:
-                raise CcbmError(f"{place} has a column {heading!r}, but no {wanted!r}. Rename it to {wanted!r}.")
+        wanted = "answer" if answer_column is None else "concept" if concept_column is None else None
+        if wanted and get_close_matches(name_key(heading), [wanted], cutoff=0.8):
+            raise CcbmError(f"{place} has a column {heading!r}, but no {wanted!r}. Rename it to {wanted!r}.")
     if concept_column is None and (answer_column is not None or not others):
         raise CcbmError(f"{place} has no column 'concept', only {listing(header)}. {_HEADER_ADVICE}")
     if concept_column is not None and answer_column is None and others and not allow_extra_columns:
@@ -266,10 +266,16 @@ def _find_layout(header: Sequence[str], place: str, *, allow_extra_columns: bool
 def _parse_row(cells: list[str], layout: _Layout, place: str) -> Iterator[_Entry]:
     class_name, path, concept, answer = pick_cells(cells, layout.named)
     if layout.concept is not None:
+        for column, heading in layout.others if layout.path is None else ():
+            if column < len(cells) and Path(cells[column]).suffix.lower() in IMAGE_SUFFIXES:
+                raise CcbmError(
+                    f"{place}: the column {heading!r} names a photo, {cells[column]!r:.60}. Rename it to 'path' "
+                    "if the answers are about single photos, or delete it if they are about classes."
+                )
         concept, answer = tidy(concept), _tidy_answer(answer)
         yield _Entry(place, class_name, path, concept if answer else _check_concept(concept, place), answer)
         return
-    for column, phrase in layout.wide:
+    for column, phrase in layout.others:
         if column < len(cells):
             yield _Entry(place, class_name, path, phrase, _tidy_answer(cells[column]), phrase)
 
@@ -288,7 +294,7 @@ def _interpret_answers(entries: list[_Entry]) -> dict[str, bool]:
     for entry in entries:
         if entry.answer in meanings or entry.answer in numbers:
             continue
-        if (word := entry.answer.casefold().rstrip(".")) in _WORDS:
+        if (word := unicodedata.normalize("NFKC", entry.answer).casefold().rstrip(".")) in _WORDS:
             meanings[entry.answer] = _WORDS[word]
         elif not (match := _NUMBER.fullmatch(word)):
             advice = " Delete the column if it is no concept." if entry.column else ""
