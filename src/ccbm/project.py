@@ -248,9 +248,12 @@ class Project:
         """Return accuracy and forgetting as of a task, by default the latest learned."""
         return evaluation_of(self._store, require_model(self._store, task)[1])
 
-    def audit(self, task: int | None = None, *, quick: bool = False) -> Audit:
-        """Measure how far the reasons can be trusted. `quick` leaves out the baselines that need training."""
-        return audit(self._workspace(), task, quick)
+    def audit(self, task: int | None = None, *, quick: bool = False, truth: PathLike | None = None) -> Audit:
+        """Measure how far the reasons can be trusted.
+
+        `truth` is a file of answers to judge them by. `quick` leaves out the baselines that need training.
+        """
+        return audit(self._workspace(), task, quick, optional_path(truth))
 
     def diff(self, first: int, second: int) -> Comparison:
         """Say what changed from one task's model to another's."""

@@ -2,15 +2,24 @@
 
 import json
 import os
+import random
+import shutil
 import subprocess
 import sys
+from dataclasses import astuple
+from itertools import product
 from pathlib import Path
 
+import numpy as np
 import pytest
+from sklearn.metrics import roc_auc_score
 
 from ccbm import Predictor, Project
 from ccbm.demo import PHRASES
-from ccbm.demo.drawing import CLASSES
+from ccbm.demo.drawing import CLASSES, Look, draw
+from ccbm.embedding.runners.choice import fastest_runner
+from tests.support.onnx_checks import trained_model
+from tests.support.photos import encoded
 
 pytestmark = pytest.mark.real
 
@@ -47,3 +56,27 @@ def test_the_top_three_reasons_are_true_of_the_drawings(demo, tmp_path):
             ]
     assert len(truths) >= 2.5 * 36
     assert sum(truths) / len(truths) >= 0.9
+
+
+def test_taught_scores_follow_the_attribute_on_combinations_that_no_class_has(demo, tmp_path):
+    """A row that only recognised the classes would fail here."""
+    project = Project(
+        shutil.copytree(Path(demo["model"]).parent, tmp_path / "copy", ignore=shutil.ignore_patterns("*.onnx"))
+    )
+    rows = [
+        f"{name},{phrase},{word in astuple(look)}" for name, look in CLASSES.items() for phrase, word in PHRASES.items()
+    ]
+    (tmp_path / "answers.csv").write_text("\n".join(["class,concept,answer", *rows]))
+    task, chance = project.teach(tmp_path / "answers.csv").task, random.Random(0)
+    every_look = product(*(sorted(set(words)) for words in zip(*map(astuple, CLASSES.values()), strict=True)))
+    looks = [Look(*words) for words in every_look if Look(*words) not in CLASSES.values()][::2]
+    runner = fastest_runner(project._embedders.encoder)
+    bottleneck = trained_model(project, task).bottleneck
+    scores = bottleneck.scores(np.stack(runner.embed_files([encoded(draw(look, chance)) for look in looks])))
+    areas = [
+        roc_auc_score([PHRASES[text] in astuple(look) for look in looks], scores[:, column])
+        for column, text in enumerate(bottleneck.concepts)
+        if bottleneck.basis(column) == "classes"
+    ]
+    assert len(areas) >= 12
+    assert np.mean(areas) >= 0.9

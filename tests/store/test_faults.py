@@ -23,6 +23,7 @@ COMMANDS = [
     "cbm train-task 2 --concepts-per-class 2",
     "classes merge cherry lake --into mixed",
     "concepts add stripes --class fern",
+    "concepts teach answers.csv",
     "tasks rollback 1",
     "purge --task 1",
     "report model.onnx march -o out.csv",
@@ -48,6 +49,7 @@ def start(new_project, tmp_path_factory):
     root = tmp_path_factory.mktemp("start")
     new_project(root).run(write_photos(root / "march", ["cherry", "fern", "lake"]), increment=2)
     write_photos(root / "april", ["cherry", "snow", "sun"], count=4)
+    (root / "answers.csv").write_text("class,concept,answer\nfern,leafy,yes\n")
     return root
 
 

@@ -1,7 +1,5 @@
 """The table of paths knows every file that a project gets, so no purge can miss one."""
 
-from dataclasses import replace
-
 import pytest
 
 from ccbm import CcbmError, LanguageModel, Project
@@ -14,11 +12,10 @@ from tests.support.tiny import hurry
 def paths_by_item(project):
     """The files of each item, those of rolled-back tasks included."""
     layout = project._store.layout
-    layouts = [layout, *(replace(layout, tasks=layout.rollback_folder(number)) for number in layout.rollbacks())]
     return {
         item: {
             file
-            for each in layouts
+            for each in layout.with_rollbacks()
             for task in each.task_folders()
             for path in each.find(item, task)
             for file in (path, *path.rglob("*"))
@@ -36,7 +33,10 @@ def worked(project, models, chat, tmp_path, monkeypatch):
     hurry(project.path)
     project = Project(project.path)
     llm = LanguageModel("small", base_url=chat.url)
-    project.run(write_photos(tmp_path / "photos", ["cherry", "fern", "lake"]), increment=1, llm=llm, strategy="lg-cbm")
+    project.add_tasks(write_photos(tmp_path / "photos", ["cherry", "fern", "lake"]), increment=1)
+    (tmp_path / "answers.json").write_text('{"fern": ["leafy"]}')
+    project.teach(tmp_path / "answers.json")
+    project.run(tmp_path / "photos", llm=llm, strategy="lg-cbm")
     project.controller.train_task(1, strategy="gem", network=str(models.backbone), epochs=1)
     project.ban_concept("round shape", "cherry")
     project.roll_back(2)

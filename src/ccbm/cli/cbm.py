@@ -16,6 +16,7 @@ from ccbm.cli.summaries import describe_comparison, present_evaluation, present_
 from ccbm.errors import listing
 
 if TYPE_CHECKING:
+    from ccbm.workflow.cbm.audit import Audit
     from ccbm.workflow.cbm.train import TrainingSummary
 
 app = make_group("cbm", "Learn, measure, audit and export the model.", Panel.LEARN, "cc cbm train")
@@ -60,15 +61,19 @@ def evaluate(invocation: Invocation, task: flags.TaskOrLatest = None) -> Result:
     return present_evaluation(invocation.open_project().evaluate(task))
 
 
-@command(app, "audit", "cc cbm audit --quick")
+@command(app, "audit", "cc cbm audit --quick", "cc cbm audit --truth answers.csv")
 def audit(
     invocation: Invocation,
     task: flags.TaskOrLatest = None,
     quick: Annotated[bool, Option("--quick", help="Leave out the baselines that need training.")] = False,
     list_all: Annotated[bool, Option("--all", help="List every concept in use.")] = False,
+    truth: Annotated[
+        Path | None,
+        PathOption("--truth", metavar="FILE", help="Answers to judge the reasons by, as cc concepts teach takes."),
+    ] = None,
 ) -> Result:
     """Show how far the reasons can be trusted."""
-    report = invocation.open_project().audit(task, quick=quick)
+    report = invocation.open_project().audit(task, quick=quick, truth=truth)
     sizes = report.concepts_per_class.values()
     measures = [
         ["fidelity, mean", figure(report.fidelity, 3)],
@@ -88,6 +93,7 @@ def audit(
     rows = (
         [
             c.concept,
+            c.basis,
             figure(c.fidelity, 3),
             figure(c.within_class_fidelity, 3),
             listing(c.classes, 2),
@@ -97,13 +103,32 @@ def audit(
     )
     parts = [
         f"The model of task {report.task}, on {report.images} {' and '.join(sorted(set(report.measured_on)))} images.",
+        _describe_truth(report),
         table(["measure", "value"], measures),
         table(["classifier", "accuracy", "fidelity", "method"], classifiers),
-        table(["concept", "fidelity", "within classes", "classes", "flags"], rows),
+        table(["concept", "basis", "fidelity", "within classes", "classes", "flags"], rows),
     ]
     if len(shown) < len(report.concepts):
         parts.append(f"These are the flagged and the least faithful of {len(report.concepts)}. For all, add --all.")
     return Result(asdict(report), "\n\n".join(parts))
+
+
+def _describe_truth(report: "Audit") -> str:
+    advice = "Fidelity only says that a score follows the encoder, which can be wrong."
+    if (truth := report.truth) is None:
+        if report.answers:
+            checked = sum(concept.basis != "words" for concept in report.concepts)
+            state = f"{count(report.answers, 'answer')} taught {checked} of the {len(report.concepts)} concepts in use."
+            return f"{state} {advice}\nTo judge the reasons by other answers, add --truth FILE."
+        return f"Nobody has checked these reasons. {advice}\nTo check them, run: cc concepts questions"
+    shares = {
+        "true": truth.true,
+        "false": truth.false,
+        "without an answer": 100 - truth.judged,
+        "judged by an answer that the model was taught": truth.taught,
+        "true, of those judged by other answers": truth.untaught_true,
+    }
+    return table(["top three reasons", "share"], ([name, figure(share, unit="%")] for name, share in shares.items()))
 
 
 @command(app, "diff", "cc cbm diff 2 3")

@@ -1,22 +1,26 @@
 """`cc concepts`: build, show and edit the concept bank."""
 
 from dataclasses import asdict
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
 from ccbm.cli import flags
 from ccbm.cli.base import Invocation, Panel, command, make_group
-from ccbm.cli.console import Result, table
+from ccbm.cli.console import Result, count, table
+from ccbm.cli.flags import PathArgument, PathOption
 from ccbm.cli.summaries import describe_comparison
 from ccbm.errors import listing
 
 if TYPE_CHECKING:
     from ccbm.workflow.cbm.edit import EditSummary
 
-app = make_group("concepts", "Build, show and edit the concept bank.", Panel.LEARN, "cc concepts build")
+app = make_group("concepts", "Build, show, teach and edit the concepts.", Panel.LEARN, "cc concepts build")
 
 _SOURCES = {"llm": "the language model {}", "file": "the file {}", "vocabulary": "the {}"}
+_EXPORT_AGAIN = "Exported files do not change. Next: cc cbm export -o model.onnx"
+_PerClass = Annotated[int, Option("--per-class", metavar="N", help="Questions about each class.")]
 _Phrase = Annotated[str, Argument(metavar="PHRASE", help="The concept.")]
 
 
@@ -70,6 +74,38 @@ def list_concepts(
     return Result(values, table(["task", "concept", "classes", last_column], rows))
 
 
+@command(app, "questions", "cc concepts questions --per-class 5 -o questions.csv")
+def questions(
+    invocation: Invocation,
+    per_class: _PerClass = 5,
+    output: Annotated[
+        Path | None, PathOption("--output", "-o", metavar="FILE", help="A .csv file to fill in and give to teach.")
+    ] = None,
+) -> Result:
+    """Show the open questions that help most."""
+    chosen = invocation.open_project().questions(per_class, file=output)
+    if output:
+        text = f"Wrote {count(len(chosen), 'question')} to {output}.\nAnswer yes or no, then: cc concepts teach FILE"
+    else:
+        text = table(["class", "concept"], ([question.class_name, question.concept] for question in chosen))
+    return Result([{"class": question.class_name, "concept": question.concept} for question in chosen], text)
+
+
+@command(app, "teach", "cc concepts teach questions.csv")
+def teach(
+    invocation: Invocation,
+    file: Annotated[Path, PathArgument(metavar="FILE", help="Answers about classes or photos, or a concepts file.")],
+) -> Result:
+    """Say which concepts classes or photos really have."""
+    summary = invocation.open_project().teach(file)
+    lines = [f"Got {summary.yes} yes and {summary.no} no, of which {summary.stored} are new."]
+    if summary.change:
+        lines += [f"Learned them as task {summary.task}:", *describe_comparison(summary.change), _EXPORT_AGAIN]
+    elif summary.task:
+        lines.append(f"They count from task {summary.task} on, which is not learned yet. See: cc status")
+    return Result(asdict(summary), "\n".join(lines))
+
+
 @command(app, "ban", 'cc concepts ban "pile of green apples" --class Lime')
 def ban(
     invocation: Invocation,
@@ -96,6 +132,4 @@ def _present_edit(summary: "EditSummary") -> Result:
     if summary.change is None:
         return Result(asdict(summary), f"Recorded for when training starts: {summary.edit}.")
     lines = [f"Refitted the model of task {summary.task}:", *describe_comparison(summary.change)]
-    return Result(
-        asdict(summary), "\n".join([*lines, "Exported files do not change. Next: cc cbm export -o model.onnx"])
-    )
+    return Result(asdict(summary), "\n".join([*lines, _EXPORT_AGAIN]))

@@ -52,7 +52,17 @@ def predict(
     )
     predictions = [result for result in results if isinstance(result, ccbm.Prediction)]
     text = "\n\n".join(map(_describe_prediction, predictions)) or "No image could be used."
+    text += _explain_bases(predictions)
     return Result([result.to_dict() for result in results], text, 0 if predictions else 2)
+
+
+def _explain_bases(predictions: "list[Prediction]") -> str:
+    from ccbm.onnx_io.contract import BASIS_MEANINGS
+
+    explanations = (part for prediction in predictions for part in (prediction, prediction.contrast) if part)
+    bases = {reason.basis for explanation in explanations for reason in explanation.concepts}
+    legend = "".join(f"\n[{basis}] {meaning}" for basis, meaning in BASIS_MEANINGS.items() if basis in bases)
+    return legend and f"\n{legend}"
 
 
 def _parse_override(text: str) -> tuple[str, str]:
@@ -77,6 +87,6 @@ def _describe_prediction(prediction: "Prediction") -> str:
 
 def _format_terms(explanation: "Prediction | Contrast") -> list[str]:
     """Format the terms that add up to a logit or a margin, one a line."""
-    terms = [(reason.contribution, reason.name) for reason in explanation.concepts]
+    terms = [(reason.contribution, f"{reason.name}  [{reason.basis}]") for reason in explanation.concepts]
     terms += [(explanation.remainder, "(other concepts)"), (explanation.bias, "(bias)")]
     return [f"  {value:+6.2f}  {name}" for value, name in terms]

@@ -80,6 +80,7 @@ def describe_comparison(comparison: "Comparison") -> list[str]:
         "Classes added": comparison.classes_added,
         "Classes removed": comparison.classes_removed,
         "Concepts added": comparison.concepts_added,
+        "Concepts taught": comparison.concepts_taught,
         "Concepts removed": comparison.concepts_removed,
         "Shared concepts that score differently": comparison.rows_changed,
     }

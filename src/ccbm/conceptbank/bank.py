@@ -5,7 +5,7 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-Source = Literal["llm", "file", "vocabulary", "edit"]
+Source = Literal["llm", "file", "vocabulary", "edit", "answer"]
 Filter = Literal["unassigned", "length", "class_name", "activation", "projection", "duplicate", "repeat", "banned"]
 
 

@@ -81,7 +81,7 @@ def _read_cached(path: Path, version: tuple[int, ...]) -> EmbeddingsFile:
         if name in arrays
     }
     paths = arrays.get("paths", np.empty(0))  # Only answers need them, so an array of another meaning does no harm.
-    names = _to_strings(paths) if paths.shape == labels.shape else []
+    names = _read_strings(paths) if paths.shape == labels.shape else []
     return EmbeddingsFile(path, classes, labels, vectors, names)
 
 

@@ -1,6 +1,6 @@
 """What changed from one model to another."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -20,7 +20,10 @@ class ClassChange:
 
 @dataclass(frozen=True)
 class Difference:
-    """What changed between two models. `rows_changed` are shared concepts that score differently."""
+    """What changed between two models.
+
+    `rows_changed` are shared concepts that score differently, and `concepts_taught` have a new row from answers.
+    """
 
     classes_added: list[str]
     classes_removed: list[str]
@@ -28,6 +31,7 @@ class Difference:
     concepts_removed: list[str]
     rows_changed: list[str]
     classes_changed: list[ClassChange]
+    concepts_taught: list[str] = field(default_factory=list, kw_only=True)
 
 
 def heaviest_first(weights: Floats) -> list[int]:
@@ -58,7 +62,10 @@ def _rows_by_concept(bottleneck: Bottleneck) -> dict[str, bytes]:
 def diff_models(before: ConceptModel, after: ConceptModel) -> Difference:
     old, new = class_weights(before), class_weights(after)
     old_rows, new_rows = _rows_by_concept(before.bottleneck), _rows_by_concept(after.bottleneck)
+    rows = zip(after.bottleneck.concepts, after.bottleneck.all_bases(), strict=True)
+    added_rows = list(rows)[len(before.bottleneck.concepts) :]
     return Difference(
+        concepts_taught=list(dict.fromkeys(text for text, basis in added_rows if basis != "words")),
         classes_added=[name for name in new if name not in old],
         classes_removed=[name for name in old if name not in new],
         concepts_added=[text for text in new_rows if text not in old_rows],

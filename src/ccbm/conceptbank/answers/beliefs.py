@@ -102,7 +102,7 @@ class _Covariance:
 
 
 def _group_by_attribute(phrases: list[str]) -> Integers:
-    """Number the phrases so that those which say the same of different things share a number: a red cap, red letters."""
+    """Give one number to the phrases that say the same of different things: a red cap, red letters."""
     groups: dict[str, int] = {}
     attributes = (key.rpartition(" ")[0] or key for key in map(phrase_key, phrases))
     return np.array([groups.setdefault(attribute, len(groups)) for attribute in attributes])

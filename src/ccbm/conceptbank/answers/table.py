@@ -13,7 +13,7 @@ from ccbm.core.names import phrase_key
 
 _ENOUGH_CONFIRMED = 5  # With so many, a class uses no concept that is merely likely.
 _FEWEST_CONCEPTS = 4
-_NOTABLE_SHIFT = 0.75  # In log odds. Answers elsewhere must move a pair so far before its class gains or loses it.
+_NOTABLE_SHIFT = 1.5  # In log odds. Answers elsewhere must move a pair so far before its class gains or loses it.
 # A class with this many answers, all of them yes, was described by a list. What that leaves out counts as a weak no.
 _SHORTEST_LIST, _UNLISTED_WEIGHT = 3, 0.3
 _PHOTO_WEIGHT, _MAX_PHOTOS_WEIGHT = 0.5, 10.0  # Against 1 for an answer about the class.

@@ -2,12 +2,14 @@
 
 from dataclasses import dataclass, replace
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 
 from ccbm.cbm.calibration import log_softmax
 from ccbm.cbm.edits import all_concepts
 from ccbm.cbm.evaluation import baselines, metrics
+from ccbm.cbm.evaluation.truth import Truth, judge_reasons
 from ccbm.cbm.memory import ClassMemory
 from ccbm.cbm.model import Bottleneck, ConceptModel, Head
 from ccbm.cbm.strategies import strategy_named
@@ -19,10 +21,13 @@ from ccbm.conceptbank.sources.vocabulary import reference_phrases
 from ccbm.core.arrays import Floats, Integers, unit_length
 from ccbm.core.progress import track_progress
 from ccbm.errors import CcbmError
+from ccbm.onnx_io.contract import Basis
 from ccbm.store.records import ModelRecord
 from ccbm.store.store import Store
 from ccbm.workflow.cbm.measure import with_model_labels
 from ccbm.workflow.cbm.training_data import embed_prompts
+from ccbm.workflow.cbm.truth import read_judge
+from ccbm.workflow.steps.answers import current_answers
 from ccbm.workflow.steps.ownership import bank_ownership
 from ccbm.workflow.steps.split import split_task
 from ccbm.workflow.steps.status import require_model
@@ -41,6 +46,7 @@ class ConceptAudit:
     fidelity: float
     within_class_fidelity: float | None
     flags: list[str]
+    basis: Basis = "words"
 
 
 @dataclass(frozen=True)
@@ -54,7 +60,10 @@ class Baseline:
 
 @dataclass(frozen=True)
 class Audit:
-    """The audit of one task's model, in percent. `concepts` are those in use, least faithful first."""
+    """The audit of one task's model, in percent. `concepts` are those in use, least faithful first.
+
+    The model was taught so many `answers`. `truth` is there if answers were given to judge it by.
+    """
 
     task: int
     images: int
@@ -69,9 +78,11 @@ class Audit:
     concepts_per_class: dict[str, int]
     baselines: dict[str, Baseline]
     concepts: list[ConceptAudit]
+    answers: int = 0
+    truth: Truth | None = None
 
 
-def audit(workspace: Workspace, task: int | None, quick: bool) -> Audit:
+def audit(workspace: Workspace, task: int | None, quick: bool, truth_file: Path | None = None) -> Audit:
     store, embedders = workspace.store, workspace.embedders
     task, record = require_model(store, task)
     parts = {number: store.held_out(number)[0] for number in range(1, task + 1)}
@@ -86,6 +97,7 @@ def audit(workspace: Workspace, task: int | None, quick: bool) -> Audit:
     if not head.weights.any():
         raise CcbmError(f"The model of task {task} weights no concept, so it has no reasons to audit.")
     images = _concatenate_tasks(store, task, parts)
+    truth = judge_reasons(model, images.features, read_judge(store, task, truth_file)) if truth_file else None
     scores = model.bottleneck.scores(images.features)
     logits = head.logits(scores)
     concepts = _audit_concepts(workspace, model, images)
@@ -111,6 +123,8 @@ def audit(workspace: Workspace, task: int | None, quick: bool) -> Audit:
         concepts_per_class=dict(zip(head.classes, np.count_nonzero(head.weights, axis=1).tolist(), strict=True)),
         baselines=compared,
         concepts=concepts,
+        answers=len(current_answers(store, task)),
+        truth=truth,
     )
 
 
@@ -145,12 +159,13 @@ def _audit_concepts(workspace: Workspace, model: ConceptModel, images: EmbeddedI
         within = metrics.within_class_fidelity(scores, activations, images.labels).tolist()
     closeness = Closeness(embedders.texts, embedders.sentences, reference_phrases())
     named = reject_class_names(texts, classes, closeness, store.settings.concepts.class_similarity)
-    audits = []
+    audits, bases = [], [model.bottleneck.basis(i) for i in np.flatnonzero(model.head.weights.any(axis=0)).tolist()]
     for index, text in enumerate(texts):
         flags = [named[text]] if text in named else []
-        flags += [f"fidelity below {LOW_FIDELITY}"] if overall[index] < LOW_FIDELITY else []
+        if bases[index] == "words" and overall[index] < LOW_FIDELITY:  # A taught row is meant to leave the encoder.
+            flags.append(f"fidelity below {LOW_FIDELITY}")
         users = [classes[label] for label in np.flatnonzero(weights[:, index])]
-        audits.append(ConceptAudit(text, users, overall[index], within[index], flags))
+        audits.append(ConceptAudit(text, users, overall[index], within[index], flags, bases[index]))
     return sorted(audits, key=lambda concept: concept.fidelity)
 
 

@@ -4,7 +4,7 @@ import logging
 from dataclasses import dataclass
 
 from ccbm.cbm.checkpoint import Checkpoint
-from ccbm.cbm.edits import Edit
+from ccbm.cbm.edits import Edit, Ownership
 from ccbm.cbm.evaluation.diff import class_weights, diff_models
 from ccbm.cbm.strategies import strategy_named
 from ccbm.cbm.training_task import FitOptions
@@ -106,7 +106,9 @@ def _apply_edit(workspace: Workspace, edit: Edit) -> EditSummary:
     first_name = edit.class_name and catalogue.first_name(edit.class_name)
     stored = edit.model_copy(update={"class_name": first_name})
     edits += [] if edits[-1:] == [stored] else [stored]
-    edited_ownership(store, None, edits).require_concepts()
+    had_concepts = edited_ownership(store).owned  # One that answers have emptied gets their likeliest.
+    left = edited_ownership(store, None, edits).owned
+    Ownership({name: texts for name, texts in left.items() if had_concepts[name]}).require_concepts()
     task = store.latest_task()
     record = store.model(task)
     if record is None:

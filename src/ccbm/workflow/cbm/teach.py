@@ -22,12 +22,13 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class TeachingSummary:
-    """What teaching did. Of the `answers` that it got, those that were new are `stored` with `task`.
+    """What teaching did. Of the answers that it got, `yes` and `no`, the new ones are `stored` with `task`.
 
     `change` is what that task did to the model. It is None while the task is still to be learned.
     """
 
-    answers: int
+    yes: int
+    no: int
     stored: int
     task: int | None
     change: Comparison | None
@@ -124,20 +125,22 @@ def store_answers(workspace: Workspace, answers: list[Answer]) -> TeachingSummar
         for answer in standing_answers(answers)
         if answer.class_name not in retired and _changes(standing.get(answer.question), answer)
     ]
+    yes = sum(answer.yes for answer in answers)
+    no = len(answers) - yes
     task, tasks_before = store.latest_task() + 1, store.tasks()
     if new:
         store.add_answers(task, new)
     if task not in store.tasks():
-        return TeachingSummary(len(answers), 0, None, None)
+        return TeachingSummary(yes, no, 0, None, None)
     if store.task(task).has_images or task < store.tasks()[-1]:
-        return TeachingSummary(len(answers), len(new), task, None)
+        return TeachingSummary(yes, no, len(new), task, None)
     try:
         train_task(workspace, task)
     except CcbmError:
         if task not in tasks_before:
             store.remove_task(task)
         raise
-    return TeachingSummary(len(answers), len(new), task, compare_tasks(store, task - 1, task))
+    return TeachingSummary(yes, no, len(new), task, compare_tasks(store, task - 1, task))
 
 
 def _changes(standing: Answer | None, answer: Answer) -> bool:

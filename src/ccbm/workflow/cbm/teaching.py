@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
-from ccbm.cbm.edits import Edit, all_concepts, ban_mask
+from ccbm.cbm.edits import all_concepts, ban_mask
 from ccbm.cbm.strategies.base import Strategy
 from ccbm.cbm.teaching import PhotoTargets, Teaching
 from ccbm.cbm.training_task import FitOptions
@@ -17,7 +17,7 @@ from ccbm.core.arrays import Floats
 from ccbm.core.names import phrase_key
 from ccbm.data.examples import Example, usable
 from ccbm.store.store import Store
-from ccbm.workflow.steps.answers import current_answers
+from ccbm.workflow.steps.answers import current_answers, with_denials
 from ccbm.workflow.steps.ownership import bank_ownership
 from ccbm.workflow.steps.split import split_task
 from ccbm.workflow.steps.workspace import Workspace
@@ -32,9 +32,7 @@ def apply_answers(workspace: Workspace, task: int, strategy: Strategy, options: 
     answers = current_answers(workspace.store, task)
     if not answers:
         return options
-    denials = {a.question: a for a in answers if a.photo is None and not a.yes}
-    edits = [Edit(action="ban", concept=a.concept, class_name=a.class_name) for a in denials.values()]
-    edits += [e for e in options.edits if (e.class_name, None, phrase_key(e.concept)) not in denials]
+    edits = with_denials(options.edits, answers)
     if not strategy.learns_from_answers:
         log.warning("This strategy does not learn from answers. It only bans the concepts that were denied.")
         return replace(options, edits=edits)
@@ -69,7 +67,7 @@ def build_answer_table(workspace: Workspace, last: int, answers: list[Answer]) -
 
 
 def class_centroids(store: Store, last: int) -> Floats:
-    """Return the mean embedding of each class in use after task `last`, by label. A merged class has its parts' mean."""
+    """Return the mean embedding of each class in use after task `last`. A merged class has its parts' mean."""
     catalogue = store.catalogue(last)
     centroids = np.concatenate([store.centroids(task) for task in range(1, last + 1) if store.task(task).classes])
     labels = catalogue.labels(catalogue.first_names)

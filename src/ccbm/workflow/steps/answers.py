@@ -1,6 +1,10 @@
 """The answers that stand in a project, under its classes' present names."""
 
+from collections.abc import Sequence
+
+from ccbm.cbm.edits import Edit
 from ccbm.conceptbank.answers.records import Answer, standing_answers
+from ccbm.core.names import phrase_key
 from ccbm.store.store import Store
 
 
@@ -24,3 +28,10 @@ def current_answers(store: Store, last: int | None = None) -> list[Answer]:
         for answer in (*noes_last, *of_classes)
         for name in [names[answer.class_name]]
     )
+
+
+def with_denials(edits: Sequence[Edit], answers: list[Answer]) -> list[Edit]:
+    """Put a ban before `edits` for each no about a class, and leave out the edits that would lift one."""
+    denials = {answer.question: answer for answer in answers if answer.photo is None and not answer.yes}
+    bans = [Edit(action="ban", concept=answer.concept, class_name=answer.class_name) for answer in denials.values()]
+    return bans + [e for e in edits if e.action == "ban" or (e.class_name, None, phrase_key(e.concept)) not in denials]

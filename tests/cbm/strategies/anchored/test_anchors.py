@@ -1,0 +1,52 @@
+"""Rows that answers teach, where the words point the wrong way."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from sklearn.metrics import roc_auc_score
+
+from ccbm.cbm.teaching import PhotoTargets, Teaching
+from ccbm.core.arrays import unit_length
+from tests.support.synthetic import QUICK, World
+
+CONCEPT = "concept 3"  # Class 0 owns it, but its images do not lie along it.
+
+
+def teach(checkpoint, task, **targets):
+    teaching = Teaching({"class 0": [CONCEPT]}, **{"class_targets": {CONCEPT: np.eye(4)[0]}, **targets})
+    return QUICK.revise(checkpoint, replace(task.options, teaching=teaching))
+
+
+@pytest.fixture(params=[False, True], ids=["encoder", "backbone"])
+def learned(request):
+    world = World(backbone=request.param)
+    task = world.task(range(4), 100)
+    return world, task, world.follow([task])[0]
+
+
+def test_a_taught_concept_gets_a_new_row_once_and_the_old_one_keeps_its_score(learned):
+    world, task, before = learned
+    after, test = teach(before, task), world.images(range(4), 100)
+    old, new = before.model.bottleneck, after.model.bottleneck
+    assert (new.concepts, new.all_bases()) == ([*old.concepts, CONCEPT], [*old.all_bases(), "classes"])
+    assert new.rows[:-1].tobytes() == old.rows.tobytes()
+    assert np.flatnonzero(after.model.head.weights[0]).tolist() == [len(old.concepts)]
+    assert roc_auc_score(test.labels == 0, old.scores(test.features)[:, old.concepts.index(CONCEPT)]) < 0.8
+    assert roc_auc_score(test.labels == 0, new.scores(test.features)[:, -1]) > 0.97
+    assert teach(after, task).model.bottleneck.concepts == new.concepts
+
+
+def test_answers_about_photos_teach_what_varies_within_a_class_and_outlast_the_photos(learned):
+    world, task, before = learned
+
+    def has_it(images):
+        values = unit_length(images.encoded) @ world.texts[40]
+        return values > np.median(values)
+
+    photos = PhotoTargets(task.final.features, has_it(task.final).astype("f"), is_new=True)
+    after, test = teach(before, task, photo_targets={CONCEPT: photos}), world.images([0], 300)
+    bottleneck = after.model.bottleneck
+    assert bottleneck.all_bases()[-1] == "photos"
+    assert roc_auc_score(has_it(test), bottleneck.scores(test.features)[:, -1]) > 0.8
+    assert teach(after, task).model.bottleneck.concepts == bottleneck.concepts

@@ -1,0 +1,73 @@
+"""Twelve classes of three colours. Each has its colour on three parts, and the encoder sees none of that."""
+
+import numpy as np
+import pytest
+
+from ccbm.conceptbank.answers.records import Answer, standing_answers
+from ccbm.conceptbank.answers.table import AnswerTable
+from ccbm.core.arrays import unit_length
+
+COLOURS, PARTS = ["red", "blue", "green"], ["cap", "label", "lid"]
+PHRASES = [f"a {colour} {part}" for colour in COLOURS for part in PARTS]
+CLASSES = {f"{colour} {number}": colour for colour in COLOURS for number in range(4)}
+
+
+def answer(name, concept, yes=True, **more):
+    return Answer(class_name=name, concept=concept, yes=yes, **{"source": "test", **more})
+
+
+def table_of(answers, proposed=()):
+    random = np.random.default_rng(0)
+    centroids = np.hstack([np.repeat(np.eye(3), 4, axis=0) + random.normal(0, 0.1, (12, 3)), np.zeros((12, 20))])
+    texts = unit_length(np.hstack([np.zeros((9, 3)), random.normal(size=(9, 20))]))
+    return AnswerTable(
+        {name: list(proposed) for name in CLASSES}, centroids.astype("f"), PHRASES, lambda _: texts, answers
+    )
+
+
+def truthful(names, phrases=PHRASES):
+    return [answer(name, phrase, CLASSES[name] in phrase) for name in names for phrase in phrases]
+
+
+def choice(table):
+    return table.choose_concepts(table.mark([]))
+
+
+def test_answers_spread_to_like_classes():
+    chosen = choice(table_of(truthful([name for name in CLASSES if name[-1] != "3"])))
+    for colour in COLOURS:
+        assert all(colour in phrase for phrase in chosen[f"{colour} 3"])
+
+
+def test_answers_spread_to_like_phrases_and_questions_follow_them():
+    answers = truthful(CLASSES, [phrase for phrase in PHRASES if "lid" not in phrase])
+    table = table_of(answers)
+    closed = table.mark([(given.class_name, given.concept) for given in answers])
+    assert table.rank_questions(closed, 1) == [(name, f"a {colour} lid") for name, colour in CLASSES.items()]
+    assert len(table.rank_questions(closed, 99)) == 3 * len(CLASSES)
+
+
+def test_one_answer_leaves_the_other_classes_alone():
+    chosen = choice(table_of([answer("red 0", "a red lid", False)], PHRASES[:6]))
+    assert "a red lid" not in chosen["red 0"]
+    assert not any(name.startswith(("blue", "green")) for name in chosen)
+
+
+def test_a_class_whose_proposals_are_all_denied_gets_the_likeliest_others():
+    answers = [*truthful(["red 1", "red 2"]), *truthful(["red 0"], PHRASES[3:6])]
+    assert set(choice(table_of(answers, PHRASES[3:6]))["red 0"]) == set(PHRASES[:3])
+
+
+def test_answers_about_photos_count_by_their_share():
+    answers = [answer("red 0", "a red cap", number < 18, photo=str(number)) for number in range(20)]
+    answers += [answer("blue 0", "a red cap", number < 2, photo=f"b{number}") for number in range(20)]
+    targets = table_of(answers).targets()
+    assert list(targets) == ["a red cap"]
+    assert targets["a red cap"][[0, 4]] == pytest.approx([0.9, 0.1], abs=0.2)
+
+
+def test_a_later_answer_stands_unless_a_model_would_overrule_a_person():
+    person, model = answer("red 0", "A red cap"), answer("red 0", "red cap", False, by_model=True)
+    changed = answer("red 0", "a red cap", False)
+    assert standing_answers([person, changed]) == [changed]
+    assert standing_answers([person, model]) == standing_answers([model, person]) == [person]
