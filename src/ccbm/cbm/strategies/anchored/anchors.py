@@ -15,7 +15,7 @@ from ccbm.onnx_io.contract import Basis
 # A row fitted to answers about classes alone could recognise the classes and ignore the attribute, so the words keep
 # a share. Answers about photos show the attribute itself, and need less of them.
 _WORDS_SHARE: dict[Basis, float] = {"classes": 0.3, "photos": 0.1}
-_PHOTO_RIDGE = 0.5  # Times the photos' mean squared length.
+_PHOTO_RIDGE = 1.5  # Times the photos' mean squared length.
 _FEWEST_PHOTOS = 2  # With the concept, and without it.
 _LEAST_CONTRAST = 0.1  # Between the classes' targets. With less, the answers tell no class from another.
 _SAME_ROW = 0.95  # The correlation with its anchor at which an old row will do. The solver may move a row to 0.97.
