@@ -158,6 +158,7 @@ def test_openai_without_a_key_is_refused_before_any_client_exists(tmp_path, monk
         "Features: yellow peel, pointed ends.",
         '```json\n{"features": ["yellow peel", "pointed ends"]}\n```',
         "<think>\n- sour\n</think>\n-yellow peel\n• pointed ends",
+        "- sour, but that is a taste\n</think>\n- yellow peel\n- pointed ends",
     ],
 )
 def test_lists_in_any_dress(reply):

@@ -5,7 +5,8 @@ import re
 
 from ccbm.core.names import LIST_MARKER, strip_list_marker, tidy
 
-_THOUGHTS = re.compile(r"<think>.*?(?:</think>|\Z)", re.DOTALL)
+# Some chat templates write the opening tag themselves, so that the reply starts in the middle of a thought.
+_THOUGHTS = re.compile(r"<think>.*?(?:</think>|\Z)|\A(?:(?!<think>).)*?</think>", re.DOTALL)
 _REFUSAL = re.compile(r"(?:i|i'm|i\u2019m|sorry|as an ai|unfortunately)\b", re.IGNORECASE)
 _MAX_PHRASES_PER_REPLY = 15
 
