@@ -1,5 +1,6 @@
 """A scripted chat server on 127.0.0.1, for the faults that a real one will not show on demand."""
 
+import base64
 import json
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -16,6 +17,17 @@ def completion(content, finish_reason="stop", **message):
 
 def failure(status, message="no", code=None):
     return status, {"error": {"message": message, "code": code}}
+
+
+def parts_of(request, kind):
+    contents = [message["content"] for message in request["messages"] if isinstance(message["content"], list)]
+    return [part[kind] for content in contents for part in content if part["type"] == kind]
+
+
+def photos_in(request):
+    """The JPEGs that a request carries."""
+    urls = [part["url"] for part in parts_of(request, "image_url")]
+    return [base64.b64decode(url.removeprefix("data:image/jpeg;base64,"), validate=True) for url in urls]
 
 
 class ChatServer(ThreadingHTTPServer):

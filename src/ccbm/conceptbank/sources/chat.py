@@ -9,6 +9,7 @@ from typing import Any, Literal
 from urllib.parse import urlsplit
 
 from ccbm.conceptbank.sources.lines import reply_lines
+from ccbm.conceptbank.sources.photo_prompts import count_photos
 from ccbm.conceptbank.sources.prompts import LIST_PROMPTS, PROMPT_NAMES, Message
 from ccbm.errors import CcbmError
 
@@ -19,6 +20,8 @@ _FIRST_WAIT = 1.0
 _MAX_WAIT = 60.0
 # A list needs few tokens, but a reasoning model can spend them all before it writes a word.
 _TOKEN_BUDGETS = (200, 8000)
+_REJECTED_CONTENT = (400, 413, 415, 422)
+_ABOUT_IMAGES = re.compile(r"\b(?:images?|image_url|multi-?modal)\b", re.IGNORECASE)
 
 
 class _TransientError(Exception):
@@ -44,6 +47,8 @@ class LanguageModel:
         visual_only: Ask for nothing but what a photo can show.
         concurrency: How many requests to send at once.
         timeout: How many seconds to wait for each reply.
+        show_photos: Send a few training photos of each class to the model, which must be a vision model.
+            Without this, no photo leaves the machine.
 
     Example:
         llm = LanguageModel("my-model", base_url="http://127.0.0.1:8080/v1", domain="groceries")
@@ -58,6 +63,7 @@ class LanguageModel:
     visual_only: bool = field(default=True, kw_only=True)
     concurrency: int = field(default=4, kw_only=True)
     timeout: float = field(default=180.0, kw_only=True)
+    show_photos: bool = field(default=False, kw_only=True)
 
     def __post_init__(self) -> None:
         if not self.prompts or set(self.prompts) - set(PROMPT_NAMES):
@@ -124,20 +130,27 @@ class Chat:
         except openai.APIStatusError as error:
             if error.code in ("content_filter", "content_policy_violation"):
                 return "", "refused"
-            raise self._status_error(error) from None
+            raise self._status_error(error, count_photos(messages)) from None
         except (openai.APIError, ValueError):
             raise _TransientError("sent a reply that is not valid JSON") from None
         if isinstance(reply, str):
             raise self._error("answered with a web page, not a chat reply. Check --base-url; it often ends in /v1")
         return _parse_reply(reply)
 
-    def _status_error(self, error: Any) -> Exception:
+    def _status_error(self, error: Any, photo_count: int) -> Exception:
         detail = error.body.get("message") if isinstance(error.body, dict) else None
         reason = f"answered {error.status_code} ({self._redact_key(str(detail or error.response.reason_phrase))[:200]})"
         if "insufficient_quota" in (error.code, error.type):
             return self._error(f"{reason}. The account is out of credit")
         if error.status_code in (401, 403):  # These often quote part of the key.
             return self._error(f"answered {error.status_code}: it does not accept the key. Check OPENAI_API_KEY")
+        # Photos for a text-only model get a 400 from most servers, but a 404 or a 500 that names images on some.
+        blames_images = error.status_code != 429 and _ABOUT_IMAGES.search(str(detail or ""))
+        if photo_count and (error.status_code in _REJECTED_CONTENT or blames_images):
+            return self._error(
+                f"{reason} to a request with photos. Check that {self._llm.model!r} is a vision model "
+                f"and that its server takes {photo_count} at a time, or leave out --show-photos"
+            )
         if error.status_code in (408, 409, 429) or error.status_code >= 500:
             retry_after = error.response.headers.get("retry-after", "")
             return _TransientError(reason, float(retry_after) if re.fullmatch(r"\d+(\.\d+)?", retry_after) else None)

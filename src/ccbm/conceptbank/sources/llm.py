@@ -1,91 +1,52 @@
-"""Concepts from a language model. Each reply is stored as it arrives, so nothing is asked twice."""
+"""Concepts from a language model, which goes by the names of the classes or is shown their photos."""
 
-from concurrent.futures import ThreadPoolExecutor, as_completed
-from dataclasses import dataclass
+from collections.abc import Mapping
 from pathlib import Path
 
 from ccbm.conceptbank.bank import Proposals, Reply
-from ccbm.conceptbank.sources.chat import Chat, LanguageModel
+from ccbm.conceptbank.sources.chat import LanguageModel
 from ccbm.conceptbank.sources.lines import phrases_in_reply
-from ccbm.conceptbank.sources.prompts import LIST_PROMPTS, Message, conversations
+from ccbm.conceptbank.sources.photo_prompts import PHOTO_PROMPT, concepts_conversation
+from ccbm.conceptbank.sources.prompts import LIST_PROMPTS, conversations
+from ccbm.conceptbank.sources.replies import Request, fetch_replies
 from ccbm.conceptbank.sources.sentences import concepts_in_sentences
-from ccbm.core.files import digest, write_json
-from ccbm.core.progress import OnProgress, Progress, silent
+from ccbm.core.progress import OnProgress, silent
 from ccbm.errors import CcbmError, listing
 
 
-@dataclass(frozen=True)
-class _Request:
-    class_name: str
-    prompt: str
-    messages: list[Message]
-    path: Path
-
-
 def request_replies(
-    llm: LanguageModel, classes: list[str], folder: Path, on_progress: OnProgress = silent
+    llm: LanguageModel,
+    classes: list[str],
+    folder: Path,
+    on_progress: OnProgress = silent,
+    photos: Mapping[str, list[bytes]] | None = None,
+    look_alikes: Mapping[str, list[str]] | None = None,
 ) -> list[Reply]:
-    """Return every prompt's replies for every class. Only those that are not stored in `folder` are asked for."""
+    """Return every prompt's replies for every class. Only those that are not stored in `folder` are asked for.
+
+    With `llm.show_photos`, a class that has JPEGs in `photos` is shown beside its `look_alikes`, and that request
+    replaces the guesses at its looks. Otherwise `photos` and `look_alikes` are ignored.
+    """
+    shown = photos if photos and llm.show_photos else {}
     requests = []
     for name in classes:
-        for prompt in dict.fromkeys(llm.prompts):
-            for messages in conversations(prompt, name, llm.domain, llm.visual_only):
-                # The address is not in the key: a local server gets a new port, and stays the same model.
-                path = folder / f"{digest([llm.model, name, messages])}.json"
-                requests.append(_Request(name, prompt, messages, path))
-    replies = {request.path: reply for request in requests if (reply := _read_stored_reply(request.path))}
-    if missing := [request for request in requests if request.path not in replies]:
-        replies |= _send_requests(llm, missing, on_progress)
-    return [replies[request.path] for request in requests]
-
-
-def _read_stored_reply(path: Path) -> Reply | None:
-    try:
-        return Reply.model_validate_json(path.read_bytes())
-    except (FileNotFoundError, ValueError):
-        return None
-
-
-def _send_requests(llm: LanguageModel, requests: list[_Request], on_progress: OnProgress) -> dict[Path, Reply]:
-    chat = Chat(llm)
-    replies: dict[Path, Reply] = {}
-    errors: list[CcbmError] = []
-
-    def ask(request: _Request) -> None:
-        if chat.stopped.is_set():
-            return
-        try:
-            text, outcome = chat.ask(request.messages)
-        except CcbmError as fault:
-            errors.append(fault)
-            chat.stopped.set()
-            return
-        reply = Reply(class_name=request.class_name, prompt=request.prompt, text=text, outcome=outcome)
-        write_json(request.path, reply.model_dump())
-        replies[request.path] = reply
-
-    stage = f"Asking {llm.model}"
-    on_progress(Progress(stage, 0, len(requests), "replies"))
-    with ThreadPoolExecutor(llm.concurrency) as pool:
-        try:
-            for future in as_completed([pool.submit(ask, request) for request in requests]):
-                future.result()
-                if replies:
-                    on_progress(Progress(stage, len(replies), len(requests), "replies"))
-        finally:
-            chat.stopped.set()  # Requests under way still finish and are stored.
-    if errors:
-        stored_note = (
-            f" {len(replies)} of {len(requests)} replies are stored and will not be asked again." if replies else ""
-        )
-        raise CcbmError(f"{errors[0]}{stored_note}")
-    return replies
+        prompts = dict.fromkeys(llm.prompts)
+        if shown.get(name):
+            messages = concepts_conversation(name, shown, (look_alikes or {}).get(name, []), llm.domain)
+            requests.append(Request(name, PHOTO_PROMPT, messages))
+            if llm.visual_only:  # Otherwise "features" also asks for what no photo shows.
+                prompts.pop("features", None)
+        for prompt in prompts:
+            requests += [
+                Request(name, prompt, messages) for messages in conversations(prompt, name, llm.domain, llm.visual_only)
+            ]
+    return fetch_replies(llm, requests, folder, on_progress)
 
 
 def _extract_phrases(reply: Reply) -> list[str]:
     if reply.outcome == "refused":
         return []
-    if reply.prompt in LIST_PROMPTS:
+    if reply.prompt in (*LIST_PROMPTS, PHOTO_PROMPT):
         return phrases_in_reply(reply.text, reply.outcome == "truncated")
     return concepts_in_sentences(reply.text, reply.class_name, reply.outcome == "truncated")
 

@@ -1,10 +1,12 @@
 """What is asked about a class: LF-CBM's three few-shot questions, and LG-CBM's requests for sentences."""
 
 from dataclasses import dataclass
+from typing import Any
 
 from ccbm.core.names import as_words
 
-Message = dict[str, str]
+# A role, and content that is either text or a list of text and image parts.
+Message = dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -53,9 +55,14 @@ LIST_PROMPTS = tuple(_VISUAL_PROMPTS)
 PROMPT_NAMES = (*_VISUAL_PROMPTS, *_SENTENCE_PROMPTS)
 
 
+def domain_hint(domain: str | None) -> str:
+    """Return the sentence that opens a question with what the photos show, or nothing."""
+    return f"The photos show {domain}. " if domain else ""
+
+
 def conversations(prompt_name: str, class_name: str, domain: str | None, visual_only: bool) -> list[list[Message]]:
     """The messages of each request that a prompt makes about a class."""
-    hint = f"The photos show {domain}. " if domain else ""
+    hint = domain_hint(domain)
     if prompt_name in LIST_PROMPTS:
         return [
             _few_shot_messages(prompt_name, class_name, sample, hint, visual_only)
