@@ -1,0 +1,1 @@
+"""Answers: whether a class, or a single photo, has a concept."""
