@@ -74,7 +74,7 @@ class Plan:
         """
         models = [name for name in (self.settings.encoder, self.settings.backbone) if name]
         training = read_dataset(self.data, models)
-        llm = {name: asdict(self.llm)[name] for name in _LLM_FIELDS} if self.llm else None
+        llm = _describe_llm(self.llm) if self.llm else None
         return {
             "format_version": FORMAT_VERSION,
             "data": _digest_dataset(training),
@@ -95,6 +95,12 @@ class Plan:
             increment = len(classes) // self.tasks
             first = len(classes) - (self.tasks - 1) * increment
         return [len(cut) for cut in cut_into_tasks(classes, first, increment, None)]
+
+
+def _describe_llm(llm: LanguageModel) -> dict[str, Any]:
+    description = {name: asdict(llm)[name] for name in _LLM_FIELDS}
+    # Named only when set, so that a folder begun by a release without this option keeps its digest.
+    return description | {"show_photos": True} if llm.show_photos else description
 
 
 def _digest_dataset(dataset: Dataset) -> str:

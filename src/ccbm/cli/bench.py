@@ -66,6 +66,7 @@ def bench(
     domain: flags.Domain = None,
     prompts: flags.Prompts = None,
     any_features: flags.AnyFeatures = False,
+    show_photos: flags.ShowPhotos = False,
     concurrency: flags.Concurrency = None,
     timeout: flags.Timeout = None,
 ) -> Result:
@@ -75,7 +76,9 @@ def bench(
     from ccbm.bench.results import tabulate_results
     from ccbm.bench.run import run_benchmark
 
-    language_model = flags.build_language_model(llm, base_url, domain, prompts, any_features, concurrency, timeout)
+    language_model = flags.build_language_model(
+        llm, base_url, domain, prompts, any_features, concurrency, timeout, show_photos
+    )
     settings = resolve_settings(
         settings_file,
         encoder=encoder,

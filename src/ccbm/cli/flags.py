@@ -108,6 +108,9 @@ Prompts = Annotated[
     ),
 ]
 AnyFeatures = Annotated[bool, _SourceOption("--any-features", help="Also take concepts that no photo shows.")]
+ShowPhotos = Annotated[
+    bool, _SourceOption("--show-photos", help="Send a few training photos of each class to --llm, a vision model.")
+]
 Concurrency = Annotated[
     int | None, _SourceOption("--concurrency", metavar="N", help="Requests at a time (default: 4).")
 ]
@@ -138,6 +141,7 @@ def build_language_model(
     any_features: bool,
     concurrency: int | None,
     timeout: float | None,
+    show_photos: bool = False,
 ) -> "ccbm.LanguageModel | None":
     """Build the language model that the flags describe. Without `--llm` there is none, and the others are a mistake."""
     prompt_names = None if prompts is None else tuple(name.strip() for name in prompts.split(","))
@@ -150,8 +154,9 @@ def build_language_model(
     }
     overrides: dict[str, Any] = {name: value for name, value in values.items() if value is not None}
     if llm is not None:
-        return ccbm.LanguageModel(llm, visual_only=not any_features, **overrides)
-    if stray_flags := [*overrides, *(["any_features"] if any_features else [])]:
+        return ccbm.LanguageModel(llm, visual_only=not any_features, show_photos=show_photos, **overrides)
+    switches = {"any_features": any_features, "show_photos": show_photos}
+    if stray_flags := [*overrides, *(name for name, is_on in switches.items() if is_on)]:
         raise CcbmError(f"--{stray_flags[0].replace('_', '-')} is for a language model. Name one with --llm MODEL.")
     return None
 

@@ -27,6 +27,7 @@ def run(
     domain: flags.Domain = None,
     prompts: flags.Prompts = None,
     any_features: flags.AnyFeatures = False,
+    show_photos: flags.ShowPhotos = False,
     concurrency: flags.Concurrency = None,
     timeout: flags.Timeout = None,
     encoder: flags.Encoder = None,
@@ -34,7 +35,9 @@ def run(
     strategy: flags.Strategy = None,
 ) -> Result:
     """Do everything, from photos to model.onnx and report.html."""
-    language_model = flags.build_language_model(llm, base_url, domain, prompts, any_features, concurrency, timeout)
+    language_model = flags.build_language_model(
+        llm, base_url, domain, prompts, any_features, concurrency, timeout, show_photos
+    )
     for path in (data, test, file):  # Before a slip starts a project.
         if path and not path.exists():
             raise CcbmError(f"{path} does not exist.")
