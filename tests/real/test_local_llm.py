@@ -1,13 +1,6 @@
 """Concepts through a real OpenAI-compatible server."""
 
-import http.client
-import os
 import shutil
-import socket
-import subprocess
-import sys
-import time
-from pathlib import Path
 
 import pytest
 
@@ -15,41 +8,16 @@ from ccbm import Project
 from ccbm.demo.drawing import write_images
 from ccbm.embedding.encoders.weights import Weights
 from tests.support.commands import cc_json
+from tests.support.local_llm import serve_model
 
 pytestmark = pytest.mark.real
 
 
-def is_up(port):
-    connection = http.client.HTTPConnection("127.0.0.1", port, timeout=5)
-    try:
-        connection.request("GET", "/health")
-        return connection.getresponse().status == 200
-    except OSError:
-        return False
-    finally:
-        connection.close()
-
-
 @pytest.fixture
 def server(tmp_path):
-    model = str(Weights("HuggingFaceTB/SmolLM2-135M-Instruct").folder(None))
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
-    program = Path(sys.executable).with_name("transformers")
-    command = [program, "serve", model, "--host", "127.0.0.1", "--port", str(port), "--dtype", "float32"]
-    environment = {**os.environ, "HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_UPDATE_CHECK": "1"}
-    log = tmp_path / "server.log"
-    with log.open("w") as output, subprocess.Popen(command, env=environment, stdout=output, stderr=output) as process:
-        try:
-            deadline = time.monotonic() + 240
-            while not is_up(port):
-                if process.poll() is not None or time.monotonic() > deadline:
-                    pytest.fail(f"The server did not start:\n{log.read_text()}")
-                time.sleep(0.5)
-            yield process, ["--llm", model, "--base-url", f"http://127.0.0.1:{port}/v1"]
-        finally:
-            process.kill()
+    model = Weights("HuggingFaceTB/SmolLM2-135M-Instruct").folder(None)
+    with serve_model(model, tmp_path / "server.log") as (process, url):
+        yield process, ["--llm", model, "--base-url", url]
 
 
 def test_concepts_from_smollm2_then_again_without_the_server(server, tmp_path):
