@@ -2,7 +2,7 @@
 
 import logging
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -25,7 +25,8 @@ from ccbm.workflow.cbm.audit import Audit, audit
 from ccbm.workflow.cbm.classes import ClassStatus, change_classes, list_classes
 from ccbm.workflow.cbm.diff import Comparison, compare_tasks, draw_class
 from ccbm.workflow.cbm.edit import EditSummary, add_concept, ban_concept
-from ccbm.workflow.cbm.teach import Question, TeachingSummary, choose_questions, teach_file
+from ccbm.workflow.cbm.questions import Question, choose_questions
+from ccbm.workflow.cbm.teach import TeachingSummary, teach_answers, teach_by_model, teach_file
 from ccbm.workflow.cbm.train import TrainingSummary, train, train_task
 from ccbm.workflow.run import RunSummary as RunSummary  # Released under this module's name.
 from ccbm.workflow.run import run
@@ -214,16 +215,34 @@ class Project:
         with self._store.writing():
             return add_concept(self._workspace(), concept, class_name)
 
-    def teach(self, file: PathLike) -> TeachingSummary:
-        """Store answers about classes or photos. If every task is learned, they are learned now, as a new task."""
+    def teach(
+        self,
+        answers: PathLike | Mapping[tuple[str, str], bool] | None = None,
+        *,
+        llm: LanguageModel | None = None,
+        per_class: int = 5,
+    ) -> TeachingSummary:
+        """Store answers about classes or photos. If every task is learned, they are learned now, as a new task.
+
+        `answers` is a file, or maps (class, concept) to True or False. In its place an `llm` with `show_photos` may
+        answer `per_class` open questions.
+        """
         with self._store.writing():
-            return teach_file(self._workspace(), Path(file))
+            if llm and answers is None:
+                return teach_by_model(self._workspace(), llm, per_class)
+            if llm or answers is None:
+                raise CcbmError(
+                    "Answers come from a file or from a vision model. Give FILE, or --llm with --show-photos."
+                )
+            if isinstance(answers, Mapping):
+                return teach_answers(self._workspace(), answers)
+            return teach_file(self._workspace(), Path(answers))
 
     def questions(self, per_class: int = 5, *, file: PathLike | None = None) -> list[Question]:
         """Choose the open questions that help most. `file` gets them as a CSV to fill in and give to `teach`."""
         questions = choose_questions(self._workspace(), per_class)
         if file is not None:
-            write_questions(Path(file), [(question.class_name, question.concept) for question in questions])
+            write_questions(Path(file), questions)
         return questions
 
     def build_cache(self, task: int | None = None, *, strict: bool = False, cluster: str | None = None) -> CacheSummary:

@@ -1,6 +1,7 @@
 """`cc concepts`: build, show and edit the concept bank."""
 
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -20,7 +21,7 @@ app = make_group("concepts", "Build, show, teach and edit the concepts.", Panel.
 
 _SOURCES = {"llm": "the language model {}", "file": "the file {}", "vocabulary": "the {}"}
 _EXPORT_AGAIN = "Exported files do not change. Next: cc cbm export -o model.onnx"
-_PerClass = Annotated[int, Option("--per-class", metavar="N", help="Questions about each class.")]
+_VisionOption = partial(Option, rich_help_panel="A vision model, in place of FILE")
 _Phrase = Annotated[str, Argument(metavar="PHRASE", help="The concept.")]
 
 
@@ -43,10 +44,13 @@ def build(
     any_features: flags.AnyFeatures = False,
     concurrency: flags.Concurrency = None,
     timeout: flags.Timeout = None,
+    show_photos: flags.ShowPhotos = False,
 ) -> Result:
     """Generate, filter and dedup concepts."""
     project = invocation.open_project()
-    language_model = flags.build_language_model(llm, base_url, domain, prompts, any_features, concurrency, timeout)
+    language_model = flags.build_language_model(
+        llm, base_url, domain, prompts, any_features, concurrency, timeout, show_photos
+    )
     values, lines = [], []
     for number, bank in project.build_concepts(task, file=file, llm=language_model).items():
         merged = sum(concept.merged_into is not None for concept in bank.concepts)
@@ -77,7 +81,7 @@ def list_concepts(
 @command(app, "questions", "cc concepts questions --per-class 5 -o questions.csv")
 def questions(
     invocation: Invocation,
-    per_class: _PerClass = 5,
+    per_class: Annotated[int, Option("--per-class", metavar="N", help="Questions about each class.")] = 5,
     output: Annotated[
         Path | None, PathOption("--output", "-o", metavar="FILE", help="A .csv file to fill in and give to teach.")
     ] = None,
@@ -87,17 +91,31 @@ def questions(
     if output:
         text = f"Wrote {count(len(chosen), 'question')} to {output}.\nAnswer yes or no, then: cc concepts teach FILE"
     else:
-        text = table(["class", "concept"], ([question.class_name, question.concept] for question in chosen))
+        text = table(["class", "concept"], chosen)
     return Result([{"class": question.class_name, "concept": question.concept} for question in chosen], text)
 
 
-@command(app, "teach", "cc concepts teach questions.csv")
+@command(app, "teach", "cc concepts teach questions.csv", "cc concepts teach --llm MODEL --show-photos --per-class 10")
 def teach(
     invocation: Invocation,
-    file: Annotated[Path, PathArgument(metavar="FILE", help="Answers about classes or photos, or a concepts file.")],
+    file: Annotated[
+        Path | None, PathArgument(metavar="FILE", help="Answers about classes or photos, or a concepts file.")
+    ] = None,
+    llm: Annotated[
+        str | None, _VisionOption("--llm", metavar="MODEL", help="A model that answers open questions.")
+    ] = None,
+    show_photos: Annotated[bool, _VisionOption("--show-photos", help="Send it a few photos of each class.")] = False,
+    per_class: Annotated[int, _VisionOption("--per-class", metavar="N", help="Questions about each class.")] = 5,
+    base_url: Annotated[
+        str | None, _VisionOption("--base-url", metavar="URL", help="An OpenAI-compatible server.")
+    ] = None,
+    domain: Annotated[str | None, _VisionOption("--domain", metavar="TEXT", help="What the photos show.")] = None,
+    concurrency: Annotated[int | None, _VisionOption("--concurrency", metavar="N", help="Requests at a time.")] = None,
+    timeout: Annotated[float | None, _VisionOption("--timeout", metavar="SECONDS", help="For one request.")] = None,
 ) -> Result:
     """Say which concepts classes or photos really have."""
-    summary = invocation.open_project().teach(file)
+    language_model = flags.build_language_model(llm, base_url, domain, None, False, concurrency, timeout, show_photos)
+    summary = invocation.open_project().teach(file, llm=language_model, per_class=per_class)
     lines = [f"Got {summary.yes} yes and {summary.no} no, of which {summary.stored} are new."]
     if summary.change:
         lines += [f"Learned them as task {summary.task}:", *describe_comparison(summary.change), _EXPORT_AGAIN]

@@ -8,6 +8,7 @@ import pytest
 from ccbm import CcbmError, Predictor
 from ccbm.cbm.evaluation.diff import class_weights
 from ccbm.workflow.steps.answers import current_answers
+from tests.support.chat import completion
 from tests.support.commands import cc, cc_json
 from tests.support.onnx_checks import assert_adds_up, open_plain, run, trained_model
 from tests.support.photos import COLOURS, photo, snapshot, write_photos
@@ -195,3 +196,34 @@ def test_the_audit_judges_the_reasons_by_answers_and_says_which_were_taught(copy
     assert truth == pytest.approx({key: 100 * n / total for key, n in expected.items()} | {"untaught_true": 100 / fern})
     with pytest.raises(CcbmError, match="can judge no reason"):
         copy.audit(quick=True, truth=answers("zebra,stripes,yes"))
+
+
+def has_photo(request):
+    return "data:image/jpeg" in json.dumps(request)
+
+
+def test_a_vision_model_answers_under_its_name_and_a_person_outranks_it(copy, chat):
+    chat.answer = lambda request: completion("Yes.")
+    command = ["concepts", "teach", "--llm", "eyes", "--base-url", chat.url, "--per-class", 1, "--project", copy.path]
+    assert ("--show-photos" in cc(*command).err, chat.requests) == (True, [])
+    assert cc_json(*command, "--show-photos")["stored"] == len(chat.requests) == 6
+    assert all(map(has_photo, chat.requests))
+    first, *_ = answers = current_answers(copy._store)
+    assert {(answer.source, answer.by_model) for answer in answers} == {("eyes", True)}
+    assert (first.class_name, first.concept) in copy.questions(9999)
+    copy.teach({(first.class_name, first.concept): False})
+    assert first.concept not in weights(copy)[first.class_name]
+    cc_json(*command, "--show-photos")
+    standing = {answer.question: answer for answer in current_answers(copy._store)}
+    assert (len(standing), standing[first.question].source) == (12, "a person")
+    with pytest.raises(CcbmError, match="True or False"):
+        copy.teach({("sun", "warm glow"): "no"})
+
+
+@pytest.mark.parametrize("flags", [[], ["--show-photos"]])
+def test_photos_go_to_the_model_that_proposes_concepts_only_with_the_flag(project, chat, tmp_path, flags):
+    project.add_tasks(write_photos(tmp_path / "photos", ["cherry", "fern", "plum"]), increment=2)
+    cc_json("concepts", "build", "--llm", "eyes", "--base-url", chat.url, *flags, "--project", project.path)
+    with_photos = [json.dumps(request) for request in chat.requests if has_photo(request)]
+    assert len(with_photos) == 3 * len(flags)
+    assert all("cherry" in text for text in with_photos if "plum" in text)

@@ -18,7 +18,7 @@ _PRIOR_WEIGHTS = np.array([-2.0, 0.8, 2.0], np.float32)
 _WEIGHT_VARIANCES = np.array([1.0, 0.1, 2.0], np.float32)
 # Variances in log odds, of what holds for all classes, for like classes and for one class.
 _LIKE_PHRASES = (0.7, 1.0, 0.3)
-_SAME_PHRASE = (1.0, 1.0, 0.0)
+_SAME_PHRASE = (1.0, 3.0, 0.0)
 _CLASS_FALLOFF = 1.5
 _NEWTON_STEPS = 5
 _LEAST_CURVATURE = 0.05  # Keeps Newton's steps short where a pair is nearly certain.

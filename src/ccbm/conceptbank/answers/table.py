@@ -13,9 +13,11 @@ from ccbm.core.names import phrase_key
 
 _ENOUGH_CONFIRMED = 5  # With so many, a class uses no concept that is merely likely.
 _FEWEST_CONCEPTS = 4
+# So many answers about a class's photos settle a concept for it. It is typical if this share of them say yes.
+_SETTLING_PHOTOS, _TYPICAL_SHARE = 5, 2 / 3
 _NOTABLE_SHIFT = 1.5  # In log odds. Answers elsewhere must move a pair so far before its class gains or loses it.
 # A class with this many answers, all of them yes, was described by a list. What that leaves out counts as a weak no.
-_SHORTEST_LIST, _UNLISTED_WEIGHT = 3, 0.3
+_SHORTEST_LIST, _UNLISTED_WEIGHT = 3, 0.8
 _PHOTO_WEIGHT, _MAX_PHOTOS_WEIGHT = 0.5, 10.0  # Against 1 for an answer about the class.
 
 
@@ -76,8 +78,10 @@ class AnswerTable:
         allowed = (self._proposed | self._taught) & ~self._denied & ~barred
         lost = (log_odds < 0) & (shift < -_NOTABLE_SHIFT)
         gained = (log_odds > 0) & (shift > _NOTABLE_SHIFT)
-        likely = allowed & np.where(self._proposed, ~lost, gained)
-        confirmed, chosen = self._confirmed & ~barred, {}
+        settled = self._photos >= _SETTLING_PHOTOS
+        likely = allowed & ~settled & np.where(self._proposed, ~lost, gained)
+        typical = settled & (self._photos_with >= _TYPICAL_SHARE * self._photos)
+        confirmed, chosen = allowed & (self._confirmed | typical), {}
         for row, name in enumerate(self.classes):
             kept = confirmed[row] | (likely[row] & (confirmed[row].sum() < _ENOUGH_CONFIRMED))
             ranked = [column for column in np.lexsort((-log_odds[row], ~confirmed[row], ~kept)) if allowed[row, column]]

@@ -1,20 +1,26 @@
-"""Take answers about classes and photos, and choose the questions that are worth asking."""
+"""Take answers about classes and photos, from a file, from a program or from a vision model."""
 
 import logging
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 from ccbm.cbm.strategies import strategies_that
 from ccbm.conceptbank.answers.file import AnswerRow, read_answers_file
 from ccbm.conceptbank.answers.records import Answer, standing_answers
+from ccbm.conceptbank.answers.vision import answer_questions
+from ccbm.conceptbank.sources.chat import LanguageModel
+from ccbm.core.names import tidy
 from ccbm.errors import CcbmError, listing, suggestion
+from ccbm.store.layout import Item
 from ccbm.store.store import Store
 from ccbm.workflow.cbm.diff import Comparison, compare_tasks
 from ccbm.workflow.cbm.edit import find_unfit_concepts
-from ccbm.workflow.cbm.teaching import banned_pairs, build_answer_table
+from ccbm.workflow.cbm.questions import choose_questions
 from ccbm.workflow.cbm.train import train_task
 from ccbm.workflow.steps.answers import current_answers
 from ccbm.workflow.steps.photo_index import IndexedPhoto, PhotoIndex
+from ccbm.workflow.steps.photos import sample_photos
 from ccbm.workflow.steps.workspace import Workspace
 
 log = logging.getLogger(__name__)
@@ -34,25 +40,47 @@ class TeachingSummary:
     change: Comparison | None
 
 
-@dataclass(frozen=True)
-class Question:
-    """Whether the photos of a class show a concept."""
-
-    class_name: str
-    concept: str
-
-
 def teach_file(workspace: Workspace, path: Path) -> TeachingSummary:
     """Store a file's answers, all or none, and learn from them if every task is learned."""
-    store = workspace.store
-    require_teachable(store)
-    rows = read_answers_file(path)
-    if not rows:
+    _require_teachable(workspace.store)
+    if not (rows := read_answers_file(path)):
         raise CcbmError(f"{path} holds no answer. Write yes or no in its column of answers.")
+    return _teach_rows(workspace, rows, path.name, path.parent)
+
+
+def teach_answers(workspace: Workspace, answers: Mapping[tuple[str, str], bool]) -> TeachingSummary:
+    """Store a person's answers to questions, as `teach_file` does."""
+    _require_teachable(workspace.store)
+    rows = []
+    for number, (question, yes) in enumerate(answers.items(), start=1):
+        if not isinstance(question, tuple) or len(question) != 2 or yes not in (True, False):
+            raise CcbmError(
+                f"Answer {number} must map (class, concept) to True or False, unlike {question!r}: {yes!r}."
+            )
+        rows.append(AnswerRow(f"Answer {number}", str(question[0]), None, tidy(str(question[1])), bool(yes)))
+    return _teach_rows(workspace, rows, "a person", Path())
+
+
+def teach_by_model(workspace: Workspace, llm: LanguageModel, per_class: int) -> TeachingSummary:
+    """Show a vision model a few photos of each class, and store its answers to the open questions."""
+    store = workspace.store
+    _require_teachable(store)
+    questions = choose_questions(workspace, per_class, for_model=True)
+    photos = sample_photos(store, [question.class_name for question in questions]) if llm.show_photos else {}
+    replies = answer_questions(llm, questions, photos, store.path(Item.REPLIES), workspace.on_progress)
+    answers = [
+        Answer(class_name=name, concept=concept, yes=yes, source=llm.model, by_model=True)
+        for name, concept, yes in replies
+    ]
+    return _store_answers(workspace, answers)
+
+
+def _teach_rows(workspace: Workspace, rows: list[AnswerRow], source: str, folder: Path) -> TeachingSummary:
+    store = workspace.store
     unfit = find_unfit_concepts(workspace, list(dict.fromkeys(row.concept for row in rows)))
     if row := next((row for row in rows if row.concept in unfit), None):
         raise CcbmError(f"{row.place}: {unfit[row.concept]}")
-    subjects, photos = _find_subjects(store, rows, path.parent)
+    subjects, photos = _find_subjects(store, rows, folder)
     if held_out := [photo.example.location for photo in photos if photo.is_held_out]:
         log.warning(
             "Passing over the answers about %d photos that the model is measured on, such as %s. "
@@ -66,11 +94,11 @@ def teach_file(workspace: Workspace, path: Path) -> TeachingSummary:
             "Put them back, or answer about their classes."
         )
     answers = [
-        Answer(class_name=subject[0], photo=subject[1], concept=row.concept, yes=row.yes, source=path.name)
+        Answer(class_name=subject[0], photo=subject[1], concept=row.concept, yes=row.yes, source=source)
         for row in rows
         if (subject := subjects[row.class_name, row.path])
     ]
-    return store_answers(workspace, answers)
+    return _store_answers(workspace, answers)
 
 
 def _find_subjects(
@@ -86,7 +114,7 @@ def _find_subjects(
     for row in rows:
         if (row.class_name, row.path) in subjects:
             continue
-        if row.class_name and row.class_name not in catalogue:
+        if row.class_name is not None and row.class_name not in catalogue:
             hint = suggestion(row.class_name, catalogue.classes)
             raise CcbmError(f"{row.place}: there is no class {row.class_name!r}.{hint} See: cc classes list")
         if not (index and row.path):
@@ -102,7 +130,7 @@ def _find_subjects(
     return subjects, photos
 
 
-def require_teachable(store: Store) -> None:
+def _require_teachable(store: Store) -> None:
     store.require_tasks()
     capable = strategies_that(lambda strategy: strategy.learns_from_answers)
     if (first := store.model(1)) and first.strategy not in capable:
@@ -111,7 +139,7 @@ def require_teachable(store: Store) -> None:
         )
 
 
-def store_answers(workspace: Workspace, answers: list[Answer]) -> TeachingSummary:
+def _store_answers(workspace: Workspace, answers: list[Answer]) -> TeachingSummary:
     """Give the answers that change something to the next task to be learned, or to a new one that is learned now.
 
     A repeat, as after a kill, stores nothing twice and finishes that task.
@@ -147,21 +175,3 @@ def _changes(standing: Answer | None, answer: Answer) -> bool:
     if standing is None:
         return True
     return standing.yields_to(answer) and (standing.yes, standing.by_model) != (answer.yes, answer.by_model)
-
-
-def choose_questions(workspace: Workspace, per_class: int, for_model: bool = False) -> list[Question]:
-    """Choose the open questions that help most, for each class whose task has concepts.
-
-    To a person, a question that only a model has answered is still open.
-    """
-    store = workspace.store
-    if per_class < 1:
-        raise CcbmError(f"--per-class must be 1 or more, not {per_class}.")
-    last = next((task - 1 for task in store.require_tasks() if not store.bank(task)), store.tasks()[-1])
-    if not last:
-        raise CcbmError("Task 1 has no concepts to ask about yet. Run: cc concepts build")
-    answers = current_answers(store, last)
-    table = build_answer_table(workspace, last, answers)
-    closing = [answer for answer in answers if answer.photo is None and (for_model or not answer.by_model)]
-    closed = table.mark([(answer.class_name, answer.concept) for answer in closing]) | banned_pairs(store, table, last)
-    return [Question(*pair) for pair in table.rank_questions(closed, per_class)]

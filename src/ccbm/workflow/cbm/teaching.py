@@ -13,11 +13,11 @@ from ccbm.cbm.teaching import PhotoTargets, Teaching
 from ccbm.cbm.training_task import FitOptions
 from ccbm.conceptbank.answers.records import Answer
 from ccbm.conceptbank.answers.table import AnswerTable
-from ccbm.core.arrays import Floats
 from ccbm.core.names import phrase_key
 from ccbm.data.examples import Example, usable
 from ccbm.store.store import Store
 from ccbm.workflow.steps.answers import current_answers, with_denials
+from ccbm.workflow.steps.centroids import class_centroids
 from ccbm.workflow.steps.ownership import bank_ownership
 from ccbm.workflow.steps.split import split_task
 from ccbm.workflow.steps.workspace import Workspace
@@ -62,16 +62,8 @@ def build_answer_table(workspace: Workspace, last: int, answers: list[Answer]) -
         spellings.setdefault(phrase_key(text), text)
     proposed = {name: banked[name] for name in catalogue.classes}
     return AnswerTable(
-        proposed, class_centroids(store, last), list(spellings.values()), workspace.embedders.texts, answers
+        proposed, class_centroids(workspace, last), list(spellings.values()), workspace.embedders.texts, answers
     )
-
-
-def class_centroids(store: Store, last: int) -> Floats:
-    """Return the mean embedding of each class in use after task `last`. A merged class has its parts' mean."""
-    catalogue = store.catalogue(last)
-    centroids = np.concatenate([store.centroids(task) for task in range(1, last + 1) if store.task(task).classes])
-    labels = catalogue.labels(catalogue.first_names)
-    return np.stack([centroids[labels == label].mean(axis=0) for label in range(len(catalogue.active))])
 
 
 def banned_pairs(store: Store, table: AnswerTable, last: int) -> NDArray[np.bool_]:

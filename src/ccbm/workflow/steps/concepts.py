@@ -7,6 +7,7 @@ from pathlib import Path
 from ccbm.conceptbank.bank import Bank, Proposals, Reply, Source
 from ccbm.conceptbank.build import build_concepts
 from ccbm.conceptbank.evidence import Evidence
+from ccbm.conceptbank.look_alikes import find_look_alikes
 from ccbm.conceptbank.sources.chat import LanguageModel
 from ccbm.conceptbank.sources.file import read_concepts_file, select_classes
 from ccbm.conceptbank.sources.llm import read_replies, request_replies
@@ -14,6 +15,8 @@ from ccbm.core.files import digest
 from ccbm.errors import CcbmError
 from ccbm.store.layout import Item
 from ccbm.store.store import Store
+from ccbm.workflow.steps.centroids import class_centroids
+from ccbm.workflow.steps.photos import sample_photos
 from ccbm.workflow.steps.workspace import Workspace
 
 log = logging.getLogger(__name__)
@@ -50,7 +53,7 @@ def build_banks(workspace: Workspace, task: int | None, source: ConceptSource) -
 
 
 def propose(workspace: Workspace, tasks: list[int], source: ConceptSource) -> dict[int, Candidates]:
-    """Gather each task's candidates. This comes before any image is encoded, so a bad file or server fails at once."""
+    """Gather each task's candidates. Unless a model is to see photos, none is encoded yet, so a slip fails at once."""
     store, file, llm = workspace.store, source.file, source.llm
     if file and llm:
         raise CcbmError("Concepts come from a file or from a language model. Leave out --from or --llm.")
@@ -60,7 +63,8 @@ def propose(workspace: Workspace, tasks: list[int], source: ConceptSource) -> di
     if llm:
         candidates = {}
         for task, names in classes.items():
-            replies = request_replies(llm, names, store.path(Item.REPLIES), workspace.on_progress)
+            photos, look_alikes = _gather_photos(workspace, task) if llm.show_photos else (None, None)
+            replies = request_replies(llm, names, store.path(Item.REPLIES), workspace.on_progress, photos, look_alikes)
             phrases, notices = read_replies(replies, llm.visual_only)
             candidates[task] = Candidates("llm", llm.model, phrases, replies, notices)
         return candidates
@@ -75,6 +79,13 @@ def propose(workspace: Workspace, tasks: list[int], source: ConceptSource) -> di
         )
         by_task = {task: Proposals({name: by_class[name] for name in names}) for task, names in classes.items()}
     return {task: Candidates("file", file.name, proposals) for task, proposals in by_task.items()}
+
+
+def _gather_photos(workspace: Workspace, task: int) -> tuple[dict[str, list[bytes]], dict[str, list[str]]]:
+    """Find the look-alikes of a task's classes among the classes so far, and photos of both for a vision model."""
+    store, classes = workspace.store, workspace.store.task(task).classes
+    look_alikes = find_look_alikes(store.catalogue(task).classes, class_centroids(workspace, task))
+    return sample_photos(store, [*classes, *(other for name in classes for other in look_alikes[name])]), look_alikes
 
 
 def earlier_concepts(store: Store, task: int) -> list[str]:

@@ -1,0 +1,33 @@
+"""Choose the questions that are worth asking."""
+
+from typing import NamedTuple
+
+from ccbm.errors import CcbmError
+from ccbm.workflow.cbm.teaching import banned_pairs, build_answer_table
+from ccbm.workflow.steps.answers import current_answers
+from ccbm.workflow.steps.workspace import Workspace
+
+
+class Question(NamedTuple):
+    """Whether the photos of a class show a concept."""
+
+    class_name: str
+    concept: str
+
+
+def choose_questions(workspace: Workspace, per_class: int, for_model: bool = False) -> list[Question]:
+    """Choose the open questions that help most, for each class whose task has concepts.
+
+    To a person, a question that only a model has answered is still open.
+    """
+    store = workspace.store
+    if per_class < 1:
+        raise CcbmError(f"--per-class must be 1 or more, not {per_class}.")
+    last = next((task - 1 for task in store.require_tasks() if not store.bank(task)), store.tasks()[-1])
+    if not last:
+        raise CcbmError("Task 1 has no concepts to ask about yet. Run: cc concepts build")
+    answers = current_answers(store, last)
+    table = build_answer_table(workspace, last, answers)
+    closing = [answer for answer in answers if answer.photo is None and (for_model or not answer.by_model)]
+    closed = table.mark([(answer.class_name, answer.concept) for answer in closing]) | banned_pairs(store, table, last)
+    return [Question(*pair) for pair in table.rank_questions(closed, per_class)]
