@@ -16,7 +16,7 @@ from sklearn.metrics import roc_auc_score
 
 from ccbm import Predictor, Project
 from ccbm.demo import PHRASES
-from ccbm.demo.drawing import CLASSES, Look, draw
+from ccbm.demo.drawing import CLASSES, Appearance, draw
 from ccbm.embedding.runners.choice import fastest_runner
 from tests.support.onnx_checks import trained_model
 from tests.support.photos import encoded
@@ -69,7 +69,7 @@ def test_taught_scores_follow_the_attribute_on_combinations_that_no_class_has(de
     (tmp_path / "answers.csv").write_text("\n".join(["class,concept,answer", *rows]))
     task, chance = project.teach(tmp_path / "answers.csv").task, random.Random(0)
     every_look = product(*(sorted(set(words)) for words in zip(*map(astuple, CLASSES.values()), strict=True)))
-    looks = [Look(*words) for words in every_look if Look(*words) not in CLASSES.values()][::2]
+    looks = [Appearance(*words) for words in every_look if Appearance(*words) not in CLASSES.values()][::2]
     runner = fastest_runner(project._embedders.encoder)
     bottleneck = trained_model(project, task).bottleneck
     scores = bottleneck.scores(np.stack(runner.embed_files([encoded(draw(look, chance)) for look in looks])))
