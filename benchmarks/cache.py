@@ -33,7 +33,7 @@ BATCH = 256 if GPU else 8
 
 
 def random_siglip(*_: object) -> Towers:
-    tower = from_transformers._Tower(transformers.SiglipVisionModel(transformers.SiglipVisionConfig()), None)
+    tower = from_transformers._SiglipImageTower(transformers.SiglipVisionModel(transformers.SiglipVisionConfig()))
     return Towers(
         tower.eval(), Preprocessing(size=224, mode="squash", interpolation="bicubic", mean=(0.5,) * 3, std=(0.5,) * 3)
     )

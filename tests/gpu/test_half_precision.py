@@ -11,7 +11,7 @@ from ccbm.data.images import decode
 from ccbm.data.preprocessing import Preprocessing
 from ccbm.embedding.activations import compute_activations
 from ccbm.embedding.encoders import Backbone, open_encoder
-from ccbm.embedding.encoders.from_transformers import _Tower
+from ccbm.embedding.encoders.from_transformers import _SiglipImageTower
 from ccbm.embedding.encoders.towers import ReferenceRunner, Towers
 from ccbm.embedding.images import ImageEmbedder
 from ccbm.embedding.runners.torch_runner import TorchRunner
@@ -42,7 +42,7 @@ def test_the_cache_is_filled_on_the_gpu_in_half_precision(models, tmp_path, kind
 
 @pytest.mark.parametrize("compiled", [False, True])
 def test_a_full_size_siglip_tower_keeps_its_embeddings_with_every_shortcut(compiled, caplog):
-    tower = _Tower(transformers.SiglipVisionModel(transformers.SiglipVisionConfig()), None)
+    tower = _SiglipImageTower(transformers.SiglipVisionModel(transformers.SiglipVisionConfig()))
     towers = Towers(
         tower, Preprocessing(size=224, mode="squash", interpolation="bicubic", mean=(0.5,) * 3, std=(0.5,) * 3)
     )
@@ -50,6 +50,9 @@ def test_a_full_size_siglip_tower_keeps_its_embeddings_with_every_shortcut(compi
     runner = TorchRunner(towers, devices, fast=True, compiled=compiled)
     for _ in devices:
         assert_like_the_plain_way(runner.embed_files(mixed_files()), ReferenceRunner(towers, torch.device("cpu")))
+    found = runner.embed_patches(mixed_files())[:-2]
+    exact = TorchRunner(towers, [torch.device("cpu")], fast=False).embed_patches(mixed_files())[:-2]
+    assert least_cosine(np.concatenate(found), np.concatenate(exact)) > 0.95
     assert "Going on without" not in caplog.text
 
 

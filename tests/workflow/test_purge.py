@@ -32,7 +32,8 @@ def traces(project, task):
         "embedding": [row.tobytes() for row in (*vectors, *unit_length(vectors))],
     }
     rows = (row.tobytes() for path in store.path(Item.ACTIVATIONS).glob("*") for row in np.load(path))
-    return found | {"activations": list(rows)}
+    shards = (np.load(path) for path in store.path(Item.PATCH_CACHE).glob("*/*.npy") if "keys" not in path.name)
+    return found | {"activations": list(rows), "patches": [row.tobytes() for shard in shards for row in shard]}
 
 
 def kinds_left(project, wanted):

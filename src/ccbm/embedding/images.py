@@ -1,21 +1,27 @@
 """Image embeddings, cached by content."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
-from contextlib import closing
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import closing, contextmanager, nullcontext
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ccbm.core.arrays import Floats
 from ccbm.core.cluster import Cluster
 from ccbm.core.progress import OnProgress, Progress, silent
 from ccbm.core.threads import map_in_threads
-from ccbm.data.datasets import is_embedding, read_order, read_verified_bytes, still_exists
+from ccbm.data.datasets import find_photo, is_embedding, read_order, read_verified_bytes, still_exists
 from ccbm.data.embeddings import read_embeddings
 from ccbm.data.examples import Example
+from ccbm.data.images import pixels_or_problem
+from ccbm.data.preprocessing import Preprocessing
 from ccbm.embedding.encoders import Encoder
+from ccbm.embedding.patches import PATCH_SHARD_ROWS, Patches, pack_patches, unpack_patches
 from ccbm.embedding.runners.choice import ImageRunner, fastest_runner
 from ccbm.embedding.vector_cache import VectorCache
 from ccbm.errors import CcbmError
@@ -32,10 +38,21 @@ class FillResult:
     problems: dict[str, str] = field(default_factory=dict)
 
 
+class _Job(NamedTuple):
+    files: list[bytes]
+    with_patches: bool
+
+
+class _Encoded(NamedTuple):
+    vector: Floats
+    patches: NDArray[np.int8] | None = None
+
+
 class ImageEmbedder:
     """One model's embeddings of a project's images. The model is loaded only for a miss.
 
     `width` gives the size of its embeddings, where that can be known before the cache has any.
+    With a `patch_folder`, and a model that has patches, it also keeps those of a sample of the photos.
     """
 
     def __init__(
@@ -44,9 +61,13 @@ class ImageEmbedder:
         folder: Path,
         on_progress: OnProgress = silent,
         width: Callable[[], int | None] = lambda: None,
+        patch_folder: Path | None = None,
     ) -> None:
         self._encoder, self._width = encoder, width
         self._cache = VectorCache(folder / encoder.key)
+        self._patch_cache: VectorCache | None = None
+        if patch_folder and encoder.has_patches:
+            self._patch_cache = VectorCache(patch_folder / encoder.key, PATCH_SHARD_ROWS)
         self._on_progress = on_progress
         self._runner: ImageRunner | None = None
 
@@ -60,8 +81,10 @@ class ImageEmbedder:
         """List the examples that are neither cached nor still where they were found."""
         return [example for example in self.missing(examples) if not still_exists(example)]
 
-    def fill(self, examples: Sequence[Example], cluster: Cluster | None = None) -> FillResult:
-        """Cache every example. None may be gone."""
+    def fill(
+        self, examples: Sequence[Example], cluster: Cluster | None = None, sample: Collection[Example] = ()
+    ) -> FillResult:
+        """Cache every example. None may be gone. Those of the `sample` that are encoded leave their patches too."""
         result = FillResult()
         missing = {example.key: example for example in self.missing(examples)}.values()
         by_file = defaultdict(list)
@@ -74,8 +97,29 @@ class ImageEmbedder:
             self._cache.add([example.key for example in rows], vectors[[example.row or 0 for example in rows]])
             result.imported.update(example.key for example in rows)
         if photos := sorted((example for example in missing if not is_embedding(example)), key=read_order):
-            self._encode(photos, result, cluster)
+            self._encode(photos, {photo.key for photo in sample if self._patch_cache}, result, cluster)
         return result
+
+    def patch_loader(self, samples: list[list[Example]]) -> Callable[[int], Patches] | None:
+        """Return a function from a sample's index to its photos' patches.
+
+        Photos that were cached without patches are encoded now, if they are still there. If that leaves
+        a sample with none, or the model has no patches, the result is None.
+        """
+        cache = self._patch_cache
+        if cache is None or not all(samples):
+            return None
+        photos = {photo.key: photo for sample in samples for photo in sample}
+        missing = sorted((photos[key] for key in cache.missing(list(photos))), key=read_order)
+        gone = {photo.key for photo in missing if find_photo(photo) is None}
+        if any(gone.issuperset(photo.key for photo in sample) for sample in samples):
+            return None
+        filled = FillResult()
+        if present := [photo for photo in missing if photo.key not in gone]:
+            self._encode(present, set(photos), filled, None)
+        absent, width = gone.union(filled.problems), self._cache.width()
+        keys = [[photo.key for photo in sample if photo.key not in absent] for sample in samples]
+        return (lambda index: unpack_patches(cache.get(keys[index]), width)) if width and all(keys) else None
 
     def missing(self, examples: Sequence[Example]) -> list[Example]:
         keys = self._cache.missing([example.key for example in examples])
@@ -88,35 +132,62 @@ class ImageEmbedder:
                 f"{self._encoder.name} have {known}. Embed all images with that model."
             )
 
-    def _encode(self, photos: list[Example], filled: FillResult, cluster: Cluster | None) -> None:
+    def _encode(self, photos: list[Example], sampled: set[str], filled: FillResult, cluster: Cluster | None) -> None:
         if cluster:
             size, device = _CLUSTER_BATCH, "the cluster"
         else:
             runner = self._runner = self._runner or fastest_runner(self._encoder, len(photos))
             size, device = runner.batch_size, runner.device_name
-        batches = [photos[start : start + size] for start in range(0, len(photos), size)]
-        files = ([read_verified_bytes(photo) for photo in batch] for batch in batches)
+        groups = [[photo for photo in photos if (photo.key in sampled) is wanted] for wanted in (True, False)]
+        batches = [group[start : start + size] for group in groups for start in range(0, len(group), size)]
+        jobs = (_Job([read_verified_bytes(photo) for photo in batch], batch[0].key in sampled) for batch in batches)
         if cluster:
-            results = cluster.map(_embed_on_worker, fastest_runner, self._encoder, ((contents,) for contents in files))
+            results = cluster.map(_run_job, fastest_runner, self._encoder, ((job,) for job in jobs))
         else:
-            results = map_in_threads(runner.embed_files, files, runner.lanes)
+            results = map_in_threads(partial(_run_job, runner), jobs, runner.lanes)
         stage, done = f"Encoding images with {Path(self._encoder.name).name}", 0
         self._on_progress(Progress(stage, done, len(photos), "images", device))
-        with self._cache.writer() as writer, closing(results):
+        with self._saving(photos, filled) as save, closing(results):
             for batch, embedded in zip(batches, results, strict=True):
                 keyed = [(photo.key, result) for photo, result in zip(batch, embedded, strict=True)]
                 filled.problems.update((key, result) for key, result in keyed if isinstance(result, str))
-                if vectors_by_key := {key: result for key, result in keyed if not isinstance(result, str)}:
-                    vectors = np.stack(list(vectors_by_key.values()))
-                    if not np.isfinite(vectors).all():
-                        raise CcbmError(f"{self._encoder.name} gives NaN or infinity. Its weights may be damaged.")
-                    if not filled.encoded:
-                        self._check_width(vectors.shape[1], self._cache.width(), "the photos")
-                    writer.add(list(vectors_by_key), vectors)
-                    filled.encoded.update(vectors_by_key)
+                if encoded := {key: result for key, result in keyed if not isinstance(result, str)}:
+                    save(encoded)
                 done += len(batch)
                 self._on_progress(Progress(stage, done, len(photos), "images", device))
 
+    @contextmanager
+    def _saving(self, photos: list[Example], filled: FillResult) -> Iterator[Callable[[dict[str, _Encoded]], None]]:
+        """Give a function that caches a batch. A cached embedding stays as it is: models were learned from it."""
+        uncached = self._cache.missing([photo.key for photo in photos])
 
-def _embed_on_worker(runner: ImageRunner, files: list[bytes]) -> list[Floats | str]:
-    return runner.embed_files(files)
+        def save(encoded: dict[str, _Encoded]) -> None:
+            vectors = np.stack([result.vector for result in encoded.values()])
+            if not np.isfinite(vectors).all():
+                raise CcbmError(f"{self._encoder.name} gives NaN or infinity. Its weights may be damaged.")
+            if not filled.encoded:
+                self._check_width(vectors.shape[1], self._cache.width(), "the photos")
+            patches = [result.patches for result in encoded.values() if result.patches is not None]
+            if patches and patch_writer:
+                patch_writer.add(list(encoded), np.stack(patches))
+            writer.add([key for key in encoded if key in uncached], vectors[[key in uncached for key in encoded]])
+            filled.encoded.update(encoded)
+
+        patch_writing = self._patch_cache.writer() if self._patch_cache else nullcontext()
+        with self._cache.writer() as writer, patch_writing as patch_writer:
+            yield save
+
+
+def _run_job(runner: ImageRunner, job: _Job) -> list[_Encoded | str]:
+    """Embed a batch, here or on a worker. Patches are packed at once, so that less has to travel."""
+    if not job.with_patches:
+        return [result if isinstance(result, str) else _Encoded(result) for result in runner.embed_files(job.files)]
+    results = zip(job.files, runner.embed_patches(job.files), strict=True)
+    return [
+        result if isinstance(result, str) else _pack(result, data, runner.preprocessing) for data, result in results
+    ]
+
+
+def _pack(vectors: Floats, data: bytes, preprocessing: Preprocessing) -> _Encoded | str:
+    pixels = pixels_or_problem(data, preprocessing)
+    return pixels if isinstance(pixels, str) else _Encoded(vectors[0].copy(), pack_patches(vectors[1:], pixels))

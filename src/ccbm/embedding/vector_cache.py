@@ -63,10 +63,11 @@ def match_keys(keys: NDArray[np.bytes_], ordered: NDArray[np.bytes_]) -> tuple[N
 
 
 class VectorCache:
-    """The cached vectors of one model."""
+    """The cached vectors of one model. `shard_rows` lowers the size of a shard, for very long vectors."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, shard_rows: int | None = None) -> None:
         self.folder = folder
+        self.shard_rows = shard_rows or SHARD_ROWS
         self._verified_versions: set[tuple[int, ...]] = set()
         self._hit_shards: set[Path] = set()
 
@@ -134,9 +135,9 @@ class VectorCache:
         shards = (self._load_shard(path, map_array(path)) for path in self._shards())
         return next((vectors.shape[1] for vectors in shards if vectors is not None), None)
 
-    def add(self, keys: Sequence[str], vectors: Floats) -> None:
-        for start in range(0, len(keys), SHARD_ROWS):
-            shard_keys, rows = np.unique(key_array(keys[start : start + SHARD_ROWS]), return_index=True)
+    def add(self, keys: Sequence[str], vectors: NDArray[Any]) -> None:
+        for start in range(0, len(keys), self.shard_rows):
+            shard_keys, rows = np.unique(key_array(keys[start : start + self.shard_rows]), return_index=True)
             self._write_shard(shard_keys, vectors[start + rows])
 
     def _write_shard(self, shard_keys: NDArray[np.bytes_], vectors: Floats) -> None:
@@ -182,13 +183,13 @@ class _Writer:
     def __init__(self, cache: VectorCache) -> None:
         self._cache = cache
         self._keys: list[str] = []
-        self._batches: list[Floats] = []
+        self._batches: list[NDArray[Any]] = []
         self._last_write = time.monotonic()
 
-    def add(self, keys: Sequence[str], vectors: Floats) -> None:
+    def add(self, keys: Sequence[str], vectors: NDArray[Any]) -> None:
         self._batches.append(vectors)
         self._keys += keys
-        if len(self._keys) >= SHARD_ROWS or time.monotonic() - self._last_write > SHARD_SECONDS:
+        if len(self._keys) >= self._cache.shard_rows or time.monotonic() - self._last_write > SHARD_SECONDS:
             self.flush()
 
     def flush(self) -> None:

@@ -12,6 +12,7 @@ from ccbm.onnx_io.nodes import BATCH, Nodes
 
 TOWER_INPUT = "pixels"
 TOWER_OUTPUT = "tower_features"
+PATCH_OUTPUT = "tower_patches"
 
 
 def _image_nodes(preprocessing: Preprocessing) -> Nodes:
@@ -39,6 +40,19 @@ def _image_nodes(preprocessing: Preprocessing) -> Nodes:
     return node
 
 
+def _drop_other_outputs(graph: onnx.GraphProto) -> None:
+    """Remove the nodes and weights that `TOWER_OUTPUT` does not depend on, such as those of the patches."""
+    needed = {TOWER_OUTPUT}
+    for position in reversed(range(len(graph.node))):
+        if needed.isdisjoint(graph.node[position].output):
+            del graph.node[position]
+        else:
+            needed.update(graph.node[position].input)
+    for position in reversed(range(len(graph.initializer))):
+        if graph.initializer[position].name not in needed:
+            del graph.initializer[position]
+
+
 def wrap_tower(
     tower: onnx.ModelProto, preprocessing: Preprocessing, after: Nodes, outputs: list[onnx.ValueInfoProto]
 ) -> onnx.ModelProto:
@@ -47,6 +61,8 @@ def wrap_tower(
     The tower is extended in place, since its weights are large.
     """
     before, graph = _image_nodes(preprocessing), tower.graph
+    if len(graph.output) > 1:
+        _drop_other_outputs(graph)
     unprefixed = {TOWER_INPUT, TOWER_OUTPUT, ""}
     for node in graph.node:  # The exporter's own names could clash with our outputs'.
         for names in (node.input, node.output):

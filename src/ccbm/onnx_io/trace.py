@@ -3,6 +3,7 @@
 import logging
 import warnings
 from collections import Counter
+from collections.abc import Sequence
 from typing import Any
 
 import onnx
@@ -16,8 +17,8 @@ from ccbm.onnx_io.nodes import OPSET
 _MAX_WEIGHT_BYTES = 2**31 - 2**27  # One ONNX file holds 2 GiB, and the head needs some.
 
 
-def trace(module: torch.nn.Module, size: int) -> onnx.ModelProto:
-    """Export `module` (N x 3 x size x size to N x D) as an ONNX graph with a dynamic batch."""
+def trace(module: torch.nn.Module, size: int, outputs: Sequence[str] = (TOWER_OUTPUT,)) -> onnx.ModelProto:
+    """Export `module` (from N x 3 x size x size to N x D, or to several `outputs`) with a dynamic batch."""
     weight_bytes = sum(tensor.numel() * tensor.element_size() for tensor in module.state_dict().values())
     if weight_bytes > _MAX_WEIGHT_BYTES:
         raise UntraceableError(
@@ -34,7 +35,7 @@ def trace(module: torch.nn.Module, size: int) -> onnx.ModelProto:
                 module.eval(),
                 (torch.zeros(2, 3, size, size),),
                 input_names=[TOWER_INPUT],
-                output_names=[TOWER_OUTPUT],
+                output_names=list(outputs),
                 dynamic_shapes=({0: torch.export.Dim("batch")},),
                 opset_version=OPSET,
                 dynamo=True,

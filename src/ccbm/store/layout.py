@@ -42,6 +42,7 @@ class Item(Enum):
 
     REPLIES = Base.SHARED, "replies", Traces.NONE
     IMAGE_CACHE = Base.SHARED, "cache/images", Traces.EMBEDDINGS
+    PATCH_CACHE = Base.SHARED, "cache/patches", Traces.EMBEDDINGS
     ACTIVATIONS = Base.SHARED, "cache/activations", Traces.THROUGHOUT
     SELECTIONS = Base.SHARED, "cache/selections", Traces.THROUGHOUT
     STAMPS = Base.SHARED, "cache/stamps", Traces.THROUGHOUT

@@ -46,6 +46,8 @@ class PinnedModel(ABC):
 class Encoder(PinnedModel):
     """A model that embeds images and, unless it is a backbone, text."""
 
+    has_patches = False  # Whether its image tower is a `PatchTower`.
+
     @abstractmethod
     def _load(self, folder: Path) -> "Towers": ...
 
@@ -77,6 +79,8 @@ class Encoder(PinnedModel):
 
 
 class TransformersEncoder(Encoder):
+    has_patches = True
+
     @property
     def weights(self) -> Weights:
         return Weights(self.name)

@@ -11,7 +11,7 @@ from torch import nn
 
 from ccbm.core.files import read_json
 from ccbm.data.preprocessing import Preprocessing
-from ccbm.embedding.encoders.towers import Towers, parse_interpolation
+from ccbm.embedding.encoders.towers import PatchTower, Towers, parse_interpolation
 from ccbm.errors import CcbmError, listing
 
 
@@ -33,7 +33,7 @@ def quiet_loading() -> Iterator[None]:
 class _Tower(nn.Module):
     """A tower's pooled output, projected where the model has a projection (CLIP has, SigLIP has not)."""
 
-    def __init__(self, body: nn.Module, projection: nn.Module | None) -> None:
+    def __init__(self, body: Any, projection: nn.Module | None = None) -> None:
         super().__init__()
         self.body = body
         self.projection = projection or nn.Identity()
@@ -42,10 +42,33 @@ class _Tower(nn.Module):
         return self.projection(self.body(inputs).pooler_output)
 
 
+class _SiglipImageTower(_Tower, PatchTower):
+    """SigLIP pools by attention. A patch's embedding is what that attention would give for the patch alone."""
+
+    def forward_with_patches(self, pixels: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        output, attention = self.body(pixels), self.body.head.attention
+        value_weight, value_bias = attention.in_proj_weight.chunk(3)[2], attention.in_proj_bias.chunk(3)[2]
+        values = nn.functional.linear(output.last_hidden_state, value_weight, value_bias)
+        return output.pooler_output, attention.out_proj(values)
+
+
+class _ClipImageTower(_Tower, PatchTower):
+    """CLIP pools into a class token. A patch's embedding is its value in the last attention block, projected alike."""
+
+    def forward_with_patches(self, pixels: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        output, block = self.body(pixels, output_hidden_states=True), self.body.encoder.layers[-1]
+        values = block.self_attn.v_proj(block.layer_norm1(output.hidden_states[-2][:, 1:]))
+        patches = self.body.post_layernorm(block.self_attn.out_proj(values))
+        return self.projection(output.pooler_output), self.projection(patches)
+
+
+_IMAGE_TOWERS = {"clip": _ClipImageTower, "siglip": _SiglipImageTower}
+
+
 def load(folder: Path, name: str) -> Towers:
     config = folder / "config.json"
     model_type = read_json(config).get("model_type") if config.exists() else None
-    if model_type not in ("clip", "siglip"):
+    if model_type not in _IMAGE_TOWERS:
         raise CcbmError(
             f"{name} is not a CLIP or SigLIP model in transformers' layout (its type is {model_type!r}). "
             "Name an open_clip model as hf-hub:ID or local-dir:FOLDER, and a timm model with --backbone."
@@ -67,7 +90,7 @@ def load(folder: Path, name: str) -> Towers:
         return ids
 
     return Towers(
-        image=_Tower(model.vision_model, getattr(model, "visual_projection", None)),
+        image=_IMAGE_TOWERS[model_type](model.vision_model, getattr(model, "visual_projection", None)),
         preprocessing=_read_preprocessing(folder, name, model_type, model.config.vision_config.image_size),
         text=_Tower(model.text_model, getattr(model, "text_projection", None)),
         tokenize=tokenize,

@@ -1,5 +1,6 @@
 """A loaded model, and the plain way to run it."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal
@@ -10,6 +11,26 @@ from torch import nn
 from ccbm.core.arrays import Floats, Pixels
 from ccbm.data.preprocessing import Preprocessing
 from ccbm.errors import CcbmError
+
+
+class PatchTower(nn.Module, ABC):
+    """An image tower that can also embed each patch of an image, in the same space and the same forward pass."""
+
+    @abstractmethod
+    def forward_with_patches(self, pixels: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        """Return the N x D embeddings that `forward` gives, and N x P x D for a square grid of patches, row by row."""
+
+
+class WithPatches(nn.Module):
+    """A tower's `forward_with_patches` as a module, which is what the ONNX exporter takes."""
+
+    def __init__(self, tower: nn.Module) -> None:
+        super().__init__()
+        assert isinstance(tower, PatchTower)
+        self.tower = tower
+
+    def forward(self, pixels: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        return self.tower.forward_with_patches(pixels)
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,9 @@ from ctypes import CDLL
 from typing import Protocol
 
 from ccbm.core.arrays import Floats
+from ccbm.data.preprocessing import Preprocessing
 from ccbm.embedding.encoders import Encoder
-from ccbm.embedding.runners.onnx_runner import OnnxRunner, traced_tower
+from ccbm.embedding.runners.onnx_runner import OnnxRunner, traced_full_tower
 from ccbm.errors import UntraceableError
 
 log = logging.getLogger(__name__)
@@ -23,9 +24,13 @@ class ImageRunner(Protocol):
     batch_size: int
     lanes: int
     device_name: str
+    preprocessing: Preprocessing
 
     def embed_files(self, files: Sequence[bytes]) -> list[Floats | str]:
         """Each file's embedding, or its problem."""
+
+    def embed_patches(self, files: Sequence[bytes]) -> list[Floats | str]:
+        """Each file's embedding above those of its P patches, (1 + P) x D, or its problem. Needs a `PatchTower`."""
 
 
 def gpu_count() -> int:
@@ -45,7 +50,7 @@ def fastest_runner(encoder: Encoder, images: int = 0) -> ImageRunner:
     gpus = gpu_count()
     if not gpus:
         try:
-            return OnnxRunner(traced_tower(encoder))
+            return OnnxRunner(traced_full_tower(encoder))
         except UntraceableError:
             log.info("%s does not fit an ONNX file, so it runs in torch.", encoder.name)
     import torch

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
+import numpy as np
+
 from ccbm.core.arrays import Floats
 from ccbm.core.files import user_cache, write_bytes
 from ccbm.core.threads import core_count
@@ -15,20 +17,43 @@ from ccbm.onnx_io.checksum import append_checksum, has_checksum
 
 
 def traced_tower(encoder: Encoder) -> Path:
-    """The file, with the preprocessing as its only metadata."""
-    path = user_cache() / "towers" / f"{encoder.key}.onnx"
-    with suppress(OSError, CcbmError):
-        if has_checksum(path):
-            return path
+    """Return a file whose first output is the embedding. It has the preprocessing as its only metadata.
+
+    A file without patches will do, so one that an earlier release traced is not traced again.
+    """
+    path = _tower_path(encoder, patches=False)
+    return path if _is_whole(path) else traced_full_tower(encoder)
+
+
+def traced_full_tower(encoder: Encoder) -> Path:
+    """Return a file like `traced_tower`'s, with the patches as its second output if the encoder has any."""
+    path = _tower_path(encoder, encoder.has_patches)
+    if _is_whole(path):
+        return path
     import onnx
 
+    from ccbm.embedding.encoders.towers import WithPatches
+    from ccbm.onnx_io.image_graph import PATCH_OUTPUT, TOWER_OUTPUT
     from ccbm.onnx_io.trace import trace
 
     towers = encoder.runner.towers
-    tower = trace(towers.image, towers.preprocessing.size)
+    if encoder.has_patches:
+        tower = trace(WithPatches(towers.image), towers.preprocessing.size, (TOWER_OUTPUT, PATCH_OUTPUT))
+    else:
+        tower = trace(towers.image, towers.preprocessing.size)
     onnx.helper.set_model_props(tower, {"preprocessing": towers.preprocessing.model_dump_json()})
     write_bytes(path, append_checksum(tower.SerializeToString()))
     return path
+
+
+def _tower_path(encoder: Encoder, patches: bool) -> Path:
+    return user_cache() / "towers" / f"{encoder.key}{'-patches' if patches else ''}.onnx"
+
+
+def _is_whole(path: Path) -> bool:
+    with suppress(OSError, CcbmError):
+        return has_checksum(path)
+    return False
 
 
 class OnnxRunner:
@@ -42,15 +67,20 @@ class OnnxRunner:
         self.lanes = core_count()
         self._session = open_session(tower, gpu=False, threads=1)
         self._input = self._session.get_inputs()[0].name
+        self._outputs = [output.name for output in self._session.get_outputs()]
         metadata = self._session.get_modelmeta().custom_metadata_map
-        self._preprocessing = Preprocessing.model_validate_json(metadata["preprocessing"])
+        self.preprocessing = Preprocessing.model_validate_json(metadata["preprocessing"])
 
     def embed_files(self, files: Sequence[bytes]) -> list[Floats | str]:
-        return [self._embed(data) for data in files]
+        return [self._embed(data, self._outputs[:1]) for data in files]
 
-    def _embed(self, data: bytes) -> Floats | str:
-        pixels = pixels_or_problem(data, self._preprocessing)
+    def embed_patches(self, files: Sequence[bytes]) -> list[Floats | str]:
+        return [self._embed(data, self._outputs) for data in files]
+
+    def _embed(self, data: bytes, outputs: list[str]) -> Floats | str:
+        pixels = pixels_or_problem(data, self.preprocessing)
         if isinstance(pixels, str):
             return pixels
-        vector: Floats = self._session.run(None, {self._input: self._preprocessing.normalise(pixels[None])})[0][0]
-        return vector
+        pooled, *patches = self._session.run(outputs, {self._input: self.preprocessing.normalise(pixels[None])})
+        vectors: Floats = np.concatenate([pooled, patches[0][0]]) if patches else pooled[0]
+        return vectors

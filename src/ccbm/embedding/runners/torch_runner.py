@@ -12,7 +12,7 @@ import torch
 from ccbm.core.arrays import Floats, unit_length
 from ccbm.core.threads import core_count, map_in_threads
 from ccbm.data.images import pixels_or_problem
-from ccbm.embedding.encoders.towers import Towers, describe_device
+from ccbm.embedding.encoders.towers import Towers, WithPatches, describe_device
 from ccbm.embedding.runners.jpeg_decoding import decode_plain
 from ccbm.errors import CcbmError
 
@@ -22,8 +22,12 @@ LEAST_COSINE = 0.999
 _LANES = 3  # For each device, so that one batch is decoded while another is in the model.
 _CHECKED_AT_FIRST = 16
 
+_Forward = Callable[[torch.Tensor], torch.Tensor]
+
 
 def _agree(first: Floats, second: Floats) -> bool:
+    """Compare the embeddings of N images, and not those of any patches that come with them."""
+    first, second = (vectors[:, 0] if vectors.ndim == 3 else vectors for vectors in (first, second))
     return bool(((unit_length(first) * unit_length(second)).sum(axis=1) >= LEAST_COSINE).all())
 
 
@@ -40,43 +44,58 @@ class _Replica:
         self._load(torch.float32)
 
     def _load(self, dtype: torch.dtype) -> None:
-        self._tower: Callable[[torch.Tensor], torch.Tensor] = deepcopy(self._source).eval().to(self._device, dtype)
+        self._module = deepcopy(self._source).eval().to(self._device, dtype)
+        self._tower: _Forward = self._module
         self._dtype = dtype
 
-    def __call__(self, pixels: torch.Tensor) -> Floats:
+    def embed(self, pixels: torch.Tensor) -> Floats:
         """uint8 N x 3 x S x S to N x D."""
+        return self._run_checked(self._forward, pixels)
+
+    def embed_patches(self, pixels: torch.Tensor) -> Floats:
+        """uint8 N x 3 x S x S to N x (1 + P) x D. Few images need this, so it is never compiled."""
+        return self._run_checked(self._forward_with_patches, pixels)
+
+    def _forward(self, pixels: torch.Tensor) -> torch.Tensor:
+        return self._tower(pixels)
+
+    def _forward_with_patches(self, pixels: torch.Tensor) -> torch.Tensor:
+        pooled, patches = WithPatches(self._module)(pixels)
+        return torch.cat([pooled[:, None], patches], dim=1)
+
+    def _run_checked(self, forward: _Forward, pixels: torch.Tensor) -> Floats:
         if self._untried:
             self._try_shortcuts(pixels[:_CHECKED_AT_FIRST])
-        vectors = self._run(pixels)
+        vectors = self._run(forward, pixels)
         if self._dtype != torch.float32 and not np.isfinite(vectors).all():
             log.warning("Half precision overflowed on %s. Going on in float32.", describe_device(self._device))
             self._load(torch.float32)
-            vectors = self._run(pixels)
+            vectors = self._run(forward, pixels)
         return vectors
 
     def _try_shortcuts(self, pixels: torch.Tensor) -> None:
-        exact = self._run(pixels)
+        exact = self._run(self._forward, pixels)
         while self._untried:
-            way, before = self._untried.pop(0), (self._tower, self._dtype)
+            way, before = self._untried.pop(0), (self._module, self._tower, self._dtype)
             try:
                 if way == "compiling":
                     self._tower = torch.compile(self._tower, dynamic=True)
                 else:
                     self._load(torch.float16)
-                sound = _agree(self._run(pixels), exact)
+                sound = _agree(self._run(self._forward, pixels), exact)
             except Exception:  # Compiling needs tools that a machine may lack, and fails in many ways.
                 sound = False
             if not sound:
                 log.warning("Going on without %s, which failed its check on %s.", way, describe_device(self._device))
-                self._tower, self._dtype = before
+                self._module, self._tower, self._dtype = before
 
-    def _run(self, pixels: torch.Tensor) -> Floats:
+    def _run(self, forward: _Forward, pixels: torch.Tensor) -> Floats:
         parts: list[Floats] = []
         while len(pixels):
             part = pixels[: self._most]
             try:
                 normalised = (part.to(self._device) - self._mean) / self._std
-                parts.append(self._tower(normalised.to(self._dtype)).cpu().numpy())
+                parts.append(forward(normalised.to(self._dtype)).cpu().numpy())
                 pixels = pixels[len(part) :]
             except torch.OutOfMemoryError as error:
                 if len(part) == 1:
@@ -89,6 +108,9 @@ class _Replica:
         return np.concatenate(parts)
 
 
+_EmbedOnReplica = Callable[[_Replica, torch.Tensor], Floats]
+
+
 class TorchRunner:
     """With `fast`, JPEGs are decoded on the first device and the tower runs in half precision."""
 
@@ -96,20 +118,26 @@ class TorchRunner:
         self.batch_size = 256 if fast else 8
         self.lanes = _LANES * len(devices) if fast else len(devices)
         self.device_name = describe_device(devices[0]) + (f" x {len(devices)}" if len(devices) > 1 else "")
-        self._preprocessing, self._device, self._decodes = towers.preprocessing, devices[0], fast
+        self.preprocessing, self._device, self._decodes = towers.preprocessing, devices[0], fast
         self._to_check = _CHECKED_AT_FIRST
         self._idle: queue.SimpleQueue[_Replica] = queue.SimpleQueue()
         for device in devices:
             self._idle.put(_Replica(towers, device, fast, compiled, self.batch_size))
 
-    @torch.no_grad()
     def embed_files(self, files: Sequence[bytes]) -> list[Floats | str]:
+        return self._embed(_Replica.embed, files)
+
+    def embed_patches(self, files: Sequence[bytes]) -> list[Floats | str]:
+        return self._embed(_Replica.embed_patches, files)
+
+    @torch.no_grad()
+    def _embed(self, embed: _EmbedOnReplica, files: Sequence[bytes]) -> list[Floats | str]:
         """A few of the files that the device decodes go through Pillow too, as a check."""
         taken, batches = self._decoded(files) if self._decodes else ([], [])
         checked = taken[:: -(-len(taken) // self._to_check)] if taken else []
         slow = sorted(set(range(len(files))).difference(taken).union(checked))
         decoded = map_in_threads(
-            lambda index: pixels_or_problem(files[index], self._preprocessing), slow, min(core_count(), 8)
+            lambda index: pixels_or_problem(files[index], self.preprocessing), slow, min(core_count(), 8)
         )
         found: dict[int, Floats | str] = {}
         usable = {}
@@ -120,12 +148,12 @@ class TorchRunner:
                 usable[index] = pixels
         if usable:
             batches.append(torch.from_numpy(np.stack(list(usable.values()))).permute(0, 3, 1, 2).to(self._device))
-        vectors = self._embedded(torch.cat(batches)) if batches else np.empty((0, 0))
+        vectors = self._embedded(embed, torch.cat(batches)) if batches else np.empty((0, 0))
         quick, plain = dict(zip(taken, vectors, strict=False)), dict(zip(usable, vectors[len(taken) :], strict=True))
         if not all(index in plain and _agree(quick[index][None], plain[index][None]) for index in checked):
             log.warning("Going on without decoding on %s, which failed its check.", describe_device(self._device))
             self._decodes = False
-            return self.embed_files(files)
+            return self._embed(embed, files)
         self._to_check = 1 if checked else self._to_check
         found |= plain | quick
         return [found[index] for index in range(len(files))]
@@ -134,14 +162,14 @@ class TorchRunner:
         """On a stream of its own, so as not to wait for the model."""
         stream = torch.cuda.Stream(self._device) if self._device.type == "cuda" else None  # type: ignore[no-untyped-call]
         with torch.cuda.stream(stream) if stream else nullcontext():
-            found = decode_plain(files, self._preprocessing, self._device)
+            found = decode_plain(files, self.preprocessing, self._device)
         if stream:
             stream.synchronize()
         return found
 
-    def _embedded(self, pixels: torch.Tensor) -> Floats:
+    def _embedded(self, embed: _EmbedOnReplica, pixels: torch.Tensor) -> Floats:
         replica = self._idle.get()
         try:
-            return replica(pixels)
+            return embed(replica, pixels)
         finally:
             self._idle.put(replica)

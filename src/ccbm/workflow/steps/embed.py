@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from ccbm.core.cluster import Cluster
 from ccbm.data.examples import Example, usable
 from ccbm.embedding.images import FillResult
+from ccbm.embedding.patches import sample_photos
 from ccbm.errors import CcbmError, DataGoneError, listing, stop_if_strict
 from ccbm.store.records import TaskExamples
 from ccbm.store.store import Store
@@ -31,7 +32,9 @@ def embed_task(
     _check_enough_is_left(store, scan)
     _stop_at_problems(_mark_problems(scan, {}), strict)
     present = usable(scan.current.all)
-    fill = _fill_caches(embedders, [e for e in present if e not in scan.lost] if scan.lost else present, cluster)
+    present = [example for example in present if example not in scan.lost] if scan.lost else present
+    samples = sample_photos(_mark_problems(scan, {}).training, store.task(scan.task).classes)
+    fill = _fill_caches(embedders, present, [photo for sample in samples for photo in sample], cluster)
     examples = _mark_problems(scan, fill.problems)
     _stop_at_problems(examples, strict)
     store.revise_task(scan.task, scan.recorded, examples)
@@ -69,10 +72,12 @@ def _check_enough_is_left(store: Store, scan: TaskScan) -> None:
         )
 
 
-def _fill_caches(embedders: Embedders, examples: list[Example], cluster: Cluster | None) -> FillResult:
+def _fill_caches(
+    embedders: Embedders, examples: list[Example], sample: list[Example], cluster: Cluster | None
+) -> FillResult:
     total = FillResult()
     for embedder in embedders.image_embedders:
-        fill = embedder.fill([example for example in examples if example.key not in total.problems], cluster)
+        fill = embedder.fill([example for example in examples if example.key not in total.problems], cluster, sample)
         total.encoded |= fill.encoded
         total.imported |= fill.imported
         total.problems |= fill.problems

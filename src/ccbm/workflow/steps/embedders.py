@@ -65,6 +65,7 @@ class Embedders:
             self._store.path(Item.IMAGE_CACHE),
             self._on_progress,
             lambda: self.texts(reference_phrases()[:1]).shape[1],
+            self._store.path(Item.PATCH_CACHE),
         )
 
     @cached_property
