@@ -6,7 +6,9 @@ from typing import Literal
 from pydantic import BaseModel
 
 Source = Literal["llm", "file", "vocabulary", "edit"]
-Filter = Literal["unassigned", "length", "class_name", "activation", "projection", "duplicate", "repeat", "banned"]
+Filter = Literal[
+    "unassigned", "length", "class_name", "activation", "projection", "patches", "duplicate", "repeat", "banned"
+]
 
 
 @dataclass(frozen=True)
@@ -31,7 +33,8 @@ class Concept(BaseModel):
     """A candidate concept. `owners` are the classes that proposed it, and those of the duplicates merged into it.
 
     `verdicts` gives the reason of each filter that rejects it. A `duplicate` (within the task) or a
-    `repeat` (of an earlier task's concept) hands its owners to `merged_into`.
+    `repeat` (of an earlier task's concept) hands its owners to `merged_into`. An owner whose `patches` speak
+    against a phrase is split off as a dropped concept of its own, so a bank can hold one text several times.
     """
 
     text: str
@@ -84,4 +87,8 @@ def concepts_by_class(concepts: list[Concept], classes: list[str]) -> dict[str, 
 
 def candidate_owners(bank: Bank) -> dict[str, list[str]]:
     """Return the owners of each phrase that the bank's source proposed, whatever the filters say. No top-up counts."""
-    return {concept.text: concept.owners for concept in bank.concepts if concept.source == bank.source}
+    owners: dict[str, list[str]] = {}
+    for concept in bank.concepts:
+        if concept.source == bank.source:
+            owners[concept.text] = list(dict.fromkeys([*owners.get(concept.text, []), *concept.owners]))
+    return owners

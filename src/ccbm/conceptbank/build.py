@@ -7,7 +7,8 @@ from ccbm.conceptbank.bank import Concept, Filter, Proposals, Source, concepts_b
 from ccbm.conceptbank.closeness import Closeness
 from ccbm.conceptbank.dedup import find_merges
 from ccbm.conceptbank.evidence import Evidence
-from ccbm.conceptbank.matching import confirm_offers
+from ccbm.conceptbank.matching import rank_offers
+from ccbm.conceptbank.patch_check import Doubt, choose_offers, find_doubts
 from ccbm.conceptbank.sources.vocabulary import reference_phrases, suggest_phrases
 from ccbm.embedding.activations import check_width, compute_activations
 from ccbm.errors import CcbmError, listing
@@ -28,9 +29,11 @@ def build_concepts(
         pool.add(phrases, name, source)
     if any(proposals.offered.values()):
         vouched = [phrase for phrases in proposals.own.values() for phrase in phrases]
-        for name, phrases in confirm_offers(evidence, proposals.offered, vouched, settings.picks_per_class).items():
+        ranked = rank_offers(evidence, proposals.offered, vouched)
+        for name, phrases in choose_offers(evidence, proposals.offered, ranked, settings.picks_per_class).items():
             pool.add(proposals.offered.get(name, []), None, source)
             pool.add(phrases, name, source)
+    pool.withdraw(find_doubts(evidence, proposals.own))
 
     notices = []
     if gains := _top_up(pool, evidence, settings):
@@ -89,9 +92,13 @@ class _CandidatePool:
         self._closeness = Closeness(evidence.embed_text, evidence.embed_sentence, reference_phrases())
         self._candidates: dict[str, Concept] = {}
         self._unfiltered: list[str] = []
+        self._withdrawn: dict[tuple[str, str], Concept] = {}
 
     def has(self, phrase: str, owner: str) -> bool:
-        return phrase in self._candidates and owner in self._candidates[phrase].owners
+        """Say whether the phrase has been proposed for the class, even if it was then withdrawn."""
+        return (phrase, owner) in self._withdrawn or (
+            phrase in self._candidates and owner in self._candidates[phrase].owners
+        )
 
     def add(self, phrases: Sequence[str], owner: str | None, source: Source) -> None:
         for phrase in phrases:
@@ -100,6 +107,27 @@ class _CandidatePool:
                 self._unfiltered.append(phrase)
             if owner is not None and not self.has(phrase, owner):
                 self._candidates[phrase].owners.append(owner)
+
+    def withdraw(self, doubts: list[Doubt]) -> None:
+        """Take doubted phrases from their owners, in order, while these have more than `min_per_class` concepts.
+
+        Below that the vocabulary would fill in, and its phrases are no truer than the doubted ones.
+        """
+        if not doubts:
+            return
+        judged = self.judge()
+        survivors = {concept.text for concept in judged if concept.kept or concept.merged_into}
+        counts = {name: len(texts) for name, texts in concepts_by_class(judged, self._evidence.classes).items()}
+        for phrase, owner, reason in doubts:
+            if phrase in survivors and counts[owner] > self._settings.min_per_class:
+                concept = self._candidates[phrase]
+                concept.owners.remove(owner)
+                counts[owner] -= 1
+                self._withdrawn[phrase, owner] = Concept(
+                    text=phrase, owners=[owner], source=concept.source, verdicts={"patches": reason}
+                )
+                if not concept.owners:
+                    del self._candidates[phrase]
 
     def count_by_class(self) -> dict[str, int]:
         return {name: len(texts) for name, texts in concepts_by_class(self.judge(), self._evidence.classes).items()}
@@ -139,7 +167,7 @@ class _CandidatePool:
             else:
                 concept.verdicts["duplicate"] = f"merged into {merge.into!r} ({merge.closeness:.2f})"
                 concepts[merge.into].owners = list(dict.fromkeys(concepts[merge.into].owners + concept.owners))
-        return list(concepts.values())
+        return [*concepts.values(), *self._withdrawn.values()]
 
     def _filter_new(self) -> None:
         phrases, self._unfiltered = self._unfiltered, []

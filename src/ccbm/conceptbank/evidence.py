@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from ccbm.core.arrays import Floats, Integers, class_means, unit_length
+from ccbm.embedding.patches import Patches
 
 Embed = Callable[[Sequence[str]], Floats]
 
@@ -18,6 +19,7 @@ class Evidence:
     `embeddings` (N x E) are the encoder's; `features` (N x D) a separate backbone's, if there is one.
     `embed_text` is the encoder's text tower and `embed_sentence` the sentence model.
     `cut_short` picks the phrases of which the encoder reads only the start.
+    `load_patches` gives the patches of a label's sample of photos. Data given as embeddings has none.
     """
 
     classes: list[str]
@@ -27,6 +29,7 @@ class Evidence:
     embed_sentence: Embed
     cut_short: Callable[[Sequence[str]], list[str]] = lambda phrases: []
     features: Floats | None = None
+    load_patches: Callable[[int], Patches] | None = None
     earlier_classes: list[str] = field(default_factory=list)
     earlier_concepts: list[str] = field(default_factory=list)
     earlier_centroids: list[Floats] = field(default_factory=list)

@@ -5,10 +5,9 @@ from collections import Counter
 import numpy as np
 
 from ccbm.conceptbank.evidence import Evidence
-from ccbm.conceptbank.qualifiers import colours, family
+from ccbm.conceptbank.qualifiers import BASIC_COLOURS, colours, family
 from ccbm.core.arrays import TINY, Floats
 
-_COLOURS = "red orange yellow green blue purple pink brown black white grey beige turquoise".split()  # noqa: SIM905
 _MIN_SCORE = 0.5  # In standard deviations over the phrases.
 _COLOUR_MARGIN = 1.0  # In standard deviations over the colours.
 
@@ -34,9 +33,9 @@ def rank_phrases(evidence: Evidence, label: int, phrases: list[str], scores: Flo
     contrast = evidence.contrast(label)
     above_others = np.ones(len(phrases), bool) if contrast is None else evidence.embed_text(phrases) @ contrast > 0
     colour_scores = standardise(
-        visibility_scores(evidence, label, evidence.embed_text([f"{name} colour" for name in _COLOURS]))
+        visibility_scores(evidence, label, evidence.embed_text([f"{name} colour" for name in BASIC_COLOURS]))
     )
-    colour_gaps = dict(zip(_COLOURS, colour_scores.max() - colour_scores, strict=True))
+    colour_gaps = dict(zip(BASIC_COLOURS, colour_scores.max() - colour_scores, strict=True))
     colour_penalties = np.array(
         [max((colour_gaps[colour] for colour in colours(phrase)), default=0) for phrase in phrases]
     )
@@ -59,10 +58,8 @@ def limit_per_noun(ranked: list[str], max_per_noun: int) -> list[str]:
     return kept
 
 
-def confirm_offers(
-    evidence: Evidence, offers: dict[str, list[str]], other_phrases: list[str], picks_per_class: int
-) -> dict[str, list[str]]:
-    """Return the phrases offered to each class that its images show. `other_phrases` are there to compare with."""
+def rank_offers(evidence: Evidence, offers: dict[str, list[str]], other_phrases: list[str]) -> dict[str, list[str]]:
+    """Rank the phrases offered to each class that its images show. `other_phrases` are there to compare with."""
     phrases = list(
         dict.fromkeys([*(phrase for class_offers in offers.values() for phrase in class_offers), *other_phrases])
     )
@@ -72,5 +69,5 @@ def confirm_offers(
         offered = np.isin(phrases, offers.get(name, []))
         confirmed[name] = rank_phrases(
             evidence, label, phrases, np.where(offered, visibility_scores(evidence, label, texts), 0)
-        )[:picks_per_class]
+        )
     return confirmed

@@ -14,6 +14,7 @@ def _parse_synonyms(groups: str) -> dict[str, str]:
     return {word: group.split()[0] for group in groups.split(",") for word in group.split()}
 
 
+BASIC_COLOURS = "red orange yellow green blue purple pink brown black white grey beige turquoise".split()  # noqa: SIM905
 _COLOURS = _parse_synonyms(
     """red reddish crimson scarlet maroon, orange amber, yellow yellowish golden gold, blue bluish navy indigo,
     green greenish olive emerald, purple purplish violet lilac, pink pinkish rosy magenta, turquoise teal,
