@@ -16,7 +16,7 @@ from ccbm.embedding import patches
 from ccbm.embedding.encoders import Backbone, open_encoder
 from ccbm.embedding.encoders.from_transformers import _SiglipImageTower
 from ccbm.embedding.images import ImageEmbedder
-from ccbm.embedding.patches import pack_patches, sample_photos, unpack_patches
+from ccbm.embedding.patches import choose_patch_photos, pack_patches, unpack_patches
 from ccbm.embedding.runners.onnx_runner import OnnxRunner, traced_full_tower, traced_tower
 from ccbm.embedding.runners.torch_runner import TorchRunner
 from ccbm.onnx_io.checksum import append_checksum
@@ -107,8 +107,8 @@ def test_a_tower_that_an_earlier_release_traced_still_serves_for_exports(encoder
 
 
 def test_the_sample_is_kept_in_the_one_pass_and_outlasts_the_photos(encoder, examples, tmp_path):
-    samples, totals = sample_photos(examples, CLASSES), []
-    assert samples == sample_photos(examples[::-1], CLASSES)
+    samples, totals = choose_patch_photos(examples, CLASSES), []
+    assert samples == choose_patch_photos(examples[::-1], CLASSES)
     embedder = new_embedder(encoder, tmp_path, lambda progress: totals.append(progress.total))
     embedder.fill(examples, sample=samples[0] + samples[1])
     shutil.rmtree(tmp_path / "photos")
@@ -121,7 +121,7 @@ def test_the_sample_is_kept_in_the_one_pass_and_outlasts_the_photos(encoder, exa
 
 def test_an_old_cache_gains_only_the_samples_patches_and_only_when_asked(encoder, examples, tmp_path):
     ImageEmbedder(encoder, tmp_path / "images").fill(examples)
-    samples, totals, before = sample_photos(examples, CLASSES), [], snapshot(tmp_path / "images")
+    samples, totals, before = choose_patch_photos(examples, CLASSES), [], snapshot(tmp_path / "images")
     embedder = new_embedder(encoder, tmp_path, lambda progress: totals.append(progress.total))
     assert not embedder.fill(examples, sample=samples[0] + samples[1]).encoded
     samples[0][0].path.unlink()
@@ -131,7 +131,7 @@ def test_an_old_cache_gains_only_the_samples_patches_and_only_when_asked(encoder
 
 
 def test_without_a_classs_photos_or_a_model_that_has_patches_there_are_none(encoder, models, examples, tmp_path):
-    samples = sample_photos(examples, CLASSES)
+    samples = choose_patch_photos(examples, CLASSES)
     assert new_embedder(Backbone(str(models.backbone)), tmp_path).patch_loader(samples) is None
     ImageEmbedder(encoder, tmp_path / "images").fill(examples)
     shutil.rmtree(tmp_path / "photos" / "fern")

@@ -26,7 +26,7 @@ class Patches(NamedTuple):
     pixels: Pixels
 
 
-def sample_photos(training: Iterable[Example], classes: list[str]) -> list[list[Example]]:
+def choose_patch_photos(training: Iterable[Example], classes: list[str]) -> list[list[Example]]:
     """Choose each class's photos whose patches are kept. The choice depends on their content alone.
 
     It takes the last digests, because the first are held out for validation.

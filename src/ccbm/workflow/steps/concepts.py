@@ -11,7 +11,7 @@ from ccbm.conceptbank.sources.chat import LanguageModel
 from ccbm.conceptbank.sources.file import read_concepts_file, select_classes
 from ccbm.conceptbank.sources.llm import read_replies, request_replies
 from ccbm.core.files import digest
-from ccbm.embedding.patches import sample_photos
+from ccbm.embedding.patches import choose_patch_photos
 from ccbm.errors import CcbmError
 from ccbm.store.layout import Item
 from ccbm.store.store import Store
@@ -108,7 +108,7 @@ def build_bank(workspace: Workspace, task: int, candidates: Candidates) -> Bank:
         labels=images.labels,
         embeddings=images.encoded,
         features=None if images.embeddings is None else images.features,
-        load_patches=embedders.images.patch_loader(sample_photos(workspace.split(task).training, classes)),
+        load_patches=embedders.images.patch_loader(choose_patch_photos(workspace.split(task).training, classes)),
         embed_text=embedders.texts,
         embed_sentence=embedders.sentences,
         cut_short=embedders.texts.cut_short,

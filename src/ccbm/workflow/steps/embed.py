@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from ccbm.core.cluster import Cluster
 from ccbm.data.examples import Example, usable
 from ccbm.embedding.images import FillResult
-from ccbm.embedding.patches import sample_photos
+from ccbm.embedding.patches import choose_patch_photos
 from ccbm.errors import CcbmError, DataGoneError, listing, stop_if_strict
 from ccbm.store.records import TaskExamples
 from ccbm.store.store import Store
@@ -33,7 +33,7 @@ def embed_task(
     _stop_at_problems(_mark_problems(scan, {}), strict)
     present = usable(scan.current.all)
     present = [example for example in present if example not in scan.lost] if scan.lost else present
-    samples = sample_photos(_mark_problems(scan, {}).training, store.task(scan.task).classes)
+    samples = choose_patch_photos(_mark_problems(scan, {}).training, store.task(scan.task).classes)
     fill = _fill_caches(embedders, present, [photo for sample in samples for photo in sample], cluster)
     examples = _mark_problems(scan, fill.problems)
     _stop_at_problems(examples, strict)
