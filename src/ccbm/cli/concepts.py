@@ -1,0 +1,153 @@
+"""`cc concepts`: build, show and edit the concept bank."""
+
+from dataclasses import asdict
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Option
+
+from ccbm.cli import flags
+from ccbm.cli.base import Invocation, Panel, command, make_group
+from ccbm.cli.console import Result, count, table
+from ccbm.cli.flags import PathArgument, PathOption
+from ccbm.cli.summaries import describe_comparison
+from ccbm.errors import listing
+
+if TYPE_CHECKING:
+    from ccbm.workflow.cbm.edit import EditSummary
+
+app = make_group("concepts", "Build, show, teach and edit the concepts.", Panel.LEARN, "cc concepts build")
+
+_SOURCES = {"llm": "the language model {}", "file": "the file {}", "vocabulary": "the {}"}
+_EXPORT_AGAIN = "Exported files do not change. Next: cc cbm export -o model.onnx"
+_VisionOption = partial(Option, rich_help_panel="A vision model, in place of FILE")
+_Phrase = Annotated[str, Argument(metavar="PHRASE", help="The concept.")]
+
+
+@command(
+    app,
+    "build",
+    "cc concepts build --from concepts.json",
+    'cc concepts build --llm MODEL --domain "groceries in a shop"',
+)
+def build(
+    invocation: Invocation,
+    task: Annotated[
+        int | None, Option("--task", metavar="N", help="Redo this task (default: every task that has no concepts).")
+    ] = None,
+    file: flags.ConceptsFile = None,
+    llm: flags.Llm = None,
+    base_url: flags.BaseUrl = None,
+    domain: flags.Domain = None,
+    prompts: flags.Prompts = None,
+    any_features: flags.AnyFeatures = False,
+    concurrency: flags.Concurrency = None,
+    timeout: flags.Timeout = None,
+    show_photos: flags.ShowPhotos = False,
+) -> Result:
+    """Generate, filter and dedup concepts."""
+    project = invocation.open_project()
+    language_model = flags.build_language_model(
+        llm, base_url, domain, prompts, any_features, concurrency, timeout, show_photos
+    )
+    values, lines = [], []
+    for number, bank in project.build_concepts(task, file=file, llm=language_model).items():
+        merged = sum(concept.merged_into is not None for concept in bank.concepts)
+        tally = {"kept": len(bank.kept), "merged": merged, "dropped": len(bank.dropped) - merged}
+        values.append({"task": number, "source": bank.source, "origin": bank.origin, **tally, "notices": bank.notices})
+        outcome = ", ".join(f"{total} {verdict}" for verdict, total in tally.items())
+        lines.append(f"Task {number}: concepts from {_SOURCES[bank.source].format(bank.origin)}: {outcome}.")
+    return Result(values, "\n".join(lines) or "Every task has concepts. To redo one, run: cc concepts build --task N")
+
+
+@command(app, "list", "cc concepts list --task 2 --dropped")
+def list_concepts(
+    invocation: Invocation,
+    task: flags.TaskOrAll = None,
+    dropped: Annotated[bool, Option("--dropped", help="Show the dropped concepts, with the reasons.")] = False,
+) -> Result:
+    """Show the bank."""
+    values: list[dict[str, Any]] = [
+        {"task": number, **concept.model_dump(), "reason": concept.reason or None}
+        for number, concept in invocation.open_project().list_concepts(task)
+        if concept.kept != dropped
+    ]
+    last_column = "reason" if dropped else "source"
+    rows = ([value["task"], value["text"], listing(value["owners"], limit=3), value[last_column]] for value in values)
+    return Result(values, table(["task", "concept", "classes", last_column], rows))
+
+
+@command(app, "questions", "cc concepts questions --per-class 5 -o questions.csv")
+def questions(
+    invocation: Invocation,
+    per_class: Annotated[int, Option("--per-class", metavar="N", help="Questions about each class.")] = 5,
+    output: Annotated[
+        Path | None, PathOption("--output", "-o", metavar="FILE", help="A .csv file to fill in and give to teach.")
+    ] = None,
+) -> Result:
+    """Show the open questions that help most."""
+    chosen = invocation.open_project().questions(per_class, file=output)
+    if output:
+        text = f"Wrote {count(len(chosen), 'question')} to {output}.\nAnswer yes or no, then: cc concepts teach FILE"
+    else:
+        text = table(["class", "concept"], chosen)
+    return Result([{"class": question.class_name, "concept": question.concept} for question in chosen], text)
+
+
+@command(app, "teach", "cc concepts teach questions.csv", "cc concepts teach --llm MODEL --show-photos --per-class 10")
+def teach(
+    invocation: Invocation,
+    file: Annotated[
+        Path | None, PathArgument(metavar="FILE", help="Answers about classes or photos, or a concepts file.")
+    ] = None,
+    llm: Annotated[
+        str | None, _VisionOption("--llm", metavar="MODEL", help="A model that answers open questions.")
+    ] = None,
+    show_photos: Annotated[bool, _VisionOption("--show-photos", help="Send it a few photos of each class.")] = False,
+    per_class: Annotated[int, _VisionOption("--per-class", metavar="N", help="Questions about each class.")] = 5,
+    base_url: Annotated[
+        str | None, _VisionOption("--base-url", metavar="URL", help="An OpenAI-compatible server.")
+    ] = None,
+    domain: Annotated[str | None, _VisionOption("--domain", metavar="TEXT", help="What the photos show.")] = None,
+    concurrency: Annotated[int | None, _VisionOption("--concurrency", metavar="N", help="Requests at a time.")] = None,
+    timeout: Annotated[float | None, _VisionOption("--timeout", metavar="SECONDS", help="For one request.")] = None,
+) -> Result:
+    """Say which concepts classes or photos really have."""
+    language_model = flags.build_language_model(llm, base_url, domain, None, False, concurrency, timeout, show_photos)
+    summary = invocation.open_project().teach(file, llm=language_model, per_class=per_class)
+    lines = [f"Got {summary.yes} yes and {summary.no} no, of which {summary.stored} are new."]
+    if summary.change:
+        lines += [f"Learned them as task {summary.task}:", *describe_comparison(summary.change), _EXPORT_AGAIN]
+    elif summary.task:
+        lines.append(f"They count from task {summary.task} on, which is not learned yet. See: cc status")
+    return Result(asdict(summary), "\n".join(lines))
+
+
+@command(app, "ban", 'cc concepts ban "pile of green apples" --class Lime')
+def ban(
+    invocation: Invocation,
+    concept: _Phrase,
+    class_name: Annotated[
+        str | None, Option("--class", metavar="CLASS", help="The class that must not use it (default: every class).")
+    ] = None,
+) -> Result:
+    """Stop using a concept, now and in later tasks."""
+    return _present_edit(invocation.open_project().ban_concept(concept, class_name))
+
+
+@command(app, "add", 'cc concepts add "pointed ends" --class Lemon')
+def add(
+    invocation: Invocation,
+    concept: _Phrase,
+    class_name: Annotated[str, Option("--class", metavar="CLASS", help="The class that is to use it.")],
+) -> Result:
+    """Make a class use a concept, now and in later tasks."""
+    return _present_edit(invocation.open_project().add_concept(concept, class_name))
+
+
+def _present_edit(summary: "EditSummary") -> Result:
+    if summary.change is None:
+        return Result(asdict(summary), f"Recorded for when training starts: {summary.edit}.")
+    lines = [f"Refitted the model of task {summary.task}:", *describe_comparison(summary.change)]
+    return Result(asdict(summary), "\n".join([*lines, _EXPORT_AGAIN]))
