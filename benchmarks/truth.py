@@ -16,6 +16,7 @@ import csv
 import json
 import shutil
 import tempfile
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
@@ -25,6 +26,7 @@ import numpy as np
 from sklearn.metrics import roc_auc_score
 
 import ccbm
+from ccbm.data.examples import cut_into_tasks
 from ccbm.settings import Settings
 from ccbm.store.store import Store
 
@@ -55,11 +57,23 @@ class Trial:
             self.work / "project", settings.model_copy(update={"learning": settings.learning.override(seed=self.order)})
         )
         project = ccbm.Project(self.work / "project")
-        project.add_tasks(
-            data, None if self.validate else concepts.with_name("test.npz"), increment=increment, seed=self.order
-        )
+        test = None if self.validate else concepts.with_name("test.npz")
+        if data.is_dir():
+            for photos in self.list_tasks(data):
+                project.add_task(photos, test)
+        else:
+            project.add_tasks(data, test, increment=increment, seed=self.order)
         project.build_concepts(file=concepts)
         return project
+
+    def list_tasks(self, photos: Path) -> Iterator[Path]:
+        """Cut the photos into the embeddings' tasks. Folders are in another order, so a seed alone would not."""
+        species = np.load(self.birds / "train.npz")["classes"].tolist()
+        for number, names in enumerate(cut_into_tasks(species, None, SPECIES_PER_TASK, self.order)):
+            with (path := self.work / f"photos-{number}.csv").open("w", newline="", encoding="utf-8") as file:
+                rows = [(photo.resolve(), name) for name in names for photo in sorted((photos / name).iterdir())]
+                csv.writer(file).writerows([("path", "label"), *rows])
+            yield path
 
     def start_birds(self, data: str, concepts: str) -> ccbm.Project:
         return self.start(self.birds / data, self.birds / concepts, SPECIES_PER_TASK)

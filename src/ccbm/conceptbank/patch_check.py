@@ -22,7 +22,7 @@ _SEPARATION_WEIGHT = 2.0  # The log-odds that one standard deviation of separati
 _MIN_RIVAL_COLOURS = 3  # A part with fewer is mostly a detail, such as a stalk, which the patches are too coarse for.
 _PRIOR_CLAIMS = (30, 0.1)  # So many true and false claims are credited to a source beforehand.
 _CARELESS = 0.8  # Only below this reliability does the weaker evidence on patterns and shapes count.
-_MIN_TRUST = 0.75  # The probability of being true that a proposed phrase needs.
+_MIN_TRUST = 0.5  # The probability of being true that a proposed phrase needs.
 
 
 class Doubt(NamedTuple):

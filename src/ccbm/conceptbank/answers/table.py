@@ -12,7 +12,7 @@ from ccbm.core.arrays import Floats
 from ccbm.core.names import phrase_key
 
 _ENOUGH_CONFIRMED = 5  # With so many, a class uses no concept that is merely likely.
-_FEWEST_CONCEPTS = 4
+_FEWEST_CONCEPTS = 3
 # So many answers about a class's photos settle a concept for it. It is typical if this share of them say yes.
 _SETTLING_PHOTOS, _TYPICAL_SHARE = 5, 2 / 3
 _NOTABLE_SHIFT = 1.5  # In log odds. Answers elsewhere must move a pair so far before its class gains or loses it.
