@@ -60,7 +60,7 @@ def purge(store: Store, task: int) -> Purge:
     removed = [f"The paths, digests and held-out embeddings or pictures of {record.images + record.test_images} images"]
     if counts[Traces.EXEMPLARS]:
         removed.append(f"Its stored examples, from the replay memory of {counts[Traces.EXEMPLARS]} models")
-    removed.append(f"{counts[Traces.EMBEDDINGS]} cached embeddings, and all cached activations")
+    removed.append(f"{counts[Traces.EMBEDDINGS]} cached embeddings and sets of patches, and all cached activations")
     if counts[Traces.ANSWERS]:
         removed.append(f"{counts[Traces.ANSWERS]} answers about single photos; the rows learned from them stay")
     if counts[Traces.THUMBNAILS]:
