@@ -1,5 +1,6 @@
 """The main path on real photos with the default encoder. The photos are encoded once, for all these tests."""
 
+import re
 import shutil
 
 import numpy as np
@@ -145,11 +146,17 @@ def test_the_report_in_chromium(page, in_tasks, grocery, tmp_path):
     shown(lambda: page.check("#unknown"), 1, "noise.png")
     shown(lambda: page.select_option("#class", "Banana"), 2, "Banana")
     shown(lambda: page.get_by_text("Lemon taken for Granny-Smith").press("Enter"), 2, "Granny-Smith")
+
+    def percentages():
+        return sorted(int(re.search(r"(\d+)%", text)[1]) for text in cards.all_inner_texts())
+
+    of_all = percentages()
     page.check("#unsure")
+    expect(cards).not_to_have_count(7)
     expect(cards.filter(has_text="noise.png")).to_have_count(1)
-    expect(cards.filter(has_text="Banana/")).to_have_count(0)
+    assert percentages() == of_all[: cards.count()]
     page.uncheck("#unsure")
-    concept = cards.filter(has_text="Banana/").first.locator("th").first.inner_text()
+    concept = cards.filter(has_text="Banana/").first.locator("th").first.inner_text().removesuffix(" unchecked")
     page.select_option("#concept", concept)
     expect(page.locator("#concepts figcaption").first).to_contain_text("Banana")
     expect(cards.filter(has_text=concept)).to_have_count(cards.count())
