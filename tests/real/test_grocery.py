@@ -144,7 +144,8 @@ def test_the_report_in_chromium(page, in_tasks, grocery, tmp_path):
 
     shown(lambda: page.check("#wrong"), 2, "Should be Lemon")
     shown(lambda: page.check("#unknown"), 1, "noise.png")
-    shown(lambda: page.select_option("#class", "Banana"), 2, "Banana")
+    bananas = 2 + cards.filter(has_text="noise.png").inner_text().startswith("Banana")  # The noise gets some label.
+    shown(lambda: page.select_option("#class", "Banana"), bananas, "Banana")
     shown(lambda: page.get_by_text("Lemon taken for Granny-Smith").press("Enter"), 2, "Granny-Smith")
 
     def percentages():
