@@ -159,7 +159,7 @@ def test_the_report_in_chromium(page, in_tasks, grocery, tmp_path):
     page.uncheck("#unsure")
     concept = cards.filter(has_text="Banana/").first.locator("th").first.inner_text().removesuffix(" unchecked")
     page.select_option("#concept", concept)
-    expect(page.locator("#concepts figcaption").first).to_contain_text("Banana")
+    expect(page.locator("#concepts figcaption").first).to_contain_text(re.compile("Banana|Lemon"))  # Both are yellow.
     expect(cards.filter(has_text=concept)).to_have_count(cards.count())
     assert fits_a_phone(page)
     screenshot(page, "report-phone")
