@@ -13,7 +13,7 @@ from ccbm.conceptbank.claims import Claim, read_claims
 from ccbm.conceptbank.evidence import Evidence
 from ccbm.conceptbank.parts import Finding, PartScores
 from ccbm.conceptbank.separation import Separation, total_covariance
-from ccbm.core.arrays import Floats
+from ccbm.core.arrays import Floats, sigmoid
 
 _PART_DEPTH = 3  # Times `picks_per_class`. A part that the whole image ranks lower may not be there at all.
 _MIN_OFFER_ODDS = -1.5
@@ -127,7 +127,7 @@ def estimate_reliability(log_odds: Floats) -> float:
     true_before, false_before = _PRIOR_CLAIMS
     share = 0.5
     for _ in range(50):
-        expected_true = float(np.sum(1 + np.tanh((log_odds + _logit(share)) / 2))) / 2
+        expected_true = float(sigmoid(log_odds + _logit(share)).sum())
         share = (expected_true + true_before) / (len(log_odds) + true_before + false_before)
     return share
 

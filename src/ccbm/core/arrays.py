@@ -30,3 +30,8 @@ def column_cosines(first: Floats, second: Floats) -> Floats:
     lengths = np.linalg.norm(first, axis=0) * np.linalg.norm(second, axis=0)
     cosines: Floats = (first * second).sum(axis=0) / np.maximum(lengths, np.finfo(np.float64).tiny)
     return cosines
+
+
+def sigmoid(log_odds: Floats) -> Floats:
+    chances: Floats = (1 + np.tanh(log_odds / 2)) / 2
+    return chances

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ccbm.core.arrays import TINY, Floats, Integers, unit_length
+from ccbm.core.arrays import TINY, Floats, Integers, sigmoid, unit_length
 from ccbm.core.names import phrase_key
 
 # Of the features: a constant, how far the encoder sees like phrases in the class, and whether its bank has the phrase.
@@ -33,7 +33,7 @@ class Beliefs:
 
     @property
     def probabilities(self) -> Floats:
-        return _sigmoid(self.posterior)
+        return sigmoid(self.posterior)
 
 
 def infer_beliefs(
@@ -48,7 +48,7 @@ def infer_beliefs(
     prior = covariance.features @ _PRIOR_WEIGHTS
     log_odds = prior
     for _ in range(_NEWTON_STEPS if weights.any() else 0):
-        chances = _sigmoid(log_odds)
+        chances = sigmoid(log_odds)
         curvature = weights * np.maximum(chances * (1 - chances), _LEAST_CURVATURE)
         pull = curvature * (log_odds - prior) + weights * (yes - chances)
         log_odds = prior + covariance(pull - _solve_observed(covariance, curvature, covariance(pull)))
@@ -112,8 +112,3 @@ def _standardise_rows(values: Floats) -> Floats:
     centred = values - values.mean(axis=1, keepdims=True)
     scores: Floats = centred / np.maximum(centred.std(axis=1, keepdims=True), TINY**0.5)
     return scores
-
-
-def _sigmoid(log_odds: Floats) -> Floats:
-    chances: Floats = (1 + np.tanh(log_odds / 2)) / 2
-    return chances
