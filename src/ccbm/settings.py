@@ -10,7 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from ccbm.core.files import read_text, write_bytes
 from ccbm.errors import CcbmError, InvalidField, check_format_version, suggestion
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 DEFAULT_ENCODER = "google/siglip-base-patch16-224"
 
 
