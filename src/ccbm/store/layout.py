@@ -36,6 +36,7 @@ class Item(Enum):
     REVISIONS = Base.PROJECT, "revisions.json", Traces.NONE
     EDITS = Base.PROJECT, "edits.json", Traces.NONE
     UNDONE_EDITS = Base.PROJECT, f"{ROLLBACKS_FOLDER}/{{}}/edits.json", Traces.NONE
+    MODEL_PARTS = Base.PROJECT, "parts", Traces.NONE
     EXPORT = Base.PROJECT, "model.onnx", Traces.NONE
     EARLIER_HEADS = Base.PROJECT, "exports", Traces.NONE
     REPORT = Base.PROJECT, "report.html", Traces.THUMBNAILS
