@@ -7,6 +7,7 @@ from ccbm.cbm.evaluation.metrics import Evaluation
 from ccbm.controller.dissection import Dissection
 from ccbm.controller.evolution import Evolution
 from ccbm.core.files import PathLike, optional_path
+from ccbm.store.migrations import writing
 from ccbm.workflow.controller.dissect import NamingData, NetworkChoice, dissect, report_evolution
 from ccbm.workflow.controller.export import export_network
 from ccbm.workflow.controller.networks import require_network
@@ -45,7 +46,7 @@ class Controller:
             "epochs": epochs,
         }
         workspace = self._open_workspace()
-        with workspace.store.writing():
+        with writing(workspace.store):
             return train_task(workspace, task, overrides, optional_path(probe))
 
     def train(
@@ -67,7 +68,7 @@ class Controller:
             "epochs": epochs,
         }
         workspace = self._open_workspace()
-        with workspace.store.writing():
+        with writing(workspace.store):
             return train(workspace, overrides, optional_path(probe))
 
     def evaluate(self, task: int | None = None) -> Evaluation:

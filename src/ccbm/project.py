@@ -2,7 +2,7 @@
 
 import logging
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -20,6 +20,8 @@ from ccbm.errors import CcbmError, listing
 from ccbm.onnx_io.contract import Precision
 from ccbm.settings import DEFAULT_ENCODER, Settings
 from ccbm.store.layout import is_project
+from ccbm.store.migrations import writing
+from ccbm.store.rollbacks import rollbacks
 from ccbm.store.store import Store
 from ccbm.workflow.cbm.audit import Audit, audit
 from ccbm.workflow.cbm.classes import ClassStatus, change_classes, list_classes
@@ -40,7 +42,7 @@ from ccbm.workflow.steps.workspace import Workspace
 
 if TYPE_CHECKING:
     from ccbm.workflow.purge import Purge
-    from ccbm.workflow.rollback import Rollback
+    from ccbm.workflow.rollback import Redo, Rollback
 
 log = logging.getLogger(__name__)
 
@@ -117,6 +119,10 @@ class Project:
         """Say where each task stands."""
         return task_statuses(self._store)
 
+    def undone_tasks(self) -> list[int]:
+        """List the numbers of the tasks that rollbacks have set aside, the latest rollback's first."""
+        return [task for undone in rollbacks(self._store) for task in undone.tasks]
+
     def add_task(self, data: PathLike, test: PathLike | None = None, *, strict: bool = False) -> int:
         """Add the new classes and photos in class folders, a list, Parquet files or an `.npz` file as the next task.
 
@@ -135,33 +141,42 @@ class Project:
         strict: bool = False,
     ) -> list[int]:
         """Cut the data into tasks: `first` classes, then `increment` at a time, shuffled if there is a `seed`."""
-        with self._store.writing():
+        with writing(self._store):
             added = add_tasks(self._store, NewData(Path(data), optional_path(test), first, increment, seed, strict))
         if not (added.new or added.revised):
-            raise CcbmError(
-                f"{data} has no new class and no new photo: all belong to task {listing(added.existing)}. "
-                "See: cc status"
-            )
-        return added.new or added.revised
+            home = f"all belong to task {listing(added.existing)}" if added.existing else "all are purged"
+            raise CcbmError(f"{data} has no new class and no new photo: {home}. See: cc status")
+        return added.new or sorted(added.revised)
 
     def remove_task(self, task: int) -> None:
         """Take back the last task, if it is not yet learned. Its photos are not touched."""
-        with self._store.writing():
+        with writing(self._store):
             remove_task(self._store, task)
 
     def roll_back(self, task: int) -> "Rollback":
-        """Make a learned task the last again. The later ones move to the folder `undone`."""
+        """Make a learned task the last again. The later ones move to the folder `undone`, until a `redo`."""
         from ccbm.workflow.rollback import roll_back
 
-        with self._store.writing():
+        with writing(self._store):
             return roll_back(self._workspace(), task)
 
-    def purge(self, task: int) -> "Purge":
-        """Remove every trace of a learned task's single images, and say what remains. Its photos are not touched."""
+    def redo(self) -> "Redo":
+        """Take back the last rollback: its tasks, their edits and the project's export return."""
+        from ccbm.workflow.rollback import redo
+
+        with writing(self._store):
+            return redo(self._workspace())
+
+    def purge(self, task: int, *, undone: bool = False, confirm: Callable[[], bool] | None = None) -> "Purge":
+        """Remove every trace of a task's single images, and say what remains. Its photos are not touched.
+
+        `undone` means the rolled-back task of that number, where the project has another. If the project would lose
+        more than the photos, a warning says so first, and `confirm` may still stop the purge.
+        """
         from ccbm.workflow.purge import purge
 
-        with self._store.writing():
-            return purge(self._store, task)
+        with writing(self._store):
+            return purge(self._store, task, undone, confirm)
 
     def list_classes(self) -> list[ClassStatus]:
         """List every class with its id and state."""
@@ -184,7 +199,7 @@ class Project:
         return self._change_classes("restore", names)
 
     def _change_classes(self, action: str, names: Sequence[str], name: str | None = None) -> int:
-        with self._store.writing():
+        with writing(self._store):
             return change_classes(self._workspace(), action, names, name)
 
     def build_concepts(
@@ -194,7 +209,7 @@ class Project:
 
         The concepts come from `file`, from `llm`, or with neither from the built-in vocabulary.
         """
-        with self._store.writing():
+        with writing(self._store):
             return build_banks(self._workspace(), task, ConceptSource(optional_path(file), llm))
 
     def concepts(self, task: int) -> Bank:
@@ -207,12 +222,12 @@ class Project:
 
     def ban_concept(self, concept: str, class_name: str | None = None) -> EditSummary:
         """Take a concept from one class or from all, in the latest model and every later one."""
-        with self._store.writing():
+        with writing(self._store):
             return ban_concept(self._workspace(), concept, class_name)
 
     def add_concept(self, concept: str, class_name: str) -> EditSummary:
         """Make a class use a concept, in the latest model and every later one. This also lifts a ban for it."""
-        with self._store.writing():
+        with writing(self._store):
             return add_concept(self._workspace(), concept, class_name)
 
     def teach(
@@ -227,7 +242,7 @@ class Project:
         `answers` is a file, or maps (class, concept) to True or False. In its place an `llm` with `show_photos` may
         answer `per_class` open questions.
         """
-        with self._store.writing():
+        with writing(self._store):
             if llm and answers is None:
                 return teach_by_model(self._workspace(), llm, per_class)
             if llm or answers is None:
@@ -248,19 +263,19 @@ class Project:
     def build_cache(self, task: int | None = None, *, strict: bool = False, cluster: str | None = None) -> CacheSummary:
         """Precompute embeddings and activations, as other steps do when they need to. `cluster` is Dask's address."""
         workers = None if cluster is None else Cluster(cluster)
-        with self._store.writing():
+        with writing(self._store):
             return build_cache(self._workspace(), task, strict, workers)
 
     def train_task(
         self, task: int, *, strategy: str | None = None, concepts_per_class: int | None = None
     ) -> TrainingSummary:
         """Learn a task on top of the one before, whose images are not needed."""
-        with self._store.writing():
+        with writing(self._store):
             return train_task(self._workspace(), task, strategy, concepts_per_class)
 
     def train(self, *, strategy: str | None = None, concepts_per_class: int | None = None) -> list[TrainingSummary]:
         """Learn every task that is new or stale. Another strategy than before learns all tasks again."""
-        with self._store.writing():
+        with writing(self._store):
             return train(self._workspace(), strategy, concepts_per_class)
 
     def evaluate(self, task: int | None = None) -> Evaluation:
@@ -316,7 +331,7 @@ class Project:
     ) -> RunSummary:
         """Add the data, learn it, and write `model.onnx` and `report.html`. A repeat redoes only what changed."""
         new_data = NewData(Path(data), optional_path(test), first, increment, seed, strict)
-        with self._store.writing():
+        with writing(self._store):
             return run(self._workspace(), new_data, ConceptSource(optional_path(file), llm), strategy)
 
 

@@ -12,6 +12,7 @@ from typing import Never
 from tqdm import tqdm
 
 from ccbm.core.progress import Progress
+from ccbm.errors import listing
 
 _METER = "{desc}: {n_fmt}/{total_fmt}{unit}, {rate_noinv_fmt}, {remaining} left"
 _LOG_SECONDS = 10.0
@@ -104,3 +105,7 @@ def figure(value: float | None, digits: int = 1, unit: str = "") -> str:
 
 def count(number: int, noun: str) -> str:
     return f"{number} {noun}" + ("" if number == 1 else "es" if noun.endswith("s") else "s")
+
+
+def name_tasks(tasks: Sequence[int]) -> str:
+    return f"task{'s' * (len(tasks) > 1)} {listing(tasks, limit=50)}"

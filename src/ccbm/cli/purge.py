@@ -1,9 +1,11 @@
 """`cc purge`: forget a task's single images."""
 
+import sys
 from dataclasses import asdict
+from functools import partial
 from typing import Annotated
 
-from typer import Option, Typer
+from typer import Option, Typer, confirm
 
 from ccbm.cli.base import Invocation, Panel, command
 from ccbm.cli.console import Result
@@ -11,11 +13,16 @@ from ccbm.cli.console import Result
 app = Typer()
 
 
-@command(app, "purge", "cc purge --task 1", panel=Panel.CHANGE)
+@command(app, "purge", "cc purge --task 1", "cc purge --task 4 --undone", panel=Panel.CHANGE)
 def purge(
-    invocation: Invocation, task: Annotated[int, Option("--task", metavar="N", help="A learned task.")]
+    invocation: Invocation,
+    task: Annotated[int, Option("--task", metavar="N", help="A learned or rolled-back task.")],
+    undone: Annotated[
+        bool, Option("--undone", help="Take the rolled-back task N, where there is a new one too.")
+    ] = False,
 ) -> Result:
     """Remove every trace of a task's single images."""
-    summary = invocation.open_project().purge(task)
+    ask = partial(confirm, "Purge all the same?", err=True) if sys.stdin.isatty() and sys.stderr.isatty() else None
+    summary = invocation.open_project().purge(task, undone=undone, confirm=ask)
     removed, remains = ("".join(f"\n- {line}." for line in part) for part in (summary.removed, summary.remains))
     return Result(asdict(summary), f"Purged task {summary.task}. Removed:{removed}\nWhat remains:{remains}")

@@ -43,13 +43,15 @@ def serve(
     from ccbm.serve.web.limits import Limits
     from ccbm.serve.web.versions import ModelSource
     from ccbm.store.layout import Item
+    from ccbm.store.undone_models import undone_models
 
     def announce(ready: server.Announcement) -> None:
         text = f"Serving task {listing(ready.tasks, limit=20)} on {ready.provider} at {ready.url}"
         invocation.console.show(Result(asdict(ready), text))
 
     invocation.console.repeats = True
-    source = ModelSource(model or invocation.project_folder(), Item.EXPORT.pattern, Item.EARLIER_HEADS.pattern)
+    path = model or invocation.project_folder()
+    source = ModelSource(path, Item.EXPORT.pattern, Item.EARLIER_HEADS.pattern, partial(undone_models, path))
     limits = Limits(max_body_mb, max_pixels, max_images, max_queue)
     server.serve(
         source, limits, host=host, port=port, name=name, api_key=api_key, audit_log=audit_log, on_ready=announce

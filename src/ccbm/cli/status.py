@@ -7,7 +7,7 @@ from typer import Typer
 
 import ccbm
 from ccbm.cli.base import Invocation, Panel, command
-from ccbm.cli.console import Result, count, table
+from ccbm.cli.console import Result, count, name_tasks, table
 from ccbm.errors import listing
 
 if TYPE_CHECKING:
@@ -29,9 +29,12 @@ def status(invocation: Invocation) -> Result:
         for t in tasks
     )
     lines += [table(["task", "classes", "images", "test", "concepts", "source", *states], rows)] if tasks else []
-    lines += [f"Task {task.task}: {describe_task(task)}." for task in tasks if task.change or task.extended]
-    lines += [f"Purged: task {listing(purged, limit=50)}."] if (purged := [t.task for t in tasks if t.purged]) else []
-    value = project_to_json(project) | {"tasks": [task_to_json(task) for task in tasks]}
+    lines += [
+        f"Task {task.task}: {describe_task(task)}." for task in tasks if task.change or task.extended or task.corrected
+    ]
+    lines += [f"Purged: {name_tasks(purged)}."] if (purged := [t.task for t in tasks if t.purged]) else []
+    lines += [f"Rolled back and set aside: {name_tasks(undone)}."] if (undone := project.undone_tasks()) else []
+    value = project_to_json(project) | {"tasks": [task_to_json(task) for task in tasks], "undone": undone}
     return Result(value, "\n".join([*lines, suggest_next_step(tasks)]))
 
 
@@ -47,6 +50,7 @@ def describe_task(task: "TaskStatus") -> str:
     """Say what a task brings: new classes, more photos, or a change to the classes."""
     parts = [f"{count(len(task.classes), 'class')} ({listing(task.classes, limit=3)})"] if task.classes else []
     parts += [f"more photos of {listing(task.extended, limit=3)}"] if task.extended else []
+    parts += [count(task.corrected, "corrected label")] if task.corrected else []
     return task.change or " and ".join(parts)
 
 

@@ -4,7 +4,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ccbm.cli.console import Result, count, figure, table
+from ccbm.cli.console import Result, count, figure, name_tasks, table
 from ccbm.errors import listing
 
 if TYPE_CHECKING:
@@ -64,9 +64,10 @@ def present_export(path: Path, agreement: "Agreement | None" = None) -> Result:
 def present_run(summary: "RunSummary") -> Result:
     """Present what `cc run` or `cc demo` learned, and the files that it left."""
     value = {"tasks": summary.tasks, "source": summary.source, "model": summary.model, "report": summary.report}
-    lines = [
-        f"Task{'s' * (len(summary.tasks) > 1)} {listing(summary.tasks)} learned, with concepts from: {summary.source}."
-    ]
+    value["learned"] = summary.learned
+    lines = ["Nothing to do: there is no new class, photo or label."]
+    if summary.learned:
+        lines = [f"{name_tasks(summary.learned).capitalize()} learned, with concepts from: {summary.source}."]
     if summary.evaluation:
         value |= asdict(summary.evaluation)
         lines.append(_format_headline(summary.evaluation))

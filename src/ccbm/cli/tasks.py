@@ -1,12 +1,11 @@
-"""`cc tasks`: add, remove and roll back tasks."""
+"""`cc tasks`: add, remove, roll back and redo tasks."""
 
 from dataclasses import asdict
 
 from ccbm.cli import flags
 from ccbm.cli.base import Invocation, Panel, command, make_group
-from ccbm.cli.console import Result
+from ccbm.cli.console import Result, name_tasks
 from ccbm.cli.status import describe_task, suggest_next_step, task_to_json
-from ccbm.errors import listing
 
 app = make_group("tasks", "Add batches of new classes, or take them back.", Panel.LEARN, "cc tasks add photos/april")
 
@@ -45,6 +44,16 @@ def roll_back(invocation: Invocation, task: flags.TaskNumber) -> Result:
     """Make task N the last again, and set later ones aside."""
     rollback = invocation.open_project().roll_back(task)
     lines = [f"Task {rollback.task} is the last."]
-    lines += [f"Moved task {listing(rollback.undone, limit=20)} to {rollback.folder}."] if rollback.undone else []
+    if rollback.undone:
+        lines.append(f"Moved {name_tasks(rollback.undone)} to {rollback.folder}. To take this back, run: cc tasks redo")
     lines += [f"Wrote {rollback.model} again."] if rollback.model else []
     return Result(asdict(rollback), "\n".join([*lines, "Other exported files and reports do not change."]))
+
+
+@command(app, "redo", "cc tasks redo")
+def redo(invocation: Invocation) -> Result:
+    """Take back the last rollback."""
+    redone = invocation.open_project().redo()
+    lines = [f"Brought back {name_tasks(redone.tasks)}." if redone.tasks else "The tasks were back already."]
+    lines += [f"Wrote {redone.model} again."] if redone.model else []
+    return Result(asdict(redone), "\n".join(lines))

@@ -46,6 +46,7 @@ def cached_activations(folder: Path, embed: ImageEmbedder, examples: Sequence[Ex
         stored = map_array(path)
         if stored is not None and path.stem == f"{name}-{checksum(stored)}":
             return stored
+        del stored  # Windows cannot delete a file that is mapped.
         path.unlink(missing_ok=True)
     activations = compute_activations(embed(examples), texts)
     save_array(folder / f"{name}-{checksum(activations)}.npy", activations)

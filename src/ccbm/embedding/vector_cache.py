@@ -8,7 +8,7 @@ import hashlib
 import io
 import logging
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -75,16 +75,17 @@ class VectorCache:
         """List the shards' key files, those with a hit first, so a task's lookups end before earlier tasks' shards."""
         return sorted(self.folder.glob("[0-9a-f]*.keys.npy"), key=lambda path: (path not in self._hit_shards, path))
 
-    def _load_shard(self, path: Path, shard_keys: NDArray[Any] | None) -> Floats | None:
-        """Map a shard's vectors and verify their checksum. A damaged shard is dropped, and gives None."""
+    def _load_shard(self, path: Path) -> tuple[NDArray[np.bytes_], Floats] | None:
+        """Map a shard's keys and vectors, and verify their checksum. A damaged shard is dropped, and gives None."""
         name = path.name.partition(".")[0]
         vectors_path = path.with_name(f"{name}.npy")
-        vectors = map_array(vectors_path)
+        shard_keys, vectors = map_array(path), map_array(vectors_path)
         if shard_keys is not None and vectors is not None:
             version = file_version(path) + file_version(vectors_path)
             if version in self._verified_versions or checksum(shard_keys, vectors) == name:
                 self._verified_versions.add(version)
-                return vectors
+                return shard_keys, vectors
+        del shard_keys, vectors  # Windows cannot delete a file that is mapped.
         log.warning("Dropping the damaged cache shard %s.", vectors_path)
         _remove_shard(path)
         return None
@@ -97,15 +98,14 @@ class VectorCache:
         for path in self._shards():
             if not absent.any():
                 return
-            shard_keys = map_array(path)
-            if shard_keys is None or shard_keys.dtype != _KEY_DTYPE or shard_keys.ndim != 1:
-                self._load_shard(path, None)
+            if (matches := _match_shard(path, query_keys)) is None:
+                self._load_shard(path)
                 continue
-            rows, hits = match_keys(shard_keys, query_keys)
-            if absent[hits].any() and (vectors := self._load_shard(path, shard_keys)) is not None:
+            rows, hits = matches
+            if absent[hits].any() and (shard := self._load_shard(path)):
                 absent[hits] = False
                 self._hit_shards.add(path)
-                yield hits, rows, vectors
+                yield hits, rows, shard[1]
 
     def missing(self, keys: Sequence[str]) -> set[str]:
         query_keys = np.unique(key_array(keys))
@@ -132,8 +132,7 @@ class VectorCache:
 
     def width(self) -> int | None:
         """Return the width of the stored vectors, or None while there are none."""
-        shards = (self._load_shard(path, map_array(path)) for path in self._shards())
-        return next((vectors.shape[1] for vectors in shards if vectors is not None), None)
+        return next((shard[1].shape[1] for shard in map(self._load_shard, self._shards()) if shard), None)
 
     def add(self, keys: Sequence[str], vectors: NDArray[Any]) -> None:
         for start in range(0, len(keys), self.shard_rows):
@@ -146,18 +145,22 @@ class VectorCache:
         save_array(self.folder / f"{name}.keys.npy", shard_keys)
         self._hit_shards.add(self.folder / f"{name}.keys.npy")
 
-    def keep_only(self, keys: NDArray[np.bytes_]) -> int:
-        """Remove the vectors of all but the sorted `keys`, and whatever a kill left. Returns how many went."""
+    def _copy_without(self, path: Path, select: Callable[[NDArray[np.bytes_]], NDArray[np.bool_]]) -> int:
+        """Write a shard again without the keys that `select` marks, if it marks any, and count those."""
+        if not (shard := self._load_shard(path)):
+            return 0
+        kept = ~select(shard[0])
+        if kept.any() and not kept.all():
+            self._write_shard(shard[0][kept], shard[1][kept])
+        return int((~kept).sum())
+
+    def remove(self, select: Callable[[NDArray[np.bytes_]], NDArray[np.bool_]]) -> int:
+        """Remove the vectors whose keys `select` marks, and whatever a kill left. Returns how many went."""
         removed = 0
         for path in self._shards():
-            shard_keys = map_array(path)
-            if (vectors := self._load_shard(path, shard_keys)) is not None and shard_keys is not None:
-                kept = match_keys(shard_keys, keys)[0]
-                if len(kept) < len(shard_keys):
-                    if len(kept):
-                        self._write_shard(shard_keys[kept], vectors[kept])
-                    removed += len(shard_keys) - len(kept)
-                    _remove_shard(path)
+            if count := self._copy_without(path, select):
+                _remove_shard(path)
+                removed += count
         complete_shards = {path.name.partition(".")[0] for path in self._shards()}
         for path in list(self.folder.glob("*.npy")):
             if path.name.partition(".")[0] not in complete_shards:
@@ -172,6 +175,14 @@ class VectorCache:
             yield writer
         finally:
             writer.flush()
+
+
+def _match_shard(keys_path: Path, query_keys: NDArray[np.bytes_]) -> tuple[NDArray[np.intp], NDArray[np.intp]] | None:
+    """Return `match_keys` of a shard's keys, or None if the file holds no keys."""
+    shard_keys = map_array(keys_path)
+    if shard_keys is None or shard_keys.dtype != _KEY_DTYPE or shard_keys.ndim != 1:
+        return None
+    return match_keys(shard_keys, query_keys)
 
 
 def _remove_shard(keys_path: Path) -> None:

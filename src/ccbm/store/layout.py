@@ -21,10 +21,12 @@ class Traces(Enum):
 
     NONE = auto()
     THROUGHOUT = auto()  # It is deleted.
+    EXAMPLES = auto()  # It lists images, and loses the purged ones.
+    HELD_OUT = auto()  # It has embeddings with their images' digests, and loses the purged ones.
     PICTURES = auto()  # Its tensors have one row an image, and are emptied.
-    EMBEDDINGS = auto()  # It has a vector cache for each model, which keeps only other tasks' images.
-    EXEMPLARS = auto()  # It is a model, whose replay memory loses the task's examples.
-    ANSWERS = auto()  # Any task's may have answers about single photos, of which only other tasks' are kept.
+    EMBEDDINGS = auto()  # It has a vector cache for each model, which loses the purged images.
+    EXEMPLARS = auto()  # It is a model, whose replay memory loses the examples of the purged images' classes.
+    ANSWERS = auto()  # It may have answers about single photos, and loses those about the purged ones.
     THUMBNAILS = auto()  # It is a page, which is deleted if ccbm wrote it.
 
 
@@ -35,7 +37,9 @@ class Item(Enum):
     LOCK = Base.PROJECT, ".lock", Traces.NONE
     REVISIONS = Base.PROJECT, "revisions.json", Traces.NONE
     EDITS = Base.PROJECT, "edits.json", Traces.NONE
-    UNDONE_EDITS = Base.PROJECT, f"{ROLLBACKS_FOLDER}/{{}}/edits.json", Traces.NONE
+    FINGERPRINTS = Base.PROJECT, "purged.safetensors", Traces.NONE
+    UNDONE_MODELS = Base.PROJECT, "rolled-back.json", Traces.NONE
+    ROLLBACK_RECORD = Base.PROJECT, f"{ROLLBACKS_FOLDER}/{{}}/rollback.json", Traces.NONE
     MODEL_PARTS = Base.PROJECT, "parts", Traces.NONE
     EXPORT = Base.PROJECT, "model.onnx", Traces.NONE
     EARLIER_HEADS = Base.PROJECT, "exports", Traces.NONE
@@ -43,6 +47,7 @@ class Item(Enum):
     REPORT_PHOTOS = Base.PROJECT, f"report.html-photos-{'[0-9a-f]' * 8}", Traces.THROUGHOUT
 
     REPLIES = Base.SHARED, "replies", Traces.NONE
+    CACHE_USERS = Base.SHARED, "cache/projects/{}.json", Traces.NONE
     IMAGE_CACHE = Base.SHARED, "cache/images", Traces.EMBEDDINGS
     PATCH_CACHE = Base.SHARED, "cache/patches", Traces.EMBEDDINGS
     ACTIVATIONS = Base.SHARED, "cache/activations", Traces.THROUGHOUT
@@ -51,13 +56,13 @@ class Item(Enum):
     KEYS = Base.SHARED, "cache/keys", Traces.THROUGHOUT
 
     TASK_RECORD = Base.TASK, "task.json", Traces.NONE
-    EXAMPLES = Base.TASK, "examples.json", Traces.THROUGHOUT
+    EXAMPLES = Base.TASK, "examples.json", Traces.EXAMPLES
     BANK = Base.TASK, "concepts.json", Traces.NONE
     ANSWERS = Base.TASK, "answers.json", Traces.ANSWERS
     CENTROIDS = Base.TASK, "centroids.safetensors", Traces.NONE
     MODEL_RECORD = Base.TASK, "model.json", Traces.NONE
     MODEL_TENSORS = Base.TASK, "model-{}.safetensors", Traces.EXEMPLARS
-    HELD_OUT_EMBEDDINGS = Base.TASK, "held-out.safetensors", Traces.THROUGHOUT
+    HELD_OUT_EMBEDDINGS = Base.TASK, "held-out.safetensors", Traces.HELD_OUT
     NETWORK_RECORD = Base.TASK, "network.json", Traces.NONE
     NETWORK_TENSORS = Base.TASK, "network-{}.safetensors", Traces.EXEMPLARS
     HELD_OUT_PICTURES = Base.TASK, "held-out-images.safetensors", Traces.PICTURES

@@ -30,6 +30,11 @@ class TaskExamples:
     def all(self) -> list[Example]:
         return self.training + self.test
 
+    @property
+    def keys(self) -> list[str]:
+        """The digests of all images that could be read."""
+        return [example.key for example in self.all if example.key]
+
     def map(self, change: Callable[[list[Example]], list[Example]]) -> "TaskExamples":
         return TaskExamples(change(self.training), change(self.test))
 
@@ -43,14 +48,15 @@ class AccuracyRow(NamedTuple):
 
 
 class PurgeRecord(BaseModel):
-    """What stands in for a purged task's images, by class: how many were held out, and one digest of them all.
+    """What stands in for a purged task's images, by class: how many were `held_out`.
 
-    At `spread`, samples from the statistics gave the accuracy that was last measured.
+    At `spread`, samples from the statistics gave the accuracy that was last measured. Only a purge in format 1 has
+    `photos`, one digest of each class's training photos together.
     """
 
     held_out: dict[str, int]
-    photos: dict[str, str]
     spread: float
+    photos: dict[str, str] = {}
 
 
 class AnswerSummary(BaseModel):
@@ -63,7 +69,9 @@ class AnswerSummary(BaseModel):
 class TaskRecord(BaseModel):
     """A task brings new `classes`, more photos of the known classes in `extended`, one `change`, or only `answers`.
 
-    Any task may bring answers too. `data` is the digest of its examples.
+    Any task may bring answers too. `data` is the digest of its examples, which never change once it is learned.
+    `relabelled` counts, by their former class, the photos that an earlier task has under another label.
+    A task is `partly_purged` if the purge of another task took some of its photos.
     """
 
     classes: list[str]
@@ -74,6 +82,8 @@ class TaskRecord(BaseModel):
     data: str = ""
     purged: PurgeRecord | None = None
     answers: AnswerSummary | None = None
+    relabelled: dict[str, int] = {}
+    partly_purged: bool = False
 
     @property
     def has_images(self) -> bool:
@@ -91,8 +101,9 @@ class TaskRecord(BaseModel):
         return self.classes + self.extended
 
     @property
-    def only_adds_classes(self) -> bool:
-        return bool(self.classes) and not self.extended
+    def lost_images(self) -> bool:
+        """Whether a purge took any of its images, so that it cannot be learned again."""
+        return self.purged is not None or self.partly_purged
 
     def with_counts(self, examples: TaskExamples) -> "TaskRecord":
         """Return a copy that has the numbers and the digest of these examples."""
@@ -143,6 +154,18 @@ class NetworkRecord(LearnedRecord):
     blueprint: Blueprint
     epochs: int
     frozen: Frozen | None
+
+
+class RollbackRecord(BaseModel):
+    """A rollback to `task`. `bases` has, for each task that it undid, the digest of the history before that task.
+
+    `models` are those that it took out of service, and `exported` is the task that the project's export had.
+    """
+
+    task: int
+    bases: dict[int, str]
+    models: list[tuple[int, str]]
+    exported: int | None = None
 
 
 class EditLog(BaseModel):

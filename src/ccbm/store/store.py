@@ -1,11 +1,12 @@
 """Read and write a project's records. No other code saves what the workflow's steps return."""
 
+import copy
+import os
 import shutil
-from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import cache
-from itertools import accumulate
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
@@ -21,6 +22,7 @@ from ccbm.core.files import DIGEST_LENGTH, FolderLock, digest, read_json, write_
 from ccbm.data.examples import Example
 from ccbm.errors import CcbmError
 from ccbm.settings import Settings, read_settings, write_settings
+from ccbm.store.fingerprints import PurgedPhotos
 from ccbm.store.layout import TASKS_FOLDER, Item, Layout, is_project, reserved_names
 from ccbm.store.learned import LearnedStore
 from ccbm.store.records import (
@@ -56,9 +58,37 @@ class Store(LearnedStore):
         write_settings(root / Item.SETTINGS.pattern, settings)
         return cls(root)
 
-    def writing(self) -> AbstractContextManager[None]:
-        """Hold the project against other writers."""
+    def locked(self) -> AbstractContextManager[None]:
+        """Hold the project against other writers. Commands go through `migrations.writing`."""
         return self._lock.held()
+
+    def of_rollback(self, rollback: int) -> "Store":
+        """Return a store whose tasks are those that a rollback set aside. They need not start at 1."""
+        aside = copy.copy(self)
+        aside.layout = replace(self.layout, tasks=self.layout.rollback_folder(rollback))
+        return aside
+
+    def every_task(self) -> list[tuple["Store", int]]:
+        """List every task with the store that reads it, rolled-back tasks too."""
+        stores = [self, *map(self.of_rollback, self.layout.rollbacks())]
+        return [(store, task) for store in stores for task in store.recorded_tasks()]
+
+    def register_with_cache(self) -> None:
+        """Leave the project's address in a cache that it shares, so that others' purges spare its embeddings."""
+        shared = self.layout.shared.resolve()
+        if shared != self.root:
+            address = os.path.relpath(self.root, shared) if shared.anchor == self.root.anchor else str(self.root)
+            if not (path := self.path(Item.CACHE_USERS, part=digest(address))).exists():
+                write_json(path, address)
+
+    def cache_sharers(self) -> list["Store"]:
+        """Open the other projects that are known to use this one's cache."""
+        shared = self.layout.shared.resolve()
+        roots = {shared, *((shared / read_json(path)).resolve() for path in self.layout.find(Item.CACHE_USERS))}
+        return [Store(root) for root in sorted(roots - {self.root}) if is_project(root)]
+
+    def purged_photos(self) -> PurgedPhotos:
+        return PurgedPhotos(self.path(Item.FINGERPRINTS))
 
     def revisions(self) -> dict[str, str]:
         """Return the revision that each pretrained model had when this project first used it."""
@@ -84,6 +114,10 @@ class Store(LearnedStore):
             raise self._missing_record(count + 1)
         return list(range(1, count + 1))
 
+    def recorded_tasks(self) -> list[int]:
+        """List the task folders that have a record, whether or not they follow on each other."""
+        return [task for task in self.layout.task_folders() if self.path(Item.TASK_RECORD, task).exists()]
+
     def _missing_record(self, task: int) -> CcbmError:
         return CcbmError(f"{self.path(Item.TASK_RECORD, task)} is missing. Restore it from a backup.")
 
@@ -101,25 +135,21 @@ class Store(LearnedStore):
         """Return the classes after task `last`, by default after all."""
         catalogue = Catalogue()
         for task in self.tasks()[:last]:
-            record = self._task_record(task)
+            record = self.record(task)
             catalogue.add(task, record.classes)
             if record.change:
                 catalogue.apply(task, record.change)
         return catalogue
-
-    def class_ids(self, task: int) -> range:
-        """Return the ids of the classes that came with a task."""
-        ends = [0, *accumulate(len(self._task_record(number).classes) for number in range(1, task + 1))]
-        return range(*ends[-2:])
 
     def task(self, task: int) -> TaskRecord:
         tasks = self.tasks()
         if task not in tasks:
             present = f"The project has {len(tasks)}, counted from 1." if tasks else "The project has none."
             raise CcbmError(f"There is no task {task}. {present} To add one, run: cc tasks add DATA")
-        return self._task_record(task)
+        return self.record(task)
 
-    def _task_record(self, task: int) -> TaskRecord:
+    def record(self, task: int) -> TaskRecord:
+        """Read the record of a task that is known to exist."""
         return read_record(TaskRecord, self.path(Item.TASK_RECORD, task))
 
     def save_task(self, task: int, record: TaskRecord) -> None:
@@ -140,11 +170,12 @@ class Store(LearnedStore):
         return numbers
 
     def revise_task(self, task: int, before: TaskExamples, examples: TaskExamples) -> None:
-        """Replace a task's examples.
+        """Replace the examples of a task that is not learned.
 
         The record is written first. After a kill the examples then still differ, and the next scan mends both.
         """
-        record = self._task_record(task)
+        assert not self.is_learned(task), "History only grows."
+        record = self.record(task)
         if (revised := record.with_counts(examples)) != record:
             self.save_task(task, revised)
         if examples != before:
@@ -153,21 +184,13 @@ class Store(LearnedStore):
             self._save_stamps(task, examples)
 
     def remove_task(self, task: int) -> None:
-        self.path(Item.BANK, task).unlink(missing_ok=True)
-        self.path(Item.TASK_RECORD, task).unlink()
+        """Delete a task's folder. Its record goes after all that would make a folder without one look damaged."""
+        for item in (Item.MODEL_RECORD, Item.NETWORK_RECORD, Item.BANK, Item.TASK_RECORD):
+            self.path(item, task).unlink(missing_ok=True)
         shutil.rmtree(self.layout.task_folder(task))
 
-    def set_aside(self, tasks: list[int]) -> Path:
-        """Move the last tasks into a new rollback's folder, the latest first, with a copy of the edits."""
-        rollback = max(self.layout.rollbacks(), default=0) + 1
-        folder = self.layout.rollback_folder(rollback)
-        write_json(self.path(Item.UNDONE_EDITS, part=rollback), EditLog(edits=self.edits()).model_dump())
-        for task in reversed(tasks):
-            self.layout.task_folder(task).rename(replace(self.layout, tasks=folder).task_folder(task))
-        return folder
-
     def examples(self, task: int) -> TaskExamples:
-        if self._task_record(task).purged:
+        if self.record(task).purged:
             return TaskExamples([], [])
         path = self.path(Item.EXAMPLES, task)
         rows, locate = read_json(path), cache(self.root.joinpath)
@@ -184,6 +207,20 @@ class Store(LearnedStore):
         rows = {"training": [self._row(e) for e in examples.training], "test": [self._row(e) for e in examples.test]}
         write_json(self.path(Item.EXAMPLES, task), rows, indent=None)
         self._save_stamps(task, examples)
+
+    def erase_examples(self, task: int, purged: PurgedPhotos) -> int:
+        """Take purged photos out of a task's examples, and count them. A purged task loses the file."""
+        record, path = self.record(task), self.path(Item.EXAMPLES, task)
+        if record.purged:
+            path.unlink(missing_ok=True)
+            return 0
+        examples = self.examples(task)
+        if keys := purged.among(examples.keys):
+            kept = examples.map(lambda part: [example for example in part if example.key not in keys])
+            marked = record.model_copy(update={"partly_purged": True})
+            self.save_task(task, marked if self.is_learned(task) else record.with_counts(kept))
+            self._save_examples(task, kept)
+        return len(keys)
 
     def _row(self, example: Example) -> list[object]:
         # Photos inside the project are named relative to it, so that they move with it.
@@ -205,7 +242,7 @@ class Store(LearnedStore):
     def bank(self, task: int) -> Bank | None:
         """Return a task's concepts, if they are built. A task without new classes needs none, and has an empty bank."""
         path = self.path(Item.BANK, task)
-        if self.path(Item.TASK_RECORD, task).exists() and not self._task_record(task).classes:
+        if self.path(Item.TASK_RECORD, task).exists() and not self.record(task).classes:
             return Bank(source="edit", origin="", concepts=[])
         return read_record(Bank, path) if path.exists() else None
 
@@ -218,7 +255,7 @@ class Store(LearnedStore):
 
     def answers(self, task: int) -> list[Answer]:
         """Return the answers that came with a task, in order."""
-        return read_record(AnswerLog, self.path(Item.ANSWERS, task)).answers if self._task_record(task).answers else []
+        return read_record(AnswerLog, self.path(Item.ANSWERS, task)).answers if self.record(task).answers else []
 
     def add_answers(self, task: int, answers: list[Answer]) -> None:
         """Give a task more answers. If it is the one after the last, it becomes a task of answers alone.
@@ -232,25 +269,24 @@ class Store(LearnedStore):
         if is_new:
             self.add_tasks([(TaskRecord(classes=[], answers=summary), TaskExamples([], []))])
         else:
-            self.save_task(task, self._task_record(task).model_copy(update={"answers": summary}))
+            self.save_task(task, self.record(task).model_copy(update={"answers": summary}))
 
-    def keep_answers(self, keep: Callable[[Answer], bool]) -> int:
-        """Delete all other answers, undone tasks' too, and count them."""
-        deleted = 0
-        for layout in self.layout.with_rollbacks():
-            for path in (path for task in layout.task_folders() for path in layout.find(Item.ANSWERS, task)):
-                answers = read_record(AnswerLog, path).answers
-                if len(kept := list(filter(keep, answers))) < len(answers):
-                    write_json(path, AnswerLog(answers=kept).model_dump(exclude_defaults=True), indent=None)
-                    deleted += len(answers) - len(kept)
-        return deleted
+    def erase_answers(self, task: int, purged: PurgedPhotos) -> int:
+        """Delete a task's answers about purged photos, and count them."""
+        path = self.path(Item.ANSWERS, task)
+        answers = read_record(AnswerLog, path).answers if path.exists() else []
+        keys = purged.among([answer.photo for answer in answers if answer.photo])
+        kept = [answer for answer in answers if answer.photo not in keys]
+        if keys:
+            write_json(path, AnswerLog(answers=kept).model_dump(exclude_defaults=True), indent=None)
+        return len(answers) - len(kept)
 
     def held_out_images(self, task: int) -> NetworkImages:
         return NetworkImages(**read_tensors(self.path(Item.HELD_OUT_PICTURES, task)))
 
     def held_out(self, task: int) -> tuple[EmbeddedImages, list[str]]:
         """Return the embeddings that a task is measured on, and their images' digests."""
-        if (record := self._task_record(task)).purged or not record.has_images:
+        if (record := self.record(task)).purged or not record.has_images:
             return EmbeddedImages(np.empty((0, 0), np.float32), np.empty(0, np.int64)), []
         tensors = read_tensors(self.path(Item.HELD_OUT_EMBEDDINGS, task))
         images = EmbeddedImages(tensors["features"], tensors["labels"], tensors.get("embeddings"))
@@ -261,3 +297,13 @@ class Store(LearnedStore):
         tensors = {name: array for name, array in vars(images).items() if array is not None}
         tensors["keys"] = np.frombuffer("".join(keys).encode(), np.uint8)
         write_tensors(self.path(Item.HELD_OUT_EMBEDDINGS, task), tensors)
+
+    def erase_held_out(self, task: int, purged: PurgedPhotos) -> None:
+        """Take purged photos out of a task's held-out embeddings. A purged task loses the file."""
+        path = self.path(Item.HELD_OUT_EMBEDDINGS, task)
+        if self.record(task).purged:
+            path.unlink(missing_ok=True)
+        elif path.exists():
+            images, keys = self.held_out(task)
+            if not (kept := ~purged.mask(keys)).all():
+                self.save_held_out(task, images[kept], list(compress(keys, kept)))

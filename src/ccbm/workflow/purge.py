@@ -1,34 +1,32 @@
 """Remove every trace of a task's single images from the project. The user's own files are never touched."""
 
 import logging
-import shutil
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
-
-import numpy as np
-from numpy.typing import NDArray
 
 from ccbm.cbm.evaluation.estimates import AccuracyEstimator
 from ccbm.cbm.memory import DIRECTIONS
-from ccbm.core.files import DRAFTS
-from ccbm.data.examples import Example, usable
-from ccbm.embedding.vector_cache import VectorCache
+from ccbm.cbm.strategies import strategy_named
+from ccbm.data.examples import Example
 from ccbm.errors import CcbmError, listing
 from ccbm.serve.reports.page import is_report
-from ccbm.store.layout import ROLLBACKS_FOLDER, Item, Traces
+from ccbm.store.erasure import Erasure
+from ccbm.store.layout import Item, Traces
 from ccbm.store.records import PurgeRecord
+from ccbm.store.rollbacks import UndoneTasks, rollbacks
 from ccbm.store.store import Store
-from ccbm.store.tensors import Tensors, read_tensors, write_tensors
-from ccbm.workflow.cbm.measure import counts_by_label
-from ccbm.workflow.steps.copies import task_keys
-from ccbm.workflow.steps.known_classes import photos_digest
+from ccbm.workflow.cbm.measure import counts_by_label, with_model_labels
+from ccbm.workflow.steps.relabelling import StandingExamples
+from ccbm.workflow.steps.spans import task_span
 from ccbm.workflow.steps.status import task_statuses
+from ccbm.workflow.steps.task_keys import tasks_with
 
 log = logging.getLogger(__name__)
 
 # Up to this many, a class's mean and principal directions span its photos' embeddings exactly.
 SMALL_CLASS = DIRECTIONS + 1
+_FINGERPRINTS_REMAIN = "A 48-bit fingerprint of each photo, by which it is known and passed over if it comes again"
 
 
 @dataclass(frozen=True)
@@ -41,23 +39,99 @@ class Purge:
     small_classes: dict[str, int]
 
 
-def purge(store: Store, task: int) -> Purge:
-    """Purge a learned task. It is marked first, so a repeat finishes what a kill left."""
-    record = store.task(task)
+def purge(store: Store, task: int, undone: bool, confirm: Callable[[], bool] | None) -> Purge:
+    """Purge a learned task, or the rolled-back ones of that number. A repeat finishes what a kill left.
+
+    If the project would lose more than the photos, a warning says so first, and `confirm` is asked.
+    """
+    holders = [rollback for rollback in rollbacks(store) if task in rollback.tasks]
+    if holders and (undone or task not in store.tasks()):
+        return _purge_undone(store, task, holders)
+    if undone:
+        raise CcbmError(f"No rollback has set a task {task} aside. See: cc status")
+    record, examples = store.task(task), store.examples(task)
     if not record.has_images:
         raise CcbmError(f"Task {task} has no images: it {record.describe_change()}.")
     if not store.is_learned(task):
         raise CcbmError(f"Task {task} is not learned yet, and could not be after a purge. Run: cc cbm train")
-    examples, small_classes = store.examples(task), _small_classes(store, task)
+    small_classes = _small_classes(store, task)
     if not record.purged:
-        if task_statuses(store)[task - 1].model == "stale":
-            log.warning("The model of task %d is stale, and can no longer be renewed.", task)
-        store.save_task(task, record.model_copy(update={"purged": _summarise_images(store, task, examples.training)}))
-    kept_keys = np.unique(np.concatenate([task_keys(store, number) for number in store.tasks()]))
-    counts: Counter[Traces] = Counter()
-    for item in Item:
-        counts[item.traces] += _remove_traces(store, task, item, kept_keys)
-    removed = [f"The paths, digests and held-out embeddings or pictures of {record.images + record.test_images} images"]
+        _require_unneeded(store, task, examples.keys)
+        if _warn_of_losses(store, task) and confirm and not confirm():
+            raise CcbmError("Nothing was purged.")
+        summary = _summarise_images(store, task)
+        store.purged_photos().add(examples.keys)
+        store.save_task(task, record.model_copy(update={"purged": summary}))
+    removed = _erase(store, record.images + record.test_images)
+    if small_classes:
+        log.warning(
+            "With %d photos or fewer, a class's statistics give away their embeddings: %s.",
+            SMALL_CLASS,
+            listing((f"{name} ({count})" for name, count in small_classes.items()), limit=10),
+        )
+    remains = [
+        "Each class's name, concepts, count, mean and principal directions, and its share of the pooled covariance",
+        "The weights learned from them, here and in exported files, and the accuracies measured so far",
+    ]
+    return Purge(task, removed, remains + _describe_remains(store, examples.all), small_classes)
+
+
+def _purge_undone(store: Store, task: int, holders: list[UndoneTasks]) -> Purge:
+    """Delete rolled-back tasks whole. The photos that the project has been given again stay."""
+    examples = [example for holder in holders for example in holder.aside.examples(task).all]
+    keys = {example.key for example in examples if example.key}
+    in_use = {key for number in tasks_with(store, keys) for key in store.examples(number).keys} & keys
+    store.purged_photos().add(sorted(keys - in_use))
+    for holder in holders:
+        marked = {"purged": PurgeRecord(held_out={}, spread=1)}
+        holder.withdraw(task)
+        holder.aside.save_task(task, holder.aside.record(task).model_copy(update=marked))
+    removed = [f"The rolled-back task {task}, with its model and statistics", *_erase(store, len(keys - in_use))]
+    for holder in holders:
+        holder.delete(task)
+    store.remove_unused_parts()
+    remains = ["Exported files of that task, which the server passes over"]
+    if later := sorted({number for rollback in rollbacks(store) for number in rollback.tasks if number > task}):
+        remains.append(f"Any statistics that the rolled-back tasks {listing(later)} took over from it")
+    if in_use:
+        remains.append(f"The traces of {len(in_use)} images that the project's present tasks have too")
+    return Purge(task, removed, remains + _describe_remains(store, examples), {})
+
+
+def _require_unneeded(store: Store, task: int, keys: list[str]) -> None:
+    """Raise if a task that is still to be learned needs these photos."""
+    sharing, photos = tasks_with(store, keys), set(keys)
+    strategy = strategy_named(model.strategy, store.settings) if (model := store.model(1)) else None
+    for later in (number for number in store.tasks() if not store.is_learned(number)):
+        relearns = not (strategy and strategy.changes_classes) and task in task_span(store, later)
+        asks = any(answer.photo in photos for answer in store.answers(later))
+        if later in sharing or relearns or asks or (strategy and strategy.needs_earlier_images):
+            raise CcbmError(
+                f"Task {later} is not learned yet, and needs photos of task {task}. First run: cc cbm train"
+            )
+
+
+def _warn_of_losses(store: Store, task: int) -> bool:
+    """Warn of what the project could no longer do after the purge, and say whether there is anything."""
+    losses = []
+    if task_statuses(store)[task - 1].model == "stale":
+        losses.append(f"The model of task {task} is stale, and after a purge it can no longer be renewed.")
+    if (model := store.model(1)) and strategy_named(model.strategy, store.settings).needs_earlier_images:
+        losses.append(
+            f"{model.strategy} learns from the images of all tasks so far, so after a purge this project cannot learn "
+            "any new task. To go on learning, change the strategy before you purge: cc cbm train --strategy anchored"
+        )
+    for loss in losses:
+        log.warning("%s", loss)
+    return bool(losses)
+
+
+def _erase(store: Store, image_count: int) -> list[str]:
+    """Erase the traces of all purged photos, and say what went."""
+    counts = Erasure(store).run()
+    removed = [f"The paths, digests and held-out embeddings or pictures of {image_count} images"]
+    if partly := [task for task in store.tasks() if (record := store.record(task)).partly_purged and not record.purged]:
+        removed.append(f"The same from task {listing(partly)}, which had purged photos too and cannot be learned again")
     if counts[Traces.EXEMPLARS]:
         removed.append(f"Its stored examples, from the replay memory of {counts[Traces.EXEMPLARS]} models")
     removed.append(f"{counts[Traces.EMBEDDINGS]} cached embeddings and sets of patches, and all cached activations")
@@ -65,51 +139,7 @@ def purge(store: Store, task: int) -> Purge:
         removed.append(f"{counts[Traces.ANSWERS]} answers about single photos; the rows learned from them stay")
     if counts[Traces.THUMBNAILS]:
         removed.append(f"{Item.REPORT.pattern} with its thumbnails; the next `cc run` writes it again")
-    if small_classes:
-        log.warning(
-            "With %d photos or fewer, a class's statistics give away their embeddings: %s.",
-            SMALL_CLASS,
-            listing((f"{name} ({count})" for name, count in small_classes.items()), limit=10),
-        )
-    shared_count = int(np.isin([example.key.encode() for example in usable(examples.all)], kept_keys).sum())
-    return Purge(task, removed, _describe_remains(store, examples.all, shared_count), small_classes)
-
-
-def _remove_traces(store: Store, task: int, item: Item, kept_keys: NDArray[np.bytes_]) -> int:
-    """Do to an item what the layout's table says, and count the files, vectors or models that this changed."""
-    paths = store.layout.find(item, task)
-    match item.traces:
-        case Traces.NONE:
-            return 0
-        case Traces.THROUGHOUT:
-            for path in paths:
-                shutil.rmtree(path) if path.is_dir() else path.unlink()
-            return len(paths)
-        case Traces.PICTURES:
-            for path in paths:
-                write_tensors(path, {name: array[:0] for name, array in read_tensors(path).items()})
-            return len(paths)
-        case Traces.EMBEDDINGS:  # Only what other tasks have is kept, so earlier versions of a changed photo go too.
-            return sum(VectorCache(folder).keep_only(kept_keys) for path in paths for folder in path.iterdir())
-        case Traces.EXEMPLARS:
-            return store.rewrite_learned(item, partial(_drop_exemplars, class_ids=store.class_ids(task)))
-        case Traces.ANSWERS:
-            kept = {key.decode() for key in kept_keys.tolist()}
-            return store.keep_answers(lambda answer: answer.photo is None or answer.photo in kept)
-        case Traces.THUMBNAILS:
-            pages = list(filter(is_report, paths))
-            for path in [*store.root.glob(DRAFTS + item.pattern), *pages]:
-                path.unlink()
-            return len(pages)
-
-
-def _drop_exemplars(tensors: Tensors, class_ids: range) -> Tensors | None:
-    names = [name for name in tensors if name.startswith("exemplars")]
-    keep = next((~np.isin(tensors[name], class_ids) for name in names if name.endswith("labels")), None)
-    if keep is None or keep.all():
-        return None
-    rest = {name: array for name, array in tensors.items() if name not in names}
-    return rest | ({name: tensors[name][keep] for name in names} if keep.any() else {})
+    return removed
 
 
 def _small_classes(store: Store, task: int) -> dict[str, int]:
@@ -126,32 +156,31 @@ def _small_classes(store: Store, task: int) -> dict[str, int]:
     return {name: counts[name] for name in store.task(task).image_classes if 0 < counts[name] <= SMALL_CLASS}
 
 
-def _summarise_images(store: Store, task: int, training: list[Example]) -> PurgeRecord:
-    classes = store.task(task).image_classes
-    photos = {name: photos_digest(example for example in training if example.label == name) for name in classes}
-    if not store.model(task):
-        return PurgeRecord(held_out={}, photos=photos, spread=1)
-    held_out = dict(Counter(classes[label] for label in store.held_out(task)[0].labels))
+def _summarise_images(store: Store, task: int) -> PurgeRecord:
     latest = store.latest_task()
-    record, counts = store.model(latest), counts_by_label(store.catalogue(latest), held_out)
-    if record is None or not counts:
-        return PurgeRecord(held_out=held_out, photos=photos, spread=1)
-    spread = AccuracyEstimator(store.checkpoint(latest, record)).fit_spread(counts, record.correct[-1][task - 1])
-    return PurgeRecord(held_out=held_out, photos=photos, spread=spread)
+    if not store.model(task) or not (record := store.model(latest)):
+        return PurgeRecord(held_out={}, spread=1)
+    classes, catalogue = store.task(task).image_classes, store.catalogue(latest)
+    images = StandingExamples(store, latest).held_out(task)[0]
+    held_out = dict(Counter(classes[label] for label in images.labels))
+    if not (counts := counts_by_label(catalogue, held_out)):
+        return PurgeRecord(held_out=held_out, spread=1)
+    checkpoint, images = store.checkpoint(latest, record), with_model_labels(catalogue, classes, images)
+    correct = int((checkpoint.model.labels(images.features) == images.labels).sum())
+    return PurgeRecord(held_out=held_out, spread=AccuracyEstimator(checkpoint).fit_spread(counts, correct))
 
 
-def _describe_remains(store: Store, examples: list[Example], shared_count: int) -> list[str]:
-    remains = [
-        "Each class's name, concepts, count, mean and principal directions, and its share of the pooled covariance",
-        "The weights learned from them, here and in exported files, and the accuracies measured so far",
-        "One digest for each class's photos together, by which the same folder is not learned twice",
-    ]
+def _describe_remains(store: Store, examples: list[Example]) -> list[str]:
+    remains = [_FINGERPRINTS_REMAIN]
     if files := sorted(path for path in {example.path for example in examples} if path.exists()):
         remains.append(f"{len(files)} of your own files, such as {files[0]}. Delete them yourself")
-    if shared_count:
-        remains.append(f"The traces of {shared_count} images that other tasks have too")
+    keys = [example.key for example in examples]
+    if sharers := [other.root for other in store.cache_sharers() if _has_any(other, set(keys))]:
+        remains.append(f"The cached embeddings of photos that other projects have too: {listing(sharers)}")
     if pages := [path.name for path in sorted(store.root.glob("*.htm*")) if is_report(path)]:
         remains.append(f"Pages that you asked for, which may show its photos: {listing(pages)}")
-    if store.layout.rollbacks():
-        remains.append(f"The traces of rolled-back tasks, until you delete {store.root / ROLLBACKS_FOLDER}")
     return [*remains, "Any report, audit log or backup that you keep elsewhere"]
+
+
+def _has_any(store: Store, keys: set[str]) -> bool:
+    return any(not keys.isdisjoint(owner.examples(task).keys) for owner, task in store.every_task())

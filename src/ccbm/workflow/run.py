@@ -1,6 +1,7 @@
 """Everything from adding data to the exported model and its report."""
 
-from dataclasses import dataclass
+import logging
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from ccbm.cbm.evaluation.metrics import Evaluation
@@ -10,19 +11,25 @@ from ccbm.store.layout import Item
 from ccbm.workflow.cbm.train import train
 from ccbm.workflow.steps.concepts import ConceptSource, build_bank, propose, request_digest, require_bank
 from ccbm.workflow.steps.status import evaluation_of, require_model, task_statuses
-from ccbm.workflow.steps.tasks import NewData, add_tasks
+from ccbm.workflow.steps.tasks import NewData, add_tasks, take_back
 from ccbm.workflow.steps.workspace import Workspace
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class RunSummary:
-    """What a run left. `tasks` hold the data that was given. `evaluation` is None when no image could be held out."""
+    """What a run left. `tasks` hold the data that was given. `evaluation` is None when no image could be held out.
+
+    `learned` lists the tasks that this run learned, and is empty if there was nothing to do.
+    """
 
     tasks: list[int]
     source: str
     model: Path
     report: Path
     evaluation: Evaluation | None
+    learned: list[int] = field(default_factory=list)
 
 
 def run(workspace: Workspace, new_data: NewData, source: ConceptSource, strategy: str | None) -> RunSummary:
@@ -37,29 +44,37 @@ def run(workspace: Workspace, new_data: NewData, source: ConceptSource, strategy
     added = add_tasks(store, new_data)
     try:
         _renew_banks(workspace, [] if added.new else added.existing, source)
+        learned = [summary.task for summary in train(workspace, strategy, None)]
     except CcbmError:
-        # Otherwise a mistaken call would leave a task in the way of the next. Replies and cache stay.
-        for task in reversed(added.new):
-            store.remove_task(task)
+        take_back(store, added)  # Otherwise a failed call would leave a task in the way of the next.
         raise
-    train(workspace, strategy, None)
     model = export(workspace, store.path(Item.EXPORT), None, ExportOptions())
     report = report_held_out(workspace, store.path(Item.REPORT))
-    tasks, record = added.new or added.existing, require_model(store, None)[1]
-    origin = require_bank(store, tasks[-1]).origin or "earlier tasks"
-    return RunSummary(tasks, origin, model, report, evaluation_of(store, record) if any(record.images) else None)
+    tasks, record = sorted({*added.new, *added.revised}) or added.existing, require_model(store, None)[1]
+    origins = (require_bank(store, task).origin for task in reversed(tasks))
+    evaluation = evaluation_of(store, record) if any(record.images) else None
+    return RunSummary(tasks, next(filter(None, origins), "earlier tasks"), model, report, evaluation, learned)
 
 
 def _renew_banks(workspace: Workspace, repeated: list[int], source: ConceptSource) -> None:
-    """Build missing banks, and those of `repeated` tasks if a named source now proposes something else."""
-    store = workspace.store
-    for task in filter(workspace.can_retrain, repeated):
-        workspace.split(task)  # Notices photos that have changed.
-    renewable = [task for task in repeated if store.task(task).classes and not store.task(task).purged]
-    tasks = [
-        task for task in store.tasks() if not store.bank(task) or (task in renewable and (source.file or source.llm))
+    """Build missing banks, and those of the `repeated` tasks if a named source now proposes something else.
+
+    A learned task gets other concepts only when the run that brought the last task is repeated with other concepts,
+    since only that plainly asks for it.
+    """
+    store, last = workspace.store, workspace.store.tasks()[-1]
+    offered = [task for task in repeated if store.task(task).classes and (source.file or source.llm)]
+    offered = [task for task in offered if not store.task(task).lost_images]
+    candidates = propose(workspace, [task for task in store.tasks() if not store.bank(task) or task in offered], source)
+    differing = [
+        task
+        for task, proposed in candidates.items()
+        if (bank := store.bank(task)) is None or bank.request != request_digest(store, proposed)
     ]
-    for task, candidates in propose(workspace, tasks, source).items():
-        state, bank = task_statuses(store)[task - 1].bank, store.bank(task)
-        if bank is None or state == "stale" or bank.request != request_digest(store, candidates):
-            build_bank(workspace, task, candidates)
+    is_asked = last in differing and last in offered and all(map(workspace.can_retrain, range(differing[0], last + 1)))
+    for task, proposed in candidates.items():
+        if store.bank(task) and store.is_learned(task) and not is_asked:
+            if task in differing:
+                log.warning("Task %d is learned, and keeps its concepts. See: cc concepts build --help", task)
+        elif task in differing or task_statuses(store)[task - 1].bank == "stale":
+            build_bank(workspace, task, proposed)

@@ -1,6 +1,7 @@
 """The models being served, by task, kept in step with their files."""
 
 import logging
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -41,11 +42,15 @@ class Version:
 
 @dataclass(frozen=True)
 class ModelSource:
-    """A model file, or a folder of them. In a project, `export` is the latest, and `heads` has earlier tasks'."""
+    """A model file, or a folder of them. In a project, `export` is the latest, and `heads` has earlier tasks'.
+
+    `undone` gives the task and digest of each model that the project has rolled back.
+    """
 
     path: Path
     export: str
     heads: str
+    undone: Callable[[], set[tuple[int, str]]] = set
 
 
 class Versions:
@@ -59,6 +64,7 @@ class Versions:
         self._source = source
         self._file_versions: dict[Path, tuple[int, ...]] = {}
         self._models: dict[Path, ExportedModel] = {}
+        self._undone: set[tuple[int, str]] = set()
         self.current: dict[int, Version] = {}
         self.rejected: dict[Path, str] = {}
         self.refresh()
@@ -75,9 +81,9 @@ class Versions:
         return current[max(current) if task is None else task]
 
     def refresh(self) -> None:
-        files = self._scan_files()
+        files, undone = self._scan_files(), self._source.undone()
         changed = [path for path, version in files.items() if self._file_versions.get(path) != version]
-        if not changed and files.keys() == self._file_versions.keys():
+        if not changed and files.keys() == self._file_versions.keys() and undone == self._undone:
             return
         models = {path: model for path, model in self._models.items() if path in files}
         rejected = {path: reason for path, reason in self.rejected.items() if path in files and path not in changed}
@@ -88,8 +94,9 @@ class Versions:
                 rejected[path] = str(error)
                 if self.current or len(files) > 1:
                     log.warning("Not served: %s", error)
-        versions = _assign_to_tasks([models[path] for path in files if path in models])
-        self._file_versions, self.rejected = files, rejected
+        loaded = [models[path] for path in files if path in models]
+        versions = _assign_to_tasks([model for model in loaded if _identify(model) not in undone])
+        self._file_versions, self._undone, self.rejected = files, undone, rejected
         # While a file is being moved away and another put in its place, the old models go on.
         if versions and (not self.current or _takes_images(versions) or not _takes_images(self.current)):
             if self.current and versions != self.current:
@@ -128,6 +135,10 @@ class Versions:
         if not answers:
             raise CcbmError(f"{path} is damaged: it opens, but gives no answer. Export it again: cc cbm export")
         return model
+
+
+def _identify(model: ExportedModel) -> tuple[int, str]:
+    return model.metadata.provenance.task, model.metadata.provenance.model_digest
 
 
 def _takes_images(versions: dict[int, Version]) -> bool:

@@ -29,7 +29,7 @@ from ccbm.workflow.cbm.training_data import embed_prompts
 from ccbm.workflow.cbm.truth import read_judge
 from ccbm.workflow.steps.answers import current_answers
 from ccbm.workflow.steps.ownership import bank_ownership
-from ccbm.workflow.steps.split import split_task
+from ccbm.workflow.steps.relabelling import StandingExamples
 from ccbm.workflow.steps.status import require_model
 from ccbm.workflow.steps.workspace import Workspace
 
@@ -85,8 +85,9 @@ class Audit:
 def audit(workspace: Workspace, task: int | None, quick: bool, truth_file: Path | None = None) -> Audit:
     store, embedders = workspace.store, workspace.embedders
     task, record = require_model(store, task)
-    parts = {number: store.held_out(number)[0] for number in range(1, task + 1)}
-    count = sum(total for number, total in enumerate(record.images, start=1) if len(parts[number]))
+    standing = StandingExamples(store, task)
+    parts = {number: standing.held_out(number)[0] for number in range(1, task + 1)}
+    count = sum(min(total, len(parts[number])) for number, total in enumerate(record.images, start=1))
     if count < _FEWEST_IMAGES:
         raise CcbmError(
             f"An audit needs {_FEWEST_IMAGES} held-out images or more, and there are {count}. "
@@ -209,11 +210,12 @@ def _learn_controls(
 def _fit_linear_probe(workspace: Workspace, task: int, record: ModelRecord, images: EmbeddedImages) -> Baseline:
     """Fit on the images that the model learned from while all are cached, and otherwise on their statistics."""
     store, embedders = workspace.store, workspace.embedders
-    fitting, validation = {}, {}
+    fitting, validation, standing = {}, {}, StandingExamples(store, task)
     for number, measured_on in enumerate(record.measured_on, start=1):
-        task_record = store.task(number)
-        split = replace(split_task(task_record.image_classes, store.examples(number)), measured_on=measured_on)
-        if task_record.purged or any(embedder.missing(split.training) for embedder in embedders.image_embedders):
+        split = replace(standing.split(number), measured_on=measured_on)
+        if store.task(number).lost_images or any(
+            embedder.missing(split.training) for embedder in embedders.image_embedders
+        ):
             samples = baselines.sample_images(_load_memory(store, task), record.seed)
             labels = baselines.linear_probe(samples, samples[:0], images.features)
             return Baseline(_accuracy(labels, images), "logistic regression on samples from the stored statistics")

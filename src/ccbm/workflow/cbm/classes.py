@@ -1,15 +1,19 @@
 """Change the classes. Each change is a task of its own, so it can be served, compared and rolled back."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ccbm.cbm.catalogue import Catalogue, CatalogueChange
-from ccbm.core.names import name_key, tidy
-from ccbm.errors import CcbmError
+from ccbm.core.names import name_key, phrase_key, tidy
+from ccbm.errors import CcbmError, listing
 from ccbm.store.records import TaskExamples, TaskRecord
 from ccbm.store.store import Store
 from ccbm.workflow.cbm.train import train_task
+from ccbm.workflow.steps.answers import current_answers, with_denials
 from ccbm.workflow.steps.workspace import Workspace
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -94,10 +98,40 @@ def change_classes(workspace: Workspace, action: str, names: Sequence[str], name
     change = _ACTIONS[action](store.catalogue(), names, name)
     if not store.model(last):
         raise CcbmError(f"Classes change in the latest model, and task {last} is not learned yet. Run: cc cbm train")
+    if action == "restore":
+        _require_own_photos(store, change.classes)
     (task,) = store.add_tasks([(TaskRecord(classes=[], change=change), TaskExamples([], []))])
     try:
         train_task(workspace, task)
     except CcbmError:
         store.remove_task(task)
         raise
+    if action == "merge":
+        _warn_of_widening(store, task, change)
     return task
+
+
+def _require_own_photos(store: Store, retired: list[str]) -> None:
+    """Raise if a class's photos went to other classes while it was retired, since its statistics still count them."""
+    catalogue = store.catalogue()
+    for name in retired:
+        for task in store.tasks()[catalogue.retired_in[catalogue.id_of(name)] :]:
+            if name in store.record(task).relabelled:
+                raise CcbmError(
+                    f"Task {task} gave photos of {name} to other classes, and they would count twice. "
+                    "Add the class again under a new name."
+                )
+
+
+def _warn_of_widening(store: Store, task: int, merge: CatalogueChange) -> None:
+    """Name the bans, denials and added concepts that held for some of the merged classes, and now hold for all."""
+    edits = store.catalogue(task - 1).update_edit_names(store.edits())
+    holders: dict[tuple[str, str], list[str]] = {}
+    latest = {(e.class_name, phrase_key(e.concept)): e for e in with_denials(edits, current_answers(store, task - 1))}
+    for edit in latest.values():
+        if edit.class_name in merge.classes:
+            holders.setdefault((edit.action, edit.concept), []).append(edit.class_name)
+    for (action, concept), names in holders.items():
+        if len(names) < len(merge.classes):
+            rule = f"The ban of {concept!r}" if action == "ban" else f"The added concept {concept!r}"
+            log.warning("%s held for %s, and now bears on all of %s.", rule, listing(names), merge.name)

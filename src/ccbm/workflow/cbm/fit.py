@@ -1,7 +1,7 @@
 """Fit one task's model, from its images or from its change to the classes."""
 
 import time
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -11,11 +11,17 @@ from ccbm.cbm.evaluation.metrics import fidelity, percent
 from ccbm.cbm.strategies.anchored.class_changes import refit_classes, rename_classes
 from ccbm.cbm.strategies.base import Strategy
 from ccbm.cbm.training_task import EmbeddedImages, FitOptions, ValidationResult
+from ccbm.cbm.withdrawal import withdraw_images
 from ccbm.core.arrays import Floats
 from ccbm.errors import CcbmError
 from ccbm.store.records import MeasuredOn
-from ccbm.workflow.cbm.training_data import embed_prompts, load_training_task
+from ccbm.store.store import Store
+from ccbm.workflow.cbm.measure import with_model_labels
+from ccbm.workflow.cbm.training_data import embed_prompts, load_training_task, training_split
 from ccbm.workflow.steps.cache import training_activations
+from ccbm.workflow.steps.relabelling import find_withdrawn, require_photos_left
+from ccbm.workflow.steps.spans import join_splits, task_span
+from ccbm.workflow.steps.split import TaskSplit
 from ccbm.workflow.steps.status import require_model
 from ccbm.workflow.steps.workspace import Workspace
 
@@ -30,25 +36,58 @@ class FittedModel:
     edits: list[Edit]
     seconds: float
     measured_on: MeasuredOn
+    new_concepts: int = 0
     held_out: EmbeddedImages | None = None
     keys: list[str] = field(default_factory=list)
     validation_accuracy: float | None = None
     validation_fidelity: float | None = None
 
 
-def fit_images(
-    workspace: Workspace, task: int, strategy: Strategy, earlier: Checkpoint | None, options: FitOptions
-) -> FittedModel:
-    """Learn a task's images on top of the `earlier` checkpoint."""
-    split = workspace.split(task)
-    training_task, seconds = load_training_task(workspace, task, strategy, earlier.model if earlier else None, options)
+def fit_task(workspace: Workspace, task: int, strategy: Strategy, options: FitOptions) -> FittedModel:
+    """Fit a task's model on top of the earlier ones, and load the images that it is measured on."""
+    split = workspace.split(task) if workspace.store.task(task).has_images else None
+    if split and split.training:
+        fitted = _fit_images(workspace, task, strategy, options)
+    else:
+        fitted = _fit_without_images(workspace, task, strategy, options)
+    if split is None:
+        return fitted
+    held_out, keys = workspace.embedders.load(split.held_out, split.classes), [e.key for e in split.held_out]
+    return replace(fitted, measured_on=split.measured_on, held_out=held_out, keys=keys)
+
+
+def _load_checkpoint(store: Store, task: int) -> Checkpoint | None:
+    record = store.model(task)
+    return store.checkpoint(task, record) if record else None
+
+
+def _withdraw_corrected(workspace: Workspace, task: int, split: TaskSplit, earlier: Checkpoint) -> Checkpoint:
+    """Take the photos whose labels `task` corrects out of their former classes."""
+    if not (examples := find_withdrawn(workspace.store, task)):
+        return earlier
+    catalogue, classes = workspace.store.catalogue(task - 1), sorted({example.label for example in examples})
+    images = with_model_labels(catalogue, classes, workspace.embedders.load(examples, classes))
+    memory = withdraw_images(earlier.memory, images)
+    counts = zip(catalogue.classes, memory.counts, strict=True)
+    require_photos_left([name for name, count in counts if count < 1 and name not in split.classes])
+    return replace(earlier, memory=memory)
+
+
+def _fit_images(workspace: Workspace, task: int, strategy: Strategy, options: FitOptions) -> FittedModel:
+    span = range(task, task + 1) if strategy.changes_classes else task_span(workspace.store, task)
+    split, earlier = training_split(workspace, span, strategy), _load_checkpoint(workspace.store, span.start - 1)
+    if earlier and strategy.changes_classes:
+        earlier = _withdraw_corrected(workspace, task, split, earlier)
+    old_model = earlier.model if earlier else None
+    training_task, seconds = load_training_task(workspace, span, split, strategy, old_model, options)
     if earlier and (width := training_task.fitting.features.shape[1]) != earlier.memory.means.shape[1]:
         raise CcbmError(
             f"Task {task} has features of width {width}, and earlier tasks of "
             f"{earlier.memory.means.shape[1]}. Embed its images with the project's models."
         )
     concepts = all_concepts(training_task.owned)
-    activations = training_activations(workspace, split, concepts)[len(split.fitting) :] if concepts else np.empty(0)
+    own = join_splits(workspace, span) if strategy.needs_earlier_images else split
+    activations = training_activations(workspace, own, concepts)[len(own.fitting) :] if concepts else np.empty(0)
     start = time.perf_counter()
     checkpoint, validation = strategy.learn(earlier, training_task, workspace.on_progress)
     return FittedModel(
@@ -56,8 +95,8 @@ def fit_images(
         edits=workspace.store.edits(),
         seconds=seconds + time.perf_counter() - start,
         measured_on=split.measured_on,
-        held_out=workspace.embedders.load(split.held_out, split.classes),
-        keys=[example.key for example in split.held_out],
+        new_concepts=len(checkpoint.model.bottleneck.concepts)
+        - (len(old_model.bottleneck.concepts) if old_model else 0),
         validation_accuracy=percent(int(validation.correct.sum()), len(validation.correct)),
         validation_fidelity=_mean_fidelity(validation, concepts, activations),
     )
@@ -72,15 +111,17 @@ def _mean_fidelity(validation: ValidationResult, concepts: list[str], activation
     return float(np.mean(fidelity(validation.scores[:, columns], activations[:, matching]))) if columns else None
 
 
-def fit_without_images(
-    workspace: Workspace, task: int, strategy: Strategy, earlier: Checkpoint, options: FitOptions
-) -> FittedModel:
-    """Apply a task's answers, or its rename, merge, retirement or restoration, to the `earlier` checkpoint."""
+def _fit_without_images(workspace: Workspace, task: int, strategy: Strategy, options: FitOptions) -> FittedModel:
+    """Apply a task's answers, or its change to the classes, to the model before. Test images alone change nothing."""
     store, start = workspace.store, time.perf_counter()
     before, after, previous = store.catalogue(task - 1), store.catalogue(task), store.model(task - 1)
     assert previous is not None
-    change, measured_on = after.changes.get(task), previous.measured_on[-1]
-    if change and change.action == "rename" and not store.task(task).answers:
+    earlier, change, measured_on = (
+        store.checkpoint(task - 1, previous),
+        after.changes.get(task),
+        previous.measured_on[-1],
+    )
+    if (not change or change.action == "rename") and not (store.task(task).answers and strategy.learns_from_answers):
         return FittedModel(rename_classes(earlier, after), previous.edits, time.perf_counter() - start, measured_on)
     restored = []
     for name in change.classes if change and change.action == "restore" else []:
@@ -90,4 +131,5 @@ def fit_without_images(
     # Where an earlier task was learned again, a retired class's concepts may have lost their rows.
     rowless = [text for source, _ in restored for text in source.model.bottleneck.concepts if text not in known]
     checkpoint = refit_classes(strategy, earlier, after, restored, embed_prompts(workspace.embedders, options, rowless))
-    return FittedModel(checkpoint, store.edits(), time.perf_counter() - start, measured_on)
+    new_concepts = len(checkpoint.model.bottleneck.concepts) - len(known)
+    return FittedModel(checkpoint, store.edits(), time.perf_counter() - start, measured_on, new_concepts)

@@ -10,6 +10,7 @@ from ccbm.cbm.evaluation.estimates import AccuracyEstimator
 from ccbm.cbm.training_task import EmbeddedImages
 from ccbm.store.records import AccuracyRow
 from ccbm.store.store import Store
+from ccbm.workflow.steps.relabelling import StandingExamples
 
 
 def with_model_labels(catalogue: Catalogue, classes: list[str], images: EmbeddedImages) -> EmbeddedImages:
@@ -27,6 +28,7 @@ def counts_by_label(catalogue: Catalogue, counts: dict[str, int]) -> dict[int, i
 def measure(store: Store, task: int, checkpoint: Checkpoint, unsaved: EmbeddedImages | None = None) -> AccuracyRow:
     """Measure the model of `task` on each task so far. `unsaved` are its own held-out images, until they are stored."""
     catalogue, estimator, row = store.catalogue(task), AccuracyEstimator(checkpoint), AccuracyRow([], [], [])
+    standing = StandingExamples(store, task)
     for number in range(1, task + 1):
         record = store.task(number)
         if record.purged:
@@ -35,7 +37,7 @@ def measure(store: Store, task: int, checkpoint: Checkpoint, unsaved: EmbeddedIm
             row.correct.append(round(estimator.count_correct(counts, record.purged.spread)) if counts else 0)
             row.estimated.extend([number] if counts else [])
             continue
-        images = unsaved if unsaved is not None and number == task else store.held_out(number)[0]
+        images = unsaved if unsaved is not None and number == task else standing.held_out(number)[0]
         images = with_model_labels(catalogue, record.image_classes, images)
         row.totals.append(len(images))
         row.correct.append(int((checkpoint.model.labels(images.features) == images.labels).sum()) if len(images) else 0)

@@ -8,7 +8,6 @@ from ccbm.cbm.catalogue import Catalogue
 from ccbm.core.arrays import Floats
 from ccbm.data.datasets import find_photo, read_order
 from ccbm.data.examples import Example
-from ccbm.errors import CcbmError
 from ccbm.serve.batch import ImageResult, make_thumbnail
 from ccbm.serve.model import ExportedModel
 from ccbm.serve.predictor import run_embeddings
@@ -16,6 +15,7 @@ from ccbm.serve.reasoning import Reasoner
 from ccbm.serve.reports import write_report
 from ccbm.store.store import Store
 from ccbm.workflow.cbm.export import ExportOptions, export
+from ccbm.workflow.steps.relabelling import StandingExamples
 from ccbm.workflow.steps.status import require_model
 from ccbm.workflow.steps.workspace import Workspace
 
@@ -29,24 +29,26 @@ def report_held_out(workspace: Workspace, path: Path) -> Path:
     catalogue, tasks = store.catalogue(task), range(1, task + 1)
     with tempfile.TemporaryDirectory() as folder:
         model = ExportedModel(export(workspace, Path(folder, "head.onnx"), task, ExportOptions(head_only=True)))
-    with_images = [number for number in tasks if not store.task(number).purged and store.task(number).has_images]
-    results: Iterator[ImageResult]
-    if any(record.images[number - 1] for number in with_images):
+    standing, results = StandingExamples(store, task), iter(list[ImageResult]())
+    with_images = [number for number in tasks if not store.task(number).lost_images and store.task(number).images]
+    if any(record.images[number - 1] for number in tasks if not store.task(number).purged):
         kinds = " and ".join(sorted({kind for kind, n in zip(record.measured_on, record.images, strict=True) if n}))
         subject = f"The {kinds} images of " + ("task 1" if task == 1 else f"tasks 1 to {task}")
-        results = (result for number in tasks for result in _explain_held_out(store, model, catalogue, number))
-    elif not with_images:
-        raise CcbmError("Every task is purged, so there is no image to report on. The model is exported.")
-    else:
+        results = (r for number in tasks for r in _explain_held_out(store, standing, model, catalogue, number))
+    elif with_images and workspace.can_retrain(with_images[-1]):
         subject, split = "Training images, as none are held out", workspace.split(with_images[-1])
         features = workspace.embedders.load(split.training, split.classes).features
         results = _explain(model, catalogue, split.training, features)
+    else:
+        subject = "No images, as all are purged or gone"
     write_report(results, model, path, subject, _TOP)
     return path
 
 
-def _explain_held_out(store: Store, model: ExportedModel, catalogue: Catalogue, task: int) -> Iterator[ImageResult]:
-    images, keys = store.held_out(task)
+def _explain_held_out(
+    store: Store, standing: StandingExamples, model: ExportedModel, catalogue: Catalogue, task: int
+) -> Iterator[ImageResult]:
+    images, keys = standing.held_out(task)
     if not keys:
         return iter(())
     classes, known = store.task(task).image_classes, {(e.label, e.key): e for e in store.examples(task).all}

@@ -11,7 +11,7 @@ from ccbm.errors import CcbmError, listing
 from ccbm.settings import task_seed
 from ccbm.store.records import ModelRecord, append_accuracy
 from ccbm.store.store import Store
-from ccbm.workflow.cbm.fit import fit_images, fit_without_images
+from ccbm.workflow.cbm.fit import fit_task
 from ccbm.workflow.cbm.measure import measure
 from ccbm.workflow.cbm.teaching import apply_answers
 from ccbm.workflow.steps.concepts import require_bank
@@ -74,19 +74,15 @@ def train_task(
     if strategy_name:
         _require_strategy(store, strategy_name, store.tasks())
     concepts_per_class = settings.learning.override(concepts_per_class=concepts_per_class).concepts_per_class
-    previous, has_images = _previous_model(workspace, task), store.task(task).has_images
-    if previous and not has_images:  # A change to some classes must not prune the others.
+    previous = _previous_model(workspace, task)
+    if previous and not store.task(task).images:  # A change to some classes must not prune the others.
         concepts_per_class = previous.concepts_per_class
     strategy_name = _choose_strategy(store, previous, strategy_name)
     strategy, origin = _require_strategy(store, strategy_name, [task]), require_bank(store, task).origin
     edits = store.catalogue(task).update_edit_names(store.edits())
     options = FitOptions({}, edits, concepts_per_class, task_seed(settings.learning.seed, task))
     options = apply_answers(workspace, task, strategy, options)
-    earlier = store.checkpoint(task - 1, previous) if previous else None
-    if earlier and not has_images:
-        fitted = fit_without_images(workspace, task, strategy, earlier, options)
-    else:
-        fitted = fit_images(workspace, task, strategy, earlier, options)
+    fitted = fit_task(workspace, task, strategy, options)
     accuracy = measure(store, task, fitted.checkpoint, fitted.held_out)
     record = ModelRecord(
         strategy=strategy_name,
@@ -110,7 +106,7 @@ def train_task(
         strategy=strategy_name,
         classes=len(model.head.classes),
         concepts=len(model.bottleneck.concepts),
-        new_concepts=len(model.bottleneck.concepts) - (len(earlier.model.bottleneck.concepts) if earlier else 0),
+        new_concepts=fitted.new_concepts,
         accuracy=percent(sum(accuracy.correct), sum(accuracy.totals)),
         estimated=bool(accuracy.estimated),
         validation_accuracy=fitted.validation_accuracy,
@@ -151,7 +147,7 @@ def _choose_strategy(store: Store, previous: ModelRecord | None, requested: str 
 def _require_strategy(store: Store, name: str, tasks: list[int]) -> Strategy:
     """Return the named strategy, or raise if it cannot learn one of `tasks`."""
     strategy = strategy_named(name, store.settings)
-    if not strategy.changes_classes and (changing := [t for t in tasks if not store.task(t).only_adds_classes]):
+    if not strategy.changes_classes and (changing := [t for t in tasks if not store.task(t).has_images]):
         raise CcbmError(
             f"Task {changing[0]} changes known classes, which {name} cannot do. "
             f"Only {listing(strategies_that(lambda strategy: strategy.changes_classes))} can."

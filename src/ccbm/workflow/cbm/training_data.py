@@ -6,11 +6,11 @@ from ccbm.cbm.edits import all_concepts, apply_edits
 from ccbm.cbm.model import ConceptModel
 from ccbm.cbm.strategies.base import CandidatePool, Strategy
 from ccbm.cbm.training_task import FitOptions, TrainingTask
-from ccbm.conceptbank.bank import candidate_owners, concepts_by_class
-from ccbm.errors import DataGoneError
+from ccbm.conceptbank.bank import Bank, candidate_owners, concepts_by_class
 from ccbm.store.layout import Item
 from ccbm.workflow.steps.concepts import require_bank
 from ccbm.workflow.steps.embedders import Embedders
+from ccbm.workflow.steps.spans import join_splits
 from ccbm.workflow.steps.split import TaskSplit
 from ccbm.workflow.steps.workspace import Workspace
 
@@ -22,15 +22,29 @@ def embed_prompts(embedders: Embedders, options: FitOptions, prompts: list[str])
     return replace(options, texts=dict(zip(phrases, embedders.texts(phrases), strict=True)) if phrases else {})
 
 
+def training_split(workspace: Workspace, span: range, strategy: Strategy) -> TaskSplit:
+    """Return the images that a strategy learns the last task of `span` from. The new classes come first."""
+    if not strategy.changes_classes:
+        return join_splits(workspace, span, strategy.needs_earlier_images)
+    split = workspace.split(span[-1])
+    labels = {example.label for example in split.training}  # A known class may bring only test images.
+    return replace(split, classes=[name for name in split.classes if name in labels])
+
+
 def load_training_task(
-    workspace: Workspace, task: int, strategy: Strategy, earlier: ConceptModel | None, options: FitOptions
+    workspace: Workspace,
+    span: range,
+    split: TaskSplit,
+    strategy: Strategy,
+    earlier: ConceptModel | None,
+    options: FitOptions,
 ) -> tuple[TrainingTask, float]:
-    """Load a task's training images and concepts. Also return the seconds that the strategy took to select those."""
-    store, embedders = workspace.store, workspace.embedders
-    split = _with_earlier_tasks(workspace, task) if strategy.needs_earlier_images else workspace.split(task)
-    classes, bank = store.task(task).classes, require_bank(store, task)
+    """Load a span's training images and concepts. Also return the seconds that the strategy took to select those."""
+    store, embedders, task = workspace.store, workspace.embedders, span[-1]
+    classes = [name for number in span for name in store.task(number).classes]
+    banks = [require_bank(store, number) for number in span]
     images, fitting_count = embedders.load(split.training, split.classes), len(split.fitting)
-    proposed = concepts_by_class(bank.concepts, classes)
+    proposed = concepts_by_class([concept for bank in banks for concept in bank.concepts], classes)
     proposed = {name: options.teaching.owned.get(name, texts) for name, texts in proposed.items()}
     training_task = TrainingTask(
         owned=apply_edits(proposed, options.edits).require_concepts().owned,
@@ -42,26 +56,18 @@ def load_training_task(
     )
     owned, seconds = training_task.owned, 0.0
     if strategy.selects_concepts:
-        pool = CandidatePool(candidate_owners(bank), embedders.texts, store.path(Item.SELECTIONS))
+        pool = CandidatePool(_pool_candidates(banks), embedders.texts, store.path(Item.SELECTIONS))
         owned, seconds = strategy.select_concepts(training_task, pool, workspace.on_progress)
     old_concepts, old_classes = (earlier.bottleneck.concepts, earlier.head.classes) if earlier else ([], [])
     prompts = strategy.prompts([*old_concepts, *all_concepts(owned)], old_classes)
     return replace(training_task, owned=owned, options=embed_prompts(embedders, options, prompts)), seconds
 
 
-def _with_earlier_tasks(workspace: Workspace, task: int) -> TaskSplit:
-    """Return a task's split with the training images of all earlier tasks, as more images of known classes."""
-    split = workspace.split(task)
-    try:
-        earlier = [workspace.split(number) for number in range(1, task)]
-    except DataGoneError as error:
-        raise DataGoneError(f"This strategy learns from the images of all tasks so far. {error}") from error
-    return replace(
-        split,
-        classes=[name for part in (split, *earlier) for name in part.classes],
-        fitting=[example for part in (*earlier, split) for example in part.fitting],
-        validation=[example for part in (*earlier, split) for example in part.validation],
-    )
+def _pool_candidates(banks: list[Bank]) -> dict[str, list[str]]:
+    owners: dict[str, list[str]] = {}
+    for bank in banks:
+        owners |= {text: owners.get(text, []) + names for text, names in candidate_owners(bank).items()}
+    return owners
 
 
 def embed_candidates(workspace: Workspace, strategy: Strategy) -> None:

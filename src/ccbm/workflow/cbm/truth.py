@@ -10,6 +10,7 @@ from ccbm.errors import CcbmError, listing
 from ccbm.store.store import Store
 from ccbm.workflow.steps.answers import current_answers
 from ccbm.workflow.steps.photo_index import PhotoIndex
+from ccbm.workflow.steps.relabelling import StandingExamples
 
 log = logging.getLogger(__name__)
 
@@ -53,8 +54,9 @@ def read_judge(store: Store, task: int, path: Path) -> Judge:
 def _held_out_subjects(store: Store, task: int) -> list[tuple[str, int]]:
     """List each held-out image's digest and its class's id."""
     catalogue, then, subjects = store.catalogue(), store.catalogue(task), []
+    standing = StandingExamples(store, task)
     for number in range(1, task + 1):
-        (images, keys), classes = store.held_out(number), store.task(number).image_classes
+        (images, keys), classes = standing.held_out(number), store.task(number).image_classes
         ids = [None if then.is_retired(name) else catalogue.id_of(name) for name in classes]
         subjects += [
             (key, class_id) for key, i in zip(keys, images.labels, strict=True) if (class_id := ids[i]) is not None

@@ -31,6 +31,7 @@ from ccbm.workflow.controller.networks import (
 )
 from ccbm.workflow.controller.probe import Probe, check_photos, load_pixels, name_units, naming_concepts, read_probe
 from ccbm.workflow.steps.concepts import require_bank
+from ccbm.workflow.steps.spans import join_splits, task_span
 from ccbm.workflow.steps.status import network_lineage, pending_tasks, task_statuses
 from ccbm.workflow.steps.workspace import Workspace
 
@@ -83,15 +84,15 @@ def _settings_after(store: Store, record: NetworkRecord | None, overrides: dict[
 
 def _require_photos(store: Store, task: int) -> list[Example]:
     """Return a task's usable examples, or raise unless their images are all there."""
-    if store.task(task).purged:
-        raise DataGoneError(f"A whole network needs images, and task {task} is purged.")
+    if store.task(task).lost_images:
+        raise DataGoneError(f"A whole network needs images, and those of task {task} are purged.")
     examples = usable(store.examples(task).all)
     check_photos(examples)
     return examples
 
 
 def _has_photos(store: Store, task: int) -> bool:
-    return not store.task(task).purged and all(map(still_exists, usable(store.examples(task).all)))
+    return not store.task(task).lost_images and all(map(still_exists, usable(store.examples(task).all)))
 
 
 def train(workspace: Workspace, overrides: dict[str, Any], probe: Path | None) -> list[NetworkSummary]:
@@ -123,7 +124,7 @@ def train_task(workspace: Workspace, task: int, overrides: dict[str, Any], probe
     from ccbm.controller.training import train_network
 
     store, embedders = workspace.store, workspace.embedders
-    if not store.task(task).only_adds_classes:
+    if not store.task(task).has_images:
         raise CcbmError(f"Task {task} changes known classes, which a whole network cannot do.")
     previous = require_network(store, task - 1)[1] if task > 1 else None
     settings = _settings_after(store, previous, overrides)
@@ -135,18 +136,17 @@ def train_task(workspace: Workspace, task: int, overrides: dict[str, Any], probe
         )
     if strategy.freeze:
         require_bank(store, task)
-    recorded = _require_photos(store, task)
-    if previous:
-        (network, earlier), blueprint = load_network(store, task - 1, previous), previous.blueprint
+    span = task_span(store, task)
+    recorded = [example for number in span for example in _require_photos(store, number)]
+    if base := store.network(span.start - 1):
+        (network, earlier), blueprint = load_network(store, span.start - 1, base), base.blueprint
     else:
         (network, blueprint), earlier = start_network(store, settings, seed, natural_size(recorded)), None
     preprocessing = blueprint.preprocessing
     channel_graph = ChannelGraph(network.body, preprocessing.size) if strategy.freeze else None
     held_out = held_out_images(store, task - 1, previous) if previous else []
-    split = workspace.split(task)
-    images, new_held_out = (
-        _load_images(workspace, task, part, preprocessing) for part in (split.final, split.held_out)
-    )
+    split, joined = workspace.split(task), join_splits(workspace, span)
+    images, new_held_out = (_load_images(workspace, part, preprocessing) for part in (joined.final, split.held_out))
     if channel_graph:
         probe_set = read_probe(embedders, probe, preprocessing) if probe else Probe.of([images])
         concepts = naming_concepts(store, task)
@@ -154,7 +154,7 @@ def train_task(workspace: Workspace, task: int, overrides: dict[str, Any], probe
         embedders.texts(concepts)  # Before the clock starts.
 
     start, frozen = time.perf_counter(), None
-    network.add_classes(len(split.classes))
+    network.add_classes(len(joined.classes))
     state = train_network(
         network,
         earlier,
@@ -195,10 +195,8 @@ def train_task(workspace: Workspace, task: int, overrides: dict[str, Any], probe
     )
 
 
-def _load_images(
-    workspace: Workspace, task: int, examples: list[Example], preprocessing: Preprocessing
-) -> NetworkImages:
-    ids = dict(zip(workspace.store.task(task).classes, workspace.store.class_ids(task), strict=True))
+def _load_images(workspace: Workspace, examples: list[Example], preprocessing: Preprocessing) -> NetworkImages:
+    ids = {name: class_id for class_id, name in enumerate(workspace.store.catalogue().first_names)}
     labels = np.array([ids[example.label] for example in examples], np.int64)
     return NetworkImages(load_pixels(examples, preprocessing), labels, workspace.embedders.images(examples))
 

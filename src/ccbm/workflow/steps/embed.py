@@ -37,8 +37,9 @@ def embed_task(
     fill = _fill_caches(embedders, present, [photo for sample in samples for photo in sample], cluster)
     examples = _mark_problems(scan, fill.problems)
     _stop_at_problems(examples, strict)
-    store.revise_task(scan.task, scan.recorded, examples)
-    require_usable_images(store.task(scan.task).image_classes, examples.training)
+    if not store.is_learned(scan.task):
+        store.revise_task(scan.task, scan.recorded, examples)
+    require_usable_images(store.task(scan.task).classes, examples.training)
     warn_of_skipped(examples.all)
     return EmbeddedTask(examples, fill)
 
@@ -46,8 +47,9 @@ def embed_task(
 def require_usable_images(classes: list[str], training: list[Example]) -> None:
     """Raise if one of the classes has no image that can be used."""
     if empty := set(classes) - {example.label for example in usable(training)}:
-        example = next(example for example in training if example.label in empty)
-        raise CcbmError(f"No image of {listing(sorted(empty))} can be used. {example.location}: {example.problem}.")
+        causes = (f"{example.location}: {example.problem}" for example in training if example.label in empty)
+        cause = next(causes, "All are purged, or count for another class")
+        raise CcbmError(f"No image of {listing(sorted(empty))} can be used. {cause}.")
 
 
 def warn_of_skipped(examples: list[Example]) -> None:
@@ -59,8 +61,10 @@ def warn_of_skipped(examples: list[Example]) -> None:
 def _check_enough_is_left(store: Store, scan: TaskScan) -> None:
     """Raise if a class has lost all its images, or a learned task any: it must not be learned again from a part."""
     record, is_learned = store.task(scan.task), store.is_learned(scan.task)
-    if record.purged:
-        raise DataGoneError(f"Task {scan.task} is purged, so it cannot be learned again.")
+    if record.lost_images:
+        raise DataGoneError(
+            f"Task {scan.task} is {'' if record.purged else 'partly '}purged, so it cannot be learned again."
+        )
     if not scan.lost:
         return
     classes_left = {example.label for example in usable(scan.current.training) if example not in scan.lost}

@@ -8,10 +8,10 @@ from pathlib import Path
 
 from ccbm.data.datasets import is_embedding, still_exists
 from ccbm.data.embeddings import read_embeddings
-from ccbm.data.examples import Example, usable
+from ccbm.data.examples import Example
 from ccbm.errors import CcbmError, listing
 from ccbm.store.store import Store
-from ccbm.workflow.steps.split import split_task
+from ccbm.workflow.steps.relabelling import StandingExamples
 
 
 @dataclass(frozen=True)
@@ -28,10 +28,11 @@ class PhotoIndex:
 
     def __init__(self, store: Store) -> None:
         self._by_file_name: dict[str, list[tuple[list[str], IndexedPhoto]]] = defaultdict(list)
+        standing = StandingExamples(store)
         for task in store.tasks():
-            examples = store.examples(task)
-            held_out = {example.key for example in split_task([], examples).held_out}
-            for example in usable(examples.all):
+            split = standing.split(task)
+            held_out = {example.key for example in split.held_out}
+            for example in split.training + split.test:
                 for parts in map(_split_path, _names_of(example)):
                     self._by_file_name[parts[-1]].append((parts, IndexedPhoto(example, task, example.key in held_out)))
 

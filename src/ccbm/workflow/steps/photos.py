@@ -14,7 +14,7 @@ from ccbm.data.examples import Example
 from ccbm.data.images import decode
 from ccbm.errors import CcbmError, listing
 from ccbm.store.store import Store
-from ccbm.workflow.steps.split import split_task
+from ccbm.workflow.steps.relabelling import StandingExamples
 
 log = logging.getLogger(__name__)
 
@@ -49,7 +49,7 @@ def sample_photos(store: Store, classes: list[str]) -> dict[str, list[bytes]]:
 
 def _collect_fitting_examples(store: Store, catalogue: Catalogue) -> dict[str, list[Example]]:
     """Return each present class's examples that no task tests or validates on, even as a copy. A purge leaves none."""
-    splits = [split_task(store.task(task).image_classes, store.examples(task)) for task in store.tasks()]
+    splits = list(map(StandingExamples(store).split, store.tasks()))
     held_out = {example.key for split in splits for example in (*split.validation, *split.test)}
     fitting = [example for split in splits for example in split.fitting if example.key not in held_out]
     names = {label: catalogue.current(label) for label in {example.label for example in fitting}}

@@ -1,6 +1,7 @@
-"""Compare a task's recorded examples with its files as they are now."""
+"""Compare a task's recorded examples with its files as they are now. A learned task keeps its examples."""
 
-from dataclasses import dataclass
+from collections import Counter
+from dataclasses import dataclass, replace
 from functools import partial
 
 from ccbm.data.datasets import still_exists
@@ -9,6 +10,9 @@ from ccbm.data.folders import rehash_files
 from ccbm.store.records import TaskExamples
 from ccbm.store.store import Store
 from ccbm.workflow.steps.embedders import Embedders
+from ccbm.workflow.steps.task_keys import tasks_with
+
+_REPLACED = "it has become a copy of a known or purged photo"
 
 
 @dataclass(frozen=True)
@@ -21,28 +25,30 @@ class TaskScan:
     lost: set[Example]
 
 
-def rehash_task(store: Store, task: int, examples: TaskExamples) -> TaskExamples:
-    return examples.map(partial(rehash_files, stamps=store.stamps(task)))
-
-
-def photos_were_removed(store: Store, task: int, recorded: TaskExamples, current: TaskExamples) -> bool:
-    """Say whether a learned task's photos have been cleared away. Files that now have their names are other photos."""
-    pairs = [(old, new) for old, new in zip(recorded.all, current.all, strict=True) if not old.problem]
-    changed = sum(old.key != new.key for old, new in pairs)
-    return store.is_learned(task) and (2 * changed > len(pairs) or not all(still_exists(old) for old, _ in pairs))
+def current_examples(store: Store, task: int, recorded: TaskExamples | None = None) -> TaskExamples:
+    """Return a task's examples. Until it is learned, a file that has changed counts as it is now."""
+    recorded = recorded or store.examples(task)
+    if store.is_learned(task):
+        return recorded
+    current = recorded.map(partial(rehash_files, stamps=store.stamps(task)))
+    changed = {new for old, new in zip(recorded.all, current.all, strict=True) if old.key != new.key}
+    if not changed:
+        return current
+    keys, counts = [example.key for example in changed], Counter(current.keys)
+    others = [key for other in tasks_with(store, keys) if other != task for key in store.examples(other).keys]
+    taken = {*store.purged_photos().among(keys), *others, *(key for key in keys if counts[key] > 1)}
+    return current.map(
+        lambda part: [
+            replace(e, key="", problem=_REPLACED, stamp="") if e in changed and e.key in taken else e for e in part
+        ]
+    )
 
 
 def scan_task(store: Store, embedders: Embedders, task: int) -> TaskScan:
-    """Find the files that have changed or gone. This embeds and writes nothing."""
+    """Find the files that have changed or gone. This embeds nothing, and changes no task."""
     recorded = store.examples(task)
-    current = rehash_task(store, task, recorded)
-    changed = [old for old, new in zip(recorded.all, current.all, strict=True) if old.key != new.key]
-    displaced: list[Example] = []
-    if changed and photos_were_removed(store, task, recorded, current):
-        current, displaced = recorded, usable(changed)
-    lost = {
-        example
-        for embedder in embedders.image_embedders
-        for example in (*embedder.gone(usable(current.all)), *embedder.missing(displaced))
-    }
+    current = current_examples(store, task, recorded)
+    missing = list({e: None for embedder in embedders.image_embedders for e in embedder.missing(usable(current.all))})
+    now = rehash_files(missing, store.stamps(task)) if store.is_learned(task) else missing
+    lost = {old for old, new in zip(missing, now, strict=True) if old.key != new.key or not still_exists(old)}
     return TaskScan(task, recorded, current, lost)

@@ -22,6 +22,7 @@ State = Literal["missing", "ready", "stale"]
 @dataclass(frozen=True)
 class TaskStatus:
     """Where one task stands. `classes` are the new ones, and `extended` the known ones that get more photos.
+    `corrected` counts the photos that it takes from other classes.
 
     A `bank`, `model` or `network` is stale when something that it was made from has changed since.
     """
@@ -40,6 +41,7 @@ class TaskStatus:
     network: State
     lineage: str
     answers: int = 0
+    corrected: int = 0
 
 
 def task_statuses(store: Store) -> list[TaskStatus]:
@@ -67,6 +69,7 @@ def task_statuses(store: Store) -> list[TaskStatus]:
                 network=_network_state(store, task, statuses),
                 lineage=lineage,
                 answers=record.answers.count if record.answers else 0,
+                corrected=sum(record.relabelled.values()),
             )
         )
         earlier += [concept.text for concept in bank.kept] if bank else []

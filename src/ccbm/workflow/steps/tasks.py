@@ -1,18 +1,21 @@
 """Add data to a project as tasks."""
 
 import logging
-from dataclasses import dataclass
+from collections import Counter
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
+from ccbm.cbm.catalogue import Catalogue
 from ccbm.data.datasets import has_test_split, image_bytes, is_embedding, read_dataset, read_order
-from ccbm.data.examples import Example, cut_into_tasks
+from ccbm.data.examples import Example, cut_into_tasks, usable
 from ccbm.data.images import decode
 from ccbm.errors import CcbmError, ImageError, listing, stop_if_strict
 from ccbm.store.records import TaskExamples, TaskRecord
 from ccbm.store.store import Store
-from ccbm.workflow.steps.copies import warn_of_copies
 from ccbm.workflow.steps.embed import require_usable_images, warn_of_skipped
-from ccbm.workflow.steps.known_classes import ExamplesByClass, group_by_class, place_known_images
+from ccbm.workflow.steps.intake import Intake, drop_purged, find_news
+from ccbm.workflow.steps.scan import current_examples
 
 log = logging.getLogger(__name__)
 
@@ -31,57 +34,143 @@ class NewData:
 
 @dataclass(frozen=True)
 class AddedTasks:
-    """Where the data went. Of the `existing` ones, which have some of its classes, the `revised` changed."""
+    """Where the data went. The `existing` tasks have some of its classes.
+
+    Those that are not learned may be `revised`, which maps them to the examples that they had.
+    """
 
     new: list[int]
     existing: list[int]
-    revised: list[int]
+    revised: dict[int, TaskExamples]
 
 
 def add_tasks(store: Store, new_data: NewData) -> AddedTasks:
-    """Make tasks of the classes and photos that the project lacks."""
-    data, catalogue = new_data.data, store.catalogue()
-    models = [name for name in (store.settings.encoder, store.settings.backbone) if name]
+    """Make tasks of the classes, photos and labels that the project lacks. No learned task changes."""
+    catalogue = store.catalogue()
+    known = set(catalogue.names)
+    classes, incoming = _read_data(store, catalogue, new_data)
+    existing = [t for t in store.tasks() if set(classes) & set(map(catalogue.current, store.record(t).image_classes))]
+    incoming = _rename(drop_purged(store, incoming), catalogue, classes)
+    left = {example.label for example in incoming.training}
+    new_classes = [name for name in classes if name not in known and name in left]
+    incoming = incoming.map(lambda part: [e for e in part if e.label in known or e.label in left])
+    if new_data.strict:
+        _decode_all(incoming.all)
+    intake = find_news(store, catalogue, incoming)
+    require_usable_images(new_classes, intake.new.training)
+    cuts = cut_into_tasks(new_classes, new_data.first, new_data.increment, new_data.seed) if new_classes else []
+    warn_of_skipped(intake.new.all)
+    # A bad file of a known class is not recorded: it comes as a new photo once it is mended.
+    new = intake.new.map(lambda part: [e for e in part if e.label not in known or not e.problem])
+    drafts, new, corrected = _place_in_drafts(store, Intake(new, intake.replace))
+    labels = {example.label for example in new.all}
+    extended = [name for name in classes if name in known and name in labels]
+    tasks = [
+        _make_task(cut, [] if position else extended, new, corrected)
+        for position, cut in enumerate(cuts or ([[]] if extended else []))
+    ]
+    revised = {task: store.examples(task) for task in drafts}
+    for task, examples in drafts.items():
+        store.revise_task(task, revised[task], examples)
+        log.warning("Task %d, which is not learned yet, has taken in new images or labels.", task)
+    numbers = store.add_tasks(tasks)
+    if extended:
+        count = sum(example.label in known for example in new.all)
+        log.warning("Task %d takes %d new or corrected photos of %s.", numbers[0], count, listing(extended))
+    return AddedTasks(numbers, existing, revised)
+
+
+def take_back(store: Store, added: AddedTasks) -> None:
+    """Undo `add_tasks`, unless some of what it added is learned. Replies and cache stay."""
+    if not any(map(store.is_learned, [*added.revised, *added.new])):
+        for task in reversed(added.new):
+            store.remove_task(task)
+        for task, examples in added.revised.items():
+            store.revise_task(task, store.examples(task), examples)
+
+
+def _read_data(store: Store, catalogue: Catalogue, new_data: NewData) -> tuple[list[str], TaskExamples]:
+    """Return the present names of the data's classes that are not retired, and all its examples as it labels them.
+
+    New classes are added to `catalogue`.
+    """
+    data, models = new_data.data, [name for name in (store.settings.encoder, store.settings.backbone) if name]
     dataset = read_dataset(data, models)
     test = new_data.test or (data if has_test_split(data) else None)
     new_classes = [name for name in dataset.classes if name not in catalogue]
     if retired := [name for name in dataset.classes if catalogue.is_retired(name)]:
         log.warning("Passing over retired classes: %s. To bring one back, run: cc classes restore", listing(retired))
     catalogue.add(len(store.tasks()) + 1, new_classes)
-    incoming = ExamplesByClass(
-        group_by_class(dataset.examples, catalogue),
-        group_by_class(read_dataset(test, models, "test").examples, catalogue) if test else {},
-    )
-    classes = list(incoming.training)
+    classes = list(dict.fromkeys(catalogue.current(name) for name in dataset.classes if name not in retired))
     if not classes:
         raise CcbmError(f"{data} holds only retired classes.")
-    if test and incoming.test.keys().isdisjoint(classes):
+    if not test:
+        return classes, TaskExamples(dataset.examples, [])
+    test_set = read_dataset(test, models, "test")
+    tested = {catalogue.current(name) for name in test_set.classes if name in catalogue}
+    if tested.isdisjoint(classes):
         raise CcbmError(f"{test} has none of the classes in {data} ({listing(classes)}). Classes match by name.")
-    if new_data.strict:
-        _decode_all(incoming.select(classes).all)
-    require_usable_images(new_classes, incoming.select(new_classes).training)
-    cuts = cut_into_tasks(new_classes, new_data.first, new_data.increment, new_data.seed) if new_classes else []
-    known = place_known_images(store, catalogue, incoming)
-    records = [TaskRecord(classes=cut) for cut in cuts or ([[]] if known.extended else [])]
-    if known.extended:
-        records[0].extended = known.extended
-    tasks = [(record, incoming.select(record.image_classes)) for record in records]
-    if test and (untested := [name for name in new_classes if name not in incoming.test]):
+    if untested := [name for name in new_classes if name not in tested]:
         log.warning("The test data has no images of %s.", listing(untested))
-    fresh = [*known.additions.values(), *(examples for _, examples in tasks)]
-    for examples in fresh:
-        warn_of_skipped(examples.all)
-    warn_of_copies(store, catalogue, fresh)
-    revised = [task for task, additions in known.additions.items() if _add_examples(store, task, additions)]
-    return AddedTasks(store.add_tasks(tasks), known.tasks, sorted(revised))
+    return classes, TaskExamples(dataset.examples, test_set.examples)
 
 
-def _add_examples(store: Store, task: int, additions: TaskExamples) -> bool:
-    """Add examples to a task, and say whether any of them can be used."""
-    record, old = store.task(task), store.examples(task)
-    store.revise_task(task, old, TaskExamples(old.training + additions.training, old.test + additions.test))
-    log.warning("Task %d has taken in new images of its classes.", task)
-    return store.task(task) != record
+def _rename(examples: TaskExamples, catalogue: Catalogue, classes: list[str]) -> TaskExamples:
+    """Keep the examples of `classes`, under those present names."""
+    wanted, labels = set(classes), {example.label for example in examples.all}
+    names = {label: name for label in labels if label in catalogue and (name := catalogue.current(label)) in wanted}
+    return examples.map(
+        lambda part: [
+            e if e.label == names[e.label] else replace(e, label=names[e.label]) for e in part if e.label in names
+        ]
+    )
+
+
+def _place_in_drafts(store: Store, intake: Intake) -> tuple[dict[int, TaskExamples], TaskExamples, dict[Example, str]]:
+    """Give new photos to the tasks that have their classes and are not learned, and take wrong labels from those.
+
+    Return those tasks' examples, the photos that need a new task, and the former class of each that it corrects.
+    """
+    records = {task: store.record(task) for task in store.tasks() if not store.is_learned(task)}
+    homes = {name: task for task, record in records.items() for name in record.image_classes}
+    drafts = {task: current_examples(store, task) for task in records}
+    corrected = {new: old for new in intake.new.all if (old := intake.replace.get(new))}
+    changed: dict[int, TaskExamples] = {}
+    for task, examples in drafts.items():
+        wrong = {old.example for old in corrected.values() if old.task == task}
+        kept = examples.map(partial(_without, wrong))
+        # Otherwise the new task corrects this one, as it would a learned one.
+        if (
+            wrong
+            and not records[task].relabelled
+            and {e.label for e in usable(kept.training)} >= {*records[task].classes}
+        ):
+            changed[task] = kept
+            corrected = {new: old for new, old in corrected.items() if old.task != task}
+
+    def select(task: int | None) -> TaskExamples:
+        return intake.new.map(
+            lambda part: [e for e in part if task == (None if e in corrected else homes.get(e.label))]
+        )
+
+    for task in records:
+        if (added := select(task)).all:
+            had = changed.get(task, drafts[task])
+            changed[task] = TaskExamples(had.training + added.training, had.test + added.test)
+    return changed, select(None), {new: old.label for new, old in corrected.items()}
+
+
+def _without(unwanted: set[Example], examples: list[Example]) -> list[Example]:
+    return [example for example in examples if example not in unwanted]
+
+
+def _make_task(
+    classes: list[str], extended: list[str], new: TaskExamples, corrected: dict[Example, str]
+) -> tuple[TaskRecord, TaskExamples]:
+    order = {name: position for position, name in enumerate(classes + extended)}
+    examples = new.map(lambda part: sorted((e for e in part if e.label in order), key=lambda e: order[e.label]))
+    relabelled = Counter(corrected[example] for example in examples.all if example in corrected) if corrected else {}
+    return TaskRecord(classes=classes, extended=extended, relabelled=relabelled), examples
 
 
 def _decode_all(examples: list[Example]) -> None:

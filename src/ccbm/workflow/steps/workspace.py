@@ -26,7 +26,7 @@ class Workspace:
 
     def can_retrain(self, task: int) -> bool:
         """Say whether all of a task's images are still on disk or in the cache."""
-        return task in self._splits or not (self.store.task(task).purged or self._scan(task).lost)
+        return task in self._splits or not (self.store.task(task).lost_images or self._scan(task).lost)
 
     def split(self, task: int) -> TaskSplit:
         """Return a task's usable examples, all of them in the cache."""

@@ -1,0 +1,114 @@
+"""Set the last tasks aside, and bring them back. Only folders move, so each task stays just as it was."""
+
+import shutil
+from dataclasses import dataclass
+from itertools import count, takewhile
+from pathlib import Path
+
+from ccbm.core.files import digest, write_json
+from ccbm.store.layout import Item
+from ccbm.store.records import RollbackRecord, read_record
+from ccbm.store.store import Store
+from ccbm.store.undone_models import ModelId, list_models, listed_models
+
+
+def extend_history(history: str, store: Store, task: int) -> str:
+    """Return the digest of a `history` followed by a task. A purge does not change it."""
+    record, model, network = store.record(task), store.model(task), store.network(task)
+    answers, edits = record.answers and record.answers.digest, model and [str(edit) for edit in model.edits]
+    return digest([history, record.data, answers, model and model.weights, edits, network and network.weights])
+
+
+def histories(store: Store) -> list[str]:
+    """List the digests of the project's history after 0, 1, 2 and more tasks."""
+    digests = [""]
+    for task in store.tasks():
+        digests.append(extend_history(digests[-1], store, task))
+    return digests
+
+
+@dataclass(frozen=True)
+class UndoneTasks:
+    """The tasks that one rollback set aside. `aside` reads them, and `store` the project."""
+
+    store: Store
+    number: int
+
+    @property
+    def aside(self) -> Store:
+        return self.store.of_rollback(self.number)
+
+    @property
+    def folder(self) -> Path:
+        return self.store.layout.rollback_folder(self.number)
+
+    @property
+    def tasks(self) -> list[int]:
+        return self.aside.recorded_tasks()
+
+    def record(self) -> RollbackRecord | None:
+        path = self.store.path(Item.ROLLBACK_RECORD, part=self.number)
+        return read_record(RollbackRecord, path) if path.exists() else None
+
+    def save_record(self, record: RollbackRecord) -> None:
+        write_json(self.store.path(Item.ROLLBACK_RECORD, part=self.number), record.model_dump())
+
+    def models(self) -> list[ModelId]:
+        return [(task, model.weights) for task in self.tasks if (model := self.aside.model(task))]
+
+    def redoable(self) -> list[int]:
+        """List the tasks that can come back: those that follow on the project's history as it is now."""
+        record, history, present = self.record(), histories(self.store), self.tasks
+        if record is None or record.bases.get(len(history)) != history[-1]:
+            return []
+        return list(takewhile(lambda task: task in present and task in record.bases, count(len(history))))
+
+    def bring_back(self, tasks: list[int]) -> None:
+        """Move tasks back, the earliest first."""
+        for task in tasks:
+            target = self.store.layout.task_folder(task)
+            if target.exists():  # Left by an interrupted `tasks add`.
+                shutil.rmtree(target)
+            self.aside.layout.task_folder(task).rename(target)
+        if record := self.record():
+            restored = {model for model in record.models if model[0] in self.store.tasks()}
+            list_models(self.store.root, listed_models(self.store.root) - restored)
+
+    def close(self) -> None:
+        """Mark the rollback as one that has nothing more to bring back."""
+        self.store.path(Item.ROLLBACK_RECORD, part=self.number).unlink(missing_ok=True)
+        if not self.tasks:
+            shutil.rmtree(self.folder)
+
+    def withdraw(self, task: int) -> None:
+        """Keep a task from coming back, with those that were built on it."""
+        if record := self.record():
+            self.save_record(record.model_copy(update={"bases": {t: b for t, b in record.bases.items() if t < task}}))
+
+    def delete(self, task: int) -> None:
+        self.aside.remove_task(task)
+        if not self.tasks:
+            self.close()
+
+
+def rollbacks(store: Store) -> list[UndoneTasks]:
+    """List the rollbacks, the latest first."""
+    return [UndoneTasks(store, number) for number in reversed(store.layout.rollbacks())]
+
+
+def set_aside(store: Store, task: int, exported_models: list[ModelId], exported: int | None) -> UndoneTasks:
+    """Move the tasks after `task` into a rollback's folder, the latest first. A repeat finishes what a kill left."""
+    later, history, earlier = store.tasks()[task:], histories(store), rollbacks(store)
+    bases = {number: history[number - 1] for number in later}
+    record = earlier[0].record() if earlier else None
+    if record and record.task == task and bases.items() <= record.bases.items() and not bases.keys() & earlier[0].tasks:
+        undone = earlier[0]
+    else:
+        models = {(number, model.weights) for number in later if (model := store.model(number))} | set(exported_models)
+        record = RollbackRecord(task=task, bases=bases, models=sorted(models), exported=exported)
+        undone = UndoneTasks(store, earlier[0].number + 1 if earlier else 1)
+        undone.save_record(record)
+    list_models(store.root, listed_models(store.root) | set(record.models))
+    for number in reversed(later):
+        store.layout.task_folder(number).rename(undone.aside.layout.task_folder(number))
+    return undone

@@ -1,0 +1,29 @@
+"""Find the tasks that have certain images, without reading every task's examples."""
+
+from collections.abc import Iterable
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ccbm.embedding.vector_cache import key_array, map_array, match_keys, save_array
+from ccbm.store.layout import Item
+from ccbm.store.store import Store
+
+
+def tasks_with(store: Store, keys: Iterable[str]) -> list[int]:
+    """List the tasks that have an image with one of these digests."""
+    wanted = key_array(sorted(set(keys)))
+    return [task for task in store.tasks() if len(wanted) and _has_any(store, task, wanted)]
+
+
+def _has_any(store: Store, task: int, wanted: NDArray[np.bytes_]) -> bool:
+    record = store.record(task)
+    if record.purged or not record.has_images:
+        return False
+    if not store.is_learned(task) or record.partly_purged:  # Only examples that cannot change are cached.
+        return not set(wanted.astype(str).tolist()).isdisjoint(store.examples(task).keys)
+    path = store.path(Item.KEYS) / f"{record.data}-all.npy"
+    if (keys := map_array(path)) is None or keys.dtype != wanted.dtype:
+        keys = np.unique(key_array(store.examples(task).keys))
+        save_array(path, keys)
+    return bool(len(match_keys(wanted, keys)[0]))
