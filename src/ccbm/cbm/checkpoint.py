@@ -51,7 +51,8 @@ def flatten(checkpoint: Checkpoint) -> tuple[dict[str, NDArray[Any]], dict[str, 
     """Split a checkpoint into its arrays and its other values, by name."""
     model = checkpoint.model
     packed: dict[str, Any] = {"temperature": model.temperature, "calibration": checkpoint.calibration}
-    packed |= pack(bottleneck=model.bottleneck, head=model.head, novelty=model.novelty, memory=checkpoint.memory)
+    packed |= pack(bottleneck=model.bottleneck, head=model.head, memory=checkpoint.memory)
+    packed |= {"novelty.threshold": model.novelty.threshold, "novelty.held_out": model.novelty.held_out}
     packed |= checkpoint.strategy_state
     tensors = {name: np.ascontiguousarray(value) for name, value in packed.items() if isinstance(value, np.ndarray)}
     return tensors, {name: value for name, value in packed.items() if name not in tensors}
@@ -60,11 +61,11 @@ def flatten(checkpoint: Checkpoint) -> tuple[dict[str, NDArray[Any]], dict[str, 
 def restore(tensors: dict[str, NDArray[Any]], values: dict[str, Any]) -> Checkpoint:
     """Rebuild the checkpoint that `flatten` split."""
     packed: dict[str, Any] = tensors | values
-    model = ConceptModel(
-        unpack(Bottleneck, "bottleneck", packed),
-        unpack(Head, "head", packed),
-        packed["temperature"],
-        unpack(Novelty, "novelty", packed),
-    )
+    memory = unpack(ClassMemory, "memory", packed)
+    novelty = Novelty(memory, packed["novelty.threshold"], packed["novelty.held_out"])
+    if "novelty.whitening" in packed:  # Format 1 stored what is otherwise derived on first use.
+        vars(novelty).update({name: packed[f"novelty.{name}"] for name in ("centre", "whitening", "prototypes")})
+    bottleneck, head = unpack(Bottleneck, "bottleneck", packed), unpack(Head, "head", packed)
+    model = ConceptModel(bottleneck, head, packed["temperature"], novelty)
     strategy_state = {name: value for name, value in packed.items() if name.partition(".")[0] not in _COMMON}
-    return Checkpoint(model, unpack(ClassMemory, "memory", packed), packed["calibration"], strategy_state)
+    return Checkpoint(model, memory, packed["calibration"], strategy_state)

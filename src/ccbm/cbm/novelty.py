@@ -1,6 +1,7 @@
 """Tell images of classes that were never learned."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -20,17 +21,30 @@ _SMALL_CLASS_MARGIN = 1.0
 
 @dataclass(frozen=True)
 class Novelty:
-    """An image's familiarity is its highest cosine with a class mean, after centring and whitening.
+    """An image's familiarity is its highest cosine with a class mean of `memory`, after centring and whitening.
 
-    `whitening` is D x D and `prototypes` (unit length) C x D. Below `threshold` an image is unknown.
-    `held_out` samples the familiarity of known images, for later tasks to set their threshold by.
+    Below `threshold` an image is unknown. `held_out` samples the familiarity of known images, for later tasks to set
+    their threshold by. Only those two are stored, so the way in which the rest is derived is part of the format.
     """
 
-    centre: Floats
-    whitening: Floats
-    prototypes: Floats
+    memory: ClassMemory
     threshold: float
     held_out: Floats
+
+    @cached_property
+    def centre(self) -> Floats:
+        # The only class's mean is the centre, and has no direction from it.
+        return self.memory.centre if len(self.memory.means) > 1 else np.zeros_like(self.memory.centre)
+
+    @cached_property
+    def whitening(self) -> Floats:
+        """D x D."""
+        return matrix_power(add_ridge(self.memory.within(_PRIOR_IMAGES), _WIDENING), -0.5)
+
+    @cached_property
+    def prototypes(self) -> Floats:
+        """The whitened class means at unit length, C x D."""
+        return unit_length((self.memory.means - self.centre) @ self.whitening)
 
     def familiarity(self, features: Floats) -> Floats:
         whitened = unit_length((unit_length(features) - self.centre) @ self.whitening)
@@ -39,11 +53,7 @@ class Novelty:
 
 
 def build_novelty(memory: ClassMemory, held_out: Floats) -> Novelty:
-    # The only class's mean is the centre, and has no direction from it.
-    centre = memory.centre if len(memory.means) > 1 else np.zeros_like(memory.centre)
-    whitening = matrix_power(add_ridge(memory.within(_PRIOR_IMAGES), _WIDENING), -0.5)
-    threshold = float(np.quantile(held_out, FALSE_ALARMS)) if len(held_out) else -2.0
-    return Novelty(centre, whitening, unit_length((memory.means - centre) @ whitening), threshold, held_out)
+    return Novelty(memory, float(np.quantile(held_out, FALSE_ALARMS)) if len(held_out) else -2.0, held_out)
 
 
 def fit_novelty(memory: ClassMemory, images: EmbeddedImages, classes: int, earlier: Novelty | None) -> Novelty:

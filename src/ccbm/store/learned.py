@@ -1,22 +1,31 @@
-"""Read and write what each task has learned: its concept model, and its whole network."""
+"""Read and write what each task has learned: its concept model, and its whole network.
+
+A concept model's file holds its replay memory and an index, by which its other tensors are found among the project's
+parts. Without an index, as in format 1 and for networks, a file holds all tensors itself.
+"""
 
 from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
 
+import numpy as np
 import safetensors.numpy
+from numpy.typing import NDArray
+from pydantic import TypeAdapter, ValidationError
 
 from ccbm.cbm.checkpoint import Checkpoint, flatten, restore
 from ccbm.controller.state import NetworkImages, NetworkState
-from ccbm.core.files import DRAFTS, digest_bytes, write_bytes, write_json
+from ccbm.core.files import DRAFTS, digest_bytes, digest_file, write_bytes, write_json
+from ccbm.errors import CcbmError
 from ccbm.store.layout import Item, Layout
+from ccbm.store.parts import Index, Parts, parts_of
 from ccbm.store.records import (
     LearnedRecord,
     ModelRecord,
     NetworkRecord,
     read_record,
 )
-from ccbm.store.tensors import Tensors, read_tensors, write_tensors
+from ccbm.store.tensors import DamagedFileError, Tensors, peek_tensor, read_tensors, write_tensors
 
 _Learned = TypeVar("_Learned", bound=LearnedRecord)
 # Each item of learned tensors, with the item and the type of its record.
@@ -24,11 +33,15 @@ _RECORDS: dict[Item, tuple[Item, type[LearnedRecord]]] = {
     Item.MODEL_TENSORS: (Item.MODEL_RECORD, ModelRecord),
     Item.NETWORK_TENSORS: (Item.NETWORK_RECORD, NetworkRecord),
 }
+_INDEX, _INDEX_TYPE = "parts", TypeAdapter(Index)
+# Tensors whose names start so are of single images. They never go into a part, which a purge could not rewrite.
+_EXEMPLARS = "exemplars"
 
 
 class LearnedStore:
     def __init__(self, layout: Layout) -> None:
         self.layout = layout
+        self._parts = Parts(layout.path(Item.MODEL_PARTS))
 
     def path(self, item: Item, task: int = 0, part: object = "") -> Path:
         return self.layout.path(item, task, part)
@@ -44,8 +57,12 @@ class LearnedStore:
         return restore(self._learned_tensors(task, Item.MODEL_TENSORS, record), record.values)
 
     def save_model(self, task: int, record: ModelRecord, checkpoint: Checkpoint) -> ModelRecord:
+        """Save a model, of which only what the task before lacks takes new room."""
         tensors, values = flatten(checkpoint)
-        return self._save_learned(task, Item.MODEL_TENSORS, record.model_copy(update={"values": values}), tensors)
+        record = record.model_copy(update={"values": values})
+        record = self._save_learned(task, Item.MODEL_TENSORS, record, self._share(tensors, task - 1))
+        self.remove_unused_parts()
+        return record
 
     def network(self, task: int) -> NetworkRecord | None:
         return self._learned_record(task, Item.NETWORK_RECORD, NetworkRecord)
@@ -59,15 +76,43 @@ class LearnedStore:
         self._save_learned(task, Item.NETWORK_TENSORS, record, state.flat())
 
     def stored_size(self, task: int) -> int:
-        """Count the bytes that the task hands to the next."""
-        return sum(path.stat().st_size for item in _RECORDS for path in self.layout.find(item, task))
+        """Count the bytes that the task hands to the next, those that it shares with other tasks included."""
+        own = sum(path.stat().st_size for item in _RECORDS for path in self.layout.find(item, task))
+        return own + sum(entry.size for entry in self._index(task).values())
 
     def _learned_record(self, task: int, item: Item, record_type: type[_Learned]) -> _Learned | None:
         path = self.path(item, task)
         return read_record(record_type, path) if path.exists() else None
 
     def _learned_tensors(self, task: int, item: Item, record: LearnedRecord) -> Tensors:
-        return read_tensors(self.path(item, task, record.file_digest), record.file_digest)
+        """Read the tensors that `record` names. Readers hold no lock, so a writer may have replaced them since."""
+        try:
+            tensors = read_tensors(self.path(item, task, record.file_digest), record.file_digest)
+            shared = self._parts.read(_parse_index(tensors.pop(_INDEX, None)))
+        except DamagedFileError as error:
+            current = self._learned_record(task, *_RECORDS[item])
+            if current is None or current.weights != record.weights:
+                raise CcbmError(f"Another command changed task {task} meanwhile. Run this one again.") from error
+            if current.file_digest == record.file_digest:
+                raise
+            return self._learned_tensors(task, item, current)
+        return tensors | shared
+
+    def _index(self, task: int) -> Index:
+        """Return the index of a task's concept model. It is empty without one, and in format 1."""
+        if not (record := self.model(task)):
+            return {}
+        return _peek_index(self.path(Item.MODEL_TENSORS, task, record.file_digest))
+
+    def _share(self, tensors: Tensors, like_task: int) -> Tensors:
+        """Put a model's tensors into parts, those of `like_task` where it can, and return what its own file holds."""
+        own = {name: tensor for name, tensor in tensors.items() if name.startswith(_EXEMPLARS)}
+        try:
+            earlier = self._index(like_task)
+        except CcbmError:  # Sharing only saves room, so another task's damage must not cost this one.
+            earlier = {}
+        index = self._parts.write({name: tensors[name] for name in tensors.keys() - own.keys()}, earlier)
+        return own | {_INDEX: np.frombuffer(_INDEX_TYPE.dump_json(index), np.uint8)}
 
     def _save_learned(
         self, task: int, item: Item, record: _Learned, tensors: Tensors, digest_field: str = "weights"
@@ -85,21 +130,47 @@ class LearnedStore:
             if record is None or path != self.path(item, task, record.file_digest):
                 path.unlink()
 
-    def rewrite_learned(self, item: Item, revise: Callable[[Tensors], Tensors | None]) -> int:
-        """Pass every task's `item` through `revise`, undone tasks' too, and count those that it changed.
+    def remove_unused_parts(self) -> None:
+        """Delete the parts that no model needs, stale and rolled-back ones included. Hold the lock for this.
 
-        None keeps the tensors as they are. Each stays the same model to the tasks that were built on it. Whatever a
-        kill left in their folders goes.
+        While a model's file is missing or damaged, nothing is deleted, since its backup may need any part.
         """
-        changed = 0
+        files = []
         for layout in self.layout.with_rollbacks():
-            store = LearnedStore(layout)
-            for task in store.layout.task_folders():
-                record = store._learned_record(task, *_RECORDS[item])
-                store._remove_replaced(task, item, record)
-                if record and (tensors := revise(store._learned_tensors(task, item, record))):
-                    store._save_learned(task, item, record, tensors, "purged_weights")
-                    changed += 1
-                for draft in list(store.layout.task_folder(task).glob(f"{DRAFTS}*")):
-                    draft.unlink()
-        return changed
+            for task in layout.task_folders():
+                files += (found := layout.find(Item.MODEL_TENSORS, task))
+                if not found and layout.path(Item.MODEL_RECORD, task).exists():
+                    return
+        try:
+            unused = self._parts.other_than(parts_of(entry for file in files for entry in _peek_index(file).values()))
+        except DamagedFileError:
+            return
+        if unused and all(file.name == Item.MODEL_TENSORS.pattern.format(digest_file(file)) for file in files):
+            for path in unused:
+                path.unlink()
+
+    def rewrite_learned(self, item: Item, task: int, revise: Callable[[Tensors], Tensors | None]) -> bool:
+        """Pass a task's `item` through `revise`, and say whether that changed it. None keeps the tensors as they are.
+
+        It stays the same model to the tasks that were built on it. Whatever a kill left in its folder goes.
+        """
+        record = self._learned_record(task, *_RECORDS[item])
+        self._remove_replaced(task, item, record)
+        tensors = revise(self._learned_tensors(task, item, record)) if record else None
+        if record and tensors:
+            own = self._share(tensors, task) if item is Item.MODEL_TENSORS else tensors
+            self._save_learned(task, item, record, own, "purged_weights")
+        for draft in list(self.layout.task_folder(task).glob(f"{DRAFTS}*")):
+            draft.unlink()
+        return bool(tensors)
+
+
+def _parse_index(text: NDArray[np.uint8] | None) -> Index:
+    return {} if text is None else _INDEX_TYPE.validate_json(text.tobytes())
+
+
+def _peek_index(path: Path) -> Index:
+    try:
+        return _parse_index(peek_tensor(path, _INDEX))
+    except ValidationError as error:
+        raise DamagedFileError(path) from error
