@@ -17,6 +17,7 @@ from ccbm.embedding.vector_cache import VectorCache
 from ccbm.errors import CcbmError, listing
 from ccbm.serve.reports.page import is_report
 from ccbm.store.layout import ROLLBACKS_FOLDER, Item, Traces
+from ccbm.store.learned import LearnedStore
 from ccbm.store.records import PurgeRecord
 from ccbm.store.store import Store
 from ccbm.store.tensors import Tensors, read_tensors, write_tensors
@@ -92,7 +93,9 @@ def _remove_traces(store: Store, task: int, item: Item, kept_keys: NDArray[np.by
         case Traces.EMBEDDINGS:  # Only what other tasks have is kept, so earlier versions of a changed photo go too.
             return sum(VectorCache(folder).keep_only(kept_keys) for path in paths for folder in path.iterdir())
         case Traces.EXEMPLARS:
-            return store.rewrite_learned(item, partial(_drop_exemplars, class_ids=store.class_ids(task)))
+            drop = partial(_drop_exemplars, class_ids=store.class_ids(task))
+            stores = map(LearnedStore, store.layout.with_rollbacks())
+            return sum(each.rewrite_learned(item, n, drop) for each in stores for n in each.layout.task_folders())
         case Traces.ANSWERS:
             kept = {key.decode() for key in kept_keys.tolist()}
             return store.keep_answers(lambda answer: answer.photo is None or answer.photo in kept)
