@@ -61,8 +61,8 @@ def test_redoing_task_2_makes_task_3_stale_until_it_is_learned_again(copy, tmp_p
     assert states(copy) == ["ready", "ready", "stale"]
     assert [summary.task for summary in copy.train()] == [3]
     assert states(copy) == ["ready"] * 3
-    photo("cherry", "changed").save(copy.path / "train" / "cherry" / "0.png")
-    copy.build_cache()
+    (tmp_path / "other.txt").write_text("wide bands\nfine hairs\n")
+    copy.build_concepts(1, file=tmp_path / "other.txt")
     assert states(copy) == ["stale"] * 3
     with pytest.raises(CcbmError, match="Task 1 is stale"):
         copy.train_task(3)
@@ -98,10 +98,10 @@ def test_run_again_adds_new_classes_and_redoes_nothing_else(project, tmp_path):
     assert ccbm.Predictor(summary.model).classes == ["fern", "sun", "lake"]
 
 
-def test_the_last_task_takes_in_more_photos(copy):
-    write_photos(copy.path / "train", ["sun"], count=8)
-    copy.run(copy.path / "train")
-    assert [(task.images, task.model) for task in copy.status()] == [(12, "ready"), (12, "ready"), (14, "ready")]
+def test_repeating_the_last_run_with_other_concepts_learns_its_tasks_again(copy, tmp_path):
+    (tmp_path / "other.txt").write_text("wide bands\nfine hairs\n")
+    summary = copy.run(copy.path / "train", file=tmp_path / "other.txt")
+    assert (summary.learned, {task.source for task in copy.status()}) == ([1, 2, 3], {"other.txt"})
 
 
 def test_a_failed_run_leaves_no_task_behind(project, tmp_path):
@@ -163,7 +163,7 @@ def test_embeddings_files_are_learned_without_encoding(project, trained, tmp_pat
 
 
 def test_a_second_writer_is_turned_away(copy):
-    with copy._store.writing(), pytest.raises(CcbmError, match="Another command"):
+    with copy._store.locked(), pytest.raises(CcbmError, match="Another command"):
         Project(copy.path).train_task(3)
 
 
@@ -179,7 +179,7 @@ def test_a_damaged_model_is_named(copy, tmp_path):
     [
         ("max_length", "max_lenght", "Did you mean 'concepts.max_length'"),
         ("max_length = 30", "max_length = 0", "concepts.max_length = 0"),
-        ("format_version = 1", "format_version = 2", "has format 2"),
+        ("format_version = 2", "format_version = 3", "has format 3"),
         ('/clip"', '/other"', "now names others"),
     ],
 )

@@ -45,7 +45,7 @@ def test_whatever_happens_a_key_gives_its_own_vector_or_none(tmp_path_factory, s
             VectorCache(folder).add(keys, VECTORS[rows])
             certain, possible = certain | set(keys), possible | set(keys)
         elif action == "keep":
-            VectorCache(folder).remove(lambda stored: ~np.isin(stored, vector_cache.key_array(keys)))
+            VectorCache(folder).remove(lambda stored, keys=keys: ~np.isin(stored, vector_cache.key_array(keys)))
             certain, possible = certain & set(keys), possible & set(keys)
         elif files := sorted(folder.iterdir()):
             data = bytearray(files[place % len(files)].read_bytes())

@@ -5,14 +5,13 @@ import os
 import resource
 import shutil
 import signal
-from dataclasses import replace
 from itertools import count
 
 import numpy as np
 import pytest
 
 from ccbm import Predictor, Project
-from ccbm.cbm.strategies.anchored import solver
+from tests.support import history
 from tests.support.commands import cc
 from tests.support.faults import before_each_write
 from tests.support.photos import snapshot, write_photos
@@ -26,6 +25,8 @@ COMMANDS = [
     "concepts teach answers.csv",
     "tasks rollback 1",
     "purge --task 1",
+    "tasks redo",
+    "purge --task 3",
     "report model.onnx march -o out.csv",
     "controller train-task 1 --strategy finetune --network {backbone} --epochs 1",
 ]
@@ -33,21 +34,17 @@ COMMANDS = [
 
 @pytest.fixture(scope="module", autouse=True)
 def few_steps():
-    real = solver.fit_rows_and_head
-
-    def brief(space, frozen, anchors, choice, schedule, *rest):
-        return real(space, frozen, anchors, choice, replace(schedule, steps=5), *rest)
-
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(solver, "fit_rows_and_head", brief)
+    with history.few_steps():
         yield
 
 
 @pytest.fixture(scope="module")
 def start(new_project, tmp_path_factory):
-    """Two learned tasks. April has two new classes, and more photos of a known one."""
+    """Two learned tasks, and a third that is rolled back. April has two new classes, and more photos of a known one."""
     root = tmp_path_factory.mktemp("start")
     new_project(root).run(write_photos(root / "march", ["cherry", "fern", "lake"]), increment=2)
+    Project(root).run(write_photos(root / "undone-photos", ["plum"], count=3))
+    Project(root).roll_back(2)
     write_photos(root / "april", ["cherry", "snow", "sun"], count=4)
     (root / "answers.csv").write_text("class,concept,answer\nfern,leafy,yes\n")
     return root
@@ -96,11 +93,14 @@ class Scene:
         assert self.before & self.after <= models <= self.before | self.after
         assert Predictor(self.root / "model.onnx").classes
         result = self.run()
-        assert result.status == 0 or "no new class and no new photo" in result.err, result.err
+        done = ("no new class and no new photo", "nothing to redo", "There is no task 3")
+        assert result.status == 0 or any(words in result.err for words in done), result.err
         found = self.stored()
         assert [path for path, data in self.expected.items() if found.get(path) != data] == []
         # A model that was replaced stays until its task is next saved or purged.
-        assert all(path.match("model-*.safetensors") for path in found.keys() - self.expected.keys())
+        assert all(
+            path.match("model-*.safetensors") or path.match("parts/*") for path in found.keys() - self.expected.keys()
+        )
 
 
 @pytest.fixture

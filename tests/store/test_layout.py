@@ -47,13 +47,16 @@ def worked(project, models, chat, tmp_path, monkeypatch):
 def test_every_file_of_a_full_run_is_in_the_table_and_a_purge_clears_what_it_marks(worked):
     known = paths_by_item(worked)
     assert {path for path in worked.path.rglob("*") if path.is_file()} == set().union(*known.values())
-    assert [item for item, paths in known.items() if not paths and item is not Item.LOCK] == []
+    assert [item for item, paths in known.items() if not paths and item is not Item.LOCK] == [
+        Item.FINGERPRINTS,
+        Item.CACHE_USERS,
+    ]
     worked.purge(1)
     layout = worked._store.layout
-    assert [
-        item for item in Item if item.traces in (Traces.THROUGHOUT, Traces.THUMBNAILS) and layout.find(item, 1)
-    ] == []
-    assert all(layout.find(item, 1) for item in Item if item.base is Base.TASK and item.traces is not Traces.THROUGHOUT)
+    deleted = (Traces.THROUGHOUT, Traces.THUMBNAILS, Traces.EXAMPLES, Traces.HELD_OUT)
+    assert [item for item in Item if item.traces in deleted and layout.find(item, 1)] == []
+    assert all(layout.find(item, 1) for item in Item if item.base is Base.TASK and item.traces not in deleted)
+    assert {path for path in worked.path.rglob("*") if path.is_file()} == set().union(*paths_by_item(worked).values())
 
 
 @pytest.mark.parametrize("name", ["tasks", "cache", "replies", "undone"])

@@ -3,7 +3,7 @@ from collections import Counter
 import pytest
 
 from ccbm.workflow.steps import workspace
-from tests.support.photos import photo, write_photos
+from tests.support.photos import write_photos
 
 
 @pytest.fixture
@@ -25,16 +25,8 @@ def steps(monkeypatch):
 
 
 @pytest.mark.parametrize("strategy", ["anchored", "lf-cbm"])
-def test_each_step_runs_once_a_run_and_the_next_run_sees_a_changed_photo(project, tmp_path, steps, strategy):
-    photos, once = (
-        write_photos(tmp_path / "photos", ["fern", "lake", "sun"]),
-        [("scan", 1), ("embed", 1), ("scan", 2), ("embed", 2)],
-    )
-    project.run(photos, increment=2, strategy=strategy)
-    assert steps == Counter(once)
-    before = project.status()[0].lineage
-    photo("fern", "changed").save(photos / "fern" / "0.png")
-    project.run(photos)
-    assert steps == Counter(2 * once)
-    assert project.status()[0].lineage != before
-    assert [task.model for task in project.status()] == ["ready", "ready"]
+def test_each_step_runs_once_a_run_and_not_at_all_for_a_learned_task(project, tmp_path, steps, strategy):
+    photos = write_photos(tmp_path / "photos", ["fern", "lake", "sun"])
+    for _ in range(2):
+        project.run(photos, increment=2, strategy=strategy)
+        assert steps == Counter([("scan", 1), ("embed", 1), ("scan", 2), ("embed", 2)])

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Sequence
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
@@ -31,7 +32,7 @@ class PurgedPhotos:
 
     def among(self, keys: Sequence[str]) -> set[str]:
         """Return those of the digests that are purged photos'."""
-        return {keys[index] for index in np.flatnonzero(self.mask(keys))}
+        return set(compress(keys, self.mask(keys)))
 
     def add(self, keys: Sequence[str]) -> None:
         self._fingerprints = np.union1d(self._fingerprints, _fingerprint(keys))

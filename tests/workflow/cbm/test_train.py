@@ -73,7 +73,7 @@ def test_a_new_process_learns_what_this_one_would(copy, name, tmp_path):
 def test_lf_cbm_says_that_it_needs_the_old_photos(copy):
     copy.train_task(1, strategy="lf-cbm")
     delete_photos_of_task_1(copy)
-    with pytest.raises(CcbmError, match="learns from the images of all tasks so far"):
+    with pytest.raises(CcbmError, match="learns task 2 from the images of tasks 1 to 2"):
         copy.train_task(2)
 
 

@@ -32,6 +32,6 @@ def join_splits(workspace: Workspace, span: range, with_earlier: bool = False) -
     classes = [name for number in (*span, *range(numbers.start, span.start)) for name in store.record(number).classes]
     fitting = [example for part in parts.values() for example in part.fitting]
     require_photos_left(sorted(set(classes) - {example.label for example in fitting}))
-    has_test = all(parts[number].measured_on == "test" for number in span)
+    has_test = all(parts[number].measured_on == "test" for number in span if parts[number].validation)
     validation = [example for part in parts.values() for example in part.validation]
     return TaskSplit(classes, fitting, validation, [], "test" if has_test else "validation")

@@ -1,0 +1,300 @@
+"""Random orders of all the commands that change a project, checked against a plain account of what should be there.
+
+CCBM_SEQUENCES sets the number of sequences, and CCBM_SEED draws others.
+"""
+
+import os
+import shutil
+import tempfile
+from collections import Counter
+from functools import cache
+from itertools import count
+from pathlib import Path
+
+from hypothesis import HealthCheck, Phase, seed, settings
+from hypothesis import strategies as st
+from hypothesis.stateful import (
+    RuleBasedStateMachine,
+    invariant,
+    precondition,
+    rule,
+    run_state_machine_as_test,
+)
+
+from ccbm import Project
+from ccbm.core.files import digest_file
+from ccbm.workflow.steps import embedders
+from tests.support import history
+from tests.support.commands import cc
+from tests.support.photos import photo, snapshot
+
+BATCHES = {
+    "m": {"cherry": 4, "fern": 4},
+    "n": {"lake": 3},
+    "o": {"sun": 3, "fern": 1},
+    "x": {"fern": 2},
+    "y": {"cherry": 3},
+}
+batches, picks = st.sampled_from(list(BATCHES)), st.integers(0, 59)
+
+
+def pick(items, index):
+    items = sorted(items)
+    return items[index % len(items)]
+
+
+class History(RuleBasedStateMachine):
+    start: Path
+    tally: Counter
+
+    def __init__(self):
+        super().__init__()
+        self.root = Path(tempfile.mkdtemp(dir=self.start.parent))
+        shutil.copytree(self.start, self.root, dirs_exist_ok=True)
+        os.chdir(self.root)
+        self.project = Project(self.root / "project")
+        self.store, self.numbers = self.project._store, count()
+        self.logits = {1: history.logits(self.project, 1)}
+        self.traces, self.purged, self.redos = [], set(), []
+        self.exported, self.stale, self.seen = 1, [], {}
+        self.paths, self.overwritten, self.asked_again = set(), set(), False
+        self.tally["sequences"] += 1
+
+    def teardown(self):
+        os.chdir(self.start)
+        shutil.rmtree(self.root)
+
+    def command(self, *words, changes=()):
+        """Run a command. It fails with 2 and leaves all as it was, or it may alter the tasks `changes`."""
+        before = snapshot(self.project.path)
+        result = cc(*words, "--project", self.project.path)
+        assert result.status in (0, 2), result.err
+        self.tally[f"{' '.join(word for word in words[:2] if word in WORDS)}: {result.status}"] += 1
+        if result.status:
+            assert snapshot(self.project.path) == before or words[:2] == ("cbm", "train"), result.err
+        else:
+            self.logits = {task: old for task, old in self.logits.items() if task not in changes}
+        return result
+
+    def learned(self):
+        return [task for task in self.store.tasks() if self.store.model(task)]
+
+    def state(self):
+        """All that a rollback and a redo must keep. Only a purge may change the rest."""
+        tasks = [(t.classes, t.extended, t.change, t.answers, t.model) for t in self.project.status()]
+        return tasks, self.store.edits(), {task: history.logits(self.project, task) for task in self.learned()}
+
+    def has_learned(self, folder):
+        """Every photo of a folder is purged, or learned under its label, unless that is retired or corrected."""
+        catalogue = self.store.catalogue()
+        known = {key for task in self.learned() for key in self.store.examples(task).keys}
+        files = (file for file in Path(folder).glob("*/*") if not catalogue.is_retired(file.parent.name))
+        return {digest_file(file) for file in files} <= known | self.purged
+
+    @rule(batch=batches, test=st.none() | batches)
+    def run(self, batch, test):
+        before = self.learned()
+        result = self.command("run", batch, *(["--test", test] if test else []), "--from", "phrases.txt")
+        if not result.status:
+            assert self.learned() == self.store.tasks()
+            assert self.has_learned(batch)
+            self.relearned(result.out, before)
+            self.exported = self.learned()[-1]
+
+    def relearned(self, text, before):
+        """A task that an explicit command made stale is renewed. Otherwise the output names just the new tasks."""
+        if self.stale:
+            self.logits = {task: old for task, old in self.logits.items() if task < min(self.stale)}
+        else:
+            assert ("Nothing to do" in text) == (self.learned() == before)
+
+    @rule(batch=batches)
+    def add(self, batch):
+        self.command("tasks", "add", batch)
+
+    @rule()
+    def train(self):
+        if not self.command("concepts", "build", "--from", "phrases.txt").status:
+            if not self.command("cbm", "train").status:
+                assert self.learned() == self.store.tasks()
+            self.logits = {task: old for task, old in self.logits.items() if not self.stale or task < min(self.stale)}
+
+    @rule(index=picks, limit=st.integers(2, 3))
+    def train_again(self, index, limit):
+        task = pick(self.learned(), index)
+        self.asked_again = True
+        self.command("cbm", "train-task", task, "--concepts-per-class", limit, changes=[task])
+
+    @precondition(lambda self: self.learned() != self.store.tasks())
+    @rule()
+    def remove(self):
+        assert not self.command("tasks", "remove", self.store.tasks()[-1]).status
+
+    @rule(batch=batches, index=picks, how=st.sampled_from(["new", "copy", "move", "overwrite", "delete"]))
+    def change_files(self, batch, index, how):
+        number, files = next(self.numbers), list(Path(batch).glob("*/*"))
+        file, name = pick(files, index), pick(["cherry", "fern", "lake"], index // 7)
+        target = Path(batch, name, f"added-{number}.png")
+        target.parent.mkdir(exist_ok=True)
+        if how == "new":
+            photo(name, f"added {number}", (12, 10)).save(target)
+        elif how == "copy":
+            shutil.copy(pick(Path().glob("?/*/*"), index), target)
+        elif how == "move":
+            file.rename(target)
+        elif how == "overwrite":
+            photo(name, f"other {number}", (12, 10)).save(file)
+            self.overwritten.add(file.as_posix())  # Its path is now another photo's too.
+        elif len(files) > 1:
+            file.unlink()
+        self.run(batch, None) if index % 2 else self.add(batch)
+
+    @rule(index=picks, action=st.sampled_from(["rename", "merge", "retire", "restore"]))
+    def change_classes(self, index, action):
+        catalogue = self.store.catalogue()
+        retired = [name for name in catalogue.names if catalogue.is_retired(name)]
+        name, other = pick(catalogue.classes, index), pick(catalogue.classes, index + 1)
+        words = {
+            "rename": [name, f"name{next(self.numbers)}"],
+            "merge": [name, "--into", other],
+            "retire": [name],
+            "restore": [pick(retired or [name], index)],
+        }
+        self.command("classes", action, *words[action])
+
+    @rule(index=picks, action=st.sampled_from(["ban", "add"]))
+    def edit(self, index, action):
+        name, phrase = pick(self.store.catalogue().classes, index), pick(history.PHRASES.splitlines(), index // 3)
+        self.command("concepts", action, phrase, "--class", name, changes=self.learned()[-1:])
+
+    @rule(index=picks, yes=st.booleans())
+    def teach(self, index, yes):
+        known = [e.path for task in self.store.tasks() for e in self.store.examples(task).all]
+        subject = (
+            f"path\n{pick(known, index)}"
+            if known and index % 2
+            else f"class\n{pick(self.store.catalogue().classes, index)}"
+        )
+        header, value = subject.split("\n")
+        Path("answers.csv").write_text(
+            f"{header},concept,answer\n{value},{pick(history.PHRASES.splitlines(), index)},{yes}\n"
+        )
+        self.command("concepts", "teach", "answers.csv")
+
+    @rule(name=st.sampled_from(["model.onnx", "shop.onnx"]))
+    def export(self, name):
+        assert not self.command("cbm", "export", "-o", self.project.path / name).status
+        self.exported = self.learned()[-1]
+
+    @rule(index=picks)
+    def roll_back(self, index):
+        task, before = pick(self.learned(), index), self.state()
+        later = self.store.tasks()[task:]
+        assert not self.command("tasks", "rollback", task, changes=later).status
+        tasks, _, logits = self.state()
+        assert (tasks, logits) == (before[0][:task], {number: before[2][number] for number in range(1, task + 1)})
+        assert self.store.edits() == self.store.model(task).edits
+        self.redos += [(self.state(), before, self.exported)] if later else []
+        self.exported = min(self.exported, task)
+
+    @precondition(lambda self: self.project.undone_tasks())
+    @rule()
+    def redo(self):
+        now = self.state()
+        expected = next((entry for entry in reversed(self.redos) if entry[0] == now), None)
+        result = self.command("tasks", "redo")
+        if expected:
+            assert not result.status, result.err
+            assert self.state() == expected[1]
+            self.redos.remove(expected)
+        self.exported = self.exported if result.status else history.serve(self.project.path).get(None).task
+        assert not expected or self.exported >= expected[2]
+
+    @rule(index=picks, undone=st.booleans())
+    def purge(self, index, undone):
+        undone = undone and bool(self.project.undone_tasks())
+        task = pick(self.project.undone_tasks() if undone else self.store.tasks(), index)
+        places = [(owner, number) for owner, number in self.store.every_task() if number == task]
+        examples = [e for owner, _ in places if (owner is not self.store) == undone for e in owner.examples(task).all]
+        spared = {key for number in self.store.tasks() if undone for key in self.store.examples(number).keys}
+        examples = [example for example in examples if example.key and example.key not in spared]
+        cached = set(examples) - set(self.project._embedders.images.missing(examples))
+        vectors = self.project._embedders.images(list(cached))
+        if not self.command("purge", "--task", task, *["--undone"] * undone).status:
+            self.purged |= {example.key for example in examples}
+            self.paths |= {"/".join(example.path.parts[-3:]) for example in examples}
+            self.traces += [*(example.key.encode() for example in examples), *(row.tobytes() for row in vectors)]
+            self.redos = [] if undone else self.redos
+
+    @rule()
+    def delete_cache(self):
+        shutil.rmtree(self.project.path / "cache", ignore_errors=True)
+
+    @invariant()
+    def learned_tasks_have_not_moved(self):
+        now = {task: history.logits(self.project, task) for task in self.learned()}
+        assert {task: now.get(task) for task in self.logits} == self.logits
+        self.logits = now
+
+    @invariant()
+    def nothing_purged_is_stored(self):
+        traces = self.traces + [path.encode() for path in self.paths - self.overwritten]
+        assert not traces or history.files_with(self.project.path, traces) == []
+
+    @invariant()
+    def status_tells_the_truth(self):
+        statuses = self.project.status()
+        assert [status.task for status in statuses if status.model != "missing"] == self.learned()
+        self.stale = [status.task for status in statuses if status.model == "stale"]
+        assert not self.stale or self.asked_again
+
+    @invariant()
+    def the_last_export_is_served(self):
+        served = history.serve(self.project.path)
+        assert served.get(None).task == self.exported
+
+    @invariant()
+    def each_photo_counts_once(self):
+        """Go through the history with one label a photo. A purged task's photos are those that it had."""
+        store, labels = self.store, {}
+        for task in self.learned():
+            record, identity = store.record(task), (task, store.record(task).data)
+            if not record.lost_images:
+                held_out = set(store.held_out(task)[1]) if not record.test_images else set()
+                training = [example for example in store.examples(task).training if not example.problem]
+                self.seen[identity] = {e.key: None if e.key in held_out else e.label for e in training}
+            labels |= self.seen[identity]
+        catalogue = store.catalogue(self.learned()[-1])
+        counted = Counter(
+            catalogue.current(name) for name in labels.values() if name and not catalogue.is_retired(name)
+        )
+        assert history.counts(self.project) == counted
+
+
+WORDS = {"run", "tasks", "add", "remove", "rollback", "redo", "purge", "cbm", "train", "train-task", "export"}
+WORDS |= {"classes", "rename", "merge", "retire", "restore", "concepts", "build", "ban", "teach"}
+
+
+def test_any_order_of_commands(new_project, tmp_path, monkeypatch):
+    start = tmp_path / "start"
+    for batch, classes in BATCHES.items():
+        for name, total in classes.items():
+            (start / batch / name).mkdir(parents=True)
+            for index in range(total):
+                photo(name, f"{batch}{index}", (12, 10)).save(start / batch / name / f"{index}.png")
+    (start / "phrases.txt").write_text(history.PHRASES)
+    monkeypatch.chdir(start)
+    monkeypatch.setattr(History, "start", start, raising=False)
+    monkeypatch.setattr(History, "tally", Counter(), raising=False)
+    for name in ("open_encoder", "SentenceEncoder"):  # Loading a model takes longer than most commands.
+        monkeypatch.setattr(embedders, name, cache(getattr(embedders, name)))
+    with history.few_steps(2):
+        new_project(start / "project").run("m", file="phrases.txt")
+        options = settings(
+            max_examples=int(os.environ.get("CCBM_SEQUENCES", 8)),
+            stateful_step_count=12,
+            suppress_health_check=list(HealthCheck),
+            phases=[Phase.generate],
+        )
+        run_state_machine_as_test(seed(int(os.environ.get("CCBM_SEED", 0)))(History), settings=options)
+    assert History.tally["run: 0"]
