@@ -30,6 +30,15 @@ def suggestion(value: str, choices: Iterable[str]) -> str:
     return f" Did you mean {nearest[0]!r}?" if nearest else ""
 
 
+def abbreviate(value: object, length: int = 60) -> str:
+    """Return the start of a value's `repr`, for a message."""
+    try:
+        text = repr(value)
+    except ValueError:  # Python declines to write out a number of thousands of digits.
+        return "a number too long to show"
+    return text if len(text) <= length else f"{text[:length]}..."
+
+
 def listing(items: Iterable[object], limit: int = 5) -> str:
     """Join the first `limit` items for a message, and count the rest."""
     words = [str(item) for item in items]
@@ -54,7 +63,7 @@ def check_strategy_name(name: str, known: Collection[str], scope: str = "") -> N
 def check_format_version(path: object, version: object, newest: int) -> None:
     """Raise if the file at `path` has a newer format than this release reads."""
     if isinstance(version, int) and version > newest:
-        raise CcbmError(f"{path} has format {version}; this ccbm reads up to {newest}. Upgrade ccbm.")
+        raise CcbmError(f"{path} has format {abbreviate(version)}; this ccbm reads up to {newest}. Upgrade ccbm.")
 
 
 class InvalidField(NamedTuple):

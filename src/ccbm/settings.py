@@ -2,16 +2,50 @@
 
 import tomllib
 from pathlib import Path
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
 import tomli_w
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
 
+from ccbm.core import limits
 from ccbm.core.files import read_text, write_bytes
-from ccbm.errors import CcbmError, InvalidField, check_format_version, suggestion
+from ccbm.core.nesting import parse_nested
+from ccbm.errors import CcbmError, InvalidField, abbreviate, check_format_version, suggestion
 
 FORMAT_VERSION = 2
 DEFAULT_ENCODER = "google/siglip-base-patch16-224"
+
+
+class _PastLimit(ValueError):
+    """Carries a limit through pydantic to where the setting's file or flag is known."""
+
+    def __init__(self, limit: limits.Limit) -> None:
+        super().__init__(f"at most {limit}")
+        self.limit = limit
+
+
+def _within(limit: limits.Limit) -> AfterValidator:
+    def check(value: float) -> float:
+        if abs(value) > limit.most:
+            raise _PastLimit(limit)
+        return value
+
+    return AfterValidator(check)
+
+
+def _raise_if_past_limit(error: ValidationError, place: str) -> None:
+    fault = error.errors()[0]
+    if isinstance(cause := fault.get("ctx", {}).get("error"), _PastLimit):
+        raise cause.limit.error(place, fault["input"] if isinstance(fault["input"], int | float) else None) from error
+
+
+_CutOff = Annotated[int, _within(limits.CUT_OFF)]
+_Seed = Annotated[int, _within(limits.LEARNING_SEED)]
+_Epochs = Annotated[int, _within(limits.EPOCHS)]
+_Steps = Annotated[int, _within(limits.STEPS)]
+_BatchSize = Annotated[int, _within(limits.BATCH)]
+_ImageSide = Annotated[int, _within(limits.IMAGE_SIDE)]
+_Factor = Annotated[float, _within(limits.FACTOR)]
 
 
 class _Section(BaseModel):
@@ -24,37 +58,39 @@ class _Section(BaseModel):
             return self.model_validate(self.model_dump() | values)
         except ValidationError as error:
             field = InvalidField.of(error)
-            raise CcbmError(f"--{field.name.replace('_', '-')} {field.value}: {field.problem}.") from error
+            flag = f"--{field.name.replace('_', '-')}"
+            _raise_if_past_limit(error, flag)
+            raise CcbmError(f"{flag} {abbreviate(field.value)}: {field.problem}.") from error
 
 
 class ConceptSettings(_Section):
     """The filters' cut-offs. `docs/concepts.md` explains their scales."""
 
     sentence_model: str = "sentence-transformers/all-mpnet-base-v2"
-    max_length: int = Field(default=30, ge=1)
+    max_length: _CutOff = Field(default=30, ge=1)
     class_similarity: float = Field(default=0.65, gt=0, le=1)
     duplicate_similarity: float = Field(default=0.85, gt=0, le=1)
     activation_quantile: float = Field(default=0.25, ge=0, le=1)
     min_projection: float = Field(default=0.45, ge=-1, le=1)
-    min_per_class: int = Field(default=5, ge=1)
-    picks_per_class: int = Field(default=6, ge=1)
+    min_per_class: _CutOff = Field(default=5, ge=1)
+    picks_per_class: _CutOff = Field(default=6, ge=1)
 
 
 class LearningSettings(_Section):
     strategy: str = "anchored"
-    concepts_per_class: int = Field(default=10, ge=1)
-    seed: int = Field(default=0, ge=0)
+    concepts_per_class: _CutOff = Field(default=10, ge=1)
+    seed: _Seed = Field(default=0, ge=0)
 
 
 class CcCbmSettings(_Section):
     """The settings of CC-CBM and LF-CBM. `pull` is equation 4's gamma, and the two sparsities are its lambda."""
 
-    pull: float = Field(default=0.4, ge=0)
-    sparsity: float = Field(default=1e-6, ge=0)
-    lf_cbm_sparsity: float = Field(default=0.0007, ge=0)
-    projection_steps: int = Field(default=1000, ge=1)
-    epochs: int = Field(default=10, ge=1)
-    solver_iterations: int = Field(default=500, ge=1)
+    pull: _Factor = Field(default=0.4, ge=0)
+    sparsity: _Factor = Field(default=1e-6, ge=0)
+    lf_cbm_sparsity: _Factor = Field(default=0.0007, ge=0)
+    projection_steps: _Steps = Field(default=1000, ge=1)
+    epochs: _Epochs = Field(default=10, ge=1)
+    solver_iterations: _Steps = Field(default=500, ge=1)
 
 
 class LgCbmSettings(_Section):
@@ -64,24 +100,24 @@ class LgCbmSettings(_Section):
     """
 
     template: str = Field(default="A bad photo of an object with {}", pattern=r"\{\}")
-    selection_epochs: int = Field(default=30, ge=0)
+    selection_epochs: _Epochs = Field(default=30, ge=0)
     schedule: Literal["short", "long"] = "short"
-    first_epochs: int = Field(default=8, ge=1)
-    later_epochs: int = Field(default=2, ge=1)
-    fewest_first_steps: int = Field(default=2500, ge=0)
-    fewest_later_steps: int = Field(default=750, ge=0)
-    alignment: float = Field(default=1.0, ge=0)
-    sparsity: float = Field(default=0.001, ge=0)
+    first_epochs: _Epochs = Field(default=8, ge=1)
+    later_epochs: _Epochs = Field(default=2, ge=1)
+    fewest_first_steps: _Steps = Field(default=2500, ge=0)
+    fewest_later_steps: _Steps = Field(default=750, ge=0)
+    alignment: _Factor = Field(default=1.0, ge=0)
+    sparsity: _Factor = Field(default=0.001, ge=0)
 
 
 class ReplaySettings(_Section):
     """The settings of replay. The memory's size is the paper's; the rest are Avalanche's defaults, which it used."""
 
-    examples_per_task: int = Field(default=150, ge=1)
-    gem_margin: float = Field(default=0.5, ge=0)
-    mir_candidates: int = Field(default=200, ge=1)
-    der_logits: float = Field(default=0.1, ge=0)
-    der_labels: float = Field(default=0.5, ge=0)
+    examples_per_task: _CutOff = Field(default=150, ge=1)
+    gem_margin: _Factor = Field(default=0.5, ge=0)
+    mir_candidates: _BatchSize = Field(default=200, ge=1)
+    der_logits: _Factor = Field(default=0.1, ge=0)
+    der_labels: _Factor = Field(default=0.5, ge=0)
 
 
 class ControllerSettings(_Section):
@@ -93,20 +129,20 @@ class ControllerSettings(_Section):
     strategy: str = "freeze-all"
     network: str = "timm/resnet18.a1_in1k"
     pretrained: bool = True
-    image_size: int | None = Field(default=None, ge=8, le=2048)
-    epochs: int = Field(default=10, ge=1)
-    batch_size: int = Field(default=128, ge=2)
+    image_size: _ImageSide | None = Field(default=None, ge=8)
+    epochs: _Epochs = Field(default=10, ge=1)
+    batch_size: _BatchSize = Field(default=128, ge=2)
     optimiser: Literal["adam", "sgd"] = "adam"
-    rate: float = Field(default=0.001, gt=0)
-    weight_decay: float = Field(default=0.0, ge=0)
-    sparsity: float = Field(default=1e-6, ge=0)
-    pull: float = Field(default=0.4, ge=0)
-    tau: float = Field(default=0.2, ge=0)
-    threshold: float | None = None
-    sharpness: float | None = Field(default=None, gt=0)
-    ewc: float = Field(default=0.4, ge=0)
-    si: float = Field(default=0.4, ge=0)
-    lwf: float = Field(default=0.4, ge=0)
+    rate: _Factor = Field(default=0.001, gt=0)
+    weight_decay: _Factor = Field(default=0.0, ge=0)
+    sparsity: _Factor = Field(default=1e-6, ge=0)
+    pull: _Factor = Field(default=0.4, ge=0)
+    tau: _Factor = Field(default=0.2, ge=0)
+    threshold: _Factor | None = None
+    sharpness: _Factor | None = Field(default=None, gt=0)
+    ewc: _Factor = Field(default=0.4, ge=0)
+    si: _Factor = Field(default=0.4, ge=0)
+    lwf: _Factor = Field(default=0.4, ge=0)
 
 
 class Settings(_Section):
@@ -138,19 +174,20 @@ def write_settings(path: Path, settings: Settings) -> None:
 
 def read_settings(path: Path) -> Settings:
     try:
-        values = tomllib.loads(read_text(path))
-    except tomllib.TOMLDecodeError as error:
+        values = parse_nested(read_text(path, limits.SETTINGS_FILE), path, tomllib.loads)
+    except ValueError as error:
         raise CcbmError(f"{path} is not valid TOML: {error}.") from error
     check_format_version(path, values.get("format_version"), FORMAT_VERSION)
     try:
         return Settings.model_validate(values)
     except ValidationError as error:
         field = InvalidField.of(error)
+        _raise_if_past_limit(error, f"{path}: {field.name}")
         if field.is_unknown:
             raise CcbmError(
                 f"{path}: unknown setting {field.name!r}.{suggestion(field.name, _setting_names())}"
             ) from error
-        raise CcbmError(f"{path}: {field.name} = {field.value!r}. {field.problem}.") from error
+        raise CcbmError(f"{path}: {field.name} = {abbreviate(field.value)}. {field.problem}.") from error
 
 
 def _setting_names() -> list[str]:

@@ -11,6 +11,7 @@ from ccbm.cbm.strategies import strategies
 from ccbm.conceptbank.sources.chat import LanguageModel
 from ccbm.conceptbank.sources.file import read_concepts_file
 from ccbm.controller.strategies import NETWORK_STRATEGIES
+from ccbm.core import limits
 from ccbm.core.files import digest, read_json, write_json
 from ccbm.data.datasets import read_dataset
 from ccbm.data.examples import Dataset, check_seed, cut_into_tasks
@@ -45,10 +46,12 @@ class Runs:
             raise CcbmError("Name at least one strategy with --strategies.")
         for name in self.strategies:
             check_strategy_name(name, strategy_names())
+        limits.SEEDS.check(len(self.seeds), "--seeds")
         for seed in self.seeds:
             check_seed(seed)
         if self.jobs < 1:
             raise CcbmError(f"--jobs must be 1 or more, not {self.jobs}.")
+        limits.JOBS.check(self.jobs, "--jobs")
 
 
 @dataclass(frozen=True)
@@ -66,6 +69,10 @@ class Plan:
     increment: int | None = None
     file: Path | None = None
     llm: LanguageModel | None = None
+
+    def __post_init__(self) -> None:
+        # The runs' projects are made now, even if the settings come from the file of an older one.
+        object.__setattr__(self, "settings", self.settings.override(format_version=FORMAT_VERSION))
 
     def describe(self) -> dict[str, Any]:
         """Describe the plan by the content of its files, so that they may move.
@@ -107,6 +114,17 @@ def _digest_dataset(dataset: Dataset) -> str:
     return digest([dataset.classes, sorted((example.label, example.key) for example in dataset.examples)])
 
 
+def _read_description(path: Path) -> dict[str, Any]:
+    """Read a stored plan, with its settings as this release would write them: it may have more, and a newer format."""
+    stored: dict[str, Any] = read_json(path)
+    try:
+        check_format_version(path, stored["format_version"], FORMAT_VERSION)
+        settings = Settings.model_validate(stored["settings"] | {"format_version": FORMAT_VERSION})
+    except (KeyError, TypeError, ValueError) as error:
+        raise CcbmError(f"{path} is damaged. Restore it from a backup, or name a new folder with -o.") from error
+    return stored | {"settings": settings.model_dump()}
+
+
 def claim_folder(folder: Path, description: dict[str, Any]) -> None:
     """Start the plan in `folder`, or check that it is the one begun there. Runs of different plans must not mix."""
     path = folder / PLAN_FILE
@@ -115,10 +133,8 @@ def claim_folder(folder: Path, description: dict[str, Any]) -> None:
             raise CcbmError(f"{folder} has other files in it. Name a new folder with -o.")
         write_json(path, description)
         return
-    stored = read_json(path)
-    check_format_version(path, stored["format_version"], FORMAT_VERSION)
-    stored["settings"] = Settings.model_validate(stored["settings"]).model_dump()  # Later releases add settings.
-    changed = [name for name in description if name != "format_version" and stored[name] != description[name]]
+    stored = _read_description(path)
+    changed = [name for name in description if name != "format_version" and stored.get(name) != description[name]]
     if changed and not any(folder.glob(f"seed-*/*/{RECORD_FILE}")):
         for seed_folder in list(folder.glob("seed-*")):  # No task was finished, as after a mistake. The cache stays.
             shutil.rmtree(seed_folder)

@@ -1,6 +1,5 @@
 """CNNs from timm and torchvision."""
 
-import json
 import sys
 import warnings
 from collections import OrderedDict
@@ -13,6 +12,8 @@ from torch import Tensor, nn
 
 from ccbm.controller.network import Network
 from ccbm.controller.state import TORCHVISION, Blueprint, NetworkState
+from ccbm.core import limits
+from ccbm.core.files import read_json
 from ccbm.data.preprocessing import Preprocessing
 from ccbm.errors import CcbmError, suggestion
 
@@ -73,6 +74,8 @@ def new_network(
     """
     from_torchvision = name.startswith(TORCHVISION)
     try:
+        # Read before timm does, which knows no limits.
+        arguments = read_json(folder / "config.json", limits.CONFIG_FILE).get("model_args", {}) if folder else {}
         if from_torchvision:
             model = _torchvision_model(name.removeprefix(TORCHVISION), pretrained and not weights)
         else:
@@ -96,13 +99,15 @@ def new_network(
             update={"size": config["input_size"][-1], "mean": tuple(config["mean"]), "std": tuple(config["std"])}
         )
         model.reset_classifier(0)
+    size = size or min(native.size, max(natural_size, _MIN_IMAGE_SIZE))
+    limits.IMAGE_SIDE.check(size, f"The image size of {name}")
     blueprint = Blueprint(
         name=name,
         library="torchvision" if from_torchvision else "timm",
         architecture=architecture,
-        arguments=json.loads((folder / "config.json").read_bytes()).get("model_args", {}) if folder else {},
+        arguments=arguments,
         pretrained=pretrained,
-        preprocessing=native.model_copy(update={"size": size or min(native.size, max(natural_size, _MIN_IMAGE_SIZE))}),
+        preprocessing=native.model_copy(update={"size": size}),
     )
     return Network(body, blueprint.preprocessing), blueprint
 

@@ -1,24 +1,37 @@
 """Hashes, atomic writes, and reading the text files that people make."""
 
-import codecs
 import errno
 import glob
 import hashlib
+import io
 import json
+import logging
 import os
 import secrets
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
+from ccbm.core import limits
+from ccbm.core.nesting import parse_nested
 from ccbm.errors import CcbmError
+
+log = logging.getLogger(__name__)
 
 PathLike = str | os.PathLike[str]
 DIGEST_LENGTH = 32
 DRAFTS = f".{'[0-9a-f]' * 12}-"  # How the name of a file that is still being written starts, as a glob pattern.
 _ABANDONED_SECONDS = 24 * 3600
+_BLOCK = 2**20
+# Unicode, and Windows' code page for each script. A few names cannot tell two pages of one script apart: offered
+# Windows-1250 too, chardet takes the tilde of a Spanish n for a Polish accent.
+_ENCODINGS = (
+    *("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"),
+    *("cp1252", "cp1251", "cp1253", "cp1255", "cp1256", "cp874", "cp932", "cp949", "gb18030", "big5hkscs"),
+)
 
 
 def optional_path(path: PathLike | None) -> Path | None:
@@ -131,34 +144,54 @@ def write_json(path: Path, value: object, indent: int | None = 1) -> None:
     write_bytes(path, f"{text}\n".encode(errors="backslashreplace"))
 
 
-def read_json(path: Path) -> Any:
-    """Read a JSON file that `write_json` wrote."""
+def read_bytes(path: Path, limit: limits.SizeLimit) -> bytes:
+    """Read a whole file, unless it is larger than `limit`."""
+    with path.open("rb") as file:
+        if size := os.fstat(file.fileno()).st_size:
+            limit.check(size, path)
+            return file.read()
+        content = io.BytesIO()  # A pipe or a device states no size, and may never end.
+        while block := file.read(_BLOCK):
+            content.write(block)
+            if content.tell() > limit.most:
+                raise limit.error(path)
+        return content.getvalue()
+
+
+def read_json(path: Path, limit: limits.SizeLimit = limits.RECORD_FILE) -> Any:
+    """Read a JSON file that a program wrote."""
     try:
-        return json.loads(path.read_bytes())
+        return parse_nested(read_bytes(path, limit), path)
     except FileNotFoundError as error:
         raise CcbmError(f"{path} is missing. Restore it from a backup.") from error
     except ValueError as error:
         raise CcbmError(f"{path} is damaged ({error}). Restore it from a backup.") from error
 
 
-def read_text(path: Path) -> str:
-    """Read a user's text file in UTF-8, UTF-16 or Windows-1252, with any line ending."""
+def read_text(path: Path, limit: limits.SizeLimit) -> str:
+    """Read a user's text file in whichever encoding it has. CR and CR LF become LF, and nothing else ends a line."""
+    import chardet
+
     try:
-        data = path.read_bytes()
+        data = read_bytes(path, limit)
     except OSError as error:
         raise CcbmError(f"Cannot read {path}: {error.strerror}.") from error
-    for encoding in _candidate_encodings(data):
-        with suppress(UnicodeDecodeError):
-            if "\0" not in (text := data.decode(encoding)):
-                return "\n".join(text.splitlines())
-    raise CcbmError(f"{path} is not a text file. Save it as UTF-8.")
+    # chardet names none for what looks binary to it, such as UTF-8 with a terminal's colours.
+    encoding = chardet.detect(data, max_bytes=len(data) + 1, include_encodings=_ENCODINGS)["encoding"] or "utf-8"
+    not_text = CcbmError(f"{path} is not a text file. Save it as UTF-8.")
+    try:  # In blocks, because one emoji makes a whole string four times as large.
+        blocks = list(iter(partial(io.TextIOWrapper(io.BytesIO(data), encoding).read, _BLOCK), ""))
+    except UnicodeError as error:
+        raise not_text from error
+    del data
+    if any("\0" in block for block in blocks):
+        raise not_text
+    limits.ROWS.check(sum(block.count("\n") for block in blocks), path)
+    if not encoding.lower().startswith(("ascii", "utf")):
+        _warn_of_guess(path, encoding)
+    return "".join(blocks)
 
 
-def _candidate_encodings(data: bytes) -> list[str]:
-    """List the encodings to try, by rule and not by statistics, which go wrong on a few short lines."""
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return ["utf-16"]
-    odd_zeros, even_zeros = data[1::2].count(0), data[::2].count(0)
-    if max(odd_zeros, even_zeros) > len(data) / 4:
-        return ["utf-16-le" if odd_zeros > even_zeros else "utf-16-be"]
-    return ["utf-8-sig"] if data.startswith(codecs.BOM_UTF8) else ["utf-8", "cp1252"]
+@lru_cache(maxsize=16)  # One command reads a list several times.
+def _warn_of_guess(path: Path, encoding: str) -> None:
+    log.warning("Reading %s as %s. If its letters come out wrong, save it as UTF-8.", path, encoding)

@@ -10,6 +10,7 @@ from ccbm.data.folders import find_images, read_class_folders, rehash_files, spl
 from ccbm.data.images import read_image_bytes
 from ccbm.data.lists import is_list_file, list_splits, read_list
 from ccbm.data.parquet import (
+    check_row_count,
     is_parquet_file,
     parquet_files,
     parquet_splits,
@@ -84,7 +85,8 @@ def read_any_images(path: Path) -> list[Example]:
     """Read the images of a folder at any depth, or of Parquet files, without their labels."""
     path = path.resolve()
     if data_form(path) == "parquet":
-        return [example for file in parquet_files(path, "train") for example in row_examples(file)]
+        check_row_count(files := parquet_files(path, "train"))
+        return [example for file in files for example in row_examples(file)]
     if not (photos := find_images(path)):
         raise CcbmError(f"{path} holds no images. Name a folder of images, or Parquet files.")
     return rehash_files([Example("", "", photo) for photo in photos])

@@ -1,7 +1,5 @@
 """Precomputed embeddings in an `.npz` file."""
 
-import zipfile
-import zlib
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -9,11 +7,16 @@ from typing import Any
 
 import numpy as np
 
+from ccbm.core import limits
 from ccbm.core.arrays import Floats, Integers
 from ccbm.core.files import digest_bytes, file_version
 from ccbm.core.names import tidy
-from ccbm.data.examples import Dataset, Example, check_class_names
-from ccbm.errors import CcbmError
+from ccbm.data.examples import Dataset, Example, check_class_limits, check_class_names
+from ccbm.data.npz import NpzFile, open_npz
+from ccbm.errors import CcbmError, listing
+
+_MODELS = {"embeddings": "encoder", "features": "backbone"}
+_ROWS_AT_ONCE = 4096
 
 
 @dataclass(frozen=True)
@@ -58,42 +61,65 @@ def read_embeddings(path: Path) -> EmbeddingsFile:
 
 @lru_cache(maxsize=2)  # A training file and a test file, each of which many tasks may share.
 def _read_cached(path: Path, version: tuple[int, ...]) -> EmbeddingsFile:
-    if not zipfile.is_zipfile(path):
-        raise CcbmError(f"{path} is not an .npz file, or is cut short. Write it with numpy.savez.")
-    try:
-        with np.load(path, allow_pickle=False) as archive:
-            arrays = dict(archive)
-    except (OSError, ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
-        raise CcbmError(f"Cannot read {path}: {error}. It must hold only numbers and strings.") from error
-    required = ["embeddings", "labels", "classes", "encoder", *(["backbone"] if "features" in arrays else [])]
-    if missing := [name for name in required if name not in arrays]:
-        raise CcbmError(f"{path} lacks {', '.join(missing)}. It has: {', '.join(arrays) or 'nothing'}.")
-    classes = _read_strings(arrays["classes"])
-    check_class_names(classes, path)
-    labels = arrays["labels"]
-    if labels.ndim != 1 or labels.dtype.kind not in "iu" or not len(labels):
-        raise CcbmError(f"{path}: labels must be one whole number an image, not {labels.shape} {labels.dtype}.")
-    if labels.min() < 0 or labels.max() >= len(classes):
-        raise CcbmError(f"{path}: labels run from {labels.min()} to {labels.max()} for {len(classes)} classes.")
-    vectors = {
-        "".join(_read_strings(arrays[model])): _check_vectors(arrays[name], name, len(labels), path)
-        for name, model in (("embeddings", "encoder"), ("features", "backbone"))
-        if name in arrays
-    }
-    paths = arrays.get("paths", np.empty(0))  # Only answers need them, so an array of another meaning does no harm.
-    names = _read_strings(paths) if paths.shape == labels.shape else []
-    return EmbeddingsFile(path, classes, labels, vectors, names)
+    with open_npz(path, [*_MODELS, *_MODELS.values(), "labels", "classes", "paths"]) as file:
+        _check_headers(file, path)
+        names = _read_strings(file.read("classes"))
+        check_class_limits(names, path)
+        classes = list(map(tidy, names))
+        check_class_names(classes, path)
+        labels = file.read("labels")
+        if labels.min() < 0 or labels.max() >= len(classes):
+            raise CcbmError(f"{path}: labels run from {labels.min()} to {labels.max()} for {len(classes)} classes.")
+        vectors = {
+            "".join(_read_paths(file, model)): _check_values(file.read(name), name, path)
+            for name, model in _MODELS.items()
+            if name in file.headers
+        }
+        # Only answers need them, so an array of another meaning does no harm.
+        paths = file.headers.get("paths")
+        has_paths = paths is not None and paths.shape == labels.shape and paths.dtype.kind != "V"
+        return EmbeddingsFile(path, classes, labels, vectors, _read_paths(file, "paths") if has_paths else [])
+
+
+def _check_headers(file: NpzFile, path: Path) -> None:
+    """Raise for an array that is missing, or whose shape or type is wrong, before any is unpacked."""
+    headers = file.headers
+    strings = ["classes", "encoder", *(["backbone"] if "features" in headers else [])]
+    if missing := [name for name in ("embeddings", "labels", *strings) if name not in headers]:
+        raise CcbmError(f"{path} lacks {', '.join(missing)}. It has: {listing(file.names, limit=10) or 'nothing'}.")
+    labels = headers["labels"]
+    if len(labels.shape) != 1 or labels.dtype.kind not in "iu" or not labels.size:
+        raise CcbmError(f"{path}: labels must be one whole number an image, not {labels}.")
+    limits.ROWS.check(labels.size, path)
+    for name in strings:
+        if headers[name].dtype.kind == "V" or (name != "classes" and headers[name].size != 1):
+            raise CcbmError(
+                f"{path}: {name} must be {'names' if name == 'classes' else 'a name'}, not {headers[name]}."
+            )
+    limits.CLASSES.check(headers["classes"].size, path)
+    for name in filter(headers.__contains__, _MODELS):
+        shape, dtype = headers[name]
+        if len(shape) != 2 or shape[0] != labels.size or dtype.kind != "f":
+            raise CcbmError(f"{path}: {name} must be {labels.size} rows of floats, not {headers[name]}.")
+        limits.DIMENSIONS.check(shape[1], f"{path}: {name}")
 
 
 def _read_strings(array: Any) -> list[str]:
     values = np.ravel(array).tolist()
-    return [tidy(value.decode(errors="replace") if isinstance(value, bytes) else str(value)) for value in values]
+    return [value.decode(errors="replace") if isinstance(value, bytes) else str(value) for value in values]
 
 
-def _check_vectors(vectors: Floats, name: str, row_count: int, path: Path) -> Floats:
-    if vectors.ndim != 2 or len(vectors) != row_count or vectors.dtype.kind != "f":
-        raise CcbmError(f"{path}: {name} must be {row_count} rows of floats, not {vectors.shape} {vectors.dtype}.")
-    bad_rows = ~np.isfinite(vectors).all(axis=1) | ~vectors.any(axis=1)
-    if bad_rows.any():
-        raise CcbmError(f"{path}: row {bad_rows.argmax()} of {name} is all zeros or holds NaN or infinity.")
+def _read_paths(file: NpzFile, name: str) -> list[str]:
+    """Read an array of photos' paths, or of a model's path or hub id."""
+    paths = _read_strings(file.read(name))
+    limits.PATH.check_length(max(paths, key=len), f"{file.path}: {name}")
+    return list(map(tidy, paths))
+
+
+def _check_values(vectors: Floats, name: str, path: Path) -> Floats:
+    for start in range(0, len(vectors), _ROWS_AT_ONCE):
+        rows = vectors[start : start + _ROWS_AT_ONCE]
+        bad_rows = ~np.isfinite(rows).all(axis=1) | ~rows.any(axis=1)
+        if bad_rows.any():
+            raise CcbmError(f"{path}: row {start + bad_rows.argmax()} of {name} is all zeros or holds NaN or infinity.")
     return vectors

@@ -8,8 +8,9 @@ from typing import Literal
 
 import numpy as np
 
+from ccbm.core import limits
 from ccbm.core.names import name_key
-from ccbm.errors import CcbmError, listing
+from ccbm.errors import CcbmError, abbreviate, listing
 
 VALIDATION_SHARE = 0.2
 MAX_VALIDATION_PER_CLASS = 50
@@ -60,8 +61,15 @@ def usable(examples: Sequence[Example]) -> list[Example]:
     return [example for example in examples if example.problem is None]
 
 
+def check_class_limits(names: Collection[str], source: Path) -> None:
+    """Refuse too many names, or too long a one. Call this before tidying them, which takes far longer."""
+    limits.CLASSES.check(len(names), source)
+    limits.CLASS_NAME.check_length(max(names, key=len, default=""), source)
+
+
 def check_class_names(classes: Sequence[str], source: Path) -> None:
     """Refuse an empty name, and two names with one `name_key`, which could not be told apart."""
+    check_class_limits(classes, source)
     names_by_key: dict[str, str] = {}
     for name in classes:
         key = name_key(name)
@@ -91,8 +99,9 @@ def split_validation(examples: Sequence[Example]) -> tuple[list[Example], list[E
 
 
 def check_seed(seed: int) -> None:
-    if not 0 <= seed < 2**32:
-        raise CcbmError(f"A seed must be between 0 and {2**32 - 1}, not {seed}.")
+    if seed < 0:
+        raise CcbmError(f"A seed must be between 0 and {limits.ORDER_SEED.most}, not {abbreviate(seed)}.")
+    limits.ORDER_SEED.check(seed, "The seed")
 
 
 def cut_into_tasks(

@@ -9,6 +9,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from ccbm.core import limits
 from ccbm.core.files import digest_bytes
 from ccbm.core.names import tidy
 from ccbm.core.threads import map_in_threads
@@ -65,6 +66,8 @@ def find_images(folder: Path) -> list[Path]:
         visited.add(resolved)
         folders[:] = sorted(name for name in folders if not _is_hidden(name))
         images += filter(_is_image, (Path(parent, name) for name in sorted(files)))
+        if len(images) > limits.ROWS.most:
+            raise limits.ROWS.error(folder)
     return images
 
 
@@ -99,7 +102,9 @@ def split_folders(root: Path) -> dict[str, Path]:
 
 def read_class_folders(root: Path) -> Dataset:
     folders = _subfolders(root)
+    limits.CLASSES.check(len(folders), root)
     images = {folder: find_images(folder) for folder in folders}
+    limits.ROWS.check(sum(map(len, images.values())), root)
     if not any(images.values()):
         raise CcbmError(f"{root} has no class folders with images. Lay it out as {root}/CLASS/photo.jpg.")
     if empty := [folder.name for folder in folders if not images[folder]]:

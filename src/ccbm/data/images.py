@@ -8,21 +8,24 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageCms, ImageOps, UnidentifiedImageError
 
+from ccbm.core import limits
 from ccbm.core.arrays import Pixels
-from ccbm.core.files import PathLike
+from ccbm.core.files import PathLike, read_bytes
 from ccbm.data.preprocessing import Preprocessing
-from ccbm.errors import ImageError
+from ccbm.errors import CcbmError, ImageError
 
 ImageSource = PathLike | bytes | Image.Image | Pixels
 
 # Pillow opens more, but some of the rest run outside programs (EPS) or are not pictures (HDF5).
 FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "AVIF", "HEIF", "PPM")
-MAX_PIXELS = 80_000_000
+MAX_PIXELS = limits.PIXELS.most
 
 
 def read_image_bytes(path: PathLike) -> bytes:
     try:
-        return Path(path).read_bytes()
+        return read_bytes(Path(path), limits.IMAGE_FILE)
+    except CcbmError as error:
+        raise ImageError(f"is past the limit of {limits.IMAGE_FILE}") from error
     except OSError as error:
         raise ImageError(f"cannot be read ({error.strerror})") from error
 

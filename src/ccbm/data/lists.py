@@ -2,22 +2,26 @@
 
 import logging
 import os
+import re
 import unicodedata
-from collections.abc import Callable
-from functools import cache
+from collections.abc import Callable, Iterator
+from functools import cache, lru_cache
+from itertools import chain
 from pathlib import Path
 
+from ccbm.core import limits
 from ccbm.core.files import read_text
 from ccbm.core.names import LIST_MARKER, name_key, tidy
 from ccbm.data.examples import SPLIT_NAMES, Dataset, Example, Split, check_class_names, match_split_name
 from ccbm.data.folders import IMAGE_SUFFIXES, rehash_files
-from ccbm.data.tables import LABEL_COLUMNS, PATH_COLUMNS, Rows, find_column, pick_cells, read_json_lines, read_table
+from ccbm.data.tables import LABEL_COLUMNS, PATH_COLUMNS, Row, find_column, pick_cells, read_json_lines, read_table
 from ccbm.errors import CcbmError, listing
 
 log = logging.getLogger(__name__)
 
 _SPLIT_COLUMNS = ("split", "subset")
 _COLUMNS = (PATH_COLUMNS, LABEL_COLUMNS, _SPLIT_COLUMNS)
+_NEVER_IN_PATHS = re.compile("[\0\ud800-\udc7f\udd00-\udfff]")  # The other surrogates stand for undecodable bytes.
 # A line's number, and its path, label and split. Any of the three may be empty.
 _Entry = tuple[int, list[str]]
 
@@ -27,13 +31,17 @@ def is_list_file(path: Path) -> bool:
 
 
 def list_splits(path: Path) -> set[str]:
-    return {name_key(split) for _, (_, _, split) in _read_entries(path)}
+    return _split_keys(_read_entries(path))
+
+
+def _split_keys(entries: list[_Entry]) -> set[str]:
+    return set(map(name_key, {split for _, (_, _, split) in entries}))
 
 
 def read_list_rows(path: Path, split: Split) -> list[tuple[Path, str | None]]:
     """Read each image's path, and its label if it has one. Where a column tells splits apart, read only `split`."""
     entries = _read_entries(path)
-    splits = {name_key(row_split) for _, (_, _, row_split) in entries}
+    splits = _split_keys(entries)
     if len(splits) > 1:
         valid_names = [name for names in SPLIT_NAMES.values() for name in names]
         for line, (_, _, row_split) in entries:
@@ -43,7 +51,7 @@ def read_list_rows(path: Path, split: Split) -> list[tuple[Path, str | None]]:
         entries = [(line, cells) for line, cells in entries if name_key(cells[2]) == split_name]
     rows, index_folder = [], cache(_index_folder)
     for line, (listed_path, label, _) in entries:
-        if not listed_path or "\0" in listed_path:
+        if not listed_path or _NEVER_IN_PATHS.search(listed_path):
             raise CcbmError(f"{path}, line {line}: there is no path. The columns are path and label.")
         rows.append((_locate_file(listed_path, path.parent, index_folder, f"{path}, line {line}"), tidy(label) or None))
     return rows
@@ -64,29 +72,40 @@ def read_list(path: Path, split: Split) -> Dataset:
 
 
 def _read_entries(path: Path) -> list[_Entry]:
-    text = read_text(path)
-    entries = _parse_table(text, path) if path.suffix.lower() in (".csv", ".tsv") else _parse_json_lines(text, path)
+    parse = _parse_table if path.suffix.lower() in (".csv", ".tsv") else _parse_json_lines
+    entries: list[_Entry] = []
+    labels: dict[str, str] = {}
+    for line, (listed_path, label, split) in parse(read_text(path, limits.LIST_FILE), path):
+        if label not in labels:
+            limits.CLASS_NAME.check_length(label, f"{path}, line {line}")
+            if label and len(labels) - ("" in labels) >= limits.CLASSES.most:
+                raise limits.CLASSES.error(path)
+        entries.append((line, [listed_path, labels.setdefault(label, label), split[: limits.CLASS_NAME.most]]))
     if not entries:
         raise CcbmError(f"{path} lists no images. It needs the columns path and label.")
     return entries
 
 
-def _parse_json_lines(text: str, path: Path) -> list[_Entry]:
-    entries = []
+@lru_cache(maxsize=16)  # The rows of JSON Lines repeat their keys.
+def _find_columns(header: tuple[str, ...]) -> list[int | None]:
+    return [find_column(header, names) for names in _COLUMNS]
+
+
+def _parse_json_lines(text: str, path: Path) -> Iterator[_Entry]:
     for line, row in read_json_lines(text, path):
         if not isinstance(row, dict):
             raise CcbmError(f'{path}, line {line} must be an object such as {{"path": "a.jpg", "label": "Lemon"}}.')
-        values, columns = list(row.values()), [find_column(list(row), names) for names in _COLUMNS]
-        if any(isinstance(values[column], list | dict) for column in columns if column is not None):
+        values = list(row.values())
+        cells = [None if column is None else values[column] for column in _find_columns(tuple(row))]
+        if any(isinstance(cell, list | dict) for cell in cells):
             raise CcbmError(f"{path}, line {line}: an image has one path and one label, each a string.")
-        entries.append((line, pick_cells(["" if value is None else str(value).strip() for value in values], columns)))
-    return entries
+        yield line, ["" if cell is None else str(cell).strip() for cell in cells]
 
 
-def _parse_table(text: str, path: Path) -> list[_Entry]:
+def _parse_table(text: str, path: Path) -> Iterator[_Entry]:
     header, rows = read_table(text, path, _COLUMNS[:2])
     if header:
-        columns, width = [find_column(header, names) for names in _COLUMNS], len(header)
+        columns, width = _find_columns(tuple(header)), len(header)
     else:
         rows, columns, width = _guess_columns(rows, path)
     for line, cells in rows:
@@ -95,18 +114,18 @@ def _parse_table(text: str, path: Path) -> list[_Entry]:
                 f"{path}, line {line}: {len(cells)} cells where {width} are expected. "
                 'Use the header "path,label", and quote a cell that has a comma.'
             )
-    return [(line, pick_cells(cells, columns)) for line, cells in rows]
+        yield line, pick_cells(cells, columns)
 
 
-def _guess_columns(rows: Rows, path: Path) -> tuple[Rows, list[int | None], int]:
+def _guess_columns(rows: Iterator[Row], path: Path) -> tuple[Iterator[Row], list[int | None], int]:
     """Return the rows, columns and width of a list that has no header.
 
     It has one or two columns, and starts at the first row that names an image, which tells the column of paths.
     """
-    for position, (_, cells) in enumerate(rows):
+    for line, cells in rows:
         for column, cell in enumerate(cells[:2]):
-            if Path(cell).suffix.lower() in IMAGE_SUFFIXES:
-                return rows[position:], [column, 1 - column, None], 2
+            if "." in cell and Path(cell).suffix.lower() in IMAGE_SUFFIXES:
+                return chain([(line, cells)], rows), [column, 1 - column, None], 2
     raise CcbmError(f'{path} has no header "path,label", and no row that starts with an image and its label.')
 
 
@@ -125,6 +144,7 @@ def _locate_file(
     listed_path: str, folder: Path, index_folder: Callable[[Path], dict[str, list[str]]], location: str
 ) -> Path:
     """Find the file that a list means. One made on another system may differ in slashes, case and Unicode form."""
+    limits.PATH.check_length(listed_path, location)
     if os.path.exists(folder / listed_path):  # noqa: PTH110 - `Path.exists` raises on a name that is too long
         return folder / listed_path
     with_slashes = Path(listed_path.replace("\\", "/"))

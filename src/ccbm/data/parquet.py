@@ -1,26 +1,36 @@
 """Images in Parquet files, in Hugging Face's layout: a column of image bytes, and one of labels."""
 
-import json
 import logging
 import re
 import threading
 from bisect import bisect_right
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
+from ccbm.core import limits
 from ccbm.core.files import digest_bytes, file_version
 from ccbm.core.names import tidy
-from ccbm.data.examples import SPLIT_NAMES, Dataset, Example, Split, check_class_names, match_split_name
+from ccbm.core.nesting import parse_nested
+from ccbm.data.examples import (
+    SPLIT_NAMES,
+    Dataset,
+    Example,
+    Split,
+    check_class_limits,
+    check_class_names,
+    match_split_name,
+)
 from ccbm.data.images import open_image
+from ccbm.data.parquet_columns import ParquetColumns, open_parquet
 from ccbm.data.tables import LABEL_COLUMNS, find_column
-from ccbm.errors import CcbmError, ImageError, listing
+from ccbm.errors import CcbmError, ImageError, abbreviate, listing
 
 log = logging.getLogger(__name__)
 
+_BINARY = re.compile("(large_)?binary")
 _READ_LOCK = threading.Lock()  # So that threads which want one row group read it once.
 
 
@@ -63,55 +73,78 @@ class _FileIndex:
     labels: list[str | None]
 
 
-@contextmanager
-def _open_parquet(path: Path) -> Iterator[Any]:
-    import pyarrow
-    import pyarrow.parquet
-
-    try:
-        with path.open("rb") as file:
-            yield pyarrow.parquet.ParquetFile(file)
-    except (OSError, pyarrow.ArrowException) as error:
-        raise CcbmError(f"{path} cannot be read as Parquet: {error}") from error
+def check_row_count(files: list[Path]) -> None:
+    """Raise if the shards have too many rows between them. This reads only their metadata."""
+    rows = 0
+    for path in files:
+        with open_parquet(path) as file:
+            rows += sum(file.group_rows)
+        if rows > limits.ROWS.most:
+            raise limits.ROWS.error(files[0].parent)
 
 
 @lru_cache(maxsize=64)
 def _read_index(path: Path, version: tuple[int, ...]) -> _FileIndex:
-    with _open_parquet(path) as file:
-        schema = file.schema_arrow
-        features = _read_features(schema)
-        image_columns = [
-            field.name for field in schema if re.match(r"(struct<.*bytes: )?(large_)?binary", str(field.type))
-        ]
-        if not image_columns:
+    with open_parquet(path) as file:
+        schema, (*group_starts, row_count) = file.schema, accumulate(file.group_rows, initial=0)
+        features = _read_features(schema, path)
+        image_column = next(filter(None, map(_image_column, schema)), None)
+        if image_column is None:
             raise CcbmError(f"{path} has no column of image bytes. Its columns: {listing(schema.names, limit=10)}.")
-        group_starts = [0]
-        for group in range(file.num_row_groups - 1):
-            group_starts.append(group_starts[-1] + file.metadata.row_group(group).num_rows)
         class_label_columns = [name for name in schema.names if isinstance(features.get(name, {}).get("names"), list)]
         position = find_column(schema.names, LABEL_COLUMNS)
-        if position is None and len(class_label_columns) != 1:
-            return _FileIndex(image_columns[0], group_starts, [], [None] * file.metadata.num_rows)
-        column = class_label_columns[0] if position is None else schema.names[position]
-        values = file.read([column])[column].to_pylist()
+        if position is None and len(class_label_columns) == 1:
+            position = schema.names.index(class_label_columns[0])
+        if position is None or schema.field(position).type.num_fields:  # Lists and structs are no labels.
+            return _FileIndex(image_column, group_starts, [], [None] * row_count)
+        column = schema.names[position]
+        values, distinct = _read_labels(file, column, path)
     if column in class_label_columns:
-        classes = [tidy(str(name)) for name in features[column]["names"]]
-        if invalid := [v for v in values if v is not None and not (isinstance(v, int) and -1 <= v < len(classes))]:
-            raise CcbmError(f"{path}: {column} holds {invalid[0]!r}, but there are {len(classes)} class names.")
-        return _FileIndex(
-            image_columns[0],
-            group_starts,
-            classes,
-            [None if value in (None, -1) else classes[value] for value in values],
-        )
-    labels = [tidy(value) or None if isinstance(value, str) else None for value in values]
-    return _FileIndex(image_columns[0], group_starts, sorted(set(filter(None, labels))), labels)
+        names = list(map(str, features[column]["names"]))
+        check_class_limits(names, path)
+        classes = list(map(tidy, names))
+        if invalid := [v for v in distinct if v is not None and not (isinstance(v, int) and -1 <= v < len(classes))]:
+            raise CcbmError(
+                f"{path}: {column} holds {abbreviate(invalid[0])}, but there are {len(classes)} class names."
+            )
+        labels = {value: None if value in (None, -1) else classes[value] for value in distinct}
+    else:
+        labels = {value: tidy(value) or None if isinstance(value, str) else None for value in distinct}
+        classes = sorted(set(filter(None, labels.values())))
+    return _FileIndex(image_column, group_starts, classes, [labels[value] for value in values])
 
 
-def _read_features(schema: Any) -> dict[str, dict[str, Any]]:
+def _image_column(field: Any) -> str | None:
+    """Name the bytes that a column holds, itself or as the field `bytes` of a struct."""
+    if str(field.type).startswith("struct<"):
+        has_bytes = any(part.name == "bytes" and _BINARY.match(str(part.type)) for part in field.type)
+        return f"{field.name}.bytes" if has_bytes else None
+    return field.name if _BINARY.match(str(field.type)) else None
+
+
+def _read_labels(file: ParquetColumns, column: str, path: Path) -> tuple[list[Any], list[Any]]:
+    """Return each row's label, and the different ones. A label that is neither text nor a number comes out as None."""
+    values: list[Any] = []
+    distinct: dict[Any, Any] = {}
+    names = 0
+    for group in range(len(file.group_rows)):
+        for batch in file.batches(column, group):
+            for cell in batch:
+                value = cell.as_py()
+                if not isinstance(value, str | int | float):
+                    value = None
+                elif isinstance(value, str) and value not in distinct:
+                    limits.CLASS_NAME.check_length(value, path)
+                    if (names := names + 1) > limits.CLASSES.most:
+                        raise limits.CLASSES.error(path)
+                values.append(distinct.setdefault(value, value))
+    return values, list(distinct)
+
+
+def _read_features(schema: Any, path: Path) -> dict[str, dict[str, Any]]:
     """What Hugging Face's metadata says of each column."""
     try:
-        features = json.loads(schema.metadata[b"huggingface"])["info"]["features"]
+        features = parse_nested(schema.metadata[b"huggingface"], f"The metadata of {path}")["info"]["features"]
         return {name: feature for name, feature in features.items() if isinstance(feature, dict)}
     except (TypeError, KeyError, ValueError, AttributeError):
         return {}
@@ -124,9 +157,8 @@ def _read_row_group(path: Path, version: tuple[int, ...], group: int) -> list[by
     A row that only names a file elsewhere comes out empty: a dataset must not make us open other files.
     """
     column = _read_index(path, version).image_column
-    with _open_parquet(path) as file:
-        cells = file.read_row_group(group, [column])[column].to_pylist()
-    return [(cell["bytes"] if isinstance(cell, dict) else cell) or b"" for cell in cells]
+    with open_parquet(path) as file:
+        return [cell or b"" for cell in file.read(column, group)]
 
 
 def row_bytes(path: Path, row: int) -> bytes:
@@ -171,6 +203,7 @@ def row_examples(path: Path) -> list[Example]:
 
 def read_parquet(files: list[Path]) -> Dataset:
     """Read Parquet files as one dataset. Rows without a label are passed over."""
+    check_row_count(files)
     classes: dict[str, None] = {}
     examples: list[Example] = []
     for path in files:

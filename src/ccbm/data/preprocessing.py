@@ -4,8 +4,9 @@ from typing import Literal
 
 import numpy as np
 from PIL import Image
-from pydantic import BaseModel
+from pydantic import BaseModel, PositiveInt, field_validator
 
+from ccbm.core import limits
 from ccbm.core.arrays import Floats, Pixels
 
 _MAX_ASPECT_RATIO = 64  # Of a longer strip, the resized whole could fill the memory.
@@ -18,11 +19,17 @@ class Preprocessing(BaseModel, frozen=True):
     `squash` resizes the whole image. `crop` resizes the shorter side to `size` and keeps the centre.
     """
 
-    size: int
+    size: PositiveInt
     mode: Literal["squash", "crop"]
     interpolation: Literal["bicubic", "bilinear"]
     mean: tuple[float, ...]
     std: tuple[float, ...]
+
+    @field_validator("size")
+    @classmethod
+    def _check_size(cls, size: int) -> int:
+        limits.IMAGE_SIDE.check(size, "The model's image size")
+        return size
 
     def resize(self, image: Image.Image) -> Pixels:
         """Resize an image to `size` x `size` x 3 pixels."""

@@ -1,21 +1,28 @@
 """CSV, TSV and JSON Lines as spreadsheets and people write them."""
 
 import csv
-import io
-import json
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 
+from ccbm.core import limits
 from ccbm.core.names import name_key, tidy
+from ccbm.core.nesting import parse_nested
 from ccbm.errors import CcbmError
 
-# Each row that is not blank, with its line number and without empty cells at its end.
-Rows = list[tuple[int, list[str]]]
+# A row that is not blank, with its line number and without empty cells at its end.
+Row = tuple[int, list[str]]
+Rows = list[Row]
 # As `name_key`s, for lists, concept files and Parquet alike. Of several that a file has, the first here counts.
 LABEL_COLUMNS = ("label", "class", "class name", "classname", "classes", "labels", "fine label", "category")
 PATH_COLUMNS = ("path", "file path", "filepath", "image path", "file name", "filename", "file", "image", "photo")
 CONCEPT_COLUMNS = ("concept", "concepts")
+_DELIMITERS = "\t;,"
+_HEADER_ROWS = 100  # A header may stand below a title, but no further down than this.
+_SAMPLE_ROWS = 10_000
+_LINE = re.compile(r".*\n|.+")
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)(?:uary|ruary|ch|il|e|y|ust|t|tember|ober|ember)?"
 # What a spreadsheet would run as a formula, or turn into a number, a date or a truth value.
 _NOT_TEXT = re.compile(
@@ -28,7 +35,7 @@ _NOT_TEXT = re.compile(
 
 def find_column(header: Sequence[str], names: Sequence[str]) -> int | None:
     """Return the position in `header` of the first of `names` that it has, matched by `name_key`."""
-    keys = [name_key(cell) for cell in header]
+    keys = [name_key(cell) if len(cell) <= limits.PHRASE.most else "" for cell in header]
     return next((keys.index(name) for name in names if name in keys), None)
 
 
@@ -49,39 +56,56 @@ def unescape_from_spreadsheet(cell: str) -> str:
 
 def read_json_lines(text: str, path: Path) -> Iterator[tuple[int, object]]:
     """Yield the number and the value of each line that is not blank."""
-    for line, content in enumerate(text.split("\n"), start=1):
-        if tidy(content):
-            try:
-                yield line, json.loads(content.lstrip("\ufeff"))
-            except (ValueError, RecursionError) as error:
+    for line, content in enumerate(_split_lines(text, path), start=1):
+        try:
+            yield line, parse_nested(content.lstrip("\ufeff").rstrip("\n"), f"{path}, line {line}")
+        except ValueError as error:
+            if tidy(content.strip()[: limits.PHRASE.most]):
                 raise CcbmError(f"{path}, line {line} is not JSON: {error}.") from error
 
 
-def read_table(text: str, path: Path, required_columns: Sequence[Sequence[str]]) -> tuple[list[str] | None, Rows]:
-    """Return a table's header and the rows below it.
+def read_table(
+    text: str, path: Path, required_columns: Sequence[Sequence[str]]
+) -> tuple[list[str] | None, Iterator[Row]]:
+    """Return a table's header and the rows below it, which are parsed as they are asked for.
 
     The header is the first row with a name for each of `required_columns`. Without such a row, all the rows are
-    returned, cut at whichever delimiter cuts the most of them.
+    returned, cut at whichever delimiter cuts the most of the first ones.
     """
     text = re.sub(r"\Asep=.\n", "\n", text)
+    for delimiter in _DELIMITERS:
+        rows = _parse_rows(text, delimiter, path)
+        with suppress(CcbmError):  # At the wrong delimiter, a wide table's row is one huge cell.
+            for _, cells in islice(rows, _HEADER_ROWS):
+                if all(find_column(cells, names) is not None for names in required_columns):
+                    return cells, (row for row in rows if row[1] != cells)
+    return None, _parse_rows(text, max(_DELIMITERS, key=lambda own: _count_cut_rows(text, own, path)), path)
+
+
+def _count_cut_rows(text: str, delimiter: str, path: Path) -> int:
+    count = 0
+    with suppress(CcbmError):  # With the chosen delimiter, the fault comes up again.
+        for _, cells in islice(_parse_rows(text, delimiter, path), _SAMPLE_ROWS):
+            count += len(cells) > 1
+    return count
+
+
+def _split_lines(text: str, path: Path) -> Iterator[str]:
+    """Yield each line with its LF. `str.splitlines` would also cut at a U+2028 inside a string."""
+    for line, match in enumerate(_LINE.finditer(text), start=1):
+        if match.end() - match.start() > limits.LINE.most + 1:
+            raise limits.LINE.error(f"{path}, line {line}")
+        yield match[0]
+
+
+def _parse_rows(text: str, delimiter: str, path: Path) -> Iterator[Row]:
+    reader = csv.reader(_split_lines(text, path), delimiter=delimiter, skipinitialspace=True)
     try:
-        tables = [_parse_rows(text, delimiter) for delimiter in "\t;,"]
-    except csv.Error as error:
-        raise CcbmError(f"{path} cannot be parsed: {error}.") from error
-    for rows in tables:
-        for position, (_, cells) in enumerate(rows[:100]):
-            if all(find_column(cells, names) is not None for names in required_columns):
-                return cells, [row for row in rows[position + 1 :] if row[1] != cells]
-    return None, max(tables, key=lambda rows: sum(len(cells) > 1 for _, cells in rows))
-
-
-def _parse_rows(text: str, delimiter: str) -> Rows:
-    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
-    rows = []
-    for row in reader:
-        cells = [cell.strip() for cell in row]
-        while cells and not cells[-1]:
-            cells.pop()
-        if cells:
-            rows.append((reader.line_num, cells))
-    return rows
+        for row in reader:
+            cells = list(map(str.strip, row))
+            while cells and not cells[-1]:
+                cells.pop()
+            if cells:
+                yield reader.line_num, cells
+    except csv.Error as error:  # Lenient as it is, the reader objects only to a cell past its own limit.
+        raise limits.CELL.error(f"{path}, line {reader.line_num}") from error

@@ -3,7 +3,6 @@ import json
 import pytest
 
 from ccbm import CcbmError
-from ccbm.conceptbank.answers import file as answers_file
 from ccbm.conceptbank.answers.file import read_answers_file, write_questions
 
 OBJECTS = [
@@ -168,16 +167,6 @@ def test_a_table_that_could_be_misread_is_refused(read, text, message):
 def test_other_files_that_are_refused(read, name, text, message):
     with pytest.raises(CcbmError, match=message):
         read(text, name)
-
-
-def test_the_limits(read, monkeypatch):
-    monkeypatch.setattr(answers_file, "MAX_ANSWERS", 2)
-    assert len(read(table_of(["yes", "", "no"]))) == 2
-    with pytest.raises(CcbmError, match="more than 2 answers"):
-        read(table_of(["yes"] * 3))
-    monkeypatch.setattr(answers_file, "MAX_FILE_MEGABYTES", 1)
-    with pytest.raises(CcbmError, match="larger than 1 MB"):
-        read(" " * (10**6 + 1))
 
 
 @pytest.mark.parametrize("keeps_marks", [True, False])

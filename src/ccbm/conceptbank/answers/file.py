@@ -9,18 +9,20 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
 from functools import lru_cache
-from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
-from ccbm.conceptbank.sources.file import load_json_or_yaml, parse_concepts
+from ccbm.conceptbank.sources.file import check_concept_limits, parse_concepts
+from ccbm.core import limits
 from ccbm.core.files import atomic_write, read_text
 from ccbm.core.names import name_key, strip_list_marker, tidy
+from ccbm.data.documents import load_json_or_yaml
 from ccbm.data.folders import IMAGE_SUFFIXES
 from ccbm.data.tables import (
     CONCEPT_COLUMNS,
     LABEL_COLUMNS,
     PATH_COLUMNS,
+    Row,
     Rows,
     escape_for_spreadsheet,
     find_column,
@@ -30,9 +32,6 @@ from ccbm.data.tables import (
     unescape_from_spreadsheet,
 )
 from ccbm.errors import CcbmError, listing
-
-MAX_FILE_MEGABYTES = 50
-MAX_ANSWERS = 2_000_000
 
 _CLASS_COLUMNS = ("class", *LABEL_COLUMNS)  # "class" comes first, since "label" may be a concept of a wide table.
 _SUBJECT_COLUMNS = (*_CLASS_COLUMNS, *PATH_COLUMNS)
@@ -89,15 +88,40 @@ class _Layout(NamedTuple):
         return self.class_name, self.path, self.concept, self.answer
 
 
+class _Tally:
+    """Holds a file's rows to the limits as they are written, before the slower work of understanding them."""
+
+    def __init__(self, path: Path, pairs_are_answers: bool = False) -> None:
+        self._path, self._pairs_are_answers, self._answers = path, pairs_are_answers, 0
+        self._classes, self._concepts = {""}, {""}
+
+    def add(self, cells: list[str], layout: _Layout) -> None:
+        class_name, photo, concept, answer = pick_cells(cells, layout.named)
+        answers = [concept if self._pairs_are_answers else answer]
+        if layout.concept is None:
+            answers = [cells[column] for column, _ in layout.others[: len(cells)] if column < len(cells)]
+        self._answers += len(answers) - answers.count("")
+        self._classes.add(class_name)
+        self._concepts.add(concept)
+        if self._answers > limits.ANSWERS.most:
+            raise limits.ANSWERS.error(self._path)
+        if len(self._classes) - 1 > limits.CLASSES.most:
+            raise limits.CLASSES.error(self._path)
+        if len(self._concepts) - 1 > limits.CONCEPTS.most:
+            raise limits.CONCEPTS.error(self._path)
+        if max(map(len, cells)) > limits.CLASS_NAME.most:
+            limits.CLASS_NAME.check_length(class_name, self._path)
+            limits.PATH.check_length(photo, self._path)
+            limits.PHRASE.check_length(max(concept, *answers, "", key=len), self._path)
+
+
 def read_answers_file(path: Path) -> list[AnswerRow]:
     """Read a file's answers in its order. Rows and cells without an answer are skipped, so there may be none.
 
     The file has rows of class or path, concept and answer; or a column for each concept; or it is a concepts file,
     whose pairs all count as yes.
     """
-    entries = list(islice((entry for entry in _read_entries(path) if entry.answer), MAX_ANSWERS + 1))
-    if len(entries) > MAX_ANSWERS:
-        raise CcbmError(f"{path} has more than {MAX_ANSWERS:,} answers. Split it into several files.")
+    entries = [entry for entry in _read_entries(path) if entry.answer]
     for entry in entries:
         if not entry.concept:
             raise entry.fail(f"the answer {entry.answer!r:.60} has no concept. Give one in every row.")
@@ -128,15 +152,13 @@ def write_questions(path: Path, questions: Iterable[tuple[str, str]]) -> None:
 
 
 def _read_entries(path: Path) -> Iterator[_Entry]:
-    if path.is_file() and path.stat().st_size > MAX_FILE_MEGABYTES * 10**6:
-        raise CcbmError(f"{path} is larger than {MAX_FILE_MEGABYTES} MB. Split it into several files.")
     suffix = path.suffix.lower()
     if suffix in (".xlsx", ".xls", ".ods", ".numbers"):
         raise CcbmError(f"{path} is a workbook. Save its sheet of answers as CSV.")
-    if not (text := read_text(path)).strip():
+    if not (text := read_text(path, limits.CONCEPTS_FILE)).strip():
         return
     if suffix in (".jsonl", ".ndjson"):
-        yield from _parse_objects([(f"{path}, line {line}", row) for line, row in read_json_lines(text, path)])
+        yield from _parse_objects(list(read_json_lines(text, path)), "line", path)
     elif suffix in (".json", ".yaml", ".yml"):
         yield from _parse_document(load_json_or_yaml(text, path), path)
     else:
@@ -152,8 +174,9 @@ def _plain_list_error(path: Path) -> CcbmError:
 
 def _parse_document(content: object, path: Path) -> Iterator[_Entry]:
     if isinstance(content, list) and any(isinstance(item, dict | list) for item in content):
-        yield from _parse_objects([(f"{path}, item {number}", item) for number, item in enumerate(content, start=1)])
+        yield from _parse_objects(list(enumerate(content, start=1)), "item", path)
     elif isinstance(concepts := parse_concepts(content, path), dict):
+        limits.ANSWERS.check(sum(map(len, concepts.values())), path)
         for name, phrases in concepts.items():
             place = f"{path}, class {name!r}"
             yield from (_Entry(place, name, "", _check_concept(phrase, place), "yes") for phrase in phrases)
@@ -161,35 +184,52 @@ def _parse_document(content: object, path: Path) -> Iterator[_Entry]:
         raise _plain_list_error(path)
 
 
-def _parse_objects(objects: list[tuple[str, object]]) -> Iterator[_Entry]:
-    """Parse JSON objects as rows with a header each. A question that has no `answer` key is still open."""
+def _parse_objects(objects: list[tuple[int, object]], unit: str, path: Path) -> Iterator[_Entry]:
+    """Parse numbered JSON objects as rows with a header each. A question that has no `answer` key is still open."""
+    headers = dict.fromkeys(tuple(row) for _, row in objects if isinstance(row, dict))
+    check_concept_limits((key for keys in headers for key in keys), path)
+    has_answers = any(find_column(keys, _ANSWER_COLUMNS) is not None for keys in headers)
     layouts: dict[tuple[str, ...], _Layout] = {}
-    has_answers = any(
-        isinstance(row, dict) and find_column(list(row), _ANSWER_COLUMNS) is not None for _, row in objects
-    )
-    for place, row in objects:
-        if not isinstance(row, dict) or find_column(list(row), _SUBJECT_COLUMNS) is None:
-            example = '{"class": "Lemon", "concept": "yellow peel", "answer": "yes"}'
-            raise CcbmError(f"{place} must be an object with a class or a path, such as {example}, not {row!r:.60}.")
-        if (keys := tuple(row)) not in layouts:
+    rows, tally = [], _Tally(path)
+    for number, row in objects:
+        place = f"{path}, {unit} {number}"
+        keys, values = (tuple(row), list(row.values())) if isinstance(row, dict) else ((), [])
+        if keys not in layouts:
+            if find_column(keys, _SUBJECT_COLUMNS) is None:
+                example = '{"class": "Lemon", "concept": "yellow peel", "answer": "yes"}'
+                raise CcbmError(
+                    f"{place} must be an object with a class or a path, such as {example}, not {row!r:.60}."
+                )
             layouts[keys] = _find_layout(keys, place, allow_extra_columns=has_answers)
-        layout, values = layouts[keys], list(row.values())
+        layout = layouts[keys]
         for column in (layout.class_name, layout.path, layout.concept):
             if column is not None and isinstance(values[column], list | dict):
                 raise CcbmError(f"{place}: {keys[column]!r} must be one string, not {values[column]!r:.60}.")
-        cells = [
-            value.strip() if isinstance(value, str) else "" if value is None else json.dumps(value) for value in values
-        ]
+        cells = list(map(_as_cell, values))
+        tally.add(cells, layout)
+        rows.append((cells, layout, place))
+    for cells, layout, place in rows:
         yield from _parse_row(cells, layout, place)
 
 
+def _as_cell(value: object) -> str:
+    if isinstance(value, str):
+        return value.strip()
+    return "" if value is None else str(value).lower() if isinstance(value, int) else json.dumps(value)
+
+
 def _parse_table(text: str, path: Path) -> Iterator[_Entry]:
-    header, rows = _find_header(text, path)
+    header, body = _find_header(text, path)
+    check_concept_limits(header, path)
     header = [unescape_from_spreadsheet(cell) for cell in header]
     layout = _find_layout(header, str(path), allow_extra_columns=False)
     is_concepts_file = layout.concept is not None and layout.answer is None
     if is_concepts_file and layout.path is not None:
         raise CcbmError(f"{path} has paths and concepts, but no column 'answer'. Add it, with yes or no in each row.")
+    rows, tally = [], _Tally(path, pairs_are_answers=is_concepts_file)
+    for row in body:
+        tally.add(row[1], layout)
+        rows.append(row)
     _check_cells(header, rows, layout, path)
     for line, cells in rows:
         for entry in _parse_row([unescape_from_spreadsheet(cell) for cell in cells], layout, f"{path}, line {line}"):
@@ -218,12 +258,13 @@ def _check_cells(header: list[str], rows: Rows, layout: _Layout, path: Path) -> 
             raise CcbmError(f"{path}, line {line}: {cell!r:.60} {problem}.")
 
 
-def _find_header(text: str, path: Path) -> tuple[list[str], Rows]:
+def _find_header(text: str, path: Path) -> tuple[list[str], Iterator[Row]]:
     """Return a table's header and rows. Without a header, open questions could not be told from a concepts file."""
     for required_columns in ((_SUBJECT_COLUMNS, CONCEPT_COLUMNS), (_SUBJECT_COLUMNS,)):
-        header, rows = read_table(text, path, required_columns)
+        header, body = read_table(text, path, required_columns)
         if header:
-            return header, rows
+            return header, body
+    rows = list(body)
     if sum(len(cells) > 1 for _, cells in rows) * 2 < len(rows):
         raise _plain_list_error(path)
     first_row = f" Its first row is: {listing(rows[0][1]):.100}." if rows else ""
@@ -275,7 +316,7 @@ def _parse_row(cells: list[str], layout: _Layout, place: str) -> Iterator[_Entry
         concept, answer = tidy(concept), _tidy_answer(answer)
         yield _Entry(place, class_name, path, concept if answer else _check_concept(concept, place), answer)
         return
-    for column, phrase in layout.others:
+    for column, phrase in layout.others[: len(cells)]:
         if column < len(cells):
             yield _Entry(place, class_name, path, phrase, _tidy_answer(cells[column]), phrase)
 

@@ -1,15 +1,15 @@
 """Concepts from a user's file: a mapping, a table or a plain list."""
 
-import json
 from collections.abc import Iterable
+from itertools import chain
 from pathlib import Path
-from typing import Any
 
-import yaml
-
+from ccbm.core import limits
 from ccbm.core.files import read_text
 from ccbm.core.names import name_key, strip_list_marker
-from ccbm.data.tables import CONCEPT_COLUMNS, LABEL_COLUMNS, Rows, find_column, read_table
+from ccbm.data.documents import load_json_or_yaml
+from ccbm.data.examples import check_class_limits
+from ccbm.data.tables import CONCEPT_COLUMNS, LABEL_COLUMNS, Row, find_column, pick_cells, read_table
 from ccbm.errors import CcbmError, listing, suggestion
 
 ConceptsFile = dict[str, list[str]] | list[str]
@@ -19,14 +19,14 @@ _FORMS = '{"class": ["concept", ...]} or ["concept", ...]'
 
 def read_concepts_file(path: Path) -> ConceptsFile:
     """Read each class's concepts, or a plain list. The suffix decides the form; any other is a list of lines."""
-    text, suffix = read_text(path), path.suffix.lower()
+    text, suffix = read_text(path, limits.CONCEPTS_FILE), path.suffix.lower()
     content: ConceptsFile
     if suffix in (".json", ".yaml", ".yml"):
         content = parse_concepts(load_json_or_yaml(text, path), path)
     elif suffix in (".csv", ".tsv"):
         content = _parse_table(text, path)
     else:
-        content = _clean_phrases(line for line in text.splitlines() if not line.lstrip().startswith(("#", "```")))
+        content = _clean([line for line in text.splitlines() if not line.lstrip().startswith(("#", "```"))], path)
     if not (any(content.values()) if isinstance(content, dict) else content):
         raise CcbmError(f"{path} holds no concepts.")
     return content
@@ -46,65 +46,62 @@ def select_classes(content: dict[str, list[str]], classes: list[str], path: Path
     return selected
 
 
+def check_concept_limits(phrases: Iterable[str], path: Path) -> None:
+    """Refuse too many phrases, or too long a one. Call this before tidying them, which takes far longer."""
+    distinct = set(phrases) - {""}
+    limits.CONCEPTS.check(len(distinct), path)
+    limits.PHRASE.check_length(max(distinct, key=len, default=""), path)
+
+
+def _clean(content: ConceptsFile, path: Path) -> ConceptsFile:
+    """Tidy the phrases as they were written, and leave out repeats and empty ones."""
+    if isinstance(content, list):
+        check_concept_limits(content, path)
+        return _clean_phrases(content)
+    check_class_limits(content, path)
+    check_concept_limits(chain.from_iterable(content.values()), path)
+    return {name: _clean_phrases(phrases) for name, phrases in content.items()}
+
+
 def _clean_phrases(lines: Iterable[str]) -> list[str]:
-    return list(dict.fromkeys(phrase for line in lines if (phrase := strip_list_marker(line))))
-
-
-def _merge_repeated_keys(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
-    """Build a mapping in which a class that is listed twice keeps both lists, where a parser would keep the last."""
-    merged: dict[str, Any] = {}
-    for name, value in pairs:
-        both_are_lists = isinstance(merged.get(name), list) and isinstance(value, list)
-        merged[name] = merged[name] + value if both_are_lists else value
-    return merged
-
-
-class _StringLoader(yaml.BaseLoader):
-    """A YAML loader that leaves every scalar a string, so that the classes `no` and `007` keep their names."""
-
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> Any:
-        return _merge_repeated_keys(self.construct_pairs(node, deep=True))
-
-
-def load_json_or_yaml(text: str, path: Path) -> object:
-    """Parse a user's JSON or YAML, by the suffix of `path`."""
-    try:
-        is_json = path.suffix.lower() == ".json"
-        return json.loads(text, object_pairs_hook=_merge_repeated_keys) if is_json else yaml.load(text, _StringLoader)
-    except (ValueError, TypeError, RecursionError, yaml.YAMLError) as error:
-        raise CcbmError(f"{path} cannot be parsed: {' '.join(str(error).split())}") from error
+    return list(dict.fromkeys(filter(None, map(strip_list_marker, dict.fromkeys(lines)))))
 
 
 def parse_concepts(content: object, path: Path) -> ConceptsFile:
     """Return the phrases in what `load_json_or_yaml` gave."""
     if isinstance(content, dict):
-        return {name: _parse_phrase_list(value or [], f"{path}: {name!r}") for name, value in content.items()}
-    return _parse_phrase_list(content or [], str(path))
+        check_class_limits(content, path)
+        return _clean({name: _require_phrases(own or [], f"{path}: {name!r}") for name, own in content.items()}, path)
+    return _clean(_require_phrases(content or [], str(path)), path)
 
 
-def _parse_phrase_list(value: object, location: str) -> list[str]:
+def _require_phrases(value: object, location: str) -> list[str]:
     if not isinstance(value, list) or not all(isinstance(item, str) for item in value):
         raise CcbmError(f"{location} must be a list of phrases, not {value!r:.60}. The forms are {_FORMS}.")
-    return _clean_phrases(value)
+    return value
 
 
 def _parse_table(text: str, path: Path) -> ConceptsFile:
-    header, rows = read_table(text, path, (LABEL_COLUMNS, CONCEPT_COLUMNS))
+    header, body = read_table(text, path, (LABEL_COLUMNS, CONCEPT_COLUMNS))
     if header:
         class_column, concept_column = (find_column(header, names) or 0 for names in (LABEL_COLUMNS, CONCEPT_COLUMNS))
-        return _group_by_class(rows, class_column, concept_column, len(header), path)
+        return _group_by_class(body, class_column, concept_column, len(header), path)
+    rows = list(body)
     if all(len(cells) == 1 for _, cells in rows):
+        check_concept_limits((cells[0] for _, cells in rows), path)
         if rows and name_key(rows[0][1][0]) in LABEL_COLUMNS:
             raise CcbmError(f"{path} has a column of classes, but none of concepts.")
         header_rows = [
             position for position, (_, cells) in enumerate(rows, start=1) if name_key(cells[0]) in CONCEPT_COLUMNS
         ]
-        body = rows[header_rows[0] if header_rows else 0 :]
-        return _clean_phrases(cells[0] for _, cells in body if name_key(cells[0]) not in CONCEPT_COLUMNS)
+        listed = rows[header_rows[0] if header_rows else 0 :]
+        return _clean_phrases(cells[0] for _, cells in listed if name_key(cells[0]) not in CONCEPT_COLUMNS)
     return _group_by_class(rows, 0, 1, 2, path)
 
 
-def _group_by_class(rows: Rows, class_column: int, concept_column: int, width: int, path: Path) -> ConceptsFile:
+def _group_by_class(
+    rows: Iterable[Row], class_column: int, concept_column: int, width: int, path: Path
+) -> ConceptsFile:
     table: dict[str, list[str]] = {}
     for line, cells in rows:
         if len(cells) > width:
@@ -113,8 +110,8 @@ def _group_by_class(rows: Rows, class_column: int, concept_column: int, width: i
                 'Put one class and one concept in each row, under the header "class,concept", '
                 "and quote a concept that has a comma."
             )
-        name, phrase = ([*cells, *[""] * width][column] for column in (class_column, concept_column))
+        name, phrase = pick_cells(cells, (class_column, concept_column))
         if phrase and not name:
-            raise CcbmError(f"{path}, line {line}: the concept {phrase!r} has no class.")
+            raise CcbmError(f"{path}, line {line}: the concept {phrase!r:.60} has no class.")
         table.setdefault(name, []).append(phrase)
-    return {name: _clean_phrases(phrases) for name, phrases in table.items()}
+    return _clean(table, path)

@@ -1,0 +1,96 @@
+"""The most that ccbm takes of each kind of input. `docs/limits.md` has the same table.
+
+A limit is checked before the work that it guards: on a file's size, a header or a count.
+"""
+
+from dataclasses import dataclass
+
+from ccbm.errors import CcbmError, abbreviate
+
+KB, MB, GB = 10**3, 10**6, 10**9
+BOMB_RATIO = 100  # Photos and embeddings shrink to a third at best, so what unpacks to this many times is padding.
+
+
+@dataclass(frozen=True)
+class Limit:
+    """The largest number allowed, what it counts, and what to do about a larger one."""
+
+    most: int
+    what: str
+    advice: str = "Give a smaller number."
+
+    def format(self, amount: float) -> str:
+        return f"{amount:,}" if abs(amount) < 10**40 else abbreviate(amount)
+
+    def __str__(self) -> str:
+        return f"{self.format(self.most)} {self.what}"
+
+    def error(self, place: object, amount: float | None = None) -> CcbmError:
+        found = "" if amount is None else f", not {self.format(amount)}"
+        return CcbmError(f"{place} is past a limit: at most {self}{found}. {self.advice}")
+
+    def check(self, amount: float, place: object) -> None:
+        """Raise if `amount` is past the limit, or is NaN. `place` is the file, flag or setting that has it."""
+        if not amount <= self.most:
+            raise self.error(place, amount)
+
+    def check_length(self, text: str, place: object) -> None:
+        if len(text) > self.most:
+            raise self.error(f"{place}: {text[:30]!r}...", len(text))
+
+
+class SizeLimit(Limit):
+    """A limit in bytes."""
+
+    def format(self, amount: float) -> str:
+        unit, name = (GB, "GB") if self.most >= GB else (MB, "MB") if self.most >= MB else (KB, "KB")
+        return f"{super().format(-(-amount // unit))} {name}"
+
+
+_SPLIT = "Split it into several files."
+_RESTORE = "Restore it from a backup."
+
+ROWS = Limit(5_000_000, "images in a dataset, or lines in a text file", "Split it, and add the parts one by one.")
+CLASSES = Limit(100_000, "classes in a dataset or a file", "Check that the labels are class names, or split it.")
+CONCEPTS = Limit(500_000, "different concepts in a file", "Keep the likely ones, or give each task its own file.")
+ANSWERS = Limit(2_000_000, "answers in a file", _SPLIT)
+CLASS_NAME = Limit(500, "characters in a class name", "Shorten it.")
+PHRASE = Limit(1_000, "characters in a concept or an answer", "Shorten it.")
+PATH = Limit(4_096, "characters in a listed path", "Check that the column holds paths.")
+
+LIST_FILE = SizeLimit(500 * MB, "in a list of images", _SPLIT)
+CONCEPTS_FILE = SizeLimit(50 * MB, "in a file of concepts or answers, with its YAML aliases written out", _SPLIT)
+SETTINGS_FILE = SizeLimit(20 * KB, "in a file of settings", "Keep only the settings that you change.")
+CONFIG_FILE = SizeLimit(10 * MB, "in a model's config.json", "Fetch the model again.")
+RECORD_FILE = SizeLimit(2 * GB, "in one of a project's JSON records", _RESTORE)
+LINE = Limit(5_000_000, "characters in a line of CSV, TSV or JSON Lines", "Give each row its own line.")
+CELL = Limit(131_072, "characters in a cell of CSV or TSV", "Shorten it, or close its quotation mark.")
+NESTING = Limit(100, "levels of nesting in JSON, YAML or TOML", "Check that it is the right file, and undamaged.")
+YAML_VALUES = Limit(1_000_000, "values in a YAML file, with its aliases written out", "Split it, or save it as CSV.")
+
+IMAGE_FILE = SizeLimit(500 * MB, "in an image", "Save it smaller.")
+PIXELS = Limit(80_000_000, "pixels in an image", "Save it smaller.")
+
+PARQUET_FOOTER = SizeLimit(100 * MB, "of metadata in a Parquet file", _SPLIT)
+ROW_GROUP = SizeLimit(2 * GB, "in a column of a Parquet row group, unpacked", "Write it with row_group_size=100.")
+PARQUET_BOMB = SizeLimit(
+    10 * GB, f"in a Parquet file that unpacks to over {BOMB_RATIO} times its size", "Leave out the repeated rows."
+)
+ARRAYS = SizeLimit(64 * GB, "of arrays in an .npz file", _SPLIT)
+NPZ_BOMB = SizeLimit(
+    500 * MB, f"in an .npz file that unpacks to over {BOMB_RATIO} times its size", "Write it again with numpy.savez."
+)
+DIMENSIONS = Limit(16_384, "numbers in an embedding", "Give each image one row, the model's pooled output.")
+
+EPOCHS = Limit(100_000, "epochs")
+STEPS = Limit(100_000_000, "steps")
+BATCH = Limit(100_000, "images in a batch")
+IMAGE_SIDE = Limit(2_048, "pixels on a side of a model's input")
+CUT_OFF = Limit(1_000_000_000, "for a number to keep or show")
+FACTOR = Limit(10**15, "for a rate, a threshold or the weight of a loss")
+LEARNING_SEED = Limit(2**63 - 1, "for the learner's seed")
+ORDER_SEED = Limit(2**32 - 1, "for a seed that shuffles classes")
+SEEDS = Limit(1_000, "seeds in a benchmark", "Give fewer.")
+JOBS = Limit(256, "runs at a time")
+CONCURRENCY = Limit(1_024, "requests at a time")
+TIMEOUT = Limit(1_000_000, "seconds for a request")
