@@ -34,6 +34,26 @@ def case(command, name, limit, write, *, slow=False):
     )
 
 
+def million():
+    return list(map(hex, range(10**6)))
+
+
+def alias_chain():
+    return "- &a0 [x]\n" + "".join(f"- &a{level + 1} [*a{level}]\n" for level in range(1200))
+
+
+def arrays(**changes):
+    return lambda path: np.savez(path, **oversized.GOOD_ARRAYS | changes)
+
+
+def different_labels():
+    return {"image": repeated(b"x", 100_001), "label": np.arange(100_001).astype(str)}
+
+
+def huge_cell():
+    return {"image": [bytes(600 * MB)], "label": ["Lemon"]}
+
+
 def shards(path):
     for number in range(3):
         table(rows(2_000_000))(path / f"train-{number}.parquet")
@@ -52,6 +72,8 @@ def shared_prefixes():
     return {"image": pyarrow.chunked_array([cells] * 30), "label": repeated("Lemon", 3000)}
 
 
+WIDE_OBJECT = json.dumps(dict.fromkeys(["class", *WIDE.split(",")], 1))
+FOUR_GB = {"embeddings": ("<f4", (10**6, 1024)), "labels": ("<i8", (10**6,))}
 DELTA = {"use_dictionary": False, "column_encoding": {"image": "DELTA_BYTE_ARRAY"}, "write_statistics": False}
 FILES = [
     # Nesting, both past what a parser can take and only past the limit.
@@ -59,7 +81,7 @@ FILES = [
     case(BUILD, "101.json", limits.NESTING, text(lambda: nested(101))),
     case(BUILD, "deep.yaml", limits.NESTING, text(lambda: nested(100_000))),
     case(BUILD, "dashes.yaml", limits.NESTING, text(lambda: "- " * 100_000 + "x")),
-    case(BUILD, "chain.yaml", limits.NESTING, text(lambda: "- &a0 [x]\n" + "".join(f"- &a{n + 1} [*a{n}]\n" for n in range(1200)))),
+    case(BUILD, "chain.yaml", limits.NESTING, text(alias_chain)),
     case(TEACH, "deep.json", limits.NESTING, text(lambda: nested(5000, '[{"class":', "}]"))),
     case(TEACH, "deep.jsonl", limits.NESTING, text(lambda: f'{{"class": "Lemon", "round": {nested(900)}}}')),
     case(ADD, "deep.jsonl", limits.NESTING, text(lambda: nested(100_000))),
@@ -94,12 +116,12 @@ FILES = [
     case(ADD, "open-quote.csv", limits.CELL, text(lambda: 'path,label\n"' + "a.jpg,Lemon\n" * 20_000)),
     case(ADD, "class.csv", limits.CLASS_NAME, text(lambda: "path,label\na.jpg," + "x" * 501)),
     case(ADD, "path.csv", limits.PATH, text(lambda: "path,label\n" + "x/" * 5000 + ",Lemon")),
-    case(ADD, "class.npz", limits.CLASS_NAME, lambda path: np.savez(path, **oversized.GOOD_ARRAYS | {"classes": ["a", "x" * 501]})),
+    case(ADD, "class.npz", limits.CLASS_NAME, arrays(classes=["a", "x" * 501])),
     case(ADD, "class.parquet", limits.CLASS_NAME, table(rows(100_000, label="x" * MB))),
     case(ADD, "class-label.parquet", limits.CLASS_NAME, class_labels(lambda: ["x" * 501])),
     # Counts.
-    case(BUILD, "million.txt", limits.CONCEPTS, lines("", "shape #\n", 10**6)),
-    case(BUILD, "million.json", limits.CONCEPTS, text(lambda: json.dumps({"Lemon": [f"shape {n}" for n in range(10**6)]})), slow=True),
+    case(BUILD, "million.txt", limits.CONCEPTS, text(lambda: "\n".join(million()))),
+    case(BUILD, "million.json", limits.CONCEPTS, text(lambda: json.dumps({"Lemon": million()})), slow=True),
     case(BUILD, "million.yaml", limits.YAML_VALUES, lines("", "- shape #\n", 10**6), slow=True),
     case(BUILD, "million.csv", limits.CONCEPTS, lines("class,concept\n", "Lemon,shape #\n", 10**6), slow=True),
     case(BUILD, "classes.csv", limits.CLASSES, lines("class,concept\n", "c#,round\n", 100_001), slow=True),
@@ -107,27 +129,27 @@ FILES = [
     case(TEACH, "classes.csv", limits.CLASSES, lines(ANSWERS, "c#,round,no\n", 100_001), slow=True),
     case(TEACH, "wide.csv", limits.ANSWERS, lines(f"class,{WIDE}\n", "c#" + ",1" * 1000 + "\n", 2001)),
     case(TEACH, "long.csv", limits.ANSWERS, lines(ANSWERS, "Lemon,round,no\n", 2_000_001), slow=True),
-    case(TEACH, "wide.jsonl", limits.ANSWERS, lines("", json.dumps(dict.fromkeys(["class", *WIDE.split(",")], 1)) + "\n", 2001), slow=True),
+    case(TEACH, "wide.jsonl", limits.ANSWERS, lines("", f"{WIDE_OBJECT}\n", 2001), slow=True),
     case(ADD, "rows.csv", limits.ROWS, text(lambda: "a.jpg,b\n" * 5_000_001)),
     case(ADD, "emoji.csv", limits.ROWS, text(lambda: "\U0001f34b" + "a.jpg,b\r\n" * 55_000_000), slow=True),
     case(ADD, "classes.csv", limits.CLASSES, lines("path,label\n", "a.jpg,#\n", 100_001), slow=True),
     case(ADD, "class-labels.parquet", limits.CLASSES, class_labels(lambda: list(range(100_001)))),
-    case(ADD, "classes.parquet", limits.CLASSES, table(lambda: rows(100_001)() | {"label": np.arange(100_001).astype(str)})),
+    case(ADD, "classes.parquet", limits.CLASSES, table(different_labels)),
     # Small files that unpack to too much.
     case(ADD, "60-million.parquet", limits.ROWS, table(rows(10**6), groups=60), slow=True),
     case(ADD, "6-million.parquet", limits.ROWS, table(rows(10**6), groups=6)),
     case(ADD, "shards", limits.ROWS, shards),
-    case(ADD, "groups.parquet", limits.PARQUET_BOMB, table(rows(1000, bytes(MB)), groups=100)),
+    case(ADD, "groups.parquet", limits.PARQUET_BOMB, table(rows(150, bytes(MB)), groups=100), slow=True),
     case(ADD, "group.parquet", limits.ROW_GROUP, table(rows(10**6, bytes(MB))), slow=True),
     case(ADD, "delta.parquet", limits.ROW_GROUP, table(shared_prefixes, **DELTA), slow=True),
-    case(ADD, "cell.parquet", limits.IMAGE_FILE, table(lambda: {"image": [bytes(600 * MB)], "label": ["a"]}), slow=True),
+    case(ADD, "cell.parquet", limits.IMAGE_FILE, table(huge_cell), slow=True),
     case(ADD, "terabytes.npz", limits.ARRAYS, npz(embeddings=("<f4", (10**9, 768)))),
-    case(ADD, "claims.npz", limits.NPZ_BOMB, npz(embeddings=("<f4", (10**6, 768)), labels=("<i8", (10**6,)))),
-    case(ADD, "bomb.npz", limits.NPZ_BOMB, npz(True, embeddings=("<f4", (10**6, 1024)), labels=("<i8", (10**6,))), slow=True),
+    case(ADD, "claims.npz", limits.NPZ_BOMB, npz(**FOUR_GB)),
+    case(ADD, "bomb.npz", limits.NPZ_BOMB, npz(True, **FOUR_GB), slow=True),
     case(ADD, "rows.npz", limits.ROWS, npz(True, labels=("|i1", (6 * 10**6,)))),
     case(ADD, "empty-names.npz", limits.CLASSES, npz(classes=("<U0", (10**12,)))),
     case(ADD, "wide.npz", limits.DIMENSIONS, npz(True, embeddings=("<f2", (2, 10**6)))),
-]  # fmt: skip
+]
 
 
 @pytest.fixture(scope="module")
@@ -138,7 +160,7 @@ def capped():
 
 @pytest.fixture(scope="module")
 def added(tmp_path_factory):
-    """A project with one task of embeddings. Its encoder does not exist, so a command must refuse before it needs that."""
+    """A project with one task of embeddings. Its encoder does not exist, so a refusal must come before any work."""
     root = tmp_path_factory.mktemp("added")
     np.savez(root / "data.npz", **oversized.GOOD_ARRAYS)
     ccbm.Project.create(root, encoder="model").add_task(root / "data.npz")
@@ -192,7 +214,7 @@ def test_a_project_s_own_file_past_a_limit_is_refused(capped, added, tmp_path, n
     ids=lambda value: str(value)[:40],
 )
 def test_a_flag_past_a_limit_is_refused(added, tmp_path, line, limit):
-    np.savez(data := tmp_path / "new.npz", **oversized.GOOD_ARRAYS | {"classes": ["Kiwi", "Plum"]})
+    arrays(classes=["Kiwi", "Plum"])(data := tmp_path / "new.npz")
     assert_refused(cc(*[data if word == "{}" else word for word in line.split()], "--project", added), limit, "")
 
 

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from ccbm.conceptbank.sources.file import read_concepts_file
 from ccbm.data.datasets import read_dataset
 from ccbm.errors import CcbmError
+from tests.support.damage import JSON_VALUES, assert_read_or_refused
 from tests.support.photos import png
 
 ROWS = [("photos/crème 1.png", "Crème, brûlée"), ("photos/b;c.png", "Sun"), ("photos/d.png", "Sun")]
@@ -113,3 +114,17 @@ def test_an_ambiguous_list_names_the_line(root, name, text, message):
     (root / name).write_text(text)
     with pytest.raises(CcbmError, match=f"{name}.*{message}"):
         read_dataset(root / name, [])
+
+
+@pytest.mark.parametrize("separator", ["\u2028", "\u2029", "\x85"])
+def test_only_a_line_break_ends_a_row(root, separator):
+    row = {"path": "photos/d.png", "label": f"Red{separator}sun", "note": f"a{separator}b"}
+    (root / "a.jsonl").write_text(json.dumps(row, ensure_ascii=False), "utf-8")
+    (root / "a.csv").write_text(f"{','.join(row)}\n{','.join(row.values())}", "utf-8")
+    assert read(root / "a.jsonl") == read(root / "a.csv") == [("photos/d.png", "Red sun")]
+
+
+@given(st.sampled_from(["photos/d.png", "\ud800", "x" * 300, "x" * 300 + "/a.png"]) | JSON_VALUES, JSON_VALUES)
+def test_any_json_values_are_read_or_refused(root, listed_path, label):
+    (path := root / "values.jsonl").write_text(json.dumps({"path": listed_path, "label": label}))
+    assert_read_or_refused(lambda path: read_dataset(path, []), path)

@@ -1,12 +1,17 @@
+import json
 import shutil
 
 import pyarrow
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from pyarrow import parquet
 
 from ccbm import CcbmError
 from ccbm.data.datasets import image_bytes, read_dataset
 from tests.support.commands import cc, cc_json
+from tests.support.damage import JSON_VALUES, NAMES, assert_read_or_refused, damaged
+from tests.support.oversized import saved
 from tests.support.photos import COLOURS, png, write_parquet, write_photos
 
 
@@ -104,3 +109,54 @@ def test_the_real_cifar_sample(shared):
     assert (len(dataset.classes), len(dataset.examples)) == (20, 1000)
     assert not set(dataset.classes) & set(COLOURS)
     assert not any(example.problem for example in dataset.examples)
+
+
+@pytest.fixture(scope="module")
+def path(tmp_path_factory):
+    return tmp_path_factory.mktemp("parquet") / "a.parquet"
+
+
+def read(path):
+    return [(example.label, image_bytes(example)) for example in read_dataset(path, []).examples]
+
+
+def with_features(columns, features):
+    return pyarrow.table(columns, metadata={"huggingface": json.dumps({"info": {"features": features}})})
+
+
+@given(
+    st.lists(st.tuples(NAMES, st.binary(max_size=9)), min_size=1, max_size=5, unique_by=lambda row: row[0].casefold()),
+    st.sampled_from(["struct", "binary", "large_binary"]),
+    st.sampled_from(["string", "large_string", "categories", "numbers"]),
+    st.fixed_dictionaries({"row_group_size": st.integers(1, 5), "use_dictionary": st.booleans()}),
+)
+def test_rows_come_back_as_they_were_written(path, rows, image_form, label_form, options):
+    names, images = map(list, zip(*rows, strict=True))
+    if image_form == "struct":
+        images = [{"path": "a.png", "bytes": image} for image in images]
+    labels = {
+        "categories": pyarrow.array(names).dictionary_encode(),
+        "numbers": pyarrow.array(range(len(names)), "uint8"),
+    }.get(label_form) or pyarrow.array(names, label_form)
+    columns = {"my.image": pyarrow.array(images, None if image_form == "struct" else image_form), "label": labels}
+    features = {"label": {"names": names}} if label_form == "numbers" else {}
+    parquet.write_table(with_features(columns, features), path, **options)
+    assert read(path) == rows
+
+
+SOUND = with_features({"image": [{"bytes": b"a"}, {"bytes": b"b"}], "label": [0, 1]}, {"label": {"names": ["a", "b"]}})
+
+
+@given(damaged(saved(lambda file: parquet.write_table(SOUND, file, row_group_size=1))) | st.binary(max_size=20))
+def test_any_bytes_are_read_or_refused(path, content):
+    path.write_bytes(content)
+    assert_read_or_refused(read, path)
+
+
+CELLS = st.sampled_from([b"a", "a", 0, -2, 0.5, True, None, [0], [b"a"], {"bytes": b"a"}, {"a": {"bytes": b"a"}}])
+
+
+@given(st.just(b"a") | CELLS, CELLS, JSON_VALUES | st.builds(dict, label=st.builds(dict, names=JSON_VALUES)))
+def test_any_columns_and_metadata_are_read_or_refused(path, image, label, features):
+    parquet.write_table(with_features({"image": [image], "label": [label]}, features), path)
+    assert_read_or_refused(read, path)

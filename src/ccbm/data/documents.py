@@ -24,6 +24,8 @@ def load_json_or_yaml(text: str, path: Path) -> object:
         _check_yaml_extent(text, path)
         return yaml.load(text, _StringLoader)
     except (ValueError, TypeError, yaml.YAMLError) as error:
+        if "maximum nesting depth" in str(error):  # libyaml reads ahead, and may reach its own limit before ours.
+            raise limits.NESTING.error(path) from error
         raise CcbmError(f"{path} cannot be parsed: {' '.join(str(error)[:500].split())}") from error
 
 

@@ -93,9 +93,8 @@ def _check_headers(file: NpzFile, path: Path) -> None:
     limits.ROWS.check(labels.size, path)
     for name in strings:
         if headers[name].dtype.kind == "V" or (name != "classes" and headers[name].size != 1):
-            raise CcbmError(
-                f"{path}: {name} must be {'names' if name == 'classes' else 'a name'}, not {headers[name]}."
-            )
+            wanted = "names" if name == "classes" else "one name"
+            raise CcbmError(f"{path}: {name} must be {wanted}, not {headers[name]}.")
     limits.CLASSES.check(headers["classes"].size, path)
     for name in filter(headers.__contains__, _MODELS):
         shape, dtype = headers[name]

@@ -31,6 +31,7 @@ from ccbm.errors import CcbmError, ImageError, abbreviate, listing
 log = logging.getLogger(__name__)
 
 _BINARY = re.compile("(large_)?binary")
+_LABEL_TYPE = re.compile("(dictionary<values=)?((large_)?string|u?int|float|double|bool)")
 _READ_LOCK = threading.Lock()  # So that threads which want one row group read it once.
 
 
@@ -95,7 +96,7 @@ def _read_index(path: Path, version: tuple[int, ...]) -> _FileIndex:
         position = find_column(schema.names, LABEL_COLUMNS)
         if position is None and len(class_label_columns) == 1:
             position = schema.names.index(class_label_columns[0])
-        if position is None or schema.field(position).type.num_fields:  # Lists and structs are no labels.
+        if position is None or not _LABEL_TYPE.match(str(schema.field(position).type)):
             return _FileIndex(image_column, group_starts, [], [None] * row_count)
         column = schema.names[position]
         values, distinct = _read_labels(file, column, path)
@@ -123,17 +124,15 @@ def _image_column(field: Any) -> str | None:
 
 
 def _read_labels(file: ParquetColumns, column: str, path: Path) -> tuple[list[Any], list[Any]]:
-    """Return each row's label, and the different ones. A label that is neither text nor a number comes out as None."""
+    """Return each row's label, and the different ones."""
     values: list[Any] = []
     distinct: dict[Any, Any] = {}
     names = 0
     for group in range(len(file.group_rows)):
         for batch in file.batches(column, group):
-            for cell in batch:
+            for cell in batch:  # One by one, since every row may stand for the same huge text.
                 value = cell.as_py()
-                if not isinstance(value, str | int | float):
-                    value = None
-                elif isinstance(value, str) and value not in distinct:
+                if isinstance(value, str) and value not in distinct:
                     limits.CLASS_NAME.check_length(value, path)
                     if (names := names + 1) > limits.CLASSES.most:
                         raise limits.CLASSES.error(path)

@@ -1,6 +1,7 @@
 """The cells of a Parquet file's columns, within the limits. A few kilobytes can unpack to terabytes."""
 
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,6 +12,7 @@ from ccbm.errors import CcbmError
 
 _BATCH_BYTES = 256 * limits.MB
 _BATCH_ROWS = 2**16
+_COMPACT_TYPE = re.compile("u?int|dictionary")
 
 
 class ParquetColumns:
@@ -19,6 +21,8 @@ class ParquetColumns:
     def __init__(self, path: Path, file: Any) -> None:
         self._path, self._file, self.schema = path, file, file.schema_arrow
         self.group_rows: list[int] = [file.metadata.row_group(group).num_rows for group in range(file.num_row_groups)]
+        # Numbers and categories, whose rows take a few bytes each in Arrow.
+        self._compact_columns = {field.name for field in self.schema if _COMPACT_TYPE.match(str(field.type))}
         limits.ROWS.check(sum(map(abs, self.group_rows)), path)
 
     def read(self, column: str, group: int) -> list[Any]:
@@ -33,8 +37,9 @@ class ParquetColumns:
         stored, rows = self._stored_bytes(column, group), self.group_rows[group]
         limits.ROW_GROUP.check(stored, self._path)
         limits.IMAGE_FILE.check(stored // max(rows, 1), f"A cell of {self._path}")
-        # A cell is no larger than what is stored, but every row may repeat it at no cost.
-        batch_size = min(max(_BATCH_BYTES // max(stored, 1), 1), _BATCH_ROWS)
+        batch_size = _BATCH_ROWS
+        if column not in self._compact_columns:  # A cell is no larger than what is stored, but every row may repeat it.
+            batch_size = min(max(_BATCH_BYTES // max(stored, 1), 1), _BATCH_ROWS)
         allowance = max(limits.PARQUET_BOMB.most, limits.BOMB_RATIO * self._path.stat().st_size)
         unpacked = rows_read = 0
         for batch in self._file.iter_batches(batch_size, [group], [column], use_threads=False) if rows else ():

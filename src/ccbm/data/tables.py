@@ -57,10 +57,12 @@ def unescape_from_spreadsheet(cell: str) -> str:
 def read_json_lines(text: str, path: Path) -> Iterator[tuple[int, object]]:
     """Yield the number and the value of each line that is not blank."""
     for line, content in enumerate(_split_lines(text, path), start=1):
+        if content.isspace():
+            continue
         try:
             yield line, parse_nested(content.lstrip("\ufeff").rstrip("\n"), f"{path}, line {line}")
         except ValueError as error:
-            if tidy(content.strip()[: limits.PHRASE.most]):
+            if len(content.strip()) > limits.PHRASE.most or tidy(content):
                 raise CcbmError(f"{path}, line {line} is not JSON: {error}.") from error
 
 

@@ -1,9 +1,14 @@
+import csv
+import io
 import json
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from ccbm import CcbmError
 from ccbm.conceptbank.answers.file import read_answers_file, write_questions
+from tests.support.damage import JSON_VALUES, NAMES, assert_read_or_refused, jumbled
 
 OBJECTS = [
     {"class": "Lemon", "concept": "yellow  peel", "answer": True},
@@ -192,3 +197,43 @@ def test_questions_replace_only_open_questions(tmp_path):
         assert path.read_text() == text
     with pytest.raises(CcbmError, match=r"must end in \.csv"):
         write_questions(tmp_path / "questions.xlsx", [])
+
+
+@pytest.fixture(scope="module")
+def root(tmp_path_factory):
+    return tmp_path_factory.mktemp("answers")
+
+
+@given(
+    st.lists(st.tuples(NAMES, NAMES, st.booleans()), min_size=1, max_size=4),
+    st.sampled_from([("no", "yes"), (" N", "Y "), (0, 1), (False, True), ("10%", "90 %")]),
+    st.sampled_from([",", ";", "\t", ".json", ".jsonl"]),
+    st.sampled_from(["utf-8", "utf-8-sig", "utf-16"]),
+)
+def test_answers_come_back_as_they_were_written(root, answers, words, form, encoding):
+    objects = [{"Class": name, "concept": concept, "answer": words[yes]} for name, concept, yes in answers]
+    if form.startswith("."):
+        text = json.dumps(objects) if form == ".json" else "\r\n\r\n".join(map(json.dumps, objects))
+    else:
+        writer = csv.DictWriter(buffer := io.StringIO("My answers\n\n"), objects[0], delimiter=form)
+        buffer.seek(0, io.SEEK_END)
+        writer.writeheader()
+        writer.writerows(objects)
+        text, form = buffer.getvalue(), ".csv"
+    (path := root / f"a{form}").write_bytes(text.encode(encoding))
+    assert triples(read_answers_file(path)) == answers
+
+
+KEYS = ["class", "path", "concept", "answer", "round"]
+
+
+@given(
+    st.sampled_from([".csv", ".json", ".jsonl", ".yaml"]),
+    jumbled(*KEYS, HEADER, "yes", "1e999", "50%", *',;\t\n"{}[]: ')
+    | st.lists(st.dictionaries(st.sampled_from(KEYS), JSON_VALUES), max_size=2).map(
+        lambda own: json.dumps(own).encode()
+    ),
+)
+def test_any_bytes_are_read_or_refused(root, suffix, content):
+    (path := root / f"any{suffix}").write_bytes(content)
+    assert_read_or_refused(read_answers_file, path)

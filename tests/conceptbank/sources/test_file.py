@@ -1,7 +1,13 @@
+import json
+
 import pytest
+import yaml
+from hypothesis import given
+from hypothesis import strategies as st
 
 from ccbm.conceptbank.sources.file import read_concepts_file, select_classes
 from ccbm.errors import CcbmError
+from tests.support.damage import NAMES, assert_read_or_refused, jumbled
 
 EXPECTED = {"Crème": ["round, flat", "golden top"], "no": ["007 label"]}
 FILES = {
@@ -56,3 +62,39 @@ def test_classes_match_by_name_and_others_are_passed_over(tmp_path):
     assert select_classes(content, ["Red_Apple", "kiwi"], tmp_path) == {"Red_Apple": ["red"], "kiwi": []}
     with pytest.raises(CcbmError, match="Did you mean 'pear'"):
         select_classes(content, ["pears"], tmp_path)
+
+
+def test_classes_may_share_a_list_or_a_phrase_by_an_alias(tmp_path):
+    (path := tmp_path / "a.yaml").write_text("Lemon: &citrus [&peel peel]\nLime: *citrus\nLime: [green]\nKiwi: [*peel]")
+    assert read_concepts_file(path) == {"Lemon": ["peel"], "Lime": ["peel", "green"], "Kiwi": ["peel"]}
+
+
+@pytest.fixture(scope="module")
+def root(tmp_path_factory):
+    return tmp_path_factory.mktemp("concepts")
+
+
+PHRASES = st.lists(NAMES, min_size=1, max_size=3, unique=True)
+WRITERS = [
+    (".json", json.dumps),
+    (".JSON", lambda content: json.dumps(content, indent="\t", ensure_ascii=False)),
+    (".yaml", yaml.safe_dump),
+    (".yml", lambda content: "# Mine\n---\n" + yaml.safe_dump(content, default_flow_style=True, allow_unicode=True)),
+]
+
+
+@given(
+    PHRASES | st.dictionaries(NAMES, PHRASES, min_size=1, max_size=3),
+    st.sampled_from(WRITERS),
+    st.sampled_from(["utf-8", "utf-8-sig", "utf-16"]),
+    st.sampled_from(["\n", "\r\n"]),
+)
+def test_concepts_come_back_as_they_were_written(root, content, writer, encoding, end):
+    (path := root / f"a{writer[0]}").write_text(writer[1](content), encoding, newline=end)
+    assert read_concepts_file(path) == content
+
+
+@given(jumbled("&a ", "*a", "&b ", "*b", "- ", ": ", "? ", "<<", "!!set ", "---\n", "\n", "  ", *"[]{},x|'"))
+def test_any_yaml_is_read_or_refused(root, content):
+    (path := root / "a.yaml").write_bytes(content)
+    assert_read_or_refused(read_concepts_file, path)

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from difflib import get_close_matches
 from functools import lru_cache
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ccbm.conceptbank.sources.file import check_concept_limits, parse_concepts
 from ccbm.core import limits
@@ -88,33 +88,6 @@ class _Layout(NamedTuple):
         return self.class_name, self.path, self.concept, self.answer
 
 
-class _Tally:
-    """Holds a file's rows to the limits as they are written, before the slower work of understanding them."""
-
-    def __init__(self, path: Path, pairs_are_answers: bool = False) -> None:
-        self._path, self._pairs_are_answers, self._answers = path, pairs_are_answers, 0
-        self._classes, self._concepts = {""}, {""}
-
-    def add(self, cells: list[str], layout: _Layout) -> None:
-        class_name, photo, concept, answer = pick_cells(cells, layout.named)
-        answers = [concept if self._pairs_are_answers else answer]
-        if layout.concept is None:
-            answers = [cells[column] for column, _ in layout.others[: len(cells)] if column < len(cells)]
-        self._answers += len(answers) - answers.count("")
-        self._classes.add(class_name)
-        self._concepts.add(concept)
-        if self._answers > limits.ANSWERS.most:
-            raise limits.ANSWERS.error(self._path)
-        if len(self._classes) - 1 > limits.CLASSES.most:
-            raise limits.CLASSES.error(self._path)
-        if len(self._concepts) - 1 > limits.CONCEPTS.most:
-            raise limits.CONCEPTS.error(self._path)
-        if max(map(len, cells)) > limits.CLASS_NAME.most:
-            limits.CLASS_NAME.check_length(class_name, self._path)
-            limits.PATH.check_length(photo, self._path)
-            limits.PHRASE.check_length(max(concept, *answers, "", key=len), self._path)
-
-
 def read_answers_file(path: Path) -> list[AnswerRow]:
     """Read a file's answers in its order. Rows and cells without an answer are skipped, so there may be none.
 
@@ -184,32 +157,31 @@ def _parse_document(content: object, path: Path) -> Iterator[_Entry]:
         raise _plain_list_error(path)
 
 
-def _parse_objects(objects: list[tuple[int, object]], unit: str, path: Path) -> Iterator[_Entry]:
+def _parse_objects(objects: list[tuple[int, Any]], unit: str, path: Path) -> Iterator[_Entry]:
     """Parse numbered JSON objects as rows with a header each. A question that has no `answer` key is still open."""
     headers = dict.fromkeys(tuple(row) for _, row in objects if isinstance(row, dict))
     check_concept_limits((key for keys in headers for key in keys), path)
     has_answers = any(find_column(keys, _ANSWER_COLUMNS) is not None for keys in headers)
     layouts: dict[tuple[str, ...], _Layout] = {}
-    rows, tally = [], _Tally(path)
-    for number, row in objects:
-        place = f"{path}, {unit} {number}"
-        keys, values = (tuple(row), list(row.values())) if isinstance(row, dict) else ((), [])
-        if keys not in layouts:
+
+    def find_layout(number: int, row: object) -> _Layout:
+        if (keys := tuple(row) if isinstance(row, dict) else ()) not in layouts:
+            place = f"{path}, {unit} {number}"
             if find_column(keys, _SUBJECT_COLUMNS) is None:
                 example = '{"class": "Lemon", "concept": "yellow peel", "answer": "yes"}'
                 raise CcbmError(
                     f"{place} must be an object with a class or a path, such as {example}, not {row!r:.60}."
                 )
             layouts[keys] = _find_layout(keys, place, allow_extra_columns=has_answers)
-        layout = layouts[keys]
+        return layouts[keys]
+
+    _check_limits(((find_layout(number, row), list(map(_as_cell, row.values()))) for number, row in objects), path)
+    for number, row in objects:
+        place, layout, values = f"{path}, {unit} {number}", find_layout(number, row), list(row.values())
         for column in (layout.class_name, layout.path, layout.concept):
             if column is not None and isinstance(values[column], list | dict):
-                raise CcbmError(f"{place}: {keys[column]!r} must be one string, not {values[column]!r:.60}.")
-        cells = list(map(_as_cell, values))
-        tally.add(cells, layout)
-        rows.append((cells, layout, place))
-    for cells, layout, place in rows:
-        yield from _parse_row(cells, layout, place)
+                raise CcbmError(f"{place}: {list(row)[column]!r} must be one string, not {values[column]!r:.60}.")
+        yield from _parse_row(list(map(_as_cell, values)), layout, place)
 
 
 def _as_cell(value: object) -> str:
@@ -226,15 +198,37 @@ def _parse_table(text: str, path: Path) -> Iterator[_Entry]:
     is_concepts_file = layout.concept is not None and layout.answer is None
     if is_concepts_file and layout.path is not None:
         raise CcbmError(f"{path} has paths and concepts, but no column 'answer'. Add it, with yes or no in each row.")
-    rows, tally = [], _Tally(path, pairs_are_answers=is_concepts_file)
-    for row in body:
-        tally.add(row[1], layout)
-        rows.append(row)
+    # Keeping the rows takes longer than parsing them twice, and a file past a limit should not wait for it.
+    counted = layout._replace(answer=layout.concept) if is_concepts_file else layout
+    _check_limits(((counted, cells) for _, cells in body), path)
+    rows = list(_find_header(text, path)[1])
     _check_cells(header, rows, layout, path)
     for line, cells in rows:
         for entry in _parse_row([unescape_from_spreadsheet(cell) for cell in cells], layout, f"{path}, line {line}"):
             is_pair = is_concepts_file and entry.concept
             yield entry._replace(concept=strip_list_marker(entry.concept), answer="yes") if is_pair else entry
+
+
+def _check_limits(rows: Iterable[tuple[_Layout, list[str]]], path: Path) -> None:
+    """Hold the rows to the limits as they are written, before the slower work of understanding them."""
+    answer_count, classes, concepts = 0, {""}, {""}
+    for layout, cells in rows:
+        class_name, photo, concept, answer = pick_cells(cells, layout.named)
+        answers = [answer]
+        if layout.concept is None:
+            answers = [cells[column] for column, _ in layout.others[: len(cells)] if column < len(cells)]
+        if (answer_count := answer_count + len(answers) - answers.count("")) > limits.ANSWERS.most:
+            raise limits.ANSWERS.error(path)
+        if class_name not in classes or concept not in concepts:
+            classes.add(class_name)
+            concepts.add(concept)
+            for limit, names in ((limits.CLASSES, classes), (limits.CONCEPTS, concepts)):
+                if len(names) - 1 > limit.most:
+                    raise limit.error(path)
+        if len("".join(cells)) > limits.CLASS_NAME.most:
+            limits.CLASS_NAME.check_length(class_name, path)
+            limits.PATH.check_length(photo, path)
+            limits.PHRASE.check_length(max(concept, *answers, "", key=len), path)
 
 
 def _check_cells(header: list[str], rows: Rows, layout: _Layout, path: Path) -> None:
