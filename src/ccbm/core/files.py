@@ -168,7 +168,7 @@ def read_json(path: Path, limit: limits.SizeLimit = limits.RECORD_FILE) -> Any:
         raise CcbmError(f"{path} is damaged ({error}). Restore it from a backup.") from error
 
 
-def read_text(path: Path, limit: limits.SizeLimit) -> str:
+def read_text(path: Path, limit: limits.SizeLimit = limits.LIST_FILE) -> str:
     """Read a user's text file in whichever encoding it has. CR and CR LF become LF, and nothing else ends a line."""
     import chardet
 
