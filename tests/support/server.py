@@ -11,9 +11,21 @@ import httpx
 
 
 @contextmanager
-def serving(*arguments, python=sys.executable):
-    """Yields a client, with the server's `process` and `url`, and what it `announced`."""
-    command = [python, "-m", "ccbm", "serve", *map(str, arguments), "--port", "0", "--json"]
+def serving(*arguments, python=sys.executable, prelude=None):
+    """Yields a client, with the server's `process` and `url`, and what it `announced`.
+
+    `prelude` is Python code that the server's process runs first.
+    """
+    program = ["-c", f"{prelude}\nimport runpy; runpy.run_module('ccbm', run_name='__main__')"]
+    command = [
+        python,
+        *(program if prelude else ["-m", "ccbm"]),
+        "serve",
+        *map(str, arguments),
+        "--port",
+        "0",
+        "--json",
+    ]
     with (
         tempfile.TemporaryFile("w+") as log,
         subprocess.Popen(command, stdout=subprocess.PIPE, stderr=log, text=True) as process,

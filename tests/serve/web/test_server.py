@@ -19,6 +19,19 @@ from tests.support.onnx_checks import open_plain, run, trained_model
 from tests.support.photos import COLOURS, encoded, png
 from tests.support.server import metric, serving, wait_until
 
+# While a file named `hold` lies beside the audit log, no decision is logged, so all stay in the queue.
+SLOW_DISK = """
+import time
+from ccbm.serve.web import decision_log
+
+def append_slowly(path, entries, append=decision_log.append_entries):
+    while path.with_name("hold").exists():
+        time.sleep(0.01)
+    append(path, entries)
+
+decision_log.append_entries = append_slowly
+"""
+
 
 @pytest.fixture(scope="module")
 def log(tmp_path_factory):
@@ -28,7 +41,7 @@ def log(tmp_path_factory):
 @pytest.fixture(scope="module")
 def server(trained, log):
     limits = ["--max-body-mb", 0.2, "--max-pixels", 10000, "--max-images", 8, "--max-queue", 40]
-    with serving(trained.path, "--audit-log", log, *limits) as client:
+    with serving(trained.path, "--audit-log", log, *limits, prelude=SLOW_DISK) as client:
         yield client
 
 
@@ -159,17 +172,23 @@ def stalled_upload(client, content):
     return connection
 
 
-def test_a_full_queue_is_refused_and_empties_when_clients_leave(server):
-    waiting = [stalled_upload(server, png("sun")) for _ in range(40)]
-    wait_until(lambda: metric(server, "ccbm_queue_length") == 40)
-    reply = server.post("/predict", content=png("sun"))
-    assert (reply.status_code, reply.headers["Retry-After"]) == (503, "1")
-    assert "--max-queue" in reply.json()["error"]
-    assert server.get("/health").status_code == 200
-    for connection in waiting:
-        connection.close()
-    wait_until(lambda: metric(server, "ccbm_queue_length") == 0)
-    assert server.post("/predict", content=png("sun")).status_code == 200
+READY_ROUTES = ("/ready", "/v2/health/ready", "/v2/models/ccbm/ready")
+
+
+def test_a_full_queue_is_refused_and_the_server_is_not_ready_until_it_empties(server, log):
+    with ThreadPoolExecutor(5) as pool:
+        (hold := log.with_name("hold")).touch()
+        replies = [pool.submit(server.post, "/predict", files=upload(*[png("sun")] * 8)) for _ in range(5)]
+        try:
+            wait_until(lambda: metric(server, "ccbm_queue_length") == 40)
+            for reply in (server.post("/predict", content=png("sun")), *map(server.get, READY_ROUTES)):
+                assert (reply.status_code, reply.headers["Retry-After"]) == (503, "1")
+                assert "--max-queue" in reply.json()["error"]
+            assert [server.get(route).status_code for route in ("/health", "/v2/health/live")] == [200, 200]
+        finally:
+            hold.unlink()
+    assert [reply.result().status_code for reply in replies] == [200] * 5
+    assert [server.get(route).status_code for route in READY_ROUTES] == [200] * 3
 
 
 def test_the_audit_log_has_a_line_for_each_decision(server, log):
@@ -186,10 +205,13 @@ def test_the_audit_log_has_a_line_for_each_decision(server, log):
 def test_a_decision_that_cannot_be_logged_is_not_given(server, log):
     log.unlink()
     log.mkdir()
-    reply = server.post("/predict", content=png("sun"))
+    replies = [*map(server.get, READY_ROUTES), server.post("/predict", content=png("sun"))]
     log.rmdir()
-    assert reply.status_code == 503
-    assert "audit log" in reply.json()["error"]
+    replies.append(server.get("/ready"))  # The log opens again, as it would on a disk that is still full.
+    for reply in replies:
+        assert reply.status_code == 503
+        assert "audit log" in reply.json()["error"]
+    assert server.post("/predict", content=png("sun")).status_code == server.get("/ready").status_code == 200
 
 
 @pytest.mark.parametrize("binary", [True, False])
@@ -264,7 +286,7 @@ def test_a_new_export_goes_live_without_a_dropped_request_and_a_damaged_one_does
 
 def test_it_answers_the_requests_in_hand_before_it_stops(trained):
     with serving(trained.path / "model.onnx") as client, stalled_upload(client, png("sun")) as connection:
-        wait_until(lambda: metric(client, "ccbm_queue_length") == 1)
+        wait_until(lambda: metric(client, "ccbm_transfer_bytes") > 0)
         client.process.send_signal(signal.SIGTERM)
         connection.sendall(png("sun")[-1:])
         assert b'"label":"sun"' in connection.makefile("rb").read()

@@ -130,7 +130,8 @@ def _description_routes(service: Service) -> APIRouter:
 
     @router.get("/ready")
     async def ready() -> dict[str, str | int]:
-        """The model has answered a probe. The port opens only then."""
+        """A prediction would be taken now. If not, the status is 503, with the reason."""
+        await service.check_ready()
         return {"status": "ready", "task": versions.get(None).task}
 
     @router.get("/metrics", response_class=Response)

@@ -1,8 +1,9 @@
-"""What every request passes before its body is read: the key, a place in the queue, and the size limit."""
+"""What every request passes before a route sees it: the key, the size limit, and a place in the queue."""
 
 import asyncio
 import secrets
 import time
+from contextlib import nullcontext
 
 from starlette.datastructures import Headers
 from starlette.requests import ClientDisconnect
@@ -13,9 +14,11 @@ from ccbm.serve.web.limits import Refusal, Ticket
 from ccbm.serve.web.service import Service
 
 ASSETS = "/docs/assets"
+# In a request's state: the event that is set while the client keeps up with reading its earlier answers.
+WRITABLE = "writable"
 # These say nothing of the model, and probes and browsers come without a key.
 _KEYLESS_PATHS = ("/", "/health", "/ready", "/v2/health/live", "/v2/health/ready", "/docs", "/openapi.json")
-_UPLOAD_SECONDS = 120.0
+_MAX_OPEN_ASSETS = 8
 _HEADERS_BY_STATUS = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "1"}}
 
 
@@ -27,10 +30,12 @@ def refusal_response(refusal: Refusal) -> JSONResponse:
 class Gate:
     def __init__(self, app: ASGIApp, service: Service, key: str | None) -> None:
         self._app, self._service, self._key = app, service, key
+        self._asset_files = asyncio.Semaphore(_MAX_OPEN_ASSETS)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
+        await scope["state"][WRITABLE].wait()
         start, status, ticket = time.perf_counter(), 500, Ticket(self._service.queue)
 
         async def send_and_note_status(message: Message) -> None:
@@ -43,8 +48,10 @@ class Gate:
             self._check_key(scope["path"], headers)
             if scope["method"] == "POST":
                 self._check_size(int(headers.get("content-length", 0)))
-                ticket.hold(1)
-            await self._app({**scope, "ticket": ticket}, self._limit_body(receive), send_and_note_status)
+                self._service.queue.check_room(1)  # Spares the client an upload that would be refused.
+                receive = self._receive_whole_body(receive, ticket)
+            async with self._asset_files if scope["path"].startswith(ASSETS) else nullcontext():
+                await self._app({**scope, "ticket": ticket}, receive, send_and_note_status)
         except Refusal as refusal:
             await refusal_response(refusal)(scope, receive, send_and_note_status)
         except ClientDisconnect:
@@ -65,25 +72,20 @@ class Gate:
         if size > (max_body_mb := self._service.limits.max_body_mb) * 1e6:
             raise Refusal(413, f"The request's body is larger than {max_body_mb:g} MB (--max-body-mb).")
 
-    def _limit_body(self, receive: Receive) -> Receive:
-        """Wrap `receive` with the limits on a body's size and upload time.
+    def _receive_whole_body(self, receive: Receive, ticket: Ticket) -> Receive:
+        """Wrap `receive` to give the body in one piece. Only then does a request take a place in the queue."""
 
-        A chunked body states no length, and a stalled one would keep its place in the queue for ever.
-        """
-        size, deadline = 0, asyncio.get_running_loop().time() + _UPLOAD_SECONDS
-
-        async def receive_within_limits() -> Message:
-            nonlocal size
-            try:
-                async with asyncio.timeout_at(deadline):
-                    message = await receive()
-            except TimeoutError:
-                raise Refusal(408, f"The request's body took more than {_UPLOAD_SECONDS:g} seconds to come.") from None
-            size += len(message.get("body", b""))
-            self._check_size(size)
+        async def receive_whole() -> Message:
+            body = bytearray()
+            while (message := await receive())["type"] == "http.request":
+                body += message["body"]
+                self._check_size(len(body))  # A chunked body states no length.
+                if not message["more_body"]:
+                    ticket.hold(1)
+                    return {**message, "body": bytes(body)}
             return message
 
-        return receive_within_limits
+        return receive_whole
 
 
 def _route_label(path: str) -> str:

@@ -59,10 +59,12 @@ def routes(service: Service, model_name: str) -> APIRouter:
 
     @router.get("/health/ready")
     async def server_ready() -> dict[str, bool]:
+        await service.check_ready()
         return {"ready": True}
 
     async def model_ready(name: str, version: int | None = None) -> dict[str, Any]:
         find_version(name, version)
+        await service.check_ready()
         return {"name": name, "ready": True}
 
     async def model_metadata(name: str, version: int | None = None) -> dict[str, Any]:

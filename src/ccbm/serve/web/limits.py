@@ -15,7 +15,7 @@ class Refusal(Exception):
 
 @dataclass(frozen=True)
 class Limits:
-    """The server's limits. `max_queue` counts the images that are being received, are waiting or are being run."""
+    """The server's limits. `max_queue` counts the images that have come whole and are not yet answered."""
 
     max_body_mb: float
     max_pixels: int
@@ -32,6 +32,11 @@ class Limits:
         """The most images in a request. One that the queue could never hold must not be told to try again."""
         return min(self.max_images, self.max_queue)
 
+    @property
+    def transfer_bytes(self) -> int:
+        """The most memory for requests that are still coming and answers that are not yet read."""
+        return int(16 * max(self.max_body_mb, 2) * 1e6)
+
     def too_many_images(self) -> Refusal:
         flag = "--max-images" if self.max_images <= self.max_queue else "--max-queue"
         return Refusal(413, f"A request may hold {self.images_per_request} images at most ({flag}).")
@@ -44,10 +49,7 @@ class Ticket:
         self._queue, self._places = queue, 0
 
     def hold(self, places: int) -> None:
-        if self._queue.length - self._places + places > self._queue.capacity:
-            raise Refusal(
-                503, f"The queue is full: it holds {self._queue.capacity} images (--max-queue). Try again soon."
-            )
+        self._queue.check_room(places - self._places)
         self._queue.length += places - self._places
         self._places = places
 
@@ -56,3 +58,7 @@ class Ticket:
 class Queue:
     capacity: int
     length: int = 0
+
+    def check_room(self, places: int) -> None:
+        if self.length + places > self.capacity:
+            raise Refusal(503, f"The queue is full: it holds {self.capacity} images (--max-queue). Try again soon.")

@@ -28,6 +28,9 @@ class Metrics:
             "ccbm_model_info", "Models being served", ["task", "sha256", "provider"], registry=registry
         )
         Gauge("ccbm_queue_length", "Images in the queue", registry=registry).set_function(queue_length)
+        self.connections = Gauge("ccbm_connections", "Open connections", registry=registry)
+        self.held_bytes = Gauge("ccbm_transfer_bytes", "Unfinished requests and unread answers", registry=registry)
+        self.dropped = Counter("ccbm_dropped_connections", "Connections cut off", ["status"], registry=registry)
         rejected = Gauge("ccbm_rejected_files", "Model files that cannot be served", registry=registry)
         rejected.set_function(lambda: len(versions.rejected))
 

@@ -1,19 +1,24 @@
 """Listen, watch the model's files, and stop cleanly."""
 
+import asyncio
 import ipaddress
 import logging
 import os
 import signal
 import socket
+import sys
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import uvicorn
 
 from ccbm.errors import CcbmError
 from ccbm.serve.web.app import build_app
+from ccbm.serve.web.connections import KEEP_ALIVE_SECONDS, Connection, Connections
 from ccbm.serve.web.limits import Limits
 from ccbm.serve.web.service import Service
 from ccbm.serve.web.versions import ModelSource, Versions
@@ -22,6 +27,9 @@ log = logging.getLogger(__name__)
 
 _WATCH_SECONDS = 0.5  # Polling works on network and container mounts, where change events do not.
 _GRACE_SECONDS = 60
+_BACKLOG = 2048
+_MAX_CONNECTIONS = 4096
+_OWN_FILES = 64  # Kept for models, the audit log, the documentation's assets and late imports.
 
 
 @dataclass(frozen=True)
@@ -31,6 +39,27 @@ class Announcement:
     url: str
     provider: str
     tasks: list[int]
+
+
+class _Server(uvicorn.Server):
+    """uvicorn's server, whose clients come in by way of `Connections`."""
+
+    def __init__(self, config: uvicorn.Config, listener: socket.socket, connections: Connections) -> None:
+        super().__init__(config)
+        self._listener, self._connections = listener, connections
+
+    async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+        await super().startup([])
+        make_connection = partial(Connection, self._connections, config=self.config, server_state=self.server_state)
+        self._accepting = asyncio.create_task(self._connections.accept(self._listener, make_connection))
+        self._expiring = asyncio.create_task(self._connections.expire())
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        self._connections.is_stopping = True
+        self._accepting.cancel()
+        await asyncio.wait([self._accepting])
+        await super().shutdown([self._listener])
+        self._expiring.cancel()
 
 
 def serve(
@@ -50,17 +79,19 @@ def serve(
     """
     key = _resolve_api_key(api_key)
     versions = Versions(source)
+    service = Service(versions, limits, audit_log)
     config = uvicorn.Config(
-        build_app(Service(versions, limits, audit_log), name, key),
+        build_app(service, name, key),
         log_level="warning",
         access_log=False,
         lifespan="off",
         ws="none",
-        timeout_keep_alive=75,  # Longer than load balancers keep an idle connection.
+        timeout_keep_alive=KEEP_ALIVE_SECONDS,
         timeout_graceful_shutdown=_GRACE_SECONDS,
     )
-    server, stopped = uvicorn.Server(config), threading.Event()
+    connections = Connections(_reserve_connections(), limits.transfer_bytes, service.metrics)
     with _listen(host, port) as listener:
+        server, stopped = _Server(config, listener, connections), threading.Event()
         address, port = listener.getsockname()[:2]
         if key is None and not ipaddress.ip_address(address).is_loopback:
             log.warning("Anyone who can reach %s can use the model. To ask for a key, set CCBM_API_KEY.", host)
@@ -70,7 +101,7 @@ def serve(
         url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
         on_ready(Announcement(url, versions.get(None).entry.provider, list(versions.current)))
         try:
-            server.run([listener])
+            server.run()
         finally:
             stopped.set()
 
@@ -82,11 +113,28 @@ def _resolve_api_key(api_key: str | None) -> str | None:
     return key
 
 
+def _reserve_connections() -> int:
+    """Raise the limit on open files as far as is needed and allowed, and return how many connections fit under it."""
+    if sys.platform == "win32":
+        return _MAX_CONNECTIONS
+    import resource
+
+    needed = _MAX_CONNECTIONS + _OWN_FILES
+    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+    files, allowed = (needed if limit == resource.RLIM_INFINITY else min(limit, needed) for limit in limits)
+    if files < allowed:
+        with suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (allowed, limits[1]))
+            files = allowed
+    return max(files - _OWN_FILES, files // 4)
+
+
 def _listen(host: str, port: int) -> socket.socket:
     try:
         if not host:  # Which would mean every interface.
             raise OSError("the host is empty")
-        listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        listener = socket.create_server((host, port), family=family, backlog=_BACKLOG)
     except (OSError, OverflowError) as error:
         raise CcbmError(f"Cannot listen on {host}, port {port}: {error}. Choose another --host or --port.") from error
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # Connections inherit it.

@@ -3,6 +3,7 @@
 import asyncio
 import hashlib
 import logging
+import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -23,6 +24,7 @@ from ccbm.serve.web.versions import Version, Versions
 
 log = logging.getLogger(__name__)
 
+_FULL_DISK_SECONDS = 5.0
 _Result = TypeVar("_Result")
 # An image file's content, or a tensor: H x W x 3 pixels, or an embedding.
 Source = bytes | NDArray[Any]
@@ -36,11 +38,27 @@ class Service:
         # Few threads, since each holds a whole decoded image.
         self._decoders = ThreadPoolExecutor(min(core_count(), 8), "ccbm-decode")
         self._audit_log, self._log_writer = audit_log, ThreadPoolExecutor(1, "ccbm-audit")
+        self._log_fault: tuple[float, str | None] | None = None  # When the last write failed, and why.
         try:
             if audit_log:
                 decision_log.append_entries(audit_log, [])
         except OSError as error:
             raise CcbmError(f"Cannot write the audit log {audit_log}: {error.strerror}.") from error
+
+    async def check_ready(self) -> None:
+        """Raise the 503 that a prediction would get now, if any."""
+        self.queue.check_room(1)
+        if self._audit_log is None:
+            return
+        # A full disk still lets the log be opened. That fault must lapse, since no request comes to an unready server.
+        if self._log_fault and time.monotonic() < self._log_fault[0] + _FULL_DISK_SECONDS:
+            raise _log_refusal(self._log_fault[1])
+        try:
+            await asyncio.get_running_loop().run_in_executor(
+                self._log_writer, decision_log.append_entries, self._audit_log, []
+            )
+        except OSError as error:
+            raise _log_refusal(error.strerror) from error
 
     async def run_in_thread(self, work: Callable[..., _Result], *arguments: object) -> _Result:
         """Run `work` off the event loop, which must stay free to refuse quickly."""
@@ -83,4 +101,10 @@ class Service:
             await asyncio.get_running_loop().run_in_executor(self._log_writer, write)
         except OSError as error:
             log.warning("Cannot write the audit log %s: %s.", path, error.strerror)
-            raise Refusal(503, f"The audit log cannot be written ({error.strerror}), so no answer is given.") from error
+            self._log_fault = time.monotonic(), error.strerror
+            raise _log_refusal(error.strerror) from error
+        self._log_fault = None
+
+
+def _log_refusal(reason: str | None) -> Refusal:
+    return Refusal(503, f"The audit log cannot be written ({reason}), so no answer is given.")

@@ -1,0 +1,281 @@
+"""Connections, and what a slow client may cost: an open file, and memory for the bytes that really came or wait to go.
+
+At any moment a connection waits either for the server or for its client. While it waits for the client, each byte that
+moves pays for a little time. A connection that has not paid up to the present is stale, whether it is silent or
+trickles. A stale one is closed after a while, and sooner if its file or its memory is needed.
+"""
+
+import asyncio
+import logging
+import socket
+import time
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass
+from http import HTTPStatus
+from typing import Any
+
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol, RequestResponseCycle
+
+from ccbm.serve.web.gate import WRITABLE, refusal_response
+from ccbm.serve.web.limits import Refusal
+from ccbm.serve.web.metrics import Metrics
+
+log = logging.getLogger(__name__)
+
+KEEP_ALIVE_SECONDS = 75  # Longer than load balancers keep an idle connection.
+_HEAD_SECONDS = 10.0
+_TRANSFER_SECONDS = 30.0
+_STOPPING_SECONDS = 5.0
+_MIN_BYTES_PER_SECOND = 500
+_CROWDED_BYTES_PER_SECOND = 32_000
+# How far ahead a connection can pay. It grows from the first to the second as a transfer keeps going.
+_MIN_CREDIT_SECONDS, _MAX_CREDIT_SECONDS = 1.0, 5.0
+_TICK_SECONDS = 0.1
+_MAX_HEAD_BYTES = 128_000
+_MAX_HEADERS = 128
+_MAX_PIPELINED = 256
+_REQUEST_OVERHEAD_BYTES = 16_000  # The objects that a parsed request is made of.
+
+_CROWDED_OUT = "The server is short of {}, and this request was among the slowest to come. Try again soon."
+
+
+@dataclass
+class _Request:
+    """A request from its first byte until it is answered. It has a `cycle` once its headers are whole."""
+
+    size: int = _REQUEST_OVERHEAD_BYTES
+    cycle: RequestResponseCycle | None = None
+    is_whole: bool = False
+
+
+class Connection(HttpToolsProtocol):
+    """uvicorn's HTTP connection, which also keeps account of its client's pace and of the memory that it holds."""
+
+    def __init__(self, pool: "Connections", **uvicorn_arguments: Any) -> None:
+        self._pool, self._writable = pool, asyncio.Event()
+        super().__init__(app_state={WRITABLE: self._writable}, **uvicorn_arguments)
+        self._writable.set()
+        self._requests: deque[_Request] = deque()
+        self._is_between_requests = False
+        self._head_bytes = self._unsent_bytes = self.held_bytes = 0
+        self._restart_clock()
+
+    @property
+    def waits_for_client(self) -> bool:
+        return not (self._requests and self._requests[0].is_whole and self._writable.is_set())
+
+    @property
+    def bytes_per_second(self) -> float:
+        return self._moved_bytes / max(time.monotonic() - self._started, _MIN_CREDIT_SECONDS)
+
+    @property
+    def staleness(self) -> tuple[float, float]:
+        """For ranking: the seconds that are unpaid, and then, as a crowd can come within one, the silence by age."""
+        now = time.monotonic()
+        return max(now - self.paid_until, 0), (now - self._last_moved) / (now - self._started + _MIN_CREDIT_SECONDS)
+
+    @property
+    def patience(self) -> float:
+        """How many seconds the connection may be stale, when nothing is short."""
+        if self._unsent_bytes or (self._requests and self._requests[0].cycle):
+            return _TRANSFER_SECONDS
+        return KEEP_ALIVE_SECONDS if self._is_between_requests and not self._requests else _HEAD_SECONDS
+
+    def drop(self, refusal: Refusal) -> None:
+        """Close at once. A client that is still sending its request is told why."""
+        if self not in self._pool.open:
+            return
+        if self._requests and not (self._requests[0].is_whole or self._unsent_bytes or self.transport.is_closing()):
+            self.transport.write(_encode_refusal(refusal))
+        if self._requests or self._unsent_bytes or not self._is_between_requests:
+            self._pool.metrics.dropped.labels(refusal.status).inc()
+        self._pool.forget(self)
+        self.transport.abort()  # close() would wait for the client to read.
+
+    def update_account(self) -> None:
+        """Pay for what the client has read, and tell the pool what the connection holds now."""
+        unsent = self.transport.get_write_buffer_size()
+        if unsent < self._unsent_bytes:
+            self._pay(self._unsent_bytes - unsent)
+        self._unsent_bytes = unsent
+        held = unsent + sum(request.size for request in self._requests)
+        if not self.waits_for_client:  # The queue's limit covers the request in hand.
+            held -= self._requests[0].size
+        if self in self._pool.open:
+            self._pool.held_bytes += held - self.held_bytes
+            self.held_bytes = held
+
+    def _restart_clock(self) -> None:
+        self._started = self._last_moved = time.monotonic()
+        self._moved_bytes = 0
+        self.paid_until = self._started + _MIN_CREDIT_SECONDS
+
+    def _pay(self, size: int) -> None:
+        now = time.monotonic()
+        credit = min(_MIN_CREDIT_SECONDS + (now - self._started) / 2, _MAX_CREDIT_SECONDS)
+        self.paid_until = min(self.paid_until + size / _MIN_BYTES_PER_SECOND, now + credit)
+        self._last_moved, self._moved_bytes = now, self._moved_bytes + size
+
+    # What asyncio calls.
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        self._pool.open.add(self)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        super().connection_lost(exc)
+        for request in self._requests:  # uvicorn tells only the last of several pipelined requests.
+            if request.cycle:
+                request.cycle.disconnected = True
+                request.cycle.body.clear()
+                request.cycle.message_event.set()
+        self._requests.clear()
+        self.pipeline.clear()
+        self._writable.set()
+        self._pool.forget(self)
+        self._pool.files -= 1
+
+    def data_received(self, data: bytes) -> None:
+        self._head_bytes += len(data)
+        super().data_received(data)
+        self._pay(len(data))
+        if self._requests:  # Otherwise this is the body of a request that was refused, and is thrown away.
+            self._requests[-1].size += len(data)
+        if self._head_bytes > _MAX_HEAD_BYTES:
+            self.drop(Refusal(431, f"The request's headers are larger than {_MAX_HEAD_BYTES // 1000} kB."))
+        self.update_account()
+        self._pool.free_memory()
+
+    def pause_writing(self) -> None:
+        # An answer is always written whole, so that it gives back its place in the queue and any file that it reads.
+        # The connection's next request waits instead.
+        self._writable.clear()
+
+    def resume_writing(self) -> None:
+        self._writable.set()
+
+    # What the parser and uvicorn call.
+
+    def on_message_begin(self) -> None:
+        if len(self._requests) == _MAX_PIPELINED:
+            self._stop_parsing(Refusal(429, f"More than {_MAX_PIPELINED} requests wait on one connection."))
+        super().on_message_begin()
+        if self._is_between_requests and not self._requests:
+            self._restart_clock()
+        self._is_between_requests = False
+        self._requests.append(_Request())
+
+    def on_header(self, name: bytes, value: bytes) -> None:
+        if len(self.headers) == _MAX_HEADERS:
+            self._stop_parsing(Refusal(431, f"The request has more than {_MAX_HEADERS} headers."))
+        super().on_header(name, value)
+
+    def on_headers_complete(self) -> None:
+        super().on_headers_complete()
+        self._requests[-1].cycle, self._head_bytes = self.cycle, 0
+
+    def on_body(self, body: bytes) -> None:
+        super().on_body(body)
+        self._head_bytes = 0
+
+    def on_message_complete(self) -> None:
+        super().on_message_complete()
+        self._is_between_requests, self._head_bytes = True, 0
+        if self._requests:
+            self._requests[-1].is_whole = True
+
+    def on_response_complete(self) -> None:
+        self._requests.popleft()
+        self._restart_clock()
+        super().on_response_complete()
+        self.update_account()
+        self._pool.free_memory()
+
+    def _stop_parsing(self, refusal: Refusal) -> None:
+        self.drop(refusal)
+        raise refusal  # The only way to stop the parser within the bytes that it was given.
+
+
+class Connections:
+    """All open connections. It lets new ones in, and closes the stalest when files or memory run short."""
+
+    def __init__(self, max_files: int, max_bytes: int, metrics: Metrics) -> None:
+        self._max_files, self._max_bytes, self.metrics = max_files, max_bytes, metrics
+        self.open: set[Connection] = set()
+        self.files = self.held_bytes = 0  # A socket is a file from before it is open until after it is forgotten.
+        self.is_stopping = False
+        metrics.connections.set_function(lambda: len(self.open))
+        metrics.held_bytes.set_function(lambda: self.held_bytes)
+
+    async def accept(self, listener: socket.socket, make_connection: Callable[[], Connection]) -> None:
+        """Accept for ever. asyncio's own server would go on until no file is left, not even for a new model."""
+        loop, starting = asyncio.get_running_loop(), set()
+        listener.setblocking(False)
+        while True:
+            try:
+                client, _ = await loop.sock_accept(listener)
+            except ConnectionError:  # The client left while it waited.
+                continue
+            except OSError as error:
+                log.warning("Cannot accept a connection: %s.", error.strerror)
+                await asyncio.sleep(1)
+                continue
+            self.files += 1
+            starting.add(task := loop.create_task(loop.connect_accepted_socket(make_connection, client)))
+            task.add_done_callback(starting.discard)
+            await self._free_file()
+
+    async def expire(self) -> None:
+        """Close, for ever, the connections that have been stale for too long."""
+        while True:
+            await asyncio.sleep(5 * _TICK_SECONDS)
+            for connection in self._waiting_for_clients():
+                patience = min(connection.patience, _STOPPING_SECONDS) if self.is_stopping else connection.patience
+                if time.monotonic() > connection.paid_until + patience:
+                    connection.drop(Refusal(408, f"The request stalled for more than {patience:g} seconds."))
+
+    def free_memory(self) -> None:
+        """Close the stalest connections until the rest fit. Those that hold little are spared."""
+        if self.held_bytes <= self._max_bytes:
+            return
+        small = self._max_bytes / len(self.open) / 2
+        holders = [connection for connection in self.open if connection.held_bytes > small]
+        for connection in sorted(holders, key=lambda holder: (holder.waits_for_client, holder.staleness), reverse=True):
+            connection.drop(Refusal(503, _CROWDED_OUT.format("memory for uploads")))
+            if self.held_bytes <= self._max_bytes:
+                return
+
+    def forget(self, connection: Connection) -> None:
+        self.open.discard(connection)
+        self.held_bytes -= connection.held_bytes
+        connection.held_bytes = 0
+
+    async def _free_file(self) -> None:
+        """Wait until another connection fits. Meanwhile new clients wait in the listener's backlog."""
+        start = time.monotonic()
+        while self.files > self._max_files:
+            waiting, now = self._waiting_for_clients(), time.monotonic()
+            stale = sorted((each for each in waiting if each.paid_until < now), key=lambda each: each.paid_until)
+            if stale:
+                leaving = stale[: 1 + len(stale) // 8]  # Several, or a crowd would cost a sort for each member.
+            elif now > start + 2 * _MIN_CREDIT_SECONDS:  # They all trickle just fast enough.
+                slow = [each for each in waiting if each.bytes_per_second < _CROWDED_BYTES_PER_SECOND]
+                leaving = sorted(slow, key=lambda each: each.bytes_per_second)[: len(slow) // 2]
+            else:
+                leaving = []
+            for connection in leaving:
+                connection.drop(Refusal(503, _CROWDED_OUT.format("connections")))
+            await asyncio.sleep(0 if leaving else _TICK_SECONDS)
+
+    def _waiting_for_clients(self) -> list[Connection]:
+        for connection in self.open:
+            connection.update_account()
+        return [connection for connection in self.open if connection.waits_for_client]
+
+
+def _encode_refusal(refusal: Refusal) -> bytes:
+    response = refusal_response(refusal)
+    status = f"HTTP/1.1 {refusal.status} {HTTPStatus(refusal.status).phrase}".encode()
+    headers = (b": ".join(header) for header in response.raw_headers)
+    return b"\r\n".join([status, *headers, b"connection: close", b"", response.body])
