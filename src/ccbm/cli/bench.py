@@ -69,6 +69,7 @@ def bench(
     show_photos: flags.ShowPhotos = False,
     concurrency: flags.Concurrency = None,
     timeout: flags.Timeout = None,
+    max_tokens: flags.MaxTokens = None,
 ) -> Result:
     """Compare strategies over a protocol and several seeds."""
     from ccbm.bench.inputs import locate_data, resolve_settings
@@ -77,7 +78,7 @@ def bench(
     from ccbm.bench.run import run_benchmark
 
     language_model = flags.build_language_model(
-        llm, base_url, domain, prompts, any_features, concurrency, timeout, show_photos
+        llm, base_url, domain, prompts, any_features, concurrency, timeout, show_photos, max_tokens
     )
     settings = resolve_settings(
         settings_file,

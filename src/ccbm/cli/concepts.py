@@ -44,12 +44,13 @@ def build(
     any_features: flags.AnyFeatures = False,
     concurrency: flags.Concurrency = None,
     timeout: flags.Timeout = None,
+    max_tokens: flags.MaxTokens = None,
     show_photos: flags.ShowPhotos = False,
 ) -> Result:
     """Generate, filter and dedup concepts."""
     project = invocation.open_project()
     language_model = flags.build_language_model(
-        llm, base_url, domain, prompts, any_features, concurrency, timeout, show_photos
+        llm, base_url, domain, prompts, any_features, concurrency, timeout, show_photos, max_tokens
     )
     values, lines = [], []
     for number, bank in project.build_concepts(task, file=file, llm=language_model).items():
@@ -112,9 +113,12 @@ def teach(
     domain: Annotated[str | None, _VisionOption("--domain", metavar="TEXT", help="What the photos show.")] = None,
     concurrency: Annotated[int | None, _VisionOption("--concurrency", metavar="N", help="Requests at a time.")] = None,
     timeout: Annotated[float | None, _VisionOption("--timeout", metavar="SECONDS", help="For one request.")] = None,
+    max_tokens: Annotated[int | None, _VisionOption("--max-tokens", metavar="N", help="Tokens in a reply.")] = None,
 ) -> Result:
     """Say which concepts classes or photos really have."""
-    language_model = flags.build_language_model(llm, base_url, domain, None, False, concurrency, timeout, show_photos)
+    language_model = flags.build_language_model(
+        llm, base_url, domain, None, False, concurrency, timeout, show_photos, max_tokens
+    )
     summary = invocation.open_project().teach(file, llm=language_model, per_class=per_class)
     lines = [f"Got {summary.yes} yes and {summary.no} no, of which {summary.stored} are new."]
     if summary.change:

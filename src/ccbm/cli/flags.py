@@ -117,6 +117,14 @@ Concurrency = Annotated[
 Timeout = Annotated[
     float | None, _SourceOption("--timeout", metavar="SECONDS", help="The time for one request (default: 180).")
 ]
+MaxTokens = Annotated[
+    int | None,
+    _SourceOption(
+        "--max-tokens",
+        metavar="N",
+        help="Tokens in a reply, thoughts included (default: 200, and up to 8000 if needed).",
+    ),
+]
 
 Network = Annotated[
     str | None,
@@ -142,6 +150,7 @@ def build_language_model(
     concurrency: int | None,
     timeout: float | None,
     show_photos: bool = False,
+    max_tokens: int | None = None,
 ) -> "ccbm.LanguageModel | None":
     """Build the language model that the flags describe. Without `--llm` there is none, and the others are a mistake."""
     prompt_names = None if prompts is None else tuple(name.strip() for name in prompts.split(","))
@@ -151,6 +160,7 @@ def build_language_model(
         "prompts": prompt_names,
         "concurrency": concurrency,
         "timeout": timeout,
+        "max_tokens": max_tokens,
     }
     overrides: dict[str, Any] = {name: value for name, value in values.items() if value is not None}
     if llm is not None:

@@ -30,13 +30,14 @@ def run(
     show_photos: flags.ShowPhotos = False,
     concurrency: flags.Concurrency = None,
     timeout: flags.Timeout = None,
+    max_tokens: flags.MaxTokens = None,
     encoder: flags.Encoder = None,
     backbone: flags.Backbone = None,
     strategy: flags.Strategy = None,
 ) -> Result:
     """Do everything, from photos to model.onnx and report.html."""
     language_model = flags.build_language_model(
-        llm, base_url, domain, prompts, any_features, concurrency, timeout, show_photos
+        llm, base_url, domain, prompts, any_features, concurrency, timeout, show_photos, max_tokens
     )
     for path in (data, test, file):  # Before a slip starts a project.
         if path and not path.exists():

@@ -32,7 +32,7 @@ def test_three_prompts_twice_with_the_domain_and_no_temperature(chat, tmp_path):
     assert [reply.prompt for reply in replies] == ["features"] * 2 + ["context"] * 2 + ["superclass"] * 2
     assert len({str(request["messages"]) for request in chat.requests}) == 6
     for request in chat.requests:
-        assert set(request) == {"model", "messages", "max_completion_tokens"}
+        assert set(request) == {"model", "messages", "max_tokens"}
         assert "only what can be seen" in request["messages"][0]["content"]
         assert "groceries" in request["messages"][-1]["content"]
         assert '"Red Apple"' in request["messages"][-1]["content"]
@@ -129,7 +129,7 @@ def test_a_model_that_only_refuses_is_an_error(chat, ask):
 def test_a_model_that_thinks_its_budget_away_gets_a_larger_one(chat, ask):
     chat.script = [completion("<think>Let me see", "length")]
     assert ask()[0].outcome == "complete"
-    assert chat.requests[1]["max_completion_tokens"] > chat.requests[0]["max_completion_tokens"]
+    assert chat.requests[1]["max_tokens"] > chat.requests[0]["max_tokens"]
 
 
 def test_the_key_is_sent_but_never_shown_or_stored(chat, ask, tmp_path, monkeypatch, caplog):

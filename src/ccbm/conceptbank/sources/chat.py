@@ -1,25 +1,35 @@
 """One request to OpenAI, or to any server that speaks its chat protocol."""
 
+import json
+import logging
 import os
 import re
 import threading
+import time
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any
 from urllib.parse import urlsplit
 
 from ccbm.conceptbank.sources.lines import reply_lines
 from ccbm.conceptbank.sources.photo_prompts import count_photos
 from ccbm.conceptbank.sources.prompts import LIST_PROMPTS, PROMPT_NAMES, Message
+from ccbm.conceptbank.sources.protocol import Completion, Outcome, ServerError, read_completion
+from ccbm.conceptbank.sources.thoughts import deliberates, has_thought_tags, may_be_cut_thought
+from ccbm.core.names import tidy
 from ccbm.errors import CcbmError
 
-Outcome = Literal["complete", "truncated", "refused"]
+log = logging.getLogger(__name__)
 
 _MAX_ATTEMPTS = 5
 _FIRST_WAIT = 1.0
 _MAX_WAIT = 60.0
-# A list needs few tokens, but a reasoning model can spend them all before it writes a word.
-_TOKEN_BUDGETS = (200, 8000)
+# Token budgets. A list needs few, a talkative model more, and a reasoning model can spend thousands before it writes a
+# word. Only a model that is seen to think gets those, since a small one may repeat itself for as long as it is let.
+FIRST_BUDGET, _TALKING_BUDGET, _THINKING_BUDGET = 200, 1000, 8000
+_MIN_BUDGET, _MAX_BUDGET = 16, 1_000_000
+_MAX_REPLY_MB = 8
+_MIN_KEY_LENGTH = 8  # A shorter key is a stand-in such as "x", and would match ordinary words.
 _REJECTED_CONTENT = (400, 413, 415, 422)
 _ABOUT_IMAGES = re.compile(r"\b(?:images?|image_url|multi-?modal)\b", re.IGNORECASE)
 
@@ -30,6 +40,10 @@ class _TransientError(Exception):
     def __init__(self, reason: str, wait: float | None = None) -> None:
         super().__init__(reason)
         self.wait = wait
+
+
+class _BudgetTooLarge(Exception):
+    """The token budget is more than the model allows, or than its context has left."""
 
 
 @dataclass(frozen=True)
@@ -49,6 +63,8 @@ class LanguageModel:
         timeout: How many seconds to wait for each reply.
         show_photos: Send a few training photos of each class to the model, which must be a vision model.
             Without this, no photo leaves the machine.
+        max_tokens: The most tokens in a reply, thoughts included. By default 200, and up to 8,000 where that is
+            too few.
 
     Example:
         llm = LanguageModel("my-model", base_url="http://127.0.0.1:8080/v1", domain="groceries")
@@ -64,12 +80,15 @@ class LanguageModel:
     concurrency: int = field(default=4, kw_only=True)
     timeout: float = field(default=180.0, kw_only=True)
     show_photos: bool = field(default=False, kw_only=True)
+    max_tokens: int | None = field(default=None, kw_only=True)
 
     def __post_init__(self) -> None:
         if not self.prompts or set(self.prompts) - set(PROMPT_NAMES):
             raise CcbmError(f"The prompts are {', '.join(PROMPT_NAMES)}, not {', '.join(self.prompts)!r}.")
         if self.concurrency < 1 or self.timeout <= 0:
             raise CcbmError(f"Concurrency ({self.concurrency}) and timeout ({self.timeout}) must be above 0.")
+        if self.max_tokens is not None and not (type(self.max_tokens) is int and 0 < self.max_tokens <= _MAX_BUDGET):
+            raise CcbmError(f"--max-tokens must be a whole number from 1 to {_MAX_BUDGET:,}, not {self.max_tokens!r}.")
         if self.base_url and not re.match(r"https?://[^/\s]", self.base_url):
             raise CcbmError("The base URL must start with http:// or https://, as in http://127.0.0.1:8080/v1.")
 
@@ -84,6 +103,12 @@ class Chat:
         # A URL can hold a password or a key, so only its host is ever shown.
         self._server = urlsplit(self._url).netloc.rpartition("@")[2] if self._url else "OpenAI"
         self.stopped = threading.Event()
+        # OpenAI's reasoning models refuse `max_tokens`, and some other servers ignore or refuse the newer name.
+        is_openai = not self._url or self._server == "api.openai.com"
+        self._budget_field = "max_completion_tokens" if is_openai else "max_tokens"
+        # What earlier replies have shown. The largest budget that fits depends on how many photos a request holds.
+        self._thinks = self._thinks_in_text = False
+        self._fitting_budgets: dict[int, int] = {}
 
     @cached_property
     def _client(self) -> Any:
@@ -97,13 +122,45 @@ class Chat:
         return openai.OpenAI(api_key=self._key or "none", base_url=self._url, timeout=self._llm.timeout, max_retries=0)
 
     def ask(self, messages: list[Message]) -> tuple[str, Outcome]:
-        for budget in _TOKEN_BUDGETS:
-            text, outcome = self._request_with_retries(messages, budget)
-            if outcome != "truncated" or reply_lines(text):
+        """Return a reply's text and outcome. One that is cut before its answer is asked for again, with more tokens."""
+        budget, spent = self._llm.max_tokens or (_THINKING_BUDGET if self._thinks else FIRST_BUDGET), 0
+        text = ""
+        outcome: Outcome = "truncated"
+        while budget > spent and (reply := self._request_within_context(messages, budget, spent)):
+            text, outcome, spent = reply.text, reply.outcome, budget
+            is_tagged = has_thought_tags(text)
+            self._thinks_in_text |= is_tagged
+            self._thinks |= is_tagged or reply.has_reasoning
+            if outcome == "truncated" and self._thinks_in_text and not is_tagged:
+                text = ""  # This model's answers come after a tag.
+            if outcome != "truncated" or (reply_lines(text) and not may_be_cut_thought(text)):
                 break
+            self._thinks |= not reply_lines(text)
+            is_thought = self._thinks or deliberates(text)
+            budget = self._llm.max_tokens or (_THINKING_BUDGET if is_thought else _TALKING_BUDGET)
         return self._redact_key(text), outcome
 
-    def _request_with_retries(self, messages: list[Message], budget: int) -> tuple[str, Outcome]:
+    def _request_within_context(self, messages: list[Message], budget: int, spent: int) -> Completion | None:
+        """Request a reply, with a lower budget if the server asks for one. None if no more than `spent` would fit."""
+        photo_count = count_photos(messages)
+        budget = wanted = min(budget, self._fitting_budgets.get(photo_count, budget))
+        while budget > spent:
+            try:
+                reply = self._request_with_retries(messages, budget)
+            except _BudgetTooLarge as fault:
+                budget = budget * 3 // 4
+                if budget < _MIN_BUDGET and not spent:
+                    raise self._error(
+                        f"{fault}. The request leaves no room for a reply. Give the model a larger context"
+                        + (", or leave out --show-photos" if photo_count else "")
+                    ) from None
+                continue
+            if budget < wanted:
+                self._fitting_budgets[photo_count] = budget
+            return reply
+        return None
+
+    def _request_with_retries(self, messages: list[Message], budget: int) -> Completion:
         for attempt in range(1, _MAX_ATTEMPTS + 1):
             try:
                 return self._request(messages, budget)
@@ -114,63 +171,102 @@ class Chat:
                 break
         raise self._error(f"{reason} ({attempt} attempts). Check the server, then run the command again")
 
-    def _request(self, messages: list[Message], budget: int) -> tuple[str, Outcome]:
+    def _request(self, messages: list[Message], budget: int) -> Completion:
+        budget_field = self._budget_field
+        # Errors are raised `from None`: the server's own may quote the key, and a traceback would show it.
+        try:
+            reply = read_completion(self._post(messages, {budget_field: budget}))
+        except ServerError as error:
+            if error.is_moderation:
+                log.warning("The language model at %s %s.", self._server, self._describe(error))
+                return Completion("", "refused")
+            if error.refuses_field(budget_field):
+                self._budget_field = "max_completion_tokens" if budget_field == "max_tokens" else "max_tokens"
+                raise _TransientError(self._describe(error), wait=0) from None
+            if error.wants_larger_budget:
+                return Completion("", "truncated")
+            if error.wants_smaller_budget:
+                raise _BudgetTooLarge(self._describe(error)) from None
+            raise self._status_error(error, count_photos(messages)) from None
+        if reply is None:
+            raise _TransientError("sent a reply without choices")
+        return reply
+
+    def _post(self, messages: list[Message], budget: dict[str, int]) -> object:
         import openai
 
-        # Errors are raised `from None`: the client's own may quote the key, and a traceback would show it.
+        create = self._client.chat.completions.with_streaming_response.create
+        deadline = time.monotonic() + self._llm.timeout
         try:
             # No temperature: some models reject any.
-            reply = self._client.chat.completions.create(
-                model=self._llm.model, messages=messages, max_completion_tokens=budget
-            )
+            with create(model=self._llm.model, messages=messages, **budget) as response:
+                body = self._read_body(response, deadline)
         except openai.APITimeoutError:
-            raise _TransientError(f"did not answer within {self._llm.timeout:g} s") from None
+            raise self._timeout() from None
         except openai.APIConnectionError:
             raise _TransientError("cannot be reached") from None
         except openai.APIStatusError as error:
-            if error.code in ("content_filter", "content_policy_violation"):
-                return "", "refused"
-            raise self._status_error(error, count_photos(messages)) from None
-        except (openai.APIError, ValueError):
-            raise _TransientError("sent a reply that is not valid JSON") from None
-        if isinstance(reply, str):
-            raise self._error("answered with a web page, not a chat reply. Check --base-url; it often ends in /v1")
-        return _parse_reply(reply)
+            is_page = isinstance(error.body, str) and error.body.lstrip().startswith("<")
+            detail = error.response.reason_phrase if is_page or not error.body else error.body
+            raise ServerError(error.status_code, detail, error.response.headers.get("retry-after", "")) from None
+        try:
+            return json.loads(body)
+        except (ValueError, RecursionError):
+            if "json" in response.headers.get("content-type", ""):
+                raise _TransientError("sent a reply that is not valid JSON") from None
+        raise self._error("answered with a web page, not a chat reply. Check --base-url; it often ends in /v1")
 
-    def _status_error(self, error: Any, photo_count: int) -> Exception:
-        detail = error.body.get("message") if isinstance(error.body, dict) else None
-        reason = f"answered {error.status_code} ({self._redact_key(str(detail or error.response.reason_phrase))[:200]})"
-        if "insufficient_quota" in (error.code, error.type):
-            return self._error(f"{reason}. The account is out of credit")
-        if error.status_code in (401, 403):  # These often quote part of the key.
-            return self._error(f"answered {error.status_code}: it does not accept the key. Check OPENAI_API_KEY")
-        # Photos for a text-only model get a 400 from most servers, but a 404 or a 500 that names images on some.
-        blames_images = error.status_code != 429 and _ABOUT_IMAGES.search(str(detail or ""))
-        if photo_count and (error.status_code in _REJECTED_CONTENT or blames_images):
+    def _read_body(self, response: Any, deadline: float) -> bytearray:
+        """Read a reply within limits. The client's own timeout starts anew with every byte."""
+        body = bytearray()
+        try:
+            for chunk in response.iter_bytes():
+                body += chunk
+                if len(body) > _MAX_REPLY_MB * 1e6 or time.monotonic() > deadline:
+                    break
+            else:
+                return body
+        except Exception:  # The client passes on the errors of whichever HTTP library it is built on.
+            if time.monotonic() < deadline:
+                raise _TransientError("broke off its reply") from None
+        if len(body) > _MAX_REPLY_MB * 1e6:
+            raise self._error(f"sent a reply of more than {_MAX_REPLY_MB} MB. Check --base-url")
+        raise self._timeout()
+
+    def _timeout(self) -> Exception:
+        return _TransientError(f"did not answer within {self._llm.timeout:g} s (--timeout)")
+
+    def _status_error(self, error: ServerError, photo_count: int) -> Exception:
+        reason, model = self._describe(error), self._llm.model
+        if error.status == 402 or "insufficient_quota" in error.codes:
+            cheaper = ", or lower --max-tokens" if "max_tokens" in error.text else ""
+            return self._error(f"{reason}. The account is out of credit. Add some{cheaper}")
+        if error.status == 401:  # These often quote part of the key.
+            return self._error("answered 401: it does not accept the key. Check OPENAI_API_KEY")
+        if error.status == 403:
             return self._error(
-                f"{reason} to a request with photos. Check that {self._llm.model!r} is a vision model "
+                f"{reason}. Check that your account may use {model!r}, also from this region and network"
+            )
+        # Photos for a text-only model get a 400 from most servers, but a 404 or a 500 that names images on some.
+        blames_images = error.status != 429 and _ABOUT_IMAGES.search(error.text)
+        if photo_count and (error.status in _REJECTED_CONTENT or blames_images):
+            return self._error(
+                f"{reason} to a request with photos. Check that {model!r} is a vision model "
                 f"and that its server takes {photo_count} at a time, or leave out --show-photos"
             )
-        if error.status_code in (408, 409, 429) or error.status_code >= 500:
-            retry_after = error.response.headers.get("retry-after", "")
-            return _TransientError(reason, float(retry_after) if re.fullmatch(r"\d+(\.\d+)?", retry_after) else None)
-        return self._error(f"{reason}. Check the model's name ({self._llm.model!r}) and --base-url")
+        if error.status in (408, 409, 429) or error.status >= 500:
+            return _TransientError(reason, error.wait)
+        return self._error(f"{reason}. Check the model's name ({model!r}) and --base-url")
+
+    def _describe(self, error: ServerError) -> str:
+        words = tidy(self._redact_key(error.text)).split()
+        if len(self._key) >= _MIN_KEY_LENGTH:  # A server may also quote a key's two ends.
+            words = ["[key]" if self._key[:7] in word or self._key[-4:] in word else word for word in words]
+        verb = "reported an error" if error.is_inside_reply else f"answered {error.status}"
+        return f"{verb} ({' '.join(words)[:300]})"
 
     def _error(self, problem: str) -> CcbmError:
         return CcbmError(f"The language model at {self._server} {problem}.")
 
     def _redact_key(self, text: str) -> str:
-        # A short key is a stand-in such as "x", and would match ordinary words.
-        return text.replace(self._key, "[key]") if len(self._key) >= 8 else text
-
-
-def _parse_reply(reply: Any) -> tuple[str, Outcome]:
-    choices = getattr(reply, "choices", None)
-    message = getattr(choices[0], "message", None) if isinstance(choices, list) and choices else None
-    if message is None or choices is None:
-        raise _TransientError("sent a reply without choices")
-    refusal, content = getattr(message, "refusal", None), getattr(message, "content", None)
-    if refusal or choices[0].finish_reason == "content_filter":
-        return str(refusal or ""), "refused"
-    text = content if isinstance(content, str) else ""
-    return text, "truncated" if choices[0].finish_reason == "length" else "complete"
+        return text.replace(self._key, "[key]") if len(self._key) >= _MIN_KEY_LENGTH else text

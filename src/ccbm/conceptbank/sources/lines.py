@@ -3,17 +3,17 @@
 import json
 import re
 
+from ccbm.conceptbank.sources.thoughts import may_be_cut_thought, strip_thoughts
 from ccbm.core.names import LIST_MARKER, strip_list_marker, tidy
 
-# Some chat templates write the opening tag themselves, so that the reply starts in the middle of a thought.
-_THOUGHTS = re.compile(r"<think>.*?(?:</think>|\Z)|\A(?:(?!<think>).)*?</think>", re.DOTALL)
 _REFUSAL = re.compile(r"(?:i|i'm|i\u2019m|sorry|as an ai|unfortunately)\b", re.IGNORECASE)
 _MAX_PHRASES_PER_REPLY = 15
+_MAX_ANSWER_LENGTH = 20_000
 
 
 def reply_lines(text: str) -> list[str]:
     """The lines of a reply that say something: no thoughts of a reasoning model, and no code fences."""
-    lines = _THOUGHTS.sub("", text).strip().splitlines()
+    lines = strip_thoughts(text).strip()[:_MAX_ANSWER_LENGTH].splitlines()
     return [tidy(line) for line in lines if line.strip() and not line.startswith("```")]
 
 
@@ -24,8 +24,10 @@ def is_refusal(line: str) -> bool:
 def phrases_in_reply(text: str, truncated: bool = False) -> list[str]:
     """The items of a reply: a marked list, bare lines, a JSON list or one line with commas.
 
-    The last item of a `truncated` reply may be half a phrase, and is left out.
+    The last item of a `truncated` reply may be half a phrase, and is left out. So is all of one that may be a thought.
     """
+    if truncated and may_be_cut_thought(text):
+        return []
     lines = reply_lines(text)[: -1 if truncated else None]
     items = _parse_json_items("\n".join(lines))
     if items is None:
@@ -40,7 +42,7 @@ def phrases_in_reply(text: str, truncated: bool = False) -> list[str]:
 def _parse_json_items(text: str) -> list[str] | None:
     try:
         value = json.loads(text)
-    except ValueError:
+    except (ValueError, RecursionError):
         return None
     lists = value.values() if isinstance(value, dict) else [value]
     return [item for items in lists if isinstance(items, list) for item in items if isinstance(item, str)]

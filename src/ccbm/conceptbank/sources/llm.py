@@ -71,8 +71,10 @@ def read_replies(replies: list[Reply], visual_only: bool = True) -> tuple[Propos
         for problem, names in classes_by_problem.items()
     ]
     if not any([*proposals.own.values(), *proposals.offered.values()]):
-        raise CcbmError(
-            f"The language model gave no concepts. {' '.join(notices)} "
-            "Try another model, or delete the project's replies folder to ask again."
+        advice = (
+            "A reasoning model needs room to think: raise --max-tokens, or try another model."
+            if "truncated" in classes_by_problem
+            else "Try another model, or delete the project's replies folder to ask again."
         )
+        raise CcbmError(f"The language model gave no concepts. {' '.join(notices)} {advice}")
     return proposals, notices

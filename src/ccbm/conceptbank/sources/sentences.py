@@ -3,6 +3,7 @@
 import re
 
 from ccbm.conceptbank.sources.lines import clean_phrase, is_refusal, reply_lines
+from ccbm.conceptbank.sources.thoughts import deliberates, has_thought_tags
 from ccbm.core.names import as_words, strip_list_marker
 
 _FILLERS = (
@@ -24,6 +25,7 @@ _OPENERS = re.compile(
 )
 _MAX_WORDS = 12
 _MAX_PHRASES_PER_REPLY = 30
+_MAX_CUT_ANSWER_LENGTH = 2500  # Far more than the five sentences that were asked for.
 
 
 def concepts_in_sentences(text: str, class_name: str, truncated: bool = False) -> list[str]:
@@ -33,7 +35,7 @@ def concepts_in_sentences(text: str, class_name: str, truncated: bool = False) -
     still names the class would give the label away, and is left out, as is the last of a `truncated` reply.
     """
     lines = reply_lines(text)
-    if not lines or is_refusal(lines[0]):
+    if not lines or is_refusal(lines[0]) or (truncated and is_cut_thought(text)):
         return []
     lines = [strip_list_marker(line).replace("*", "") for line in lines if not line.rstrip("*").endswith(":")]
     sentences = [sentence for line in lines for sentence in re.split(r"(?<=[.!?])\s+", line)]
@@ -53,6 +55,11 @@ def concepts_in_sentences(text: str, class_name: str, truncated: bool = False) -
             if 0 < len(phrase.split()) <= _MAX_WORDS and not re.search(name_pattern, phrase, re.I):
                 phrases.append(phrase)
     return list(dict.fromkeys(phrases))[:_MAX_PHRASES_PER_REPLY]
+
+
+def is_cut_thought(text: str) -> bool:
+    """Whether a truncated reply, where sentences were asked for, is a thought that was cut before its closing tag."""
+    return not has_thought_tags(text) and (deliberates(text) or len(text) > _MAX_CUT_ANSWER_LENGTH)
 
 
 def _name_pattern(class_name: str) -> str:
