@@ -117,7 +117,7 @@ def phone_uploading(server):
             yield
         finally:
             done.set()
-        assert reply.result().json()[0]["label"] == "fern"
+        assert '"label":"fern"' in reply.result().text
 
 
 def assert_outlasts(server, stalls):
@@ -167,7 +167,7 @@ def test_memory_is_bounded_and_the_stalest_upload_gives_way(server):
 
 
 def test_clients_that_never_read_hold_no_file_no_place_in_the_queue_and_bounded_memory(server):
-    with stalling(server, [UNREAD] * 40):
+    with phone_uploading(server), stalling(server, [UNREAD] * 40):
         wait_until(lambda: metric(server, "ccbm_transfer_bytes") > 10e6)
         assert_serves_a_new_client(server)
         assert metric(server, "ccbm_transfer_bytes") <= 32e6

@@ -70,10 +70,16 @@ class Connection(HttpToolsProtocol):
         return self._moved_bytes / max(time.monotonic() - self._started, _MIN_CREDIT_SECONDS)
 
     @property
-    def staleness(self) -> tuple[float, float]:
-        """For ranking: the seconds that are unpaid, and then, as a crowd can come within one, the silence by age."""
+    def memory_rank(self) -> tuple[float, bool, float]:
+        """The highest gives up its memory first: the stalest, then one that piles up requests.
+
+        A crowd can fill the memory before any of it is stale. Then it is the one with the most bytes lying idle, for
+        its age, which spares a slow upload that has long been steady.
+        """
         now = time.monotonic()
-        return max(now - self.paid_until, 0), (now - self._last_moved) / (now - self._started + _MIN_CREDIT_SECONDS)
+        stale_seconds = max(now - self.paid_until, 0) if self.waits_for_client else 0
+        idle_share = (now - self._last_moved) / (now - self._started + _MIN_CREDIT_SECONDS)
+        return stale_seconds, len(self._requests) > 1, self.held_bytes * idle_share
 
     @property
     def patience(self) -> float:
@@ -128,7 +134,7 @@ class Connection(HttpToolsProtocol):
         for request in self._requests:  # uvicorn tells only the last of several pipelined requests.
             if request.cycle:
                 request.cycle.disconnected = True
-                request.cycle.body.clear()
+                request.cycle.body = bytearray()
                 request.cycle.message_event.set()
         self._requests.clear()
         self.pipeline.clear()
@@ -222,7 +228,7 @@ class Connections:
                 await asyncio.sleep(1)
                 continue
             self.files += 1
-            starting.add(task := loop.create_task(loop.connect_accepted_socket(make_connection, client)))
+            starting.add(task := loop.create_task(self._start(client, make_connection)))
             task.add_done_callback(starting.discard)
             await self._free_file()
 
@@ -241,7 +247,7 @@ class Connections:
             return
         small = self._max_bytes / len(self.open) / 2
         holders = [connection for connection in self.open if connection.held_bytes > small]
-        for connection in sorted(holders, key=lambda holder: (holder.waits_for_client, holder.staleness), reverse=True):
+        for connection in sorted(holders, key=lambda holder: holder.memory_rank, reverse=True):
             connection.drop(Refusal(503, _CROWDED_OUT.format("memory for uploads")))
             if self.held_bytes <= self._max_bytes:
                 return
@@ -250,6 +256,13 @@ class Connections:
         self.open.discard(connection)
         self.held_bytes -= connection.held_bytes
         connection.held_bytes = 0
+
+    async def _start(self, client: socket.socket, make_connection: Callable[[], Connection]) -> None:
+        try:
+            await asyncio.get_running_loop().connect_accepted_socket(make_connection, client)
+        except OSError:  # Some systems refuse to set up a socket whose client has already left.
+            client.close()
+            self.files -= 1
 
     async def _free_file(self) -> None:
         """Wait until another connection fits. Meanwhile new clients wait in the listener's backlog."""

@@ -28,6 +28,7 @@ log = logging.getLogger(__name__)
 _WATCH_SECONDS = 0.5  # Polling works on network and container mounts, where change events do not.
 _GRACE_SECONDS = 60
 _BACKLOG = 2048
+_UNSENT_BYTES = 128_000
 _MAX_CONNECTIONS = 4096
 _OWN_FILES = 64  # Kept for models, the audit log, the documentation's assets and late imports.
 
@@ -138,6 +139,8 @@ def _listen(host: str, port: int) -> socket.socket:
     except (OSError, OverflowError) as error:
         raise CcbmError(f"Cannot listen on {host}, port {port}: {error}. Choose another --host or --port.") from error
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # Connections inherit it.
+    with suppress(AttributeError, OSError):  # Or the system would keep megabytes for each client that does not read.
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, _UNSENT_BYTES)
     return listener
 
 
