@@ -5,72 +5,82 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ccbm.core.arrays import Floats
+from ccbm.core.arrays import Floats, Integers
 from ccbm.onnx_io.contract import Basis, Metadata
-from ccbm.serve.reasoning import Reason, Reasoner
+from ccbm.serve.reports.evidence import Evidence, pack_term
 
 _IMAGES_PER_CONCEPT = 6
 _MAX_CONFUSIONS = 10
-_CONFUSION_REASONS = 4
+_CONFUSION_REASONS = 3
 
 
 @dataclass(frozen=True)
 class Confusion:
-    """A frequent mistake: `count` images of `truth` were labelled `label`.
+    """A frequent mistake: `count` images of the class `truth` were labelled `label`.
 
-    `reasons` are what gave `label` its lead on average.
+    `terms` are what gave `label` its lead on average, each of which the page shows for at least one of those images.
     """
 
-    truth: str
-    label: str
+    truth: int
+    label: int
     count: int
-    reasons: list[Reason]
+    terms: list[int]
+
+
+@dataclass
+class _Sums:
+    """The distances and the leads of one confusion's images, summed, and the positions that any of them shows."""
+
+    ids: Integers
+    distances: Floats
+    leads: Floats
+    shown: set[int]
 
 
 class Findings:
     def __init__(self, metadata: Metadata) -> None:
         self._metadata = metadata
-        self._class_ids = {name: label for label, name in metadata.active().items()}
         self._images_by_task: Counter[int] = Counter()
         self._correct_by_task: Counter[int] = Counter()
-        self._mistakes: Counter[tuple[int, int]] = Counter()
-        self._score_sums: dict[tuple[int, int], Floats] = {}
+        self.mistakes: Counter[tuple[int, int]] = Counter()
+        self._sums: dict[tuple[int, int], _Sums] = {}
         self._top_scores = np.full((len(metadata.concepts), _IMAGES_PER_CONCEPT), -np.inf)
         self._top_rows = np.full(self._top_scores.shape, -1)
 
-    def add(self, row: int, label: str, truth: str | None, scores: Floats) -> None:
+    def add(self, row: int, truth: int | None, scores: Floats, evidence: Evidence) -> None:
+        """Take in one image. `truth` is its class, if the model knows that."""
         better = np.flatnonzero(scores > self._top_scores[:, -1])
         if len(better):
             self._top_scores[better, -1], self._top_rows[better, -1] = scores[better], row
             order = np.argsort(-self._top_scores[better], axis=1, kind="stable")
             for table in (self._top_scores, self._top_rows):
                 table[better] = np.take_along_axis(table[better], order, axis=1)
-        if truth not in self._class_ids:
+        if truth is None:
             return
-        pair = self._class_ids[truth], self._class_ids[label]
-        task = self._metadata.class_tasks[pair[0]]
+        task = self._metadata.class_tasks[truth]
         self._images_by_task[task] += 1
-        self._correct_by_task[task] += truth == label
-        if truth != label:
-            self._mistakes[pair] += 1
-            self._score_sums[pair] = self._score_sums.get(pair, 0.0) + scores[self._concept_ids(pair)].astype(
-                np.float64
-            )
-
-    def _concept_ids(self, pair: tuple[int, int]) -> list[int]:
-        return [index for label in pair for index in self._metadata.head.concept_ids[label]]
+        self._correct_by_task[task] += not evidence.wrong
+        if evidence.wrong:
+            pair, count = (truth, evidence.label), len(evidence.ids)
+            self.mistakes[pair] += 1
+            sums = self._sums.setdefault(pair, _Sums(evidence.ids, np.zeros(count), np.zeros(count), set()))
+            sums.distances += evidence.distances
+            sums.leads += evidence.leads
+            sums.shown.update(evidence.shown)
 
     def by_task(self) -> list[tuple[int, int, int]]:
         """Each task with its images, and how many of them are right."""
         return [(task, count, self._correct_by_task[task]) for task, count in sorted(self._images_by_task.items())]
 
     def confusions(self) -> list[Confusion]:
-        classes, reasoner = self._metadata.classes, Reasoner(self._metadata, _CONFUSION_REASONS, None, False)
+        """The commonest confusions, the worst first."""
         confusions = []
-        for (truth, label), count in self._mistakes.most_common(_MAX_CONFUSIONS):
-            scores = np.zeros(len(self._metadata.concepts))
-            scores[self._concept_ids((truth, label))] = self._score_sums[truth, label] / count
-            confusions.append(Confusion(classes[truth], classes[label], count, reasoner.lead(scores, label, truth)[1]))
+        for pair, count in self.mistakes.most_common(_MAX_CONFUSIONS):
+            sums = self._sums[pair]
+            leads, terms = sums.leads / count, []
+            for at in [at for at in np.argsort(-leads) if at in sums.shown and leads[at] > 0.005][:_CONFUSION_REASONS]:
+                terms += pack_term(sums.ids[at], sums.distances[at], 0, leads[at])
+            confusions.append(Confusion(*pair, count, terms))
         return confusions
 
     def strongest(self) -> list[tuple[str, Basis, list[tuple[int, float]]]]:

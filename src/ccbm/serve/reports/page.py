@@ -2,67 +2,67 @@
 
 import base64
 import json
+import os
 import re
 import secrets
 import shutil
 import tempfile
+from collections import Counter
 from collections.abc import Iterable, Iterator
-from pathlib import Path
-from typing import IO
+from dataclasses import asdict
+from pathlib import Path, PurePath
+from typing import IO, Any
 from urllib.parse import quote
 
 from ccbm.onnx_io.contract import BASIS_MEANINGS
 from ccbm.plots.pages import write_page
 from ccbm.serve.batch import ImageResult
+from ccbm.serve.maps import ConceptMaps
 from ccbm.serve.model import ExportedModel
 from ccbm.serve.predictor import Failure
+from ccbm.serve.reasoning import Prediction
+from ccbm.serve.reports.evidence import Weigher, pack_term
 from ccbm.serve.reports.findings import Findings
+from ccbm.serve.reports.gallery import Gallery, SecondPass, floor_probability
 
 # With more, the page would be slow to open, so the photos go into a folder beside it.
 MAX_EMBEDDED_PHOTOS = 2000
+_UNSURE = 0.7
 _GENERATOR_TAG = b'<meta name="generator" content="ccbm">'
 
 
-def write_html(cases: Iterable[ImageResult], model: ExportedModel, path: Path, subject: str, counts: object) -> None:
+def write_html(
+    cases: Iterable[ImageResult],
+    model: ExportedModel,
+    path: Path,
+    subject: str,
+    top: int,
+    counts: object,
+    second_pass: SecondPass | None,
+) -> None:
     """Write a report as an HTML page. `counts` is complete once `cases` is used up."""
-    findings, photos = Findings(model.metadata), _Thumbnails(path)
-    words: dict[str, int] = {}
+    photos = _Thumbnails(path)
+    contents = _Contents(model, top, photos, second_pass)
     try:
         with tempfile.TemporaryFile("w+", encoding="ascii") as rows, tempfile.TemporaryFile("w+") as failures:
-            row_number = 0
             for case in cases:
-                result, location = case.result, _shorten_location(case.result.path)
-                if isinstance(result, Failure):
-                    _append_row(failures, [location, result.error])
-                    continue
-                assert case.scores is not None
-                findings.add(row_number, result.label, case.truth, case.scores)
-                names = [result.label, case.truth, *(reason.name for reason in result.concepts)]
-                label, truth, *concepts = (-1 if name is None else words.setdefault(name, len(words)) for name in names)
-                terms = (result.logit, result.bias, result.remainder, *(r.contribution for r in result.concepts))
-                facts = [round(result.probability, 4), int(result.unknown), photos.add(case.thumbnail)]
-                bases = [words.setdefault(reason.basis, len(words)) for reason in result.concepts]
-                _append_row(rows, [location, label, truth, *facts, concepts, bases, [round(term, 2) for term in terms]])
-                row_number += 1
+                if isinstance(case.result, Failure):
+                    _append_row(failures, [*contents.split_location(case.result.path), case.result.error])
+                else:
+                    _append_row(rows, contents.add(case, case.result))
             write_page(
                 "ccbm.serve",
                 "report.html",
                 path,
-                scripts=("reasons.js", "report.js"),
+                scripts=("reasons.js", "report.js") if contents.count else (),
                 rows=_read_back(rows),
                 failures=_read_back(failures),
-                tables={
-                    "words": list(words),
-                    "known": list(model.metadata.active().values()),
-                    "strongest": findings.strongest(),
-                    **photos.sources(),
-                },
-                findings=findings,
                 basis_meanings=BASIS_MEANINGS,
                 counts=counts,
                 metadata=model.metadata,
                 sha256=model.sha256,
                 subject=subject,
+                **contents.finish(),
             )
     except BaseException:
         shutil.rmtree(photos.folder, ignore_errors=True)
@@ -85,6 +85,88 @@ def photo_folders(page: Path) -> list[Path]:
     return [path for path in page.parent.iterdir() if pattern.fullmatch(path.name) and path.is_dir()]
 
 
+class _Contents:
+    """Turns results into the rows and tables that report.js reads."""
+
+    def __init__(self, model: ExportedModel, top: int, photos: "_Thumbnails", second_pass: SecondPass | None) -> None:
+        self._metadata = metadata = model.metadata
+        self._top, self._photos = top, photos
+        self._weigher, self._findings = Weigher(metadata, top), Findings(metadata)
+        self._gallery = Gallery(ConceptMaps(model), metadata.concepts, self._findings.mistakes, second_pass)
+        self._known = {name: label for label, name in metadata.active().items()}
+        self._unlearned: dict[str, int] = {}  # Their numbers follow those of the model's classes.
+        self._folders: dict[str, int] = {}
+        self._unsure = self.count = 0
+
+    def split_location(self, location: str | None) -> tuple[int, str]:
+        """Return the number of a file's folder, and its name."""
+        folder, name = os.path.split(location or "")
+        return self._folders.setdefault(folder, len(self._folders)), name
+
+    def add(self, case: ImageResult, result: Prediction) -> list[Any]:
+        """Take in one image, and return its row."""
+        assert case.outputs is not None
+        truth = self._known.get(case.truth or "")
+        evidence = self._weigher.weigh(case.outputs, truth)
+        self._findings.add(self.count, truth, case.outputs["concept_scores"], evidence)
+        self._gallery.offer(self.count, case, evidence)
+        has_photo = self._photos.add(self.count, case.thumbnail)
+        self.count += 1
+        self._unsure += result.probability < _UNSURE
+        if truth is None and case.truth:
+            truth = self._unlearned.setdefault(case.truth, len(self._metadata.classes) + len(self._unlearned))
+        rival, columns = evidence.rival, (evidence.ids, evidence.distances, evidence.values, evidence.leads)
+        terms = zip(*(column[evidence.shown].tolist() for column in columns), strict=True)
+        return [
+            *self.split_location(result.path),
+            evidence.label,
+            -1 if truth is None else truth,
+            floor_probability(result.probability),
+            int(result.unknown),
+            int(has_photo),
+            *((-1, 0) if rival is None else (rival, round(float(case.outputs["probabilities"][rival]), 3))),
+            round(result.logit, 2),
+            [number for term in terms for number in pack_term(*term)],
+        ]
+
+    def finish(self) -> dict[str, Any]:
+        """Return what the template shows of all the images together."""
+        metadata, gallery, confusions = self._metadata, self._gallery, self._findings.confusions()
+        featured = gallery.choose((confusion.truth, confusion.label) for confusion in confusions)
+        places = {image.row: image.places for image in featured if image.places}
+        for image in featured:
+            self._photos.enlarge(image.row, image.jpeg())
+        no_maps = None if places else gallery.no_maps or "No maps are kept here. To see some, run: cc predict --where"
+        if not self._photos.count:
+            no_maps = "This report has no photos, and so no maps."
+        tables = {
+            "classes": [*metadata.classes, *self._unlearned],
+            "classCount": len(self._known),
+            "biases": metadata.head.biases,
+            "concepts": metadata.concepts,
+            "bases": metadata.concept_bases,
+            "top": self._top,
+            "folders": _tell_apart(list(self._folders)),
+            "strongest": self._findings.strongest(),
+            "confusions": list(map(asdict, confusions)),
+            "backgrounds": [
+                asdict(finding) | {"examples": [image.row for image in gallery.examples(finding.phrase)]}
+                for finding in gallery.backgrounds.worst()
+            ],
+            "places": places,
+            "noMaps": no_maps,
+            **self._photos.sources(),
+        }
+        return {
+            "tables": tables,
+            "by_task": self._findings.by_task(),
+            "unsure": self._unsure,
+            "mapped": len(places),
+            "checked": gallery.backgrounds.images,
+            "no_maps": no_maps,
+        }
+
+
 class _Thumbnails:
     """A page's photos, which are embedded in it or, if they are many, stored beside it.
 
@@ -94,30 +176,44 @@ class _Thumbnails:
     def __init__(self, page: Path) -> None:
         self.folder = page.with_name(f"{page.name}-photos-{secrets.token_hex(4)}")
         self._pending: dict[int, bytes] = {}
-        self._count = 0
+        self.count = 0
 
-    def add(self, jpeg: bytes | None) -> int:
-        """Store a photo and return its number, or -1 for none."""
+    def add(self, row: int, jpeg: bytes | None) -> bool:
+        """Store a row's thumbnail, and return whether it has one."""
         if jpeg is None:
-            return -1
-        self._pending[self._count] = jpeg
-        self._count += 1
-        if self._count > MAX_EMBEDDED_PHOTOS:
+            return False
+        self._pending[row] = jpeg
+        self.count += 1
+        if self.count > MAX_EMBEDDED_PHOTOS:
             for number, data in self._pending.items():
                 file = self.folder / str(number // 1000) / f"{number}.jpg"
                 file.parent.mkdir(parents=True, exist_ok=True)
                 file.write_bytes(data)
             self._pending.clear()
-        return self._count - 1
+        return True
+
+    def enlarge(self, row: int, jpeg: bytes | None) -> None:
+        """Show a larger photo in place of a row's thumbnail. It is embedded, however many thumbnails there are."""
+        if jpeg is not None:
+            self._pending[row] = jpeg
 
     def sources(self) -> dict[str, object]:
-        embedded = [f"data:image/jpeg;base64,{base64.b64encode(data).decode()}" for data in self._pending.values()]
-        folder_url = quote(self.folder.name, errors="surrogateescape") if self._count > MAX_EMBEDDED_PHOTOS else None
-        return {"photos": embedded, "folder": folder_url}
+        embedded = {row: base64.b64encode(data).decode() for row, data in self._pending.items()}
+        return {
+            "photos": {row: f"data:image/jpeg;base64,{text}" for row, text in embedded.items()},
+            "folder": quote(self.folder.name, errors="surrogateescape") if self.count > MAX_EMBEDDED_PHOTOS else None,
+        }
 
 
-def _shorten_location(location: str | None) -> str:
-    return "/".join(Path(location or "").parts[-2:])
+def _tell_apart(folders: list[str]) -> list[str]:
+    """Shorten each folder to as few of its last names as no other ends in, so the page gives away no more."""
+    paths = [PurePath(folder).parts for folder in folders]
+    endings = Counter(parts[start:] for parts in set(paths) for start in range(len(parts)))
+    shortened = [
+        next((parts[start:] for start in reversed(range(len(parts))) if endings[parts[start:]] == 1), parts)
+        for parts in paths
+    ]
+    return [PurePath(*parts).as_posix() if parts else "" for parts in shortened]
 
 
 def _append_row(file: IO[str], row: list[object]) -> None:

@@ -1,168 +1,220 @@
-const TOP = 8, SLIDERS_EACH = 4;
-let model = null, photo = null, scores = null, shifts = new Map();
-let turn = 0; // Answers may come back out of order; only the latest question's is shown.
+const MOST_REASONS = 5, SLIDERS_EACH = 3, STEP = 0.1;
 
-async function ask(route, options = {}) {
-  const key = byId("key").value;
-  const reply = await fetch(route, { ...options, headers: { ...options.headers, ...(key && { "X-API-Key": key }) } });
-  const body = await reply.json();
-  byId("unlock").hidden = reply.status !== 401;
-  if (!reply.ok) throw Object.assign(new Error(body.error), { status: reply.status });
-  return [body, reply.headers.get("X-Model-SHA256")];
-}
-
-const guarded = (action) => async (event) => {
-  try {
-    byId("problem").textContent = "";
-    await action(event);
-  } catch (error) {
-    byId("problem").textContent = error.message;
-  }
+// All that the page knows. What the user chose comes first; what the server said of it is null until it has.
+let state = {
+  key: "", task: null, photo: null, browsed: null, lit: null, lighting: true, dragging: false,
+  added: [], // Phrases whose sliders the user asked for.
+  steps: new Map(), // How far each phrase's slider stands from the photo's own score, where it has moved.
+  model: null, original: null, changed: null, busy: false, problem: null,
 };
+let pending = null;
 
-function choose(id, names, wanted) {
-  byId(id).replaceChildren();
-  fillChoices(byId(id), names);
-  if (names.includes(wanted)) byId(id).value = wanted;
+function update(changes) {
+  state = { ...state, ...changes };
+  draw();
 }
 
-// A class's concepts by id, with their weights, heaviest first. A phrase may have several ids, so names will not do.
-function weightsOf(name) {
-  const label = model.classes.findIndex((own, id) => own === name && !model.retired.includes(id));
-  const weights = model.head.concept_ids[label].map((id, rank) => [id, model.head.weights[label][rank]]);
-  return weights.sort((first, second) => second[1] - first[1]);
-}
-
-const usedIds = () => [...new Set(model.head.concept_ids.flat())];
-
-async function loadModel(task) {
-  [model] = await ask(task ? `model?task=${task}` : "model");
-  const classes = model.classes.filter((_, id) => !model.retired.includes(id)), made = model.provenance;
-  choose("task", model.tasks.map(String), String(made.task));
-  choose("class", classes, byId("class").value);
-  const phrases = [...new Set(model.concepts)].sort();
-  choose("another", phrases);
-  showLegend(usedIds().map((id) => model.concept_bases[id]));
-  byId("about").textContent = `${classes.length} classes, ${phrases.length} concepts. Strategy ${made.strategy}, `
-    + `backbone ${made.backbone}, on ${model.provider}. Model ${model.sha256.slice(0, 12)}.`;
-  showClass();
-}
-
-function showClass() {
-  const terms = new Map(); // Weights of one phrase with one basis are shown as their sum.
-  for (const [id, weight] of weightsOf(byId("class").value)) {
-    const name = model.concepts[id], basis = model.concept_bases[id], key = `${basis} ${name}`;
-    terms.set(key, [name, weight + (terms.get(key)?.[1] ?? 0), basis]);
-  }
-  byId("weights").replaceChildren(bars([...terms.values()].sort((first, second) => second[1] - first[1])));
-}
-
-function showAnswer(answer) {
-  const terms = (part) => bars(part.concepts.map((reason) => [reason.name, reason.contribution, reason.basis]));
-  const { contrast } = answer, before = shifts.size ? scores : null;
-  byId("verdict").replaceChildren(answer.label, " ", make("span", {}, percent(answer.probability)));
-  byId("before").textContent = before ? `Without your changes: ${before.label}, ${percent(before.probability)}` : "";
-  byId("unknown").textContent = answer.unknown ? "Unknown: unlike every class learned" : "";
-  byId("reasons").replaceChildren(terms(answer), sumLine(answer.remainder, answer.bias, answer.logit, "logit"));
-  byId("rival").replaceChildren(...(contrast ? [
-    make("h3", {}, `Runner-up: ${contrast.label} `, make("span", {}, percent(contrast.probability))),
-    make("p", { className: "soft" }, `What puts ${answer.label} ahead of it:`),
-    terms(contrast),
-    sumLine(contrast.remainder, contrast.bias, contrast.margin, "lead"),
-  ] : []));
-  byId("answer").hidden = byId("whatif").hidden = false;
-}
-
-// The id whose score a phrase's slider shows: the label's, else the runner-up's, else the newest that has a weight.
-function sliderId(name) {
-  const own = [scores.label, scores.contrast?.label].filter(Boolean).flatMap(weightsOf).map(([id]) => id);
-  const ids = [...own, ...usedIds().sort((first, second) => second - first)];
-  return ids.find((id) => model.concepts[id] === name) ?? model.concepts.lastIndexOf(name);
-}
-
-function addSlider(name) {
-  const existing = [...byId("sliders").querySelectorAll("input")].find((input) => input.name === name);
-  if (existing) return existing;
-  const id = sliderId(name), score = scores.concept_scores[id];
-  const reach = Math.max(1, model.head.present[id] - model.head.absent[id]);
-  const min = Math.floor(Math.min(score, model.head.absent[id]) - reach);
-  const max = Math.ceil(Math.max(score, model.head.present[id]) + reach);
-  const input = make("input", { type: "range", name, min, max, step: 0.1, value: score });
-  const shown = make("span", {}, signed(score));
-  input.oninput = guarded(() => {
-    shifts.set(name, input.valueAsNumber - score);
-    shown.textContent = `${signed(input.valueAsNumber)} (was ${signed(score)})`;
-    shown.className = "moved";
-    return explain();
-  });
-  byId("sliders").append(make("label", {}, name, shown, input));
-  return input;
-}
-
-function startOver() {
-  shifts = new Map();
-  turn += 1;
-  showAnswer(scores);
-  byId("sliders").replaceChildren();
-  for (const label of [scores.label, scores.contrast?.label].filter(Boolean)) {
-    const names = label === scores.label
-      ? scores.concepts.map(({ name }) => (model.concepts.includes(name) ? name : name.replace(/^NOT /, "")))
-      : weightsOf(label).map(([id]) => model.concepts[id]);
-    [...new Set(names)].slice(0, SLIDERS_EACH).forEach(addSlider);
-  }
-}
-
-async function predict() {
-  if (!photo) return;
-  const mine = ++turn, task = byId("task").value;
-  byId("answer").hidden = byId("whatif").hidden = true; // The last photo's reasons must not stand beside this one.
-  const route = `predict?task=${task}&top=${TOP}&contrast=true&scores=true`;
-  const [[answer], sha256] = await ask(route, { method: "POST", body: photo });
-  if (sha256 !== model.sha256) await loadModel(task);
-  if (mine !== turn) return;
-  scores = answer;
-  startOver();
-}
-
-async function explain() {
-  const mine = ++turn;
-  // A phrase's several scores differ. Each moves as far as its slider, since setting them alike would be a jump.
-  const moved = scores.concept_scores.map((score, id) => score + (shifts.get(model.concepts[id]) ?? 0));
-  const question = {
-    task: model.provenance.task, model_sha256: model.sha256, concept_scores: moved,
-    unknown: scores.unknown, top: TOP, contrast: true,
-  };
+// Makes changes that need the server. Whatever was still being asked is dropped, so no late reply is ever shown.
+async function request(changes) {
+  pending?.abort();
+  const { signal } = (pending = new AbortController());
+  update({ ...changes, busy: true });
   try {
-    const headers = { "Content-Type": "application/json" };
-    const [answer] = await ask("explain", { method: "POST", headers, body: JSON.stringify(question) });
-    if (mine === turn) showAnswer(answer);
-  } catch (error) {
-    if (error.status !== 409) throw error;
-    await predict(); // The model has been replaced since.
+    await fetchMissing(signal);
+    if (!signal.aborted) update({ busy: false, problem: null });
+  } catch (problem) {
+    if (!signal.aborted) update({ busy: false, problem, changed: null });
   }
+}
+
+const UNANSWERED = { original: null, changed: null, steps: new Map(), added: [], lit: null, problem: null };
+
+// The server
+
+async function ask(route, signal, body, type) {
+  const headers = new Headers({ ...(type && { "Content-Type": type }), ...(state.key && { "X-API-Key": state.key }) });
+  const fail = (message, status) => { throw Object.assign(new Error(message), { status }); };
+  const reply = await fetch(route, { method: body ? "POST" : "GET", headers, body, signal })
+    .catch(() => fail("The server cannot be reached. Check the connection, and try again.", 503));
+  const content = await reply.json().catch(() => fail(`The server's reply (status ${reply.status}) cannot be read. Try again.`, 503));
+  signal.throwIfAborted();
+  if (reply.status === 401) fail(state.key ? "The server does not accept that API key." : "This server needs its API key.", 401);
+  if (!reply.ok) fail(content.results ? `This file cannot be used: ${content.results[0].error}.` : content.error, reply.status);
+  return [content, reply.headers.get("X-Model-SHA256")];
+}
+
+async function fetchMissing(signal) {
+  const task = state.task === null ? "" : `task=${state.task}`;
+  const startAgain = () => { update({ ...UNANSWERED, model: null }); return fetchMissing(signal); }; // The model was replaced.
+  if (!state.model) update({ model: (await ask(`model?${task}`, signal))[0] });
+  const { model, photo, original, steps } = state, top = model.concepts.length;
+  if (photo && !original) {
+    const limit = model.limits.max_body_mb; // A server that refuses in mid-upload looks like a broken connection.
+    if (photo.file.size > limit * 1e6) throw new Error(`This file is larger than the ${limit} MB that the server takes.`);
+    const [[entry], sha256] = await ask(`predict?${task}&top=${top}&contrast=true&scores=true&where=true`, signal, photo.file);
+    if (sha256 !== model.sha256) return startAgain();
+    update({ original: readAnswer(entry, entry.concept_scores) });
+  } else if (steps.size) {
+    // A phrase's several scores differ. Each moves as far as its slider, since setting them alike would be a jump.
+    const scores = original.scores.map((score, id) => score + STEP * (steps.get(model.concepts[id]) ?? 0));
+    const question = { task: model.provenance.task, model_sha256: model.sha256, concept_scores: scores, unknown: original.unknown, top, contrast: true };
+    try {
+      const [entry] = await ask("explain", signal, JSON.stringify(question), "application/json");
+      update({ changed: readAnswer(entry, scores) });
+    } catch (error) {
+      if (error.status !== 409 || signal.aborted) throw error;
+      return startAgain();
+    }
+  }
+}
+
+// An entry of the server's as an answer. A reason is known by its phrase and its score, as a phrase may have several ids.
+function readAnswer(entry, scores) {
+  const { concepts } = state.model, terms = new Map();
+  for (const [reasons, measure] of [[entry.concepts, "value"], [entry.contrast?.concepts ?? [], "lead"]]) {
+    for (const { name, score, basis, contribution, absent, where } of reasons) {
+      const id = scores.findIndex((own, index) => own === score && [concepts[index], `NOT ${concepts[index]}`].includes(name));
+      const term = terms.get(id) ?? { id, phrase: concepts[id], basis, value: 0, lead: 0, low: absent };
+      term[measure] += contribution;
+      term.place ??= where ?? state.original?.terms.find((own) => own.id === id)?.place;
+      terms.set(id, term);
+    }
+  }
+  return { ...entry, scores, rival: entry.contrast ?? null, terms: [...terms.values()] };
+}
+
+// The model
+
+const classNames = (model) => model.classes.filter((_, id) => !model.retired.includes(id));
+
+// A class's concepts by id, with their weights, heaviest first.
+function weightsOf(model, name) {
+  const label = model.classes.findIndex((own, id) => own === name && !model.retired.includes(id));
+  return model.head.concept_ids[label].map((id, rank) => [id, model.head.weights[label][rank]]).sort((a, b) => b[1] - a[1]);
+}
+
+function classWeights(model, name) {
+  const terms = new Map(); // Weights of one phrase with one basis are shown as their sum.
+  for (const [id, weight] of weightsOf(model, name)) {
+    const phrase = model.concepts[id], basis = model.concept_bases[id], key = `${basis} ${phrase}`;
+    terms.set(key, { id, phrase, basis, value: weight + (terms.get(key)?.value ?? 0) });
+  }
+  const sorted = [...terms.values()].sort((a, b) => b.value - a.value);
+  return reasonList(sorted, largest(sorted.map(({ value }) => value)));
+}
+
+// Sliders
+
+function sliderPhrases({ model, original, added }) {
+  const own = sortTerms(original, SLIDERS_EACH).pro.map(({ phrase }) => phrase);
+  const rivals = original.rival ? weightsOf(model, original.rival.label).map(([id]) => model.concepts[id]) : [];
+  return [...new Set([...own, ...rivals.filter((phrase) => !own.includes(phrase)).slice(0, SLIDERS_EACH - 1), ...added])];
+}
+
+// The id whose score a phrase's slider starts from: the label's, else the runner-up's, else the newest that has a weight.
+function sliderId({ model, original }, phrase) {
+  const own = present([original.label, original.rival?.label]).flatMap((name) => weightsOf(model, name)).map(([id]) => id);
+  const ids = [...own, ...model.head.concept_ids.flat().sort((a, b) => b - a)];
+  return ids.find((id) => model.concepts[id] === phrase) ?? model.concepts.lastIndexOf(phrase);
+}
+
+// It counts steps from the photo's own score, which is therefore always one of its positions.
+function slider(phrase) {
+  const id = sliderId(state, phrase), score = state.original.scores[id], { present: most, absent: least } = state.model.head;
+  const reach = Math.max(1, most[id] - least[id]);
+  const min = Math.floor((Math.min(score, least[id]) - reach - score) / STEP), max = Math.ceil((Math.max(score, most[id]) + reach - score) / STEP);
+  const input = make("input", { type: "range", name: phrase, ariaLabel: phrase, min, max });
+  input.setAttribute("list", "unmoved");
+  input.onfocus = () => update({ lit: id });
+  input.oninput = () => {
+    const steps = new Map(state.steps).set(phrase, input.valueAsNumber);
+    if (!input.valueAsNumber) steps.delete(phrase);
+    request({ steps, lit: id, changed: steps.size ? state.changed : null });
+  };
+  return make("label", { className: "slider" }, make("span", {}, phrase), make("span"), input);
+}
+
+function drawSliders() {
+  fill(byId("sliders"), [state.original, state.added], () => sliderPhrases(state).map(slider));
+  for (const input of byId("sliders").querySelectorAll("input")) {
+    const steps = state.steps.get(input.name) ?? 0, shown = input.previousSibling;
+    input.value = steps;
+    input.ariaValueText = shown.textContent = steps ? `${(STEP * Math.abs(steps)).toFixed(1)} ${steps < 0 ? "less" : "more"}` : "as seen";
+    shown.className = steps ? "moved" : "soft";
+  }
+}
+
+// The page
+
+function drawModel(model) {
+  const classes = classNames(model), phrases = [...new Set(model.concepts)].sort(), made = model.provenance;
+  const browsed = [state.browsed, state.original?.label, classes[0]].find((name) => classes.includes(name));
+  fill(byId("task"), [model], () => model.tasks.map((task) => make("option", { value: task }, `after task ${task}`)));
+  byId("task").value = made.task;
+  byId("versions").hidden = model.tasks.length < 2;
+  fill(byId("class"), [model], () => options(classes));
+  byId("class").value = browsed;
+  fill(byId("weights"), [model, browsed], () => [classWeights(model, browsed)]);
+  fill(byId("another"), [model], () => options(phrases));
+  showLegend(model.head.concept_ids.flat().map((id) => model.concept_bases[id]));
+  write(byId("about"), `${classes.length} classes and ${phrases.length} concepts, after task ${made.task}. Strategy ${made.strategy}, `
+    + `backbone ${made.backbone}, on ${model.provider}. Model ${model.sha256.slice(0, 12)}.`);
+}
+
+function draw() {
+  const { model, photo, original, changed, busy, problem } = state;
+  document.body.classList.toggle("dragging", state.dragging);
+  byId("welcome").hidden = Boolean(photo);
+  write(byId("name"), photo?.file.name ?? "");
+  byId("name").hidden = !photo;
+  byId("choose").classList.toggle("main", !photo);
+  byId("busy").hidden = !busy;
+  byId("unlock").hidden = problem?.status !== 401;
+  byId("trouble").hidden = !problem;
+  byId("retry").hidden = !(problem?.status >= 500 || problem?.status === 408);
+  write(byId("problem"), problem ? problem.message + (state.steps.size ? " This answer is without your changes." : "") : "");
+  drawViewer({
+    src: photo?.url,
+    missing: "This browser cannot show this file.",
+    answer: changed ?? original,
+    before: changed && original,
+    heading: !photo ? "" : busy ? "Looking…" : "No answer",
+    most: MOST_REASONS,
+    classCount: model && classNames(model).length,
+    lit: state.lit,
+    lighting: state.lighting,
+    unmapped: model?.no_maps,
+    point: (lit) => lit === state.lit || update({ lit }),
+  });
+  byId("whatif").hidden = !original;
+  if (original) drawSliders();
+  byId("browse").hidden = !model;
+  if (model) drawModel(model);
 }
 
 function usePhoto(file) {
   if (!file) return;
-  photo = file;
-  URL.revokeObjectURL(byId("photo").src);
-  Object.assign(byId("photo"), { src: URL.createObjectURL(file), hidden: false });
-  return predict();
+  if (state.photo) URL.revokeObjectURL(state.photo.url);
+  request({ ...UNANSWERED, photo: { file, url: URL.createObjectURL(file) } });
 }
 
-const switchTo = (task) => loadModel(task).then(predict);
-byId("photo").onerror = () => { byId("photo").hidden = true; }; // Browsers show fewer formats than the server reads.
-byId("file").onchange = guarded((event) => usePhoto(event.target.files[0]));
-byId("task").onchange = guarded(() => switchTo(byId("task").value));
-byId("class").onchange = showClass;
-byId("add").onclick = () => addSlider(byId("another").value).focus();
-byId("reset").onclick = startOver;
-byId("unlock").onsubmit = guarded((event) => { event.preventDefault(); return switchTo(); });
-document.ondragover = (event) => { event.preventDefault(); byId("drop").classList.add("over"); };
-document.ondragleave = () => byId("drop").classList.remove("over");
-document.ondrop = guarded((event) => {
-  event.preventDefault();
-  byId("drop").classList.remove("over");
-  return usePhoto(event.dataTransfer.files[0]);
-});
-guarded(() => loadModel())();
+byId("file").onchange = ({ target }) => {
+  usePhoto(target.files[0]);
+  target.value = ""; // Otherwise the input would remember a file too, and ignore it when it is chosen again.
+};
+byId("task").onchange = ({ target }) => request({ ...UNANSWERED, task: Number(target.value), model: null });
+byId("class").onchange = ({ target }) => update({ browsed: target.value });
+byId("lighting").onchange = ({ target }) => update({ lighting: target.checked });
+byId("add").onclick = () => {
+  const phrase = byId("another").value;
+  update({ added: [...state.added, phrase] });
+  [...byId("sliders").querySelectorAll("input")].find(({ name }) => name === phrase).focus();
+};
+byId("reset").onclick = () => request({ steps: new Map(), changed: null });
+byId("retry").onclick = () => request({});
+byId("unlock").onsubmit = (event) => { event.preventDefault(); request({ key: byId("key").value }); };
+document.ondragover = (event) => { event.preventDefault(); if (!state.dragging) update({ dragging: true }); };
+document.ondragleave = () => update({ dragging: false });
+document.ondrop = (event) => { event.preventDefault(); update({ dragging: false }); usePhoto(event.dataTransfer.files[0]); };
+document.addEventListener("paste", (event) => usePhoto(event.clipboardData.files[0]));
+request({});

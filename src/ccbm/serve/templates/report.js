@@ -1,100 +1,282 @@
-const PAGE = 60, CONCEPT_PAGE = 12;
-const data = (id) => JSON.parse(byId(id).textContent);
-const { words, known, strongest, photos, folder } = data("tables");
-const learned = new Set(known), plain = words.map((word) => word.replace(/^NOT /, ""));
-const rows = data("rows").slice(0, -1).map(([path, label, truth, probability, unknown, photo, concepts, bases, terms]) => (
-  { path, label, truth, probability, unknown, photo, concepts, bases, terms, wrong: truth >= 0 && truth !== label }
-));
-const ordered = rows.filter((row) => row.wrong).concat(rows.filter((row) => !row.wrong));
+const PAGE = 24, CONCEPT_PAGE = 8, SKIPPED_PAGE = 60, TILE_REASONS = 3, EXAMPLES = 3, OPEN_CONFUSIONS = 4;
 
-// One scale for all bars, so that lengths compare between photos too.
-let low = 0, high = 1e-9;
-const classes = new Set(), reasons = new Set();
-for (const row of rows) {
-  classes.add(row.label).add(row.truth);
-  row.concepts.forEach((concept, rank) => {
-    reasons.add(plain[concept]);
-    low = Math.min(low, row.terms[3 + rank]);
-    high = Math.max(high, row.terms[3 + rank]);
+// The data, as reports/page.py wrote it
+
+const data = (id) => JSON.parse(byId(id).textContent);
+const tables = data("tables"), { classes, concepts, bases, folders, places } = tables;
+const failures = data("failures").slice(0, -1);
+const rows = data("rows").slice(0, -1).map((cells, number) => {
+  const [folder, name, label, truth, probability, unknown, hasPhoto, rival, rivalProbability, logit, terms] = cells;
+  const learned = truth < tables.biases.length; // The classes that the model lacks stand after its own.
+  return {
+    number, folder, name, label, truth, probability, unknown, hasPhoto, rival, rivalProbability, logit, terms,
+    wrong: truth >= 0 && learned && truth !== label, unlearned: !learned,
+  };
+});
+const ordered = rows.slice().sort((first, second) => second.wrong - first.wrong || first.probability - second.probability);
+const pathOf = (folder, name) => present([folders[folder], name]).join("/");
+const isMapped = (row) => row.number in places;
+const conceptId = (packed) => (packed < 0 ? ~packed : packed);
+
+function readPlace([x, y, box, width, cells]) {
+  const values = Array.from(atob(cells), (cell) => cell.charCodeAt(0));
+  return { x, y, box, map: Array.from({ length: values.length / width }, (_, row) => values.slice(row * width, (row + 1) * width)) };
+}
+
+function readTerms(packed, own = {}) {
+  return Array.from({ length: packed.length / 3 }, (_, rank) => {
+    const [signedId, value, lead] = packed.slice(3 * rank), id = conceptId(signedId);
+    return { id, phrase: concepts[id], basis: bases[id], value: value / 100, lead: lead / 100, low: signedId < 0, place: own[id] && readPlace(own[id]) };
   });
 }
-classes.delete(-1);
 
-function picture(row) {
-  if (row.photo < 0) return null;
-  const src = folder ? `${folder}/${Math.floor(row.photo / 1000)}/${row.photo}.jpg` : photos[row.photo];
-  return make("img", { loading: "lazy", src, alt: `The image labelled ${words[row.label]}` });
+// Few rows are ever looked at, so each becomes an answer only then.
+const answerOf = (row) => (row.answer ??= {
+  label: classes[row.label], probability: row.probability, unknown: Boolean(row.unknown),
+  logit: row.logit, bias: tables.biases[row.label], terms: readTerms(row.terms, places[row.number]),
+  rival: row.rival < 0 ? null : { label: classes[row.rival], probability: row.rivalProbability },
+  truth: row.wrong || row.unlearned ? { label: classes[row.truth], learned: row.wrong } : null,
+});
+
+const sourceOf = ({ number, hasPhoto }) => (hasPhoto ? tables.photos[number] ?? `${tables.folder}/${Math.floor(number / 1000)}/${number}.jpg` : null);
+
+// The state. The address holds `view`, so that Back, a reload and a link all show the same.
+
+const FLAGS = ["wrong", "unsure", "unknown", "unlearned", "mapped"], CHOICES = ["truth", "label", "concept"];
+const UNFILTERED = { ...Object.fromEntries([...FLAGS, ...CHOICES].map((name) => [name, ""])), below: "70", page: "", concepts: "" };
+const START = { at: "", ...UNFILTERED, skipped: "", image: "" };
+let state = { view: START, lit: null, lighting: true }; // `lit` is the card that was last pointed in, and the concept.
+
+const readAddress = (hash) => ({ ...START, ...Object.fromEntries(new URLSearchParams(hash.slice(1))) });
+const address = (view) => `#${new URLSearchParams(Object.entries({ ...START, ...view }).filter(([name, value]) => value !== START[name]))}`;
+
+function update(changes) {
+  state = { ...state, ...changes };
+  draw();
 }
 
-function card(row) {
-  const [logit, bias, remainder, ...contributions] = row.terms, truth = words[row.truth];
-  const alert = (text) => make("p", { className: "alert" }, text);
-  return make("article", { className: row.wrong ? "card wrong" : "card" }, picture(row), make("div", {},
-    make("h3", {}, words[row.label], " ", make("span", {}, percent(row.probability))),
-    row.wrong ? alert(`Should be ${truth}${learned.has(truth) ? "" : ", a class that the model lacks"}`) : null,
-    row.unknown ? alert("Unknown: unlike every class learned") : null,
-    bars(row.concepts.map((concept, rank) => [words[concept], contributions[rank], words[row.bases[rank]]]), low, high),
-    sumLine(remainder, bias, logit, "logit"),
-    make("p", { className: "soft path" }, row.path),
+// Changes the view. A `step` is one that Back undoes.
+function go(changes, step = false) {
+  history[step ? "pushState" : "replaceState"](null, "", address({ ...state.view, ...changes }));
+  update({ view: readAddress(location.hash) });
+}
+
+function scrollToSection() {
+  const section = byId(state.view.at);
+  section?.scrollIntoView();
+  section?.focus({ preventScroll: true });
+}
+
+let chosen = { filters: null, rows: [] };
+function chosenRows() {
+  const { wrong, unsure, unknown, unlearned, mapped, below, truth, label, concept } = state.view;
+  const filters = address({ wrong, unsure, unknown, unlearned, mapped, below, truth, label, concept });
+  const names = (row) => row.terms.some((packed, index) => index % 3 === 0 && concepts[conceptId(packed)] === concept);
+  if (filters !== chosen.filters) {
+    chosen = { filters, rows: ordered.filter((row) => (
+      (!wrong || row.wrong) && (!unsure || row.probability < below / 100) && (!unknown || row.unknown)
+      && (!unlearned || row.unlearned) && (!mapped || isMapped(row))
+      && (!truth || classes[row.truth] === truth) && (!label || classes[row.label] === label) && (!concept || names(row))
+    )) };
+  }
+  return chosen.rows;
+}
+
+// Cards. One with reasons to point at has `light`, which draws the concept that is lit in it, or its own choice for null.
+
+const pointIn = (card) => (id) => (state.lit?.card === card && state.lit.id === id) || update({ lit: { card, id } });
+const imagesLink = (filters, ...text) => make("a", { href: address({ at: "images", ...filters }) }, ...text);
+const images = (count) => `${count} ${count === 1 ? "image" : "images"}`;
+
+// A link that opens the image in the viewer: its photo, or its name if it has none.
+function openLink(row) {
+  const src = sourceOf(row), path = pathOf(row.folder, row.name);
+  const link = make("a", { href: address({ image: row.number }), className: src ? "opener" : "" },
+    src ? photo(src, `Open ${path}`, `${path} is missing from the report's folder of photos.`) : path);
+  link.dataset.image = row.number;
+  return link;
+}
+
+function tile(row) {
+  const answer = answerOf(row), { pro, contra, differences } = sortTerms(answer, tables.top), { concept } = state.view;
+  const card = make("article", { className: "card tile" }), point = isMapped(row) ? pointIn(card) : null;
+  const isSought = ({ phrase }) => phrase === concept, reasons = pro.filter((term, rank) => rank < TILE_REASONS || isSought(term));
+  const against = contra.filter(isSought), ahead = differences.filter((term) => isSought(term) && !pro.includes(term));
+  const listed = [...reasons, ...against, ...ahead], scale = largest([...listed.map(({ value }) => value), ...ahead.map(({ lead }) => lead)]);
+  const link = openLink(row);
+  card.append(...present([
+    row.hasPhoto && link,
+    make("div", { className: "row" }, make("h3", {}, answer.label), ...answerMarks(answer)),
+    reasons.length ? reasonList(reasons, scale, { point }) : soft("Nothing in the image speaks for it."),
+    ...(against.length ? [soft("Against it:"), reasonList(against, scale, { point })] : []),
+    ...(ahead.length ? [soft(`Why not ${answer.rival.label}:`), reasonList(ahead, scale, { measure: "lead", point })] : []),
+    make("p", { className: "soft path" }, row.hasPhoto ? pathOf(row.folder, row.name) : link),
+  ]));
+  card.light = point && ((id) => {
+    const term = litTerm(listed, id ?? listed.find(isSought)?.id);
+    lightPlace(card, placeOf(term), 240);
+    markReason(card, term?.id);
+  });
+  return card;
+}
+
+function finding(title, text, examples) {
+  const figures = examples.filter(({ hasPhoto }) => hasPhoto).map((row) => Object.assign(make("figure", {}, openLink(row)), { row }));
+  const card = make("div", { className: "card finding" }, make("h3", {}, title), soft(text), figures.length && make("div", { className: "strip" }, ...figures));
+  const lightExamples = (phrase) => figures.forEach((figure) => (
+    lightPlace(figure, placeOf(answerOf(figure.row).terms.find((term) => term.phrase === phrase)), 240)
   ));
+  return [card, lightExamples];
 }
 
-// Returns the function that gives the list in `section` its items.
-function pager(section, size, draw) {
-  const [list, state, back, next] = [".list", ".state", ".back", ".next"].map((part) => section.querySelector(part));
-  let items = [], start = 0;
-  const show = (first) => {
-    start = first;
-    const shown = items.slice(start, start + size);
-    list.replaceChildren(...shown.map(draw));
-    state.textContent = items.length ? `${start + 1} to ${start + shown.length} of ${items.length}` : "None";
-    back.disabled = start === 0;
-    next.disabled = start + size >= items.length;
-  };
-  back.onclick = () => show(start - size);
-  next.onclick = () => show(start + size);
-  return (chosen) => { items = chosen; show(0); };
+function confusionCard({ truth, label, count, terms }) {
+  const own = ordered.filter((row) => row.truth === truth && row.label === label), blamed = readTerms(terms);
+  const filters = { truth: classes[truth], label: classes[label] }, total = rows.filter((row) => row.truth === truth).length;
+  const [card, lightExamples] = finding(
+    imagesLink(filters, `${classes[truth]} taken for ${classes[label]}`),
+    `${count} of its ${images(total)}`,
+    [...own.filter(isMapped), ...own.filter((row) => !isMapped(row))].slice(0, EXAMPLES),
+  );
+  const href = ({ phrase }) => address({ at: "images", ...filters, concept: phrase });
+  card.append(make("div", { className: "blame" },
+    soft(blamed.length ? "What misled it, on average:" : "No concept misled it: the wrong class leads by its bias."),
+    reasonList(blamed, largest(blamed.map(({ lead }) => lead)), { measure: "lead", point: pointIn(card), href }),
+  ));
+  card.light = own.some(isMapped) && ((id) => {
+    const term = blamed.find((one) => one.id === id) ?? blamed.find(({ low }) => !low);
+    lightExamples(term?.phrase);
+    markReason(card, term?.id);
+  });
+  return card;
 }
 
-const showImages = pager(byId("images"), PAGE, card);
-const showConcepts = pager(byId("concepts"), CONCEPT_PAGE, ([concept, basis, best]) => make("div", { className: "card" },
-  make("h3", {}, concept, " ", basisTag(basis)),
-  make("div", { className: "strip" }, ...best.map(([number, score]) => make("figure", { title: rows[number].path },
-    picture(rows[number]),
-    make("figcaption", {}, `${signed(score)} ${rows[number].photo < 0 ? rows[number].path : words[rows[number].label]}`),
-  ))),
-));
-
-function filter() {
-  const [wrong, unsure, unknown] = ["wrong", "unsure", "unknown"].map((id) => byId(id).checked);
-  const [name, label, concept] = ["class", "label", "concept"].map((id) => byId(id).value);
-  const below = byId("below").value / 100;
-  showImages(ordered.filter((row) => (
-    (!wrong || row.wrong) && (!unsure || row.probability < below) && (!unknown || row.unknown)
-    && (!name || words[row.truth < 0 ? row.label : row.truth] === name) && (!label || words[row.label] === label)
-    && (!concept || row.concepts.some((own) => plain[own] === concept))
-  )));
-  showConcepts(strongest.filter(([text]) => !concept || text === concept));
+function backgroundCard({ phrase, count, total, examples }) {
+  const [card, lightExamples] = finding(
+    imagesLink({ concept: phrase }, `“${phrase}” may be the background`),
+    `In ${count} of the ${images(total)} where it is a main reason, it lights the photo's edge and not its middle.`,
+    examples.map((number) => rows[number]),
+  );
+  card.append(make("div", { className: "blame" }, soft("If the lit areas are not the thing itself, the model leans on where it was photographed. Ban the concept, or add photos from other places.")));
+  card.light = () => lightExamples(phrase);
+  return card;
 }
 
-showLegend(strongest.map(([, basis]) => basis));
-const names = [...classes].map((word) => words[word]).sort();
-fillChoices(byId("class"), names);
-fillChoices(byId("label"), names);
-fillChoices(byId("concept"), [...new Set([...reasons, ...strongest.map(([text]) => text)])].sort());
-byId("filters").oninput = filter;
+function lackingCard(unlearned) {
+  const counts = new Map();
+  for (const { truth } of unlearned) counts.set(classes[truth], (counts.get(classes[truth]) ?? 0) + 1);
+  const names = [...counts].sort((first, second) => second[1] - first[1]), most = 12;
+  const [card] = finding(
+    imagesLink({ unlearned: 1 }, "Classes that the model never learned"),
+    `${images(unlearned.length)} cannot get the right answer, and count as neither right nor wrong.`,
+    unlearned.slice(0, EXAMPLES),
+  );
+  const links = names.slice(0, most).map(([truth, count]) => imagesLink({ truth }, `${truth} (${count})`));
+  card.append(make("p", { className: "row blame" }, ...links, names.length > most && `and ${names.length - most} more`));
+  return card;
+}
+
+function conceptCard([phrase, basis, best]) {
+  const figures = best.map(([number, score]) => make("figure", {},
+    openLink(rows[number]), make("figcaption", {}, `${classes[rows[number].label]} ${signed(score)}`)));
+  return make("div", { className: "card finding" }, make("h3", {}, imagesLink({ concept: phrase }, phrase), " ", basisTag(basis)),
+    make("div", { className: "strip" }, ...figures));
+}
+
+// The page
+
+function drawFindings() {
+  const cards = tables.confusions.map(confusionCard), [first, rest] = byId("confusions").querySelectorAll(".findings");
+  const unlearned = ordered.filter((row) => row.unlearned), more = byId("confusions").querySelector("details");
+  first.append(...cards.slice(0, OPEN_CONFUSIONS));
+  rest.append(...cards.slice(OPEN_CONFUSIONS));
+  more.hidden = cards.length <= OPEN_CONFUSIONS;
+  more.firstChild.textContent = `More confusions (${cards.length - OPEN_CONFUSIONS})`;
+  byId("calm").hidden = cards.length > 0;
+  byId("backgrounds").append(...tables.backgrounds.map(backgroundCard));
+  if (unlearned.length) byId("lacking").append(lackingCard(unlearned));
+}
+
+// Draws the page of `items` that the view's `name` asks for. `inputs` are what the items depend on.
+function drawPage(section, name, items, size, card, inputs) {
+  const last = Math.max(1, Math.ceil(items.length / size)), page = Math.min(last, Math.max(1, Math.floor(state.view[name]) || 1));
+  const start = (page - 1) * size, shown = items.slice(start, start + size);
+  fill(section.querySelector(".list"), [page, ...inputs], () => shown.map(card));
+  write(section.querySelector(".state"), items.length ? `${start + 1} to ${start + shown.length} of ${items.length}` : "None");
+  for (const button of section.querySelectorAll(".back, .next")) {
+    const target = page + (button.matches(".next") ? 1 : -1);
+    button.disabled = target < 1 || target > last;
+    button.hidden = last === 1;
+    button.onclick = () => {
+      go({ [name]: target, at: section.id });
+      if (section.getBoundingClientRect().top < 0) scrollToSection();
+    };
+  }
+}
+
+function drawOpened() {
+  const dialog = byId("opened"), row = state.view.image !== "" && rows[Number(state.view.image)];
+  if (!row) return dialog.close();
+  const list = chosenRows(), position = list.indexOf(row);
+  write(byId("name"), pathOf(row.folder, row.name));
+  for (const [id, neighbour] of [["earlier", list[position - 1]], ["later", position >= 0 && list[position + 1]]]) {
+    byId(id).disabled = !neighbour;
+    byId(id).onclick = () => { state.lit = null; go({ image: neighbour.number }); };
+  }
+  drawViewer({
+    src: sourceOf(row),
+    missing: "This photo is missing from the report's folder of photos.",
+    answer: answerOf(row),
+    most: tables.top,
+    classCount: tables.classCount,
+    lit: state.lit?.card === dialog ? state.lit.id : answerOf(row).terms.find(({ phrase }) => phrase === state.view.concept)?.id,
+    lighting: state.lighting,
+    unmapped: isMapped(row) ? "" : tables.noMaps ?? "This report keeps no maps for this image. To see them, run cc predict --where.",
+    point: pointIn(dialog),
+  });
+  if (!dialog.open) dialog.showModal();
+}
+
+function draw() {
+  const { view, lit } = state, { concept } = view;
+  for (const name of FLAGS) byId(name).checked = Boolean(view[name]);
+  for (const name of [...CHOICES, "below"]) if (byId(name).value !== view[name]) byId(name).value = view[name];
+  for (const link of document.querySelectorAll("[data-section]")) link.href = address({ ...view, at: link.dataset.section });
+  drawPage(byId("images"), "page", chosenRows(), PAGE, tile, [chosenRows()]);
+  drawPage(byId("concepts"), "concepts", tables.strongest.filter(([phrase]) => !concept || phrase === concept), CONCEPT_PAGE, conceptCard, [concept]);
+  if (byId("skipped")) {
+    drawPage(byId("skipped"), "skipped", failures, SKIPPED_PAGE, ([folder, name, error]) => make("li", {}, `${pathOf(folder, name)}: ${error}`), []);
+  }
+  for (const card of document.querySelectorAll("main .card")) if (card.light) card.light(lit?.card === card ? lit.id : null);
+  drawOpened();
+}
+
+function followLink(event) {
+  const link = event.target.closest("a[href^='#']");
+  if (!link || event.ctrlKey || event.metaKey || event.shiftKey) return;
+  event.preventDefault();
+  if (link.dataset.image) {
+    state.lit = null;
+    go({ image: link.dataset.image }, true);
+  } else {
+    go(readAddress(link.hash), true);
+    scrollToSection();
+  }
+}
+
+const classesIn = (column) => [...new Set(rows.map((row) => row[column]))].filter((id) => id >= 0).map((id) => classes[id]).sort();
+byId("truth").append(...options(classesIn("truth")));
+byId("label").append(...options(classesIn("label")));
+byId("concept").append(...options([...new Set(tables.strongest.map(([phrase]) => phrase))]));
+showLegend(tables.strongest.map(([, basis]) => basis));
+drawFindings();
+
+byId("filters").oninput = ({ target }) => go({ [target.id]: target.type === "checkbox" ? (target.checked ? 1 : "") : target.value, page: "", concepts: "", at: "images" });
 byId("filters").onsubmit = (event) => event.preventDefault();
-byId("filters").onreset = () => setTimeout(filter);
-for (const button of document.querySelectorAll("button[data-truth]")) {
-  button.onclick = () => {
-    byId("filters").reset();
-    byId("class").value = button.dataset.truth;
-    byId("label").value = button.dataset.label;
-    filter();
-    byId("class").focus();
-  };
-}
-filter();
-if (byId("skipped")) {
-  pager(byId("skipped"), PAGE, ([path, error]) => make("li", {}, `${path}: ${error}`))(data("failures").slice(0, -1));
-}
+byId("all").onclick = () => go(UNFILTERED);
+byId("lighting").onchange = ({ target }) => update({ lighting: target.checked });
+byId("close").onclick = () => go({ image: "" });
+byId("opened").onclose = () => byId("opened").open || state.view.image === "" || go({ image: "" }); // By the Escape key.
+document.onclick = followLink;
+onpopstate = onpageshow = () => update({ view: readAddress(location.hash) });
+update({ view: readAddress(location.hash) });
+if (performance.getEntriesByType("navigation")[0]?.type === "navigate" && state.view.image === "") scrollToSection();

@@ -1,0 +1,128 @@
+"""The few images that a report's page shows large and with maps, chosen as the results pass."""
+
+import base64
+import heapq
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from ccbm.serve.batch import ImageResult, Photo, make_thumbnail
+from ccbm.serve.maps import ConceptMaps, Where
+from ccbm.serve.model import Outputs
+from ccbm.serve.reasoning import Prediction
+from ccbm.serve.reports.backgrounds import Backgrounds
+from ccbm.serve.reports.evidence import Evidence
+
+MAX_FEATURED = 120
+_PHOTO_SIZE = 448
+_EXAMPLES = 3
+_MAX_TRACKED_CONFUSIONS = 200
+
+
+@dataclass(frozen=True)
+class SecondPass:
+    """Maps for results that came without: `run` gives the outputs for the photos at some locations, `most` at most."""
+
+    maps: ConceptMaps
+    run: Callable[[Sequence[str]], Iterable[Outputs | None]]
+    most: int
+
+
+@dataclass
+class Featured:
+    """An image that may be featured. `places` are its concepts' by id, as report.js reads them."""
+
+    row: int
+    location: str
+    photo: Photo
+    evidence: Evidence
+    places: dict[int, list[object]] = field(default_factory=dict)
+
+    def jpeg(self) -> bytes | None:
+        return self.photo if isinstance(self.photo, bytes) else make_thumbnail(self.photo, _PHOTO_SIZE)
+
+
+class Gallery:
+    """Keeps examples of each confusion and of each background, and the first images of the page's list.
+
+    `mistakes` counts the images of each true class and label, and is kept up by the caller.
+    """
+
+    def __init__(
+        self, maps: ConceptMaps, phrases: list[str], mistakes: Counter[tuple[int, int]], second_pass: SecondPass | None
+    ) -> None:
+        self._maps, self._mistakes, self._second_pass = maps, mistakes, second_pass
+        self._most = min(second_pass.most, MAX_FEATURED) if second_pass else MAX_FEATURED
+        self._first: list[tuple[tuple[bool, float, int], Featured]] = []  # A heap, with the last of them on top.
+        self._confusions: dict[tuple[int, int], list[Featured]] = {}
+        self._strays: dict[str, list[Featured]] = {}
+        self.backgrounds = Backgrounds(phrases)
+        self.no_maps = (second_pass.maps if second_pass else maps).missing
+
+    def offer(self, row: int, case: ImageResult, evidence: Evidence) -> None:
+        if case.photo is None:
+            return
+        assert isinstance(case.result, Prediction)
+        assert case.outputs is not None
+        groups = self._stray_groups(self._maps, case.outputs, evidence)
+        if evidence.wrong and evidence.rival is not None:
+            groups.append(self._confusion_group((evidence.rival, evidence.label)))
+        groups = [group for group in groups if len(group) < _EXAMPLES]
+        rank = evidence.wrong, -floor_probability(case.result.probability), -row  # The list's order, reversed.
+        is_early = len(self._first) < self._most or rank > self._first[0][0]
+        if not groups and not is_early:
+            return
+        # A path costs nothing to keep, but a Parquet row's picture may be large.
+        photo = make_thumbnail(case.photo, _PHOTO_SIZE) if isinstance(case.photo, bytes) else case.photo
+        if photo is None:
+            return
+        image = Featured(row, str(case.result.path), photo, evidence, _locate(self._maps, case.outputs, evidence))
+        for group in groups:
+            group.append(image)
+        if is_early:
+            (heapq.heappush if len(self._first) < self._most else heapq.heapreplace)(self._first, (rank, image))
+
+    def _stray_groups(self, maps: ConceptMaps, outputs: Outputs, evidence: Evidence) -> list[list[Featured]]:
+        return [self._strays.setdefault(phrase, []) for phrase in self.backgrounds.add(maps, outputs, evidence)]
+
+    def _confusion_group(self, pair: tuple[int, int]) -> list[Featured]:
+        if pair not in self._confusions and len(self._confusions) >= _MAX_TRACKED_CONFUSIONS:
+            del self._confusions[min(self._confusions, key=self._mistakes.__getitem__)]
+        return self._confusions.setdefault(pair, [])
+
+    def choose(self, confusions: Iterable[tuple[int, int]]) -> list[Featured]:
+        """Return the featured images, once all have been offered. The examples of `confusions` take half at most."""
+        wanted = [image for pair in confusions for image in self._confusions.get(pair, [])][: self._most // 2]
+        wanted += [image for finding in self.backgrounds.worst() for image in self.examples(finding.phrase)]
+        wanted += [image for _, image in sorted(self._first, reverse=True)]
+        chosen = list({image.row: image for image in wanted}.values())[: self._most]
+        if (again := self._second_pass) and not self.no_maps:
+            for image, outputs in zip(chosen, again.run([image.location for image in chosen]), strict=True):
+                if outputs is not None:
+                    image.places = _locate(again.maps, outputs, image.evidence)
+                    for group in self._stray_groups(again.maps, outputs, image.evidence):
+                        group.append(image)
+        return chosen
+
+    def examples(self, phrase: str) -> list[Featured]:
+        """Some images in which a phrase points at the background."""
+        return self._strays[phrase][:_EXAMPLES]
+
+
+def floor_probability(probability: float) -> float:
+    """Shorten a probability downwards, so that it stays on its side of any whole percentage."""
+    return int(probability * 10_000) / 10_000
+
+
+def _locate(maps: ConceptMaps, outputs: Outputs, evidence: Evidence) -> dict[int, list[object]]:
+    """Return the places of the concepts that the page shows for an image and that the image has."""
+    ids = [int(evidence.ids[position]) for position in evidence.shown if evidence.distances[position] >= 0]
+    places = {concept_id: maps.locate(outputs, concept_id) for concept_id in ids}
+    return {concept_id: _pack_place(place) for concept_id, place in places.items() if isinstance(place, Where)}
+
+
+def _pack_place(place: Where) -> list[object]:
+    cells = np.rint(255 * np.array(place.map)).astype(np.uint8)
+    return [place.x, place.y, place.box, cells.shape[1], base64.b64encode(cells.tobytes()).decode()]
