@@ -34,7 +34,17 @@ def test_predict_gives_the_documented_json_without_torch(model, trained, tmp_pat
     results, modules = cc_process("predict", model, tmp_path / "bad.jpg", trained.path / "test", "--top", 2)
     assert set(results[0]) == {"path", "error"}
     assert len(results) == 19
-    assert list(results[1]) == ["path", "label", "probability", "unknown", "logit", "bias", "remainder", "concepts"]
+    assert list(results[1]) == [
+        "path",
+        "label",
+        "probability",
+        "unknown",
+        "logit",
+        "bias",
+        "remainder",
+        "concepts",
+        "against",
+    ]
     assert [list(reason) for reason in results[1]["concepts"]] == [["name", "score", "contribution", "basis"]] * 2
     assert "torch" not in modules
 

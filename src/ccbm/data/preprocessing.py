@@ -11,6 +11,9 @@ from ccbm.core.arrays import Floats, Pixels
 _MAX_ASPECT_RATIO = 64  # Of a longer strip, the resized whole could fill the memory.
 _FILTERS = {"bicubic": Image.Resampling.BICUBIC, "bilinear": Image.Resampling.BILINEAR}
 
+# Left, top, right and bottom, as fractions of an image's width and height.
+Box = tuple[float, float, float, float]
+
 
 class Preprocessing(BaseModel, frozen=True):
     """How a model wants its pixels: `size` x `size`, then `(x / 255 - mean) / std`.
@@ -26,12 +29,26 @@ class Preprocessing(BaseModel, frozen=True):
 
     def resize(self, image: Image.Image) -> Pixels:
         """Resize an image to `size` x `size` x 3 pixels."""
-        if self.mode == "crop" and max(image.size) > (longest := _MAX_ASPECT_RATIO * min(image.size)):
-            left, top = (max(side - longest, 0) // 2 for side in image.size)
+        left, top = self._trim(*image.size)
+        if left or top:
             image = image.crop((left, top, image.width - left, image.height - top))
         width, height, left, top = self.placement(*image.size)
         resized = image.resize((width, height), _FILTERS[self.interpolation])
         return np.asarray(resized.crop((left, top, left + self.size, top + self.size)))
+
+    def _trim(self, width: int, height: int) -> tuple[int, int]:
+        """Return how much is cut from each end of a very long strip before it is resized, across and down."""
+        longest = _MAX_ASPECT_RATIO * min(width, height) if self.mode == "crop" else max(width, height)
+        return max(width - longest, 0) // 2, max(height - longest, 0) // 2
+
+    def seen_box(self, width: int, height: int) -> Box:
+        """Return the part of an image of this size that `resize` keeps."""
+        trim_x, trim_y = self._trim(width, height)
+        kept_width, kept_height = width - 2 * trim_x, height - 2 * trim_y
+        resized_width, resized_height, x, y = self.placement(kept_width, kept_height)
+        left, right = ((trim_x + edge * kept_width / resized_width) / width for edge in (x, x + self.size))
+        top, bottom = ((trim_y + edge * kept_height / resized_height) / height for edge in (y, y + self.size))
+        return left, top, right, bottom
 
     def normalise(self, pixels: Pixels) -> Floats:
         """Turn N x S x S x 3 pixels into a tower's normalised N x 3 x S x S input."""

@@ -1,8 +1,11 @@
 """The ONNX file's names and metadata: all that passes from training to serving."""
 
+import base64
 import json
 from typing import Any, Literal, Self
 
+import numpy as np
+from numpy.typing import NDArray
 from pydantic import BaseModel, model_validator
 
 from ccbm.core.names import name_key
@@ -13,6 +16,9 @@ NETWORK_KIND = "network"  # The metadata's `kind` in the file of a whole network
 IMAGE_INPUT = "image"
 EMBEDDING_INPUT = "embedding"
 FEATURES_OUTPUT = "features"
+MAPS_OUTPUT = "concept_maps"
+PATCHES_OUTPUT = "patches"
+MAP_ROWS = "map_rows"  # A metadata entry that is no field of `Metadata`, since it is large and not for people.
 Precision = Literal["fp32", "fp16", "int8"]
 # What a concept's row was fitted to: the encoder's reading of the phrase, or answers about classes or single photos.
 Basis = Literal["words", "classes", "photos"]
@@ -81,6 +87,7 @@ class Metadata(BaseModel):
     `former_names` gives the present name of each class that was renamed or merged.
     `concept_bases` has the basis of each of `concepts`, all "words" in a file without it. A phrase may stand several
     times in `concepts`, since a row that was replaced keeps its id and its score.
+    `no_maps` says why a file that takes images could not be given maps.
     """
 
     format_version: int = ONNX_FORMAT_VERSION
@@ -94,6 +101,7 @@ class Metadata(BaseModel):
     head: HeadTable
     preprocessing: Preprocessing | None
     provenance: Provenance
+    no_maps: str | None = None
 
     @model_validator(mode="after")
     def _fill_concept_bases(self) -> Self:
@@ -116,3 +124,12 @@ class Metadata(BaseModel):
         """Map the `name_key` of any name that an active class has had to its name now."""
         names = self.former_names | {name: name for name in self.active().values()}
         return {name_key(old): new for old, new in names.items()}
+
+
+def encode_map_rows(rows: NDArray[np.int8]) -> str:
+    """Turn the concepts x D directions that maps show into the entry `MAP_ROWS`."""
+    return json.dumps(base64.b64encode(rows.tobytes()).decode())
+
+
+def decode_map_rows(entry: str, concepts: int) -> NDArray[np.int8]:
+    return np.frombuffer(base64.b64decode(json.loads(entry)), np.int8).reshape(concepts, -1)

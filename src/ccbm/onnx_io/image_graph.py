@@ -40,30 +40,15 @@ def _image_nodes(preprocessing: Preprocessing) -> Nodes:
     return node
 
 
-def _drop_other_outputs(graph: onnx.GraphProto) -> None:
-    """Remove the nodes and weights that `TOWER_OUTPUT` does not depend on, such as those of the patches."""
-    needed = {TOWER_OUTPUT}
-    for position in reversed(range(len(graph.node))):
-        if needed.isdisjoint(graph.node[position].output):
-            del graph.node[position]
-        else:
-            needed.update(graph.node[position].input)
-    for position in reversed(range(len(graph.initializer))):
-        if graph.initializer[position].name not in needed:
-            del graph.initializer[position]
-
-
 def wrap_tower(
     tower: onnx.ModelProto, preprocessing: Preprocessing, after: Nodes, outputs: list[onnx.ValueInfoProto]
 ) -> onnx.ModelProto:
-    """Put the resizing before `tower`, and `after`, which reads `TOWER_OUTPUT`, behind it.
+    """Put the resizing before `tower`, and `after`, which reads its outputs, behind it.
 
     The tower is extended in place, since its weights are large.
     """
     before, graph = _image_nodes(preprocessing), tower.graph
-    if len(graph.output) > 1:
-        _drop_other_outputs(graph)
-    unprefixed = {TOWER_INPUT, TOWER_OUTPUT, ""}
+    unprefixed = {TOWER_INPUT, TOWER_OUTPUT, PATCH_OUTPUT, ""}
     for node in graph.node:  # The exporter's own names could clash with our outputs'.
         for names in (node.input, node.output):
             names[:] = [name if name in unprefixed else f"tower/{name}" for name in names]

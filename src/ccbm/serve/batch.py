@@ -33,12 +33,14 @@ class ImageResult:
     """The result for one image.
 
     `truth` is the true class where it is known, `scores` are all concepts', and `thumbnail` is a JPEG.
+    A result with maps keeps its `photo`, to draw them on.
     """
 
     result: Prediction | Failure
     truth: str | None = None
     scores: Floats | None = None
     thumbnail: bytes | None = None
+    photo: Photo | None = None
 
 
 def make_thumbnail(photo: Photo | None) -> bytes | None:
@@ -48,10 +50,12 @@ def make_thumbnail(photo: Photo | None) -> bytes | None:
         return None
 
 
-def _run_batch(model: ExportedModel, photos: list[Photo], thumbnails: bool) -> list[tuple[Outputs | str, bytes | None]]:
+def _run_batch(
+    model: ExportedModel, photos: list[Photo], thumbnails: bool, where: bool
+) -> list[tuple[Outputs | str, bytes | None]]:
     """Return each photo's outputs or problem, and its thumbnail. This runs here or on a worker."""
     jpegs = [make_thumbnail(photo) if thumbnails else None for photo in photos]
-    return list(zip(run_images(model, photos), jpegs, strict=True))
+    return list(zip(run_images(model, photos, where), jpegs, strict=True))
 
 
 @dataclass(frozen=True)
@@ -115,11 +119,12 @@ class BatchPredictor:
         items_to_run, items_to_report = tee(items)
         photos = (photo for photo, _, _ in items_to_run)
         batches = iter(lambda: list(islice(photos, self.model.batch_size)), [])
+        where = self.reasoner.where
         if self.cluster:
-            payloads = (([_read_for_worker(photo) for photo in batch], self.thumbnails) for batch in batches)
+            payloads = (([_read_for_worker(photo) for photo in batch], self.thumbnails, where) for batch in batches)
             batch_results = self.cluster.map(_run_batch, ExportedModel, self.model.path, payloads)
         else:
-            batch_results = (_run_batch(self.model, batch, self.thumbnails) for batch in batches)
+            batch_results = (_run_batch(self.model, batch, self.thumbnails, where) for batch in batches)
         results = (pair for batch_result in batch_results for pair in batch_result)
         with track_progress(self.on_progress, "Predicting", count, "images", "") as advance:
             for (photo, location, truth), (outputs, jpeg) in zip(items_to_report, results, strict=True):
@@ -129,7 +134,8 @@ class BatchPredictor:
                     stop_if_strict(self.strict, location, problem)
                     yield ImageResult(Failure(location, problem), truth)
                 else:
-                    yield ImageResult(self.reasoner.explain(outputs, location), truth, outputs["concept_scores"], jpeg)
+                    prediction = self.reasoner.explain(outputs, location)
+                    yield ImageResult(prediction, truth, outputs["concept_scores"], jpeg, photo if where else None)
 
     def _predict_embeddings(self, path: Path) -> Iterator[ImageResult]:
         file = read_embeddings(path)

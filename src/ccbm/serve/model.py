@@ -4,11 +4,20 @@ import json
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from ccbm.errors import CcbmError, check_format_version
 from ccbm.onnx_io.checksum import verify_checksum
-from ccbm.onnx_io.contract import NETWORK_KIND, ONNX_FORMAT_VERSION, Metadata
+from ccbm.onnx_io.contract import (
+    MAP_ROWS,
+    MAPS_OUTPUT,
+    NETWORK_KIND,
+    ONNX_FORMAT_VERSION,
+    PATCHES_OUTPUT,
+    Metadata,
+    decode_map_rows,
+)
 from ccbm.onnx_io.session import open_session
 
 # The graph's outputs by name, for a batch or for one image of it.
@@ -16,7 +25,10 @@ Outputs = dict[str, Any]
 
 
 class ExportedModel:
-    """An exported concept model. `sha256` is the whole file's. `preprocessing` is None for a head-only file."""
+    """An exported concept model. `sha256` is the whole file's. `preprocessing` is None for a head-only file.
+
+    `map_rows` (concepts x D) are the directions that maps show among the patches, or None in a file without maps.
+    """
 
     def __init__(self, path: Path) -> None:
         if not path.is_file():
@@ -28,7 +40,8 @@ class ExportedModel:
             self.session = open_session(path)
         except Exception as error:  # onnxruntime's errors share no base class.
             raise CcbmError(f"{path} is damaged or is no ONNX model. Export it again: cc cbm export") from error
-        self.metadata = _read_metadata(self.session, path)
+        self.metadata, self.map_rows = _read_metadata(self.session, path)
+        self.concept_ids = {phrase: concept_id for concept_id, phrase in enumerate(self.metadata.concepts)}
         self.preprocessing = self.metadata.preprocessing
         self.input = self.session.get_inputs()[0]
         self._output_names = [output.name for output in self.session.get_outputs()]
@@ -42,12 +55,14 @@ class ExportedModel:
     def batch_size(self) -> int:
         return 1024 if self.preprocessing is None else 8 if self.provider == "CPUExecutionProvider" else 64
 
-    def run(self, batch: NDArray[Any]) -> list[Outputs]:
-        columns = self.session.run(None, {self.input.name: batch})
-        return [dict(zip(self._output_names, row, strict=True)) for row in zip(*columns, strict=True)]
+    def run(self, batch: NDArray[Any], where: bool = False) -> list[Outputs]:
+        """Return each row's outputs. Those for maps are large, and come only with `where`."""
+        names = [name for name in self._output_names if where or name not in (MAPS_OUTPUT, PATCHES_OUTPUT)]
+        columns = self.session.run(names, {self.input.name: batch})
+        return [dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True)]
 
 
-def _read_metadata(session: Any, path: Path) -> Metadata:
+def _read_metadata(session: Any, path: Path) -> tuple[Metadata, NDArray[np.int8] | None]:
     entries = session.get_modelmeta().custom_metadata_map
     if entries.get("kind") == json.dumps(NETWORK_KIND):
         raise CcbmError(
@@ -57,6 +72,7 @@ def _read_metadata(session: Any, path: Path) -> Metadata:
     try:
         values = {name: json.loads(entries[name]) for name in Metadata.model_fields if name in entries}
         check_format_version(path, values.get("format_version"), ONNX_FORMAT_VERSION)
-        return Metadata.model_validate(values)
+        metadata = Metadata.model_validate(values)
+        return metadata, decode_map_rows(entries[MAP_ROWS], len(metadata.concepts)) if MAP_ROWS in entries else None
     except (ValueError, TypeError) as error:
         raise CcbmError(f"{path} is an ONNX model without ccbm's metadata. Make one with: cc cbm export") from error

@@ -10,9 +10,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ccbm.core.arrays import Pixels
 from ccbm.core.files import PathLike
-from ccbm.data.images import ImageSource, pixels_or_problem
+from ccbm.data.images import MAX_PIXELS, ImageSource, decode
+from ccbm.data.preprocessing import Box, Preprocessing
 from ccbm.errors import CcbmError, ImageError
+from ccbm.serve.maps import BOX, ConceptMaps
 from ccbm.serve.model import ExportedModel, Outputs
 from ccbm.serve.reasoning import Overrides, Prediction, Reasoner
 
@@ -60,7 +63,13 @@ class Predictor:
         return self.metadata.concepts
 
     def predict(
-        self, image: ImageSource, *, top: int = 5, overrides: Overrides | None = None, versus: bool | str = False
+        self,
+        image: ImageSource,
+        *,
+        top: int = 5,
+        overrides: Overrides | None = None,
+        versus: bool | str = False,
+        where: bool = False,
     ) -> Prediction:
         """Label one image, and give the reasons.
 
@@ -69,11 +78,12 @@ class Predictor:
             top: The number of reasons to give.
             overrides: Scores to set, by the concept's name: a number, "present" or "absent".
             versus: Also say why not the runner-up (True), or why not the class of this name.
+            where: Give each reason its map and peak as `where`, or as `no_map` the cause of having none.
 
         Raises:
             CcbmError: The image cannot be used, the model lacks a named concept or class, or it is head-only.
         """
-        (result,) = self.predict_many([image], top=top, overrides=overrides, versus=versus)
+        (result,) = self.predict_many([image], top=top, overrides=overrides, versus=versus, where=where)
         if isinstance(result, Failure):
             raise ImageError(f"{result.path or 'The image'}: {result.error}.")
         return result
@@ -85,6 +95,7 @@ class Predictor:
         top: int = 5,
         overrides: Overrides | None = None,
         versus: bool | str = False,
+        where: bool = False,
     ) -> Iterator[Prediction | Failure]:
         """Label images in batches, and yield one result each, in order. A bad image gives a `Failure`, not an error.
 
@@ -93,13 +104,20 @@ class Predictor:
             top: The number of reasons to give with each label.
             overrides: Scores to set for every image, by the concept's name: a number, "present" or "absent".
             versus: Also say why not the runner-up (True), or why not the class of this name.
+            where: Give each reason its map and peak as `where`, or as `no_map` the cause of having none.
         """
-        reasoner = Reasoner(self.metadata, top, overrides, versus)
+        reasoner = Reasoner(self.metadata, top, overrides, versus, ConceptMaps(self._model) if where else None)
         check_takes_images(self._model)
         return self._predict_in_batches(iter(images), reasoner)
 
     def predict_embeddings(
-        self, embeddings: ArrayLike, *, top: int = 5, overrides: Overrides | None = None, versus: bool | str = False
+        self,
+        embeddings: ArrayLike,
+        *,
+        top: int = 5,
+        overrides: Overrides | None = None,
+        versus: bool | str = False,
+        where: bool = False,
     ) -> list[Prediction]:
         """Label precomputed embeddings with a head-only file, and give the reasons.
 
@@ -108,13 +126,14 @@ class Predictor:
             top: The number of reasons to give with each label.
             overrides: Scores to set for every image, by the concept's name: a number, "present" or "absent".
             versus: Also say why not the runner-up (True), or why not the class of this name.
+            where: Give each reason its map and peak as `where`, or as `no_map` the cause of having none.
         """
-        reasoner = Reasoner(self.metadata, top, overrides, versus)
+        reasoner = Reasoner(self.metadata, top, overrides, versus, ConceptMaps(self._model) if where else None)
         return [reasoner.explain(row, None) for row in run_embeddings(self._model, embeddings)]
 
     def _predict_in_batches(self, images: Iterator[ImageSource], reasoner: Reasoner) -> Iterator[Prediction | Failure]:
         while batch := list(islice(images, self._model.batch_size)):
-            for image, outputs in zip(batch, run_images(self._model, batch), strict=True):
+            for image, outputs in zip(batch, run_images(self._model, batch, reasoner.where), strict=True):
                 path = os.fspath(image) if isinstance(image, str | os.PathLike) else None
                 yield Failure(path, outputs) if isinstance(outputs, str) else reasoner.explain(outputs, path)
 
@@ -126,14 +145,25 @@ def check_takes_images(model: ExportedModel) -> None:
         )
 
 
-def run_images(model: ExportedModel, images: Iterable[ImageSource]) -> list[Outputs | str]:
-    """Run the model on images, and return each one's outputs or its problem."""
+def prepare_image(
+    image: ImageSource, preprocessing: Preprocessing, max_pixels: int = MAX_PIXELS
+) -> tuple[Pixels, Box] | str:
+    """Return the pixels that the model takes and the part of the upright photo that they show, or the problem."""
+    try:
+        photo = decode(image, max_pixels)
+    except ImageError as error:
+        return str(error)
+    return preprocessing.resize(photo), preprocessing.seen_box(*photo.size)
+
+
+def run_images(model: ExportedModel, images: Iterable[ImageSource], where: bool = False) -> list[Outputs | str]:
+    """Run the model on images, and return each one's outputs or its problem. With `where`, they serve for maps."""
     assert model.preprocessing is not None
     # Resizing here lets images of any sizes share a batch; the graph then has nothing to resize.
-    decoded = [pixels_or_problem(image, model.preprocessing) for image in images]
-    usable = [pixels for pixels in decoded if not isinstance(pixels, str)]
-    outputs = iter(model.run(np.stack(usable)) if usable else [])
-    return [pixels if isinstance(pixels, str) else next(outputs) for pixels in decoded]
+    prepared = [prepare_image(image, model.preprocessing) for image in images]
+    usable = [image[0] for image in prepared if not isinstance(image, str)]
+    outputs = iter(model.run(np.stack(usable), where) if usable else [])
+    return [image if isinstance(image, str) else next(outputs) | {BOX: image[1]} for image in prepared]
 
 
 def run_embeddings(model: ExportedModel, embeddings: ArrayLike) -> Iterator[Outputs]:

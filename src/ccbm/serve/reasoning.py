@@ -1,8 +1,8 @@
 """From concept scores to an explained answer, by the head that the file's metadata holds."""
 
 import math
-from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, is_dataclass
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,8 @@ from ccbm.core.arrays import Floats
 from ccbm.core.names import name_key, phrase_key
 from ccbm.errors import CcbmError, suggestion
 from ccbm.onnx_io.contract import Basis, Metadata
+from ccbm.serve.maps import ConceptMaps, Where
+from ccbm.serve.model import Outputs
 
 # A concept's name to its new score, or to "present" or "absent".
 Overrides = Mapping[str, float | str]
@@ -21,13 +23,17 @@ class Reason:
     """`contribution` is the concept's weight times its `score`'s distance from the mean over all classes.
 
     `basis` is what the score was fitted to: the phrase's "words", which nobody has checked, or answers about "classes"
-    or about single "photos".
+    or about single "photos". `absent` says that the score lies below its mean: the image has little of the concept.
+    When maps are asked for, a reason has `where`, or else `no_map` says why not.
     """
 
     name: str
     score: float
     contribution: float
     basis: Basis = "words"
+    absent: bool = False
+    where: Where | None = None
+    no_map: str | None = None
 
 
 @dataclass(frozen=True)
@@ -41,7 +47,10 @@ Answer = LabelProbability  # Its released name, which imports and pickles may us
 
 @dataclass(frozen=True)
 class Contrast:
-    """Why not `label`. `concepts`, `remainder` and `bias` add up to `margin`, the winner's lead in logits."""
+    """Why not `label`. `concepts`, `remainder` and `bias` add up to `margin`, the winner's lead in logits.
+
+    `against` is the evidence that favours `label`, strongest first.
+    """
 
     label: str
     probability: float
@@ -49,12 +58,14 @@ class Contrast:
     bias: float
     remainder: float
     concepts: list[Reason]
+    against: Sequence[Reason] = ()
 
 
 @dataclass(frozen=True)
 class Prediction:
     """The contributions of `concepts` (largest first), `remainder` and `bias` add up to `logit`.
 
+    `against` has the largest negative contributions, strongest first, whether or not `concepts` reaches down to them.
     `contrast` is there when it was asked for. With overrides, `before` is the answer without them.
     """
 
@@ -68,19 +79,42 @@ class Prediction:
     concepts: list[Reason]
     contrast: Contrast | None = None
     before: LabelProbability | None = None
+    against: Sequence[Reason] = ()
 
     def to_dict(self) -> dict[str, Any]:
         """As `cc predict --json` prints it."""
-        return {name: value for name, value in asdict(self).items() if value is not None or name == "path"}
+        return {"path": self.path} | _as_json(self)
+
+
+def _as_json(record: Any) -> dict[str, Any]:
+    """Turn a dataclass into plain values, without its fields that are None. `asdict` would copy each cell of a map."""
+    values = {}
+    for name, value in vars(record).items():
+        if name in ("concepts", "against"):
+            values[name] = [_as_json(reason) for reason in value]
+        elif value is not None:
+            values[name] = _as_json(value) if is_dataclass(value) else value
+    return values | {"where": None} if "no_map" in values else values
 
 
 class Reasoner:
-    """An explainer whose options are checked once, and then applied to any number of images."""
+    """An explainer whose options are checked once, and then applied to any number of images.
 
-    def __init__(self, metadata: Metadata, top: int, overrides: Overrides | None, versus: bool | str) -> None:
+    With `maps`, each reason gets its place. The outputs must then come from a run with `where`.
+    """
+
+    def __init__(
+        self,
+        metadata: Metadata,
+        top: int,
+        overrides: Overrides | None,
+        versus: bool | str,
+        maps: ConceptMaps | None = None,
+    ) -> None:
         if top < 1:
             raise CcbmError(f"--top must be 1 or more, not {top}.")
         self._metadata, self._head, self._top = metadata, metadata.head, top
+        self._maps, self.where = maps, maps is not None
         self._overrides = dict(pair for item in (overrides or {}).items() for pair in self._resolve_override(*item))
         self._means = np.array(self._head.concept_means)
         self._weight_rows: dict[int, Floats] = {}
@@ -108,7 +142,7 @@ class Reasoner:
             pass
         raise CcbmError(f"The score of {name!r} must be a number, present or absent, not {value!r}.")
 
-    def explain(self, outputs: dict[str, Any], path: str | None) -> Prediction:
+    def explain(self, outputs: Outputs, path: str | None) -> Prediction:
         """Explain the graph's `outputs` for one image."""
         classes, biases = self._metadata.classes, self._head.biases
         before, unknown = None, bool(outputs["unknown"])
@@ -116,16 +150,16 @@ class Reasoner:
         if self._overrides:
             before = LabelProbability(classes[outputs["label"]], float(outputs["probabilities"][outputs["label"]]))
             scores[list(self._overrides)] = list(self._overrides.values())
-            outputs = self.outputs(scores)
+            outputs = outputs | self.outputs(scores)
         logits, probabilities = outputs["logits"].astype(np.float64), outputs["probabilities"]
         order = np.argsort(-logits, kind="stable").tolist()
         label, contrast = order[0], None
         if self._gives_contrast:
             rival = order[1] if self._rival in (None, label) else self._rival
             margin, bias = float(logits[label] - logits[rival]), biases[label] - biases[rival]
-            lead = self.lead(scores, label, rival)
+            lead = self._rank_reasons(scores, self._class_weights(label) - self._class_weights(rival), outputs)
             contrast = Contrast(classes[rival], float(probabilities[rival]), margin, bias, *lead)
-        remainder, reasons = self._rank_reasons(scores, self._class_weights(label))
+        remainder, reasons, against = self._rank_reasons(scores, self._class_weights(label), outputs)
         return Prediction(
             path=path,
             label=classes[label],
@@ -137,6 +171,7 @@ class Reasoner:
             concepts=reasons,
             contrast=contrast,
             before=before,
+            against=against,
         )
 
     def outputs(self, scores: Floats) -> dict[str, Any]:
@@ -150,7 +185,7 @@ class Reasoner:
 
     def lead(self, scores: Floats, label: int, rival: int) -> tuple[float, list[Reason]]:
         """What the concepts give `label` beyond what they give `rival`: the remainder, and the top reasons."""
-        return self._rank_reasons(scores, self._class_weights(label) - self._class_weights(rival))
+        return self._rank_reasons(scores, self._class_weights(label) - self._class_weights(rival), {})[:2]
 
     def _class_weights(self, label: int) -> Floats:
         """Return a class's weight for each of the model's concepts."""
@@ -159,14 +194,23 @@ class Reasoner:
             self._weight_rows[label][self._head.concept_ids[label]] = self._head.weights[label]
         return self._weight_rows[label]
 
-    def _rank_reasons(self, scores: Floats, weights: Floats) -> tuple[float, list[Reason]]:
-        """Return the summed contribution of the concepts beyond the top reasons, and those reasons."""
+    def _rank_reasons(
+        self, scores: Floats, weights: Floats, outputs: Outputs
+    ) -> tuple[float, list[Reason], list[Reason]]:
+        """Return the summed contribution of the concepts beyond the top reasons, those, and the evidence against."""
         distances, used = scores - self._means, np.flatnonzero(weights)
         contributions = weights * distances
         ranked = used[np.argsort(-contributions[used], kind="stable")]
-        reasons = []
-        for index in ranked[: self._top].tolist():
-            negation = "NOT " if weights[index] < 0 and distances[index] < 0 else ""
-            name, basis = negation + self._metadata.concepts[index], self._metadata.concept_bases[index]
-            reasons.append(Reason(name, float(scores[index]), float(contributions[index]), basis))
-        return float(contributions[ranked[self._top :]].sum()), reasons
+        leading, opposing = ranked[: self._top].tolist(), ranked[contributions[ranked] < 0][::-1][: self._top].tolist()
+        reasons = {}
+        for index in {*leading, *opposing}:
+            absent = bool(distances[index] < 0)
+            name = ("NOT " if absent and weights[index] < 0 else "") + self._metadata.concepts[index]
+            place = self._maps.locate(outputs, index) if self._maps else None
+            where, no_map = (None, place) if isinstance(place, str) else (place, None)
+            score, contribution = float(scores[index]), float(contributions[index])
+            reasons[index] = Reason(
+                name, score, contribution, self._metadata.concept_bases[index], absent, where, no_map
+            )
+        remainder = float(contributions[ranked[self._top :]].sum())
+        return remainder, [reasons[index] for index in leading], [reasons[index] for index in opposing]

@@ -2,8 +2,10 @@
 
 import numpy as np
 import onnx
+from numpy.typing import NDArray
 from onnx import TensorProto, helper
 
+from ccbm.cbm.export.maps import add_map_nodes
 from ccbm.cbm.model import ConceptModel
 from ccbm.data.preprocessing import Preprocessing
 from ccbm.onnx_io.contract import EMBEDDING_INPUT, FEATURES_OUTPUT
@@ -72,9 +74,16 @@ def head_graph(model: ConceptModel, top: int) -> onnx.ModelProto:
     return helper.make_model(graph, opset_imports=[helper.make_opsetid("", OPSET)], ir_version=_IR_VERSION)
 
 
-def image_graph(model: ConceptModel, top: int, tower: onnx.ModelProto, preprocessing: Preprocessing) -> onnx.ModelProto:
-    """Build the graph that takes images."""
+def image_graph(
+    model: ConceptModel,
+    top: int,
+    tower: onnx.ModelProto,
+    preprocessing: Preprocessing,
+    map_rows: NDArray[np.int8] | None,
+) -> onnx.ModelProto:
+    """Build the graph that takes images. It has maps if there are `map_rows`, for which the tower must give patches."""
     head = _head_nodes(model, top, TOWER_OUTPUT)
     head("Identity", TOWER_OUTPUT, name=FEATURES_OUTPUT)
     features = batch_outputs({FEATURES_OUTPUT: (TensorProto.FLOAT, [model.bottleneck.rows.shape[1]])})
-    return wrap_tower(tower, preprocessing, head, _outputs(model, top) + features)
+    maps = [] if map_rows is None else add_map_nodes(head, tower, map_rows, top)
+    return wrap_tower(tower, preprocessing, head, _outputs(model, top) + features + maps)

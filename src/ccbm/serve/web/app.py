@@ -16,6 +16,7 @@ from ccbm import __version__
 from ccbm.errors import CcbmError
 from ccbm.onnx_io.contract import BASIS_MEANINGS
 from ccbm.plots.pages import render
+from ccbm.serve.maps import ConceptMaps, explain_no_maps
 from ccbm.serve.predictor import Failure
 from ccbm.serve.reasoning import Prediction, Reasoner
 from ccbm.serve.web import kserve, requests
@@ -62,6 +63,12 @@ def _versioned_response(version: Version, content: object) -> Response:
     return JSONResponse(content, headers={"X-Model-SHA256": version.head.sha256, "X-Model-Task": str(version.task)})
 
 
+def _make_reasoner(version: Version, options: requests.Options | requests.WhatIf) -> Reasoner:
+    metadata = version.head.metadata
+    maps = ConceptMaps(version.entry, metadata) if options.where else None
+    return Reasoner(metadata, options.top, options.overrides, options.versus or options.contrast, maps)
+
+
 def _prediction_routes(service: Service) -> APIRouter:
     router = APIRouter(tags=["Predict"])
 
@@ -72,8 +79,8 @@ def _prediction_routes(service: Service) -> APIRouter:
         version = service.versions.get(options.task)
         if version.entry.preprocessing is None:
             raise Refusal(422, "The model is head-only. Send it embeddings by the Open Inference Protocol.")
-        reasoner = Reasoner(version.head.metadata, options.top, options.overrides, options.versus or options.contrast)
-        results = await service.run(version, [content for _, content in images], request.scope["ticket"])
+        reasoner = _make_reasoner(version, options)
+        results = await service.run(version, [content for _, content in images], request.scope["ticket"], options.where)
         entries, decisions = [], []
         for (name, content), outputs in zip(images, results, strict=True):
             if isinstance(outputs, str):
@@ -100,7 +107,7 @@ def _prediction_routes(service: Service) -> APIRouter:
             raise Refusal(409, "Those scores are from a model that has since been replaced. Send the image again.")
         if len(scores) != len(metadata.concepts) or np.abs(scores).max() > _MAX_SCORE:
             raise Refusal(422, f"concept_scores must be the {len(metadata.concepts)} scores that /predict gave.")
-        reasoner = Reasoner(metadata, what_if.top, what_if.overrides, what_if.versus or what_if.contrast)
+        reasoner = _make_reasoner(version, what_if)
         return _versioned_response(
             version, reasoner.explain(reasoner.outputs(scores) | {"unknown": what_if.unknown}, None).to_dict()
         )
@@ -121,7 +128,8 @@ def _description_routes(service: Service) -> APIRouter:
         """The file's metadata and hash, where it runs, every task that is served, and the limits."""
         version = versions.get(task)
         served = {"sha256": version.head.sha256, "provider": version.entry.provider, "tasks": list(versions.current)}
-        return served | {"limits": asdict(service.limits)} | version.head.metadata.model_dump()
+        served |= {"limits": asdict(service.limits)} | version.head.metadata.model_dump()
+        return served | {"no_maps": explain_no_maps(version.entry)}
 
     @router.get("/health")
     async def health() -> dict[str, str]:

@@ -17,6 +17,7 @@ from ccbm.serve.web.versions import Version
 class _Job:
     version: Version
     row: NDArray[Any]
+    where: bool
     future: "asyncio.Future[Outputs]"
 
 
@@ -27,9 +28,9 @@ class Batcher:
         self._waiting: list[_Job] = []
         self._runner: asyncio.Task[None] | None = None
 
-    async def run(self, version: Version, row: NDArray[Any]) -> Outputs:
+    async def run(self, version: Version, row: NDArray[Any], where: bool) -> Outputs:
         """Run one image at the model's size, or one embedding, in the next batch."""
-        job = _Job(version, row, asyncio.get_running_loop().create_future())
+        job = _Job(version, row, where, asyncio.get_running_loop().create_future())
         self._waiting.append(job)
         if self._runner is None or self._runner.done():
             self._runner = asyncio.create_task(self._drain())
@@ -43,8 +44,8 @@ class Batcher:
             self._waiting = [job for job in self._waiting if job not in batched]
             self._on_batch(len(jobs))
             try:
-                batch = np.stack([job.row for job in jobs])
-                rows = await asyncio.get_running_loop().run_in_executor(self._thread, version.run, batch)
+                batch, where = np.stack([job.row for job in jobs]), any(job.where for job in jobs)
+                rows = await asyncio.get_running_loop().run_in_executor(self._thread, version.run, batch, where)
             except Exception as error:  # Each waiting request must hear of it, and the next batch still run.
                 for job in (job for job in jobs if not job.future.done()):
                     job.future.set_exception(error)

@@ -88,7 +88,7 @@ def routes(service: Service, model_name: str) -> APIRouter:
         if len(batch) > service.limits.images_per_request:
             raise service.limits.too_many_images()
         rows: list[Outputs] = []
-        for row in await service.run(served, list(batch), request.scope["ticket"]):
+        for row in await service.run(served, list(batch), request.scope["ticket"], True):
             if isinstance(row, str):  # All rows of a tensor have one size, so they fail together.
                 raise Refusal(413, f"Each image {row}.")
             rows.append(row)

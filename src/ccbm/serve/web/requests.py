@@ -22,6 +22,7 @@ class _ExplanationOptions(BaseModel):
     top: int = Field(default=5, ge=1, description="The number of reasons")
     contrast: bool = Field(default=False, description="Also say why not the runner-up")
     versus: str | None = Field(default=None, description="Also say why not this class")
+    where: bool = Field(default=False, description="Give each reason its map and peak, or say why it has none")
 
 
 class Options(_ExplanationOptions):

@@ -11,9 +11,10 @@ from typing import Any, TypeVar
 from numpy.typing import NDArray
 
 from ccbm.core.threads import core_count
-from ccbm.data.images import pixels_or_problem
 from ccbm.errors import CcbmError
+from ccbm.serve.maps import BOX
 from ccbm.serve.model import Outputs
+from ccbm.serve.predictor import prepare_image
 from ccbm.serve.reasoning import Overrides, Prediction
 from ccbm.serve.web import decision_log
 from ccbm.serve.web.batching import Batcher
@@ -46,21 +47,24 @@ class Service:
         """Run `work` off the event loop, which must stay free to refuse quickly."""
         return await asyncio.get_running_loop().run_in_executor(self._decoders, work, *arguments)
 
-    async def run(self, version: Version, sources: Sequence[Source], ticket: Ticket) -> list[Outputs | str]:
+    async def run(
+        self, version: Version, sources: Sequence[Source], ticket: Ticket, where: bool
+    ) -> list[Outputs | str]:
         """Run the model on a request's sources, and return each one's outputs or its problem."""
         if len(sources) > self.limits.images_per_request:
             raise self.limits.too_many_images()
         ticket.hold(len(sources))
-        return await asyncio.gather(*(self._run_source(version, source) for source in sources))
+        return await asyncio.gather(*(self._run_source(version, source, where) for source in sources))
 
-    async def _run_source(self, version: Version, source: Source) -> Outputs | str:
-        row: Any = source
+    async def _run_source(self, version: Version, source: Source, where: bool) -> Outputs | str:
+        prepared: Any = source, None
         if preprocessing := version.entry.preprocessing:
-            row = await self.run_in_thread(pixels_or_problem, source, preprocessing, self.limits.max_pixels)
-        if isinstance(row, str):
+            prepared = await self.run_in_thread(prepare_image, source, preprocessing, self.limits.max_pixels)
+        if isinstance(prepared, str):
             self.metrics.images.labels("failed").inc()
-            return row
-        outputs = await self._batcher.run(version, row)
+            return prepared
+        row, box = prepared
+        outputs = await self._batcher.run(version, row, where) | {BOX: box}
         self.metrics.images.labels("unknown" if outputs["unknown"] else "labelled").inc()
         return outputs
 

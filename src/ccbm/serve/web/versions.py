@@ -31,8 +31,8 @@ class Version:
     def task(self) -> int:
         return self.head.metadata.provenance.task
 
-    def run(self, batch: NDArray[Any]) -> list[Outputs]:
-        rows = self.entry.run(batch)
+    def run(self, batch: NDArray[Any], where: bool) -> list[Outputs]:
+        rows = self.entry.run(batch, where)
         if self.head is self.entry:
             return rows
         head_rows = self.head.run(np.stack([row[FEATURES_OUTPUT] for row in rows]))

@@ -10,16 +10,17 @@ import onnx
 
 from ccbm import __version__
 from ccbm.cbm.export.graph import head_graph, image_graph
+from ccbm.cbm.export.maps import pack_rows
 from ccbm.cbm.export.metadata import build_metadata, expand_to_all_ids
 from ccbm.cbm.export.verify import COMPARED_REASONS, Probe, check_graph
 from ccbm.cbm.model import ConceptModel
 from ccbm.core.progress import track_progress
 from ccbm.data.images import decode
 from ccbm.embedding.encoders import Encoder
-from ccbm.embedding.runners.onnx_runner import traced_tower
+from ccbm.embedding.runners.onnx_runner import traced_full_tower
 from ccbm.errors import CcbmError
 from ccbm.onnx_io.checksum import has_checksum
-from ccbm.onnx_io.contract import Precision, Provenance
+from ccbm.onnx_io.contract import MAP_ROWS, Precision, Provenance, encode_map_rows
 from ccbm.onnx_io.verify import check_model_path, open_graph, probe_images, write_model
 from ccbm.store.layout import Item
 from ccbm.store.records import ModelRecord
@@ -87,11 +88,13 @@ def _write_checked(workspace: Workspace, path: Path, task: int, record: ModelRec
     model, means = expand_to_all_ids(checkpoint.model, catalogue), checkpoint.memory.means
     preprocessing = backbone.runner.preprocessing if backbone else None
     batches = [] if precision == "fp32" else sample_batches(store, task, preprocessing, options.probe)
+    has_maps = backbone is not None and backbone.has_patches
+    map_rows = pack_rows(workspace.embedders.texts(model.bottleneck.concepts)) if has_maps else None
 
     def build_graph(top: int) -> onnx.ModelProto:
         if backbone is None:
             return head_graph(model, top)
-        return image_graph(model, top, onnx.load(traced_tower(backbone)), backbone.runner.preprocessing)
+        return image_graph(model, top, onnx.load(traced_full_tower(backbone)), backbone.runner.preprocessing, map_rows)
 
     probes = _make_probes(model, backbone) if backbone else [Probe(part, part) for part in (means[:1], 7 * means[:256])]
     graph, provenance = build_graph(options.top), _provenance(task, record, list(map(str, catalogue.changes.values())))
@@ -100,7 +103,8 @@ def _write_checked(workspace: Workspace, path: Path, task: int, record: ModelRec
         provenance.precision = precision
         provenance.agreement = check_agreement(build_graph(COMPARED_REASONS), precision, batches, workspace.on_progress)
         quantize(graph, precision)
-    write_model(graph, build_metadata(checkpoint, catalogue, preprocessing, provenance).entries(), path)
+    entries = build_metadata(checkpoint, catalogue, preprocessing, provenance).entries()
+    write_model(graph, entries if map_rows is None else entries | {MAP_ROWS: encode_map_rows(map_rows)}, path)
 
 
 def _make_probes(model: ConceptModel, backbone: Encoder) -> list[Probe]:

@@ -1,0 +1,81 @@
+"""Where in a photo the model sees a concept's words."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ccbm.core.arrays import TINY, Floats
+from ccbm.onnx_io.contract import PATCHES_OUTPUT, Metadata
+from ccbm.serve.model import ExportedModel, Outputs
+
+BOX = "box"  # Beside the graph's outputs for a photo: the part of it that the model saw.
+_DECIMALS = 4
+
+
+@dataclass(frozen=True)
+class Where:
+    """A concept's place, in fractions of the upright, uncropped photo's width and height.
+
+    `map` is a grid of rows from the top, scaled to run from 0 to 1, with its peak at `x`, `y`. It covers `box`: left,
+    top, right and bottom. That is the whole photo unless the model crops.
+    """
+
+    x: float
+    y: float
+    map: list[list[float]]
+    box: list[float]
+
+
+def explain_no_maps(model: ExportedModel) -> str | None:
+    """Say why a file has no maps, or return None if it has them."""
+    if model.map_rows is not None:
+        return None
+    if model.preprocessing is None:
+        return "A head-only file has no maps, since it never sees the photo. Export again without --head-only."
+    return model.metadata.no_maps or "This file was exported without maps. Export it again: cc cbm export"
+
+
+class ConceptMaps:
+    """The maps of any concept, from the patches that `model` gives.
+
+    Concept ids are those of `head`: by default the model's own, or else those of a head-only file that borrows its
+    backbone. A map depends on the phrase alone, so the other's phrases are looked up in the model's.
+    """
+
+    def __init__(self, model: ExportedModel, head: Metadata | None = None) -> None:
+        self._rows, self._phrases = model.map_rows, (head or model.metadata).concepts
+        self._row_ids = model.concept_ids
+        self.missing = explain_no_maps(model)
+
+    def grid(self, outputs: Outputs, concept_id: int) -> Floats | str:
+        """Return a concept's h x w map for one image's outputs, as in `concept_maps`, or why it has none."""
+        if self._rows is None:
+            return str(self.missing)
+        if PATCHES_OUTPUT not in outputs:
+            return "Scores alone give no map. Send the photo to /predict, with the same overrides."
+        if (row_id := self._row_ids.get(self._phrases[concept_id])) is None:
+            return "The file that lends this task its backbone lacks this concept. Export this task in full."
+        values: Floats = outputs[PATCHES_OUTPUT] @ self._rows[row_id].astype(np.float32)
+        return (values - values.min()) / max(float(np.ptp(values)), TINY)
+
+    def locate(self, outputs: Outputs, concept_id: int) -> Where | str:
+        """Return a concept's place in one image, or why it has none."""
+        if isinstance(grid := self.grid(outputs, concept_id), str):
+            return grid
+        if not grid.any():
+            return "No part of this photo shows it more than another."
+        left, top, right, bottom = box = outputs[BOX]
+        row, column = np.unravel_index(grid.argmax(), grid.shape)
+        x = left + (right - left) * _refine_peak(grid[row], int(column))
+        y = top + (bottom - top) * _refine_peak(grid[:, column], int(row))
+        values = grid.astype(np.float64).round(_DECIMALS).tolist()
+        return Where(round(x, _DECIMALS), round(y, _DECIMALS), values, [round(side, _DECIMALS) for side in box])
+
+
+def _refine_peak(values: Floats, cell: int) -> float:
+    """Place the peak within the highest `cell`, by a parabola through its neighbours, as a fraction of all cells."""
+    shift = 0.0
+    if 0 < cell < len(values) - 1:
+        before, peak, after = values[cell - 1 : cell + 2].tolist()
+        shift = (after - before) / max(2 * (2 * peak - before - after), TINY)
+    return (cell + 0.5 + shift) / len(values)
