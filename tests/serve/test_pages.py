@@ -1,53 +1,218 @@
-"""The server's page and the HTML report in Chromium, on awkward input. `tests/real` has them on real photos."""
+"""The server's page in a browser, on awkward input and a bad network. `tests/real` has it on real photos."""
 
-import shutil
+import re
 
-import numpy as np
 import pytest
+from PIL import Image
 from playwright.sync_api import expect
 
-from ccbm.serve.reports import page as html
-from tests.support.browser import fits_a_phone
-from tests.support.commands import cc_json
-from tests.support.photos import write_photos
+from ccbm import Predictor
+from tests.serve.rewritten import with_metadata
+from tests.support.browser import (
+    PHONE,
+    accessibility_faults,
+    broken_words,
+    drag_by_touch,
+    drop_file,
+    firefox,
+    fits_a_phone,
+    watched_page,
+)
+from tests.support.photos import photo
 from tests.support.server import serving
 
 NAME = "</script><img src=x onerror=alert(1)>"
 CONCEPT = "<b>{{7*7}}</b> & co"
+LONG_NAME = "Cherryflavouredyoghurt"
 
 
-@pytest.fixture
-def marked_up(copy):
+@pytest.fixture(scope="module")
+def model(trained, tmp_path_factory):
+    """With one long name."""
+    source = trained.path / "model.onnx"
+    classes = [LONG_NAME if name == "cherry" else name for name in Predictor(source).classes]
+    return with_metadata(source, tmp_path_factory.mktemp("served") / "model.onnx", classes=classes)
+
+
+@pytest.fixture(scope="module")
+def server(model):
+    with serving(model, "--host", "127.0.0.1") as client:
+        yield client
+
+
+@pytest.fixture(scope="module")
+def lake(trained):
+    return trained.path / "test" / "lake" / "0.png"
+
+
+@pytest.fixture(scope="module")
+def sun(trained):
+    return trained.path / "test" / "sun" / "1.png"
+
+
+def answered(page, server, path, label):
+    page.goto(server.url)
+    page.set_input_files("#file", path)
+    expect(page.locator("#verdict")).to_have_text(label)
+
+
+def peak(page):
+    """Where the mark stands, in fractions of the photo as it is drawn."""
+    mark, image = (page.locator(f"#photo {part}").bounding_box() for part in (".peak", "img"))
+    return [(mark[at] + mark[size] / 2 - image[at]) / image[size] for at, size in (("x", "width"), ("y", "height"))]
+
+
+def reasons_with_places(server, path):
+    (entry,) = server.post("/predict?where=true", content=path.read_bytes()).json()
+    return [reason for reason in entry["concepts"] if reason["contribution"] > 0 and not reason["absent"]]
+
+
+def test_pointing_at_or_focusing_a_reason_lights_its_place_on_the_upright_photo(page, server, tmp_path):
+    image, exif = photo("lake", 0, (120, 60)), Image.Exif()
+    image.paste(photo("fern", 0, (20, 20)), (35, 0))
+    exif[0x0112] = 6  # Stored on its side.
+    image.save(path := tmp_path / "turned.jpg", exif=exif)
+    answered(page, server, path, "lake")
+    expect(page.locator("#photo img")).to_have_js_property("naturalHeight", 120)
+    reasons, buttons = reasons_with_places(server, path), page.locator("#reasons button")
+    assert len({(reason["where"]["x"], reason["where"]["y"]) for reason in reasons}) > 1
+    for number, reason in enumerate(reasons):
+        button = buttons.filter(has=page.get_by_text(reason["name"], exact=True))
+        button.focus() if number % 2 else button.hover()
+        expect(button).to_have_attribute("aria-current", "true")
+        expect(page.locator("#caption")).to_contain_text(reason["name"])
+        place = reason["where"]
+        assert peak(page) == pytest.approx([place["x"], place["y"]], abs=0.01)
+        veil = "(canvas, [x, y]) => canvas.getContext('2d').getImageData(x * 480, y * 480, 1, 1).data[3]"
+        assert page.locator("#photo canvas").evaluate(veil, [place["x"], place["y"]]) == 0
+        assert page.locator("#photo canvas").evaluate(veil, [0.5, 0.1]) > 150  # The model's crop leaves this out.
+    page.uncheck("#lighting")
+    expect(page.locator("#photo canvas")).to_have_count(0)
+
+
+def test_evidence_for_and_against_stand_apart(page, server, lake):
+    answered(page, server, lake, "lake")
+    slider = page.locator("#sliders input").nth(2)
+    phrase = slider.get_attribute("name")
+    with page.expect_response("**/explain") as reply:
+        slider.press("Home")
+    moved = reply.value.json()
+    expect(page.locator("#verdict")).to_have_text(moved["label"])
+    expect(page.locator("#against")).to_contain_text(f"too little: {phrase}")
+    for part, reasons, sign in (("#reasons", moved["concepts"][:5], 1), ("#against", moved["against"][:3], -1)):
+        values = [f"{reason['contribution']:+.2f}" for reason in reasons if sign * reason["contribution"] > 0]
+        expect(page.locator(f"{part} .value")).to_have_text(values)
+    expect(page.locator("#rival h2")).to_have_text(f"Why not {moved['contrast']['label']}")
+    assert accessibility_faults(page) == []
+
+
+def test_the_name_and_the_answer_follow_the_photo(page, server, lake, sun):
+    answered(page, server, lake, "lake")
+    drop_file(page, "#stage", sun)
+    expect(page.locator("#verdict")).to_have_text("sun")
+    expect(page.locator("#name")).to_have_text("1.png")
+    expect(page.locator("#file")).to_have_value("")  # A browser says nothing when the file that it holds is chosen.
+    page.set_input_files("#file", lake)
+    expect(page.locator("#verdict")).to_have_text("lake")
+    expect(page.locator("#name")).to_have_text("0.png")
+
+
+def test_a_late_reply_to_an_old_photo_is_dropped(page, server, lake, sun, tmp_path):
+    with (tmp_path / "huge.jpg").open("wb") as file:
+        file.truncate(40_000_000)
+    answered(page, server, tmp_path / "huge.jpg", "No answer")
+    expect(page.get_by_role("alert")).to_have_text("This file is larger than the 32 MB that the server takes.")
+
+    held = []
+    page.route("**/predict?*", lambda route: held.append(route), times=2)
+    (tmp_path / "text.jpg").write_text("no image")
+    for path in (tmp_path / "text.jpg", sun):
+        with page.expect_request("**/predict?*"):
+            page.set_input_files("#file", path)
+        expect(page.locator("#verdict")).to_have_text("Looking…")
+        expect(page.get_by_role("img", name="Working")).to_be_visible()
+    page.set_input_files("#file", lake)
+    expect(page.locator("#verdict")).to_have_text("lake")
+    assert len(held) == 2
+    for route in held:
+        route.continue_()
+    with page.expect_response("**/health"):  # By then the old replies would have come.
+        page.evaluate("fetch('health')")
+    expect(page.locator("#verdict")).to_have_text("lake")
+    expect(page.locator("#trouble")).to_be_hidden()
+    expect(page.locator("#busy")).to_be_hidden()
+
+
+def test_a_cut_network_is_told_in_plain_words_until_the_next_success(page, server, lake):
+    answered(page, server, lake, "lake")
+    for mend in ("#reset", "#retry"):
+        page.context.set_offline(True)
+        page.locator("#sliders input").first.press("ArrowLeft")
+        expect(page.get_by_role("alert")).to_have_text(re.compile("cannot be reached.*without your changes"))
+        page.context.set_offline(False)
+        page.click(mend)
+        expect(page.locator("#trouble")).to_be_hidden()
+        expect(page.locator("#before")).to_have_count(mend == "#retry")
+
+
+def test_a_slider_comes_back_to_the_photos_own_score(page, server, lake):
+    answered(page, server, lake, "lake")
+    slider, original = page.locator("#sliders input").first, page.locator("#answer").text_content()
+    slider.press("ArrowRight")
+    expect(slider).to_have_attribute("aria-valuetext", "0.1 more")
+    expect(page.locator("#before")).to_contain_text("Without your changes: lake")
+    assert page.locator("#answer").text_content() != original
+    expect(page.locator("#photo .peak")).to_be_visible()
+    slider.press("ArrowLeft")
+    expect(slider).to_have_attribute("aria-valuetext", "as seen")
+    expect(page.locator("#before")).to_have_count(0)
+    assert page.locator("#answer").text_content() == original
+
+
+def test_by_touch_the_answer_stays_in_view_while_a_slider_moves(browser, server, trained):
+    cherry = trained.path / "test" / "cherry" / "0.png"
+    with watched_page(browser, **PHONE) as page:
+        page.goto(server.url)
+        with page.expect_file_chooser() as chooser:
+            page.tap("#welcome")
+        chooser.value.set_files(cherry)
+        expect(page.locator("#verdict")).to_have_text(LONG_NAME)
+        reason = reasons_with_places(server, cherry)[-1]
+        page.locator("#reasons").get_by_text(reason["name"], exact=True).tap()
+        assert peak(page) == pytest.approx([reason["where"]["x"], reason["where"]["y"]], abs=0.01)
+
+        slider = page.locator("#sliders input").first
+        slider.evaluate("slider => slider.scrollIntoView({block: 'end'})")
+        box = slider.bounding_box()
+        y = box["y"] + box["height"] / 2
+        for _ in drag_by_touch(page, (box["x"] + box["width"] / 2, y), (box["x"] + 2, y)):
+            expect(page.locator("#busy")).to_be_hidden()
+            assert slider.bounding_box()["y"] == pytest.approx(box["y"], abs=2)
+        expect(slider).to_have_value(slider.get_attribute("min"))
+        for part in ("#verdict", "#before", "#photo"):
+            expect(page.locator(part)).to_be_in_viewport(ratio=0.99)
+        page.tap("#reset")
+        expect(page.locator("#before")).to_have_count(0)
+        assert fits_a_phone(page)
+        assert broken_words(page) == []
+
+
+def test_the_page_asks_for_the_key_and_shows_names_and_errors_as_text(page, copy):
     copy.rename_class("sun", NAME)
     copy.add_concept(CONCEPT, NAME)
-    return copy.export(copy.path / "model.onnx")
-
-
-def test_names_stay_text_in_the_report(page, marked_up, tmp_path):
-    photos = write_photos(tmp_path / "photos", ["fern", "sun"], count=2)
-    shutil.move(photos / "fern" / "0.png", photos / "sun" / "<svg onload=alert(1)>.png")
-    (photos / "sun" / "<i>.png").touch()
-    cc_json("report", marked_up, photos, "-o", tmp_path / "report.html", "--top", 20)
-    page.goto((tmp_path / "report.html").as_uri())
-    first = page.locator("article").first
-    expect(first).to_contain_text(f"Should be {NAME}")
-    expect(first).to_contain_text("<svg onload=alert(1)>.png")
-    expect(page.locator("article").last).to_contain_text(CONCEPT)
-    expect(page.locator("#confusions")).to_contain_text(f"{NAME} taken for fern")
-    expect(page.locator("#skipped")).to_contain_text("<i>.png: the file is empty")
-    assert page.locator("main b, main i, main svg").count() == 0
-    assert fits_a_phone(page)
-
-
-def test_the_page_asks_for_the_key_and_shows_names_and_errors_as_text(page, marked_up, copy):
-    with serving(marked_up, "--api-key", "sesame") as server:
+    marked_up = copy.export(copy.path / "model.onnx")
+    older = with_metadata(marked_up, copy.path / "older.onnx", without=["map_rows"])
+    with serving(older, "--host", "127.0.0.1", "--api-key", "sesame") as server:
         page.goto(server.url)
+        expect(page.get_by_role("alert")).to_contain_text("needs its API key")
+        assert accessibility_faults(page) == []
         page.get_by_label("API key").fill("sesame")
         page.keyboard.press("Enter")
         page.select_option("#class", NAME)
         expect(page.locator("#weights")).to_contain_text(CONCEPT)
         page.set_input_files("#file", copy.path / "test" / "sun" / "0.png")
-        expect(page.locator("#verdict")).to_contain_text(NAME)
+        expect(page.locator("#verdict")).to_have_text(NAME)
+        expect(page.locator("#caption")).to_contain_text("exported without maps")
         page.set_input_files("#file", copy.path / "ccbm.toml")
         expect(page.get_by_role("alert")).to_contain_text("not an image")
         expect(page.locator("#answer")).to_be_hidden()
@@ -56,32 +221,18 @@ def test_the_page_asks_for_the_key_and_shows_names_and_errors_as_text(page, mark
         expect(page.get_by_text("/explain", exact=True)).to_be_visible()
 
 
-def test_bars_are_as_long_as_their_contributions(page, trained):
-    page.goto((trained.path / "report.html").as_uri())
-    widths = np.array(page.locator("article .bar").evaluate_all("all => all.map(bar => parseFloat(bar.style.width))"))
-    values = np.abs(np.array(page.locator("article .value").all_inner_texts(), float))
-    np.testing.assert_allclose(widths, values * widths.max() / values.max(), atol=0.01)
-
-
-def test_many_photos_go_into_a_folder_that_the_next_report_replaces(page, trained, tmp_path, monkeypatch):
-    monkeypatch.setattr(html, "MAX_EMBEDDED_PHOTOS", 5)
-    for _ in range(2):
-        cc_json("report", trained.path / "model.onnx", trained.path / "test", "-o", tmp_path / "my #1.html")
-    (folder,) = html.photo_folders(tmp_path / "my #1.html")
-    assert len(list(folder.rglob("*.jpg"))) == 18
-    page.goto((tmp_path / "my #1.html").as_uri())
-    expect(page.locator("article img").first).to_have_js_property("naturalWidth", 48)
-
-
-def test_of_50000_images_one_screenful_is_drawn(page, trained, tmp_path):
-    images = trained._store.held_out(1)[0]
-    rows = np.arange(50_000) % len(images)
-    labels = np.where(np.arange(50_000) == 49_999, 1 - images.labels[rows], images.labels[rows])
-    arrays = {"embeddings": images.features[rows], "labels": labels, "classes": ["cherry", "fern"]}
-    np.savez(tmp_path / "many.npz", **arrays, encoder=trained.encoder)
-    cc_json("report", trained.path / "head.onnx", tmp_path / "many.npz", "-o", tmp_path / "report.html")
-    page.goto((tmp_path / "report.html").as_uri())
-    expect(page.locator("#images .state")).to_have_text("1 to 60 of 50000")
-    assert page.locator("*").count() < 5000
-    page.check("#wrong")
-    expect(page.locator("article .path")).to_contain_text("many.npz#49999")
+@pytest.mark.slow
+def test_the_main_flow_in_firefox(browser, server, lake, sun):
+    with firefox(browser) as other, watched_page(other) as page:
+        answered(page, server, lake, "lake")
+        reason = reasons_with_places(server, lake)[-1]
+        page.locator("#reasons").get_by_text(reason["name"], exact=True).hover()
+        expect(page.locator("#caption")).to_contain_text(reason["name"])
+        assert peak(page) == pytest.approx([reason["where"]["x"], reason["where"]["y"]], abs=0.01)
+        page.locator("#sliders input").first.press("Home")
+        expect(page.locator("#before")).to_contain_text("Without your changes: lake")
+        page.click("#reset")
+        expect(page.locator("#before")).to_have_count(0)
+        page.set_input_files("#file", sun)
+        expect(page.locator("#verdict")).to_have_text("sun")
+        assert fits_a_phone(page)

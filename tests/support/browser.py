@@ -1,4 +1,4 @@
-"""Headless Chromium, which may reach nothing but files and 127.0.0.1."""
+"""Headless browsers, which may reach nothing but files and 127.0.0.1."""
 
 import os
 import shutil
@@ -6,6 +6,9 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
+
+PHONE = {"viewport": {"width": 390, "height": 844}, "has_touch": True, "is_mobile": True}
+_PLAYWRIGHTS = {}
 
 
 @contextmanager
@@ -18,14 +21,27 @@ def chromium():
     with sync_playwright() as playwright:
         rules = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
         browser = playwright.chromium.launch(executable_path=program, args=[rules, "--no-proxy-server"])
+        _PLAYWRIGHTS[browser] = playwright
         yield browser
         browser.close()
 
 
 @contextmanager
-def watched_page(browser):
+def firefox(beside):
+    """An ordinary Firefox, by WebDriver BiDi. A thread can have one Playwright only, so it shares that of `beside`."""
+    program = next(filter(None, map(shutil.which, ("firefox-esr", "firefox"))), None)
+    if program is None:
+        pytest.skip("needs Firefox on PATH")
+    offline = {"network.dns.disabled": True, "network.proxy.type": 0, "network.trr.mode": 5}
+    browser = _PLAYWRIGHTS[beside].firefox.launch(channel="moz-firefox", executable_path=program, firefox_user_prefs=offline)
+    yield browser
+    browser.close()
+
+
+@contextmanager
+def watched_page(browser, **options):
     """Fails if the page raises, opens a dialog, breaks its own security policy or asks for anything from elsewhere."""
-    page, faults = browser.new_page(viewport={"width": 1200, "height": 800}), []
+    page, faults = browser.new_page(**{"viewport": {"width": 1440, "height": 900}} | options), []
     local = ("http://127.0.0.1:", "file:", "data:", "blob:")
     page.on("request", lambda request: request.url.startswith(local) or faults.append(request.url))
     page.on("pageerror", lambda error: faults.append(str(error)))
@@ -49,6 +65,45 @@ def drop_file(page, selector, path):
 def fits_a_phone(page):
     page.set_viewport_size({"width": 360, "height": 740})
     return page.evaluate("document.documentElement.scrollWidth") <= 360
+
+
+def drag_by_touch(page, start, end):
+    """Put a finger down and move it, yielding at each point of the way."""
+    session = page.context.new_cdp_session(page)
+    for step in range(5):
+        x, y = (first + (last - first) * step / 4 for first, last in zip(start, end, strict=True))
+        kind = "touchMove" if step else "touchStart"
+        session.send("Input.dispatchTouchEvent", {"type": kind, "touchPoints": [{"x": x, "y": y}]})
+        yield
+    session.send("Input.dispatchTouchEvent", {"type": "touchEnd", "touchPoints": []})
+
+
+def broken_words(page):
+    """The words that start on one line and end on the next."""
+    return page.evaluate("""() => {
+        const texts = document.createTreeWalker(document.body, NodeFilter.SHOW_TEXT), range = new Range(), broken = [];
+        while (texts.nextNode()) {
+            if (texts.currentNode.parentElement.closest("script, #model")) continue;  // A digest is no word.
+            for (const { 0: word, index } of texts.currentNode.data.matchAll(/\\p{L}+/gu)) {
+                range.setStart(texts.currentNode, index);
+                range.setEnd(texts.currentNode, index + word.length);
+                if (range.getClientRects().length > 1) broken.push(word);
+            }
+        }
+        return broken;
+    }""")
+
+
+def accessibility_faults(page):
+    """What axe-core finds in light colours, and of contrast in dark ones."""
+    from axe_playwright_python.sync_playwright import Axe
+
+    faults = []
+    for scheme, rules in (("dark", {"runOnly": ["color-contrast"]}), ("light", {})):
+        page.emulate_media(color_scheme=scheme)
+        violations = Axe().run(page, options={"resultTypes": ["violations"], **rules}).response["violations"]
+        faults += [(scheme, fault["id"], node["html"]) for fault in violations for node in fault["nodes"]]
+    return faults
 
 
 def screenshot(page, name):

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from itertools import groupby, islice, tee
 from pathlib import Path
 
-from ccbm.core.arrays import Floats
 from ccbm.core.cluster import Cluster
 from ccbm.core.names import name_key, tidy
 from ccbm.core.progress import OnProgress, silent, track_progress
@@ -32,22 +31,34 @@ _PhotoItem = tuple[Photo, str, str | None]
 class ImageResult:
     """The result for one image.
 
-    `truth` is the true class where it is known, `scores` are all concepts', and `thumbnail` is a JPEG.
-    A result with maps keeps its `photo`, to draw them on.
+    `truth` is the true class where it is known, `outputs` are the graph's, `thumbnail` is a JPEG, and `photo` is the
+    file or its content, to draw maps on.
     """
 
     result: Prediction | Failure
     truth: str | None = None
-    scores: Floats | None = None
+    outputs: Outputs | None = None
     thumbnail: bytes | None = None
     photo: Photo | None = None
 
 
-def make_thumbnail(photo: Photo | None) -> bytes | None:
+def make_thumbnail(photo: Photo | None, longest: int = _THUMBNAIL_SIZE) -> bytes | None:
     try:
-        return None if photo is None else thumbnail(decode(photo), _THUMBNAIL_SIZE)
+        return None if photo is None else thumbnail(decode(photo), longest)
     except ImageError:
         return None
+
+
+def list_passed_over(data: Path) -> list[Path]:
+    """Return the visible files in a folder of images that `BatchPredictor.cases` does not take for images."""
+    form, paths = locate_split(data, "test")
+    if form != "folder":
+        return []
+    (root,) = paths
+    photos = set(find_images(root))
+    folders = {root, *root.glob("**/"), *(photo.parent for photo in photos)}  # `glob` follows no links.
+    files = (file for folder in folders for file in folder.iterdir() if file not in photos and not file.is_dir())
+    return sorted(file for file in files if not any(part.startswith(".") for part in file.relative_to(root).parts))
 
 
 def _run_batch(
@@ -134,8 +145,7 @@ class BatchPredictor:
                     stop_if_strict(self.strict, location, problem)
                     yield ImageResult(Failure(location, problem), truth)
                 else:
-                    prediction = self.reasoner.explain(outputs, location)
-                    yield ImageResult(prediction, truth, outputs["concept_scores"], jpeg, photo if where else None)
+                    yield ImageResult(self.reasoner.explain(outputs, location), truth, outputs, jpeg, photo)
 
     def _predict_embeddings(self, path: Path) -> Iterator[ImageResult]:
         file = read_embeddings(path)
@@ -144,7 +154,7 @@ class BatchPredictor:
             run_embeddings(self.model, file.require_vectors(self.model.metadata.provenance.backbone))
         ):
             truth = truths[file.classes[file.labels[row]]]
-            yield ImageResult(self.reasoner.explain(outputs, f"{path}#{row}"), truth, outputs["concept_scores"])
+            yield ImageResult(self.reasoner.explain(outputs, f"{path}#{row}"), truth, outputs)
 
 
 def _read_for_worker(photo: Photo) -> bytes:

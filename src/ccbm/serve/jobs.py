@@ -2,12 +2,14 @@
 
 import logging
 from collections.abc import Sequence
+from itertools import chain
 from pathlib import Path
 
 from ccbm.core.cluster import Cluster
 from ccbm.core.progress import OnProgress, silent
 from ccbm.errors import CcbmError
-from ccbm.serve.batch import BatchPredictor
+from ccbm.serve.batch import BatchPredictor, ImageResult, list_passed_over
+from ccbm.serve.maps import ConceptMaps
 from ccbm.serve.model import ExportedModel
 from ccbm.serve.predictor import Failure
 from ccbm.serve.reasoning import Overrides, Prediction, Reasoner
@@ -52,9 +54,11 @@ def report_on_data(
 ) -> dict[str, int]:
     """Write a page or a table of the images in `data` with their reasons, and return the report's counts.
 
-    With `photos`, a page has thumbnails. `cluster` is the address of a Dask scheduler.
+    With `photos`, a page has thumbnails and maps. `cluster` is the address of a Dask scheduler.
     """
-    from ccbm.serve.reports import PAGES, check_report_path, write_report  # `cc predict` starts faster without.
+    # `cc predict` starts faster without.
+    from ccbm.serve.reports import PAGES, check_report_path, write_report
+    from ccbm.serve.reports.gallery import MAX_FEATURED, SecondPass
 
     check_report_path(output)
     if output.resolve() == data.resolve():
@@ -62,6 +66,10 @@ def report_on_data(
     workers = None if cluster is None else Cluster(cluster)
     model = ExportedModel(model_file)
     thumbnails = photos and output.suffix.lower() in PAGES
-    reasoner = Reasoner(model.metadata, top, None, False)
+    # Maps come with the prediction, but a worker would have to send all of each photo's patches for them.
+    second_pass = SecondPass(lambda: model, MAX_FEATURED, on_progress) if workers else None
+    reasoner = Reasoner(model.metadata, top, None, False, ConceptMaps(model) if thumbnails and not workers else None)
     cases = BatchPredictor(model, reasoner, thumbnails, strict, workers, on_progress).cases([data])
-    return write_report(cases, model, output, data.resolve().name, top)
+    others = [path for path in list_passed_over(data) if path.resolve() != output.resolve()]
+    skipped = (ImageResult(Failure(str(path), "not an image, or a program's leftover")) for path in others)
+    return write_report(chain(cases, skipped), model, output, data.resolve().name, top, second_pass)

@@ -11,7 +11,8 @@ from ccbm.serve.model import Outputs
 
 # As in reasons.js, which sorts the terms again.
 _MOST_AGAINST = 3
-_MOST_DIFFERENCES = 3
+_MOST_AHEAD = 2
+_MOST_BEHIND = 2
 
 
 @dataclass(frozen=True)
@@ -59,7 +60,9 @@ class Weigher:
         distances = outputs["concept_scores"][ids] - self._means[ids]
         values, leads = weights * distances, differences * distances
         reasons = _largest(values, self._top)
-        shown = sorted({*reasons, *_largest(-values, _MOST_AGAINST), *_largest(leads, _MOST_DIFFERENCES)})
+        own, further = [*reasons, *_largest(-values, _MOST_AGAINST)], leads.copy()
+        further[own] = 0
+        shown = [*own, *_largest(further, _MOST_AHEAD), *_largest(-further, _MOST_BEHIND)]
         return Evidence(label, rival, wrong, ids, distances, values, leads, reasons, shown)
 
 

@@ -3,31 +3,34 @@
 import base64
 import heapq
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
 import numpy as np
 
+from ccbm.core.progress import OnProgress, silent, track_progress
 from ccbm.serve.batch import ImageResult, Photo, make_thumbnail
 from ccbm.serve.maps import ConceptMaps, Where
-from ccbm.serve.model import Outputs
+from ccbm.serve.model import ExportedModel, Outputs
+from ccbm.serve.predictor import run_images
 from ccbm.serve.reasoning import Prediction
 from ccbm.serve.reports.backgrounds import Backgrounds
 from ccbm.serve.reports.evidence import Evidence
 
 MAX_FEATURED = 120
-_PHOTO_SIZE = 448
+PHOTO_SIZE = 448
+_MAX_KEPT_BYTES = 2**16
 _EXAMPLES = 3
 _MAX_TRACKED_CONFUSIONS = 200
 
 
 @dataclass(frozen=True)
 class SecondPass:
-    """Maps for results that came without: `run` gives the outputs for the photos at some locations, `most` at most."""
+    """Maps for results that came without: the model that `open_model` returns sees `most` of the photos again."""
 
-    maps: ConceptMaps
-    run: Callable[[Sequence[str]], Iterable[Outputs | None]]
+    open_model: Callable[[], ExportedModel]
     most: int
+    on_progress: OnProgress = silent
 
 
 @dataclass
@@ -35,13 +38,9 @@ class Featured:
     """An image that may be featured. `places` are its concepts' by id, as report.js reads them."""
 
     row: int
-    location: str
     photo: Photo
     evidence: Evidence
     places: dict[int, list[object]] = field(default_factory=dict)
-
-    def jpeg(self) -> bytes | None:
-        return self.photo if isinstance(self.photo, bytes) else make_thumbnail(self.photo, _PHOTO_SIZE)
 
 
 class Gallery:
@@ -59,10 +58,10 @@ class Gallery:
         self._confusions: dict[tuple[int, int], list[Featured]] = {}
         self._strays: dict[str, list[Featured]] = {}
         self.backgrounds = Backgrounds(phrases)
-        self.no_maps = (second_pass.maps if second_pass else maps).missing
+        self.no_maps = maps.missing
 
     def offer(self, row: int, case: ImageResult, evidence: Evidence) -> None:
-        if case.photo is None:
+        if case.photo is None or case.thumbnail is None:
             return
         assert isinstance(case.result, Prediction)
         assert case.outputs is not None
@@ -75,10 +74,10 @@ class Gallery:
         if not groups and not is_early:
             return
         # A path costs nothing to keep, but a Parquet row's picture may be large.
-        photo = make_thumbnail(case.photo, _PHOTO_SIZE) if isinstance(case.photo, bytes) else case.photo
-        if photo is None:
-            return
-        image = Featured(row, str(case.result.path), photo, evidence, _locate(self._maps, case.outputs, evidence))
+        photo = case.photo
+        if isinstance(photo, bytes) and len(photo) > _MAX_KEPT_BYTES:
+            photo = make_thumbnail(photo, PHOTO_SIZE) or case.thumbnail
+        image = Featured(row, photo, evidence, _locate(self._maps, case.outputs, evidence))
         for group in groups:
             group.append(image)
         if is_early:
@@ -98,13 +97,25 @@ class Gallery:
         wanted += [image for finding in self.backgrounds.worst() for image in self.examples(finding.phrase)]
         wanted += [image for _, image in sorted(self._first, reverse=True)]
         chosen = list({image.row: image for image in wanted}.values())[: self._most]
-        if (again := self._second_pass) and not self.no_maps:
-            for image, outputs in zip(chosen, again.run([image.location for image in chosen]), strict=True):
-                if outputs is not None:
-                    image.places = _locate(again.maps, outputs, image.evidence)
-                    for group in self._stray_groups(again.maps, outputs, image.evidence):
-                        group.append(image)
+        if self._second_pass and chosen:
+            self._add_maps(chosen, self._second_pass)
         return chosen
+
+    def _add_maps(self, images: list[Featured], second_pass: SecondPass) -> None:
+        model = second_pass.open_model()
+        maps = ConceptMaps(model)
+        self.no_maps = maps.missing
+        if maps.missing:
+            return
+        with track_progress(second_pass.on_progress, "Mapping the report's examples", len(images), "images", "") as advance:
+            for start in range(0, len(images), model.batch_size):
+                batch = images[start : start + model.batch_size]
+                for image, outputs in zip(batch, run_images(model, [one.photo for one in batch], True), strict=True):
+                    advance()
+                    if not isinstance(outputs, str):
+                        image.places = _locate(maps, outputs, image.evidence)
+                        for group in self._stray_groups(maps, outputs, image.evidence):
+                            group.append(image)
 
     def examples(self, phrase: str) -> list[Featured]:
         """Some images in which a phrase points at the background."""

@@ -16,14 +16,14 @@ from urllib.parse import quote
 
 from ccbm.onnx_io.contract import BASIS_MEANINGS
 from ccbm.plots.pages import write_page
-from ccbm.serve.batch import ImageResult
+from ccbm.serve.batch import ImageResult, make_thumbnail
 from ccbm.serve.maps import ConceptMaps
 from ccbm.serve.model import ExportedModel
 from ccbm.serve.predictor import Failure
 from ccbm.serve.reasoning import Prediction
 from ccbm.serve.reports.evidence import Weigher, pack_term
 from ccbm.serve.reports.findings import Findings
-from ccbm.serve.reports.gallery import Gallery, SecondPass, floor_probability
+from ccbm.serve.reports.gallery import PHOTO_SIZE, Gallery, SecondPass, floor_probability
 
 # With more, the page would be slow to open, so the photos go into a folder beside it.
 MAX_EMBEDDED_PHOTOS = 2000
@@ -135,7 +135,7 @@ class _Contents:
         featured = gallery.choose((confusion.truth, confusion.label) for confusion in confusions)
         places = {image.row: image.places for image in featured if image.places}
         for image in featured:
-            self._photos.enlarge(image.row, image.jpeg())
+            self._photos.enlarge(image.row, make_thumbnail(image.photo, PHOTO_SIZE))
         no_maps = None if places else gallery.no_maps or "No maps are kept here. To see some, run: cc predict --where"
         if not self._photos.count:
             no_maps = "This report has no photos, and so no maps."

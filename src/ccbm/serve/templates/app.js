@@ -1,4 +1,5 @@
 const MOST_REASONS = 5, SLIDERS_EACH = 3, STEP = 0.1;
+const TOP = 40; // More reasons than are shown, for their maps: a slider may bring them forward, and /explain has no photo.
 
 // All that the page knows. What the user chose comes first; what the server said of it is null until it has.
 let state = {
@@ -10,8 +11,11 @@ let state = {
 let pending = null;
 
 function update(changes) {
+  const held = document.querySelector("#sliders :focus"), top = held?.getBoundingClientRect().top;
   state = { ...state, ...changes };
   draw();
+  // On a phone the reasons stand above the sliders. When they grow or shrink, the slider must stay under the finger.
+  if (held?.isConnected) scrollBy(0, held.getBoundingClientRect().top - top);
 }
 
 // Makes changes that need the server. Whatever was still being asked is dropped, so no late reply is ever shown.
@@ -47,17 +51,17 @@ async function fetchMissing(signal) {
   const task = state.task === null ? "" : `task=${state.task}`;
   const startAgain = () => { update({ ...UNANSWERED, model: null }); return fetchMissing(signal); }; // The model was replaced.
   if (!state.model) update({ model: (await ask(`model?${task}`, signal))[0] });
-  const { model, photo, original, steps } = state, top = model.concepts.length;
+  const { model, photo, original, steps } = state;
   if (photo && !original) {
     const limit = model.limits.max_body_mb; // A server that refuses in mid-upload looks like a broken connection.
     if (photo.file.size > limit * 1e6) throw new Error(`This file is larger than the ${limit} MB that the server takes.`);
-    const [[entry], sha256] = await ask(`predict?${task}&top=${top}&contrast=true&scores=true&where=true`, signal, photo.file);
+    const [[entry], sha256] = await ask(`predict?${task}&top=${TOP}&contrast=true&scores=true&where=true`, signal, photo.file);
     if (sha256 !== model.sha256) return startAgain();
     update({ original: readAnswer(entry, entry.concept_scores) });
   } else if (steps.size) {
     // A phrase's several scores differ. Each moves as far as its slider, since setting them alike would be a jump.
     const scores = original.scores.map((score, id) => score + STEP * (steps.get(model.concepts[id]) ?? 0));
-    const question = { task: model.provenance.task, model_sha256: model.sha256, concept_scores: scores, unknown: original.unknown, top, contrast: true };
+    const question = { task: model.provenance.task, model_sha256: model.sha256, concept_scores: scores, unknown: original.unknown, top: TOP, contrast: true };
     try {
       const [entry] = await ask("explain", signal, JSON.stringify(question), "application/json");
       update({ changed: readAnswer(entry, scores) });
@@ -71,12 +75,13 @@ async function fetchMissing(signal) {
 // An entry of the server's as an answer. A reason is known by its phrase and its score, as a phrase may have several ids.
 function readAnswer(entry, scores) {
   const { concepts } = state.model, terms = new Map();
-  for (const [reasons, measure] of [[entry.concepts, "value"], [entry.contrast?.concepts ?? [], "lead"]]) {
-    for (const { name, score, basis, contribution, absent, where } of reasons) {
+  for (const [part, measure] of [[entry, "value"], [entry.contrast, "lead"]]) {
+    const reasons = part ? [...part.concepts.filter(({ contribution }) => contribution > 0), ...part.against] : [];
+    for (const { name, score, basis, contribution, absent, where, no_map } of reasons) {
       const id = scores.findIndex((own, index) => own === score && [concepts[index], `NOT ${concepts[index]}`].includes(name));
-      const term = terms.get(id) ?? { id, phrase: concepts[id], basis, value: 0, lead: 0, low: absent };
+      const term = terms.get(id) ?? { id, phrase: concepts[id], basis, value: 0, lead: 0, low: absent, noMap: no_map };
       term[measure] += contribution;
-      term.place ??= where ?? state.original?.terms.find((own) => own.id === id)?.place;
+      term.place ??= state.original ? state.original.terms.find(({ phrase }) => phrase === term.phrase)?.place : absent ? null : where;
       terms.set(id, term);
     }
   }
@@ -125,6 +130,7 @@ function slider(phrase) {
   const min = Math.floor((Math.min(score, least[id]) - reach - score) / STEP), max = Math.ceil((Math.max(score, most[id]) + reach - score) / STEP);
   const input = make("input", { type: "range", name: phrase, ariaLabel: phrase, min, max });
   input.setAttribute("list", "unmoved");
+  input.onpointerdown = () => input.focus({ preventScroll: true }); // A touch alone gives no focus.
   input.onfocus = () => update({ lit: id });
   input.oninput = () => {
     const steps = new Map(state.steps).set(phrase, input.valueAsNumber);
@@ -167,7 +173,6 @@ function draw() {
   byId("welcome").hidden = Boolean(photo);
   write(byId("name"), photo?.file.name ?? "");
   byId("name").hidden = !photo;
-  byId("choose").classList.toggle("main", !photo);
   byId("busy").hidden = !busy;
   byId("unlock").hidden = problem?.status !== 401;
   byId("trouble").hidden = !problem;

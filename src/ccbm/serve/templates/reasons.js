@@ -4,10 +4,11 @@
 //
 // An answer is {label, probability, unknown, logit, bias, terms, rival, truth}. `rival` is {label, probability} or null,
 // and `truth` is {label, learned} where the answer is known to differ from it.
-// A term is {id, phrase, basis, value, lead, low, place}. It adds `value` to the label's logit, and `lead` to the label's
+// A term is {id, phrase, basis, value, lead, low, place, noMap}. It adds `value` to the label's logit, and `lead` to its
 // lead over the rival. It is `low` if the image shows less of the concept than the classes do on average.
-// A place is {x, y, map, box}, as the server's `where`: the peak, and rows of numbers that cover the box of the photo.
-const SURE = 0.9, UNSURE = 0.7, MOST_AGAINST = 3, MOST_DIFFERENCES = 3;
+// A place is {x, y, map, box}, as the server's `where`: the peak, and rows of numbers from 0 to 1 that cover a box
+// of the photo. What a photo lacks is nowhere in it, and has no place.
+const SURE = 0.9, UNSURE = 0.7, MOST_AGAINST = 3, MOST_AHEAD = 2, MOST_BEHIND = 2, LIT_ABOVE = 0.68;
 
 const byId = (id) => document.getElementById(id);
 const signed = (value) => (value < 0 ? "" : "+") + value.toFixed(2);
@@ -36,11 +37,16 @@ const write = (element, text) => fill(element, [text], () => [text]);
 
 // What a reason rests on
 
-const legendEntry = (basis) => byId("legend").querySelector(`[data-basis=${basis}]`);
-const basisTag = (basis) => legendEntry(basis).querySelector(".basis").cloneNode(true);
+const BASIS_ADVICE = {
+  words: ["caution", "Nobody has confirmed the words. Look whether the photo really shows them."],
+  classes: ["plain", "That means the photo looks like the classes which have it. This one photo may not."],
+  photos: ["good", "The model learned them from answers about single photos."],
+};
+const basisTag = (basis) => byId("legend").querySelector(`.${basis}`).cloneNode(true);
 
 function showLegend(bases) {
   for (const entry of byId("legend").children) entry.hidden = !bases.includes(entry.dataset.basis);
+  document.body.classList.toggle("one-basis", new Set(bases).size < 2);
 }
 
 // Photos and places
@@ -56,25 +62,35 @@ function photo(src, alt, missing = "This photo cannot be shown here.") {
   return box;
 }
 
-// A veil that darkens the photo where the map is weak, with a line round the rest.
+// Stretches a row of cells to `size` values by a Catmull-Rom spline, between two fractions of that size. The rest is 0.
+function stretch(cells, size, from, to) {
+  const cell = (index) => cells[Math.min(cells.length - 1, Math.max(0, index))], values = new Float32Array(size);
+  for (let index = Math.round(from * size); index < Math.round(to * size); index++) {
+    const at = (((index + 0.5) / size - from) / (to - from)) * cells.length - 0.5, whole = Math.floor(at), t = at - whole;
+    const a = cell(whole - 1), b = cell(whole), c = cell(whole + 1), d = cell(whole + 2);
+    values[index] = b + 0.5 * t * (c - a + t * (2 * a - 5 * b + 4 * c - d + t * (3 * (b - c) + d - a)));
+  }
+  return values;
+}
+
+// A veil that darkens the photo where the map is weak, with a golden line round the rest.
 function veil({ map, box: [left, top, right, bottom] }, size) {
-  const values = map.flat(), least = Math.min(...values), span = Math.max(...values) - least || 1;
-  const grid = make("canvas", { width: map[0].length, height: map.length }), cells = new ImageData(grid.width, grid.height);
-  values.forEach((value, cell) => cells.data.set([(255 * (value - least)) / span, 0, 0, 255], 4 * cell));
-  grid.getContext("2d").putImageData(cells, 0, 0);
-  const canvas = make("canvas", { width: size, height: size }), context = canvas.getContext("2d", { willReadFrequently: true });
-  context.imageSmoothingQuality = "high";
-  context.drawImage(grid, left * size, top * size, (right - left) * size, (bottom - top) * size);
-  const pixels = context.getImageData(0, 0, size, size), { data } = pixels, edge = 0.6 * 255;
-  const strength = Uint8Array.from({ length: size * size }, (_, pixel) => data[4 * pixel]);
-  strength.forEach((own, pixel) => {
-    const x = pixel % size, at = (dx, dy) => strength[pixel + dy * size + (x + dx >= 0 && x + dx < size ? dx : 0)] ?? own;
-    const slope = Math.hypot(at(2, 0) - at(-2, 0), at(0, 2) - at(0, -2)) / 4 || 1e-3;
-    const line = Math.max(0, 1 - Math.abs(own - edge + 0.5) / slope / 1.3), dark = own < edge ? 0.66 - (0.26 * own) / edge : 0;
-    const opacity = line + dark * (1 - line), gold = line / (opacity || 1);
-    [data[4 * pixel], data[4 * pixel + 1], data[4 * pixel + 2], data[4 * pixel + 3]] = [255 * gold, 207 * gold, 64 * gold, 255 * opacity];
-  });
-  context.putImageData(pixels, 0, 0);
+  const rows = map.map((row) => stretch(row, size, left, right)), pixels = new ImageData(size, size), { data } = pixels;
+  const columns = Array.from({ length: size }, (_, x) => stretch(rows.map((row) => row[x]), size, top, bottom));
+  for (let x = 0; x < size; x++) {
+    const column = columns[x], beside = columns[x ? x - 1 : 1];
+    for (let y = 0; y < size; y++) {
+      const own = column[y], across = own - beside[y], down = own - column[y ? y - 1 : 1], at = 4 * (y * size + x);
+      const line = Math.min(1, Math.max(0, 1.5 - Math.abs(own - LIT_ABOVE) / (Math.sqrt(across * across + down * down) + 1e-6)));
+      const opacity = line + (1 - line) * (own < LIT_ABOVE ? 0.68 - 0.3 * own : 0), gold = line && line / opacity;
+      data[at] = 255 * gold;
+      data[at + 1] = 207 * gold;
+      data[at + 2] = 64 * gold;
+      data[at + 3] = 255 * opacity;
+    }
+  }
+  const canvas = make("canvas", { width: size, height: size });
+  canvas.getContext("2d").putImageData(pixels, 0, 0);
   return canvas;
 }
 
@@ -90,7 +106,7 @@ function lightPlace(parent, place, size) {
   });
 }
 
-const placeOf = (term) => (term && !term.low && term.place) || null; // What is missing from a photo is nowhere in it.
+const placeOf = (term) => term?.place ?? null;
 
 function placeInWords({ x, y }) {
   const third = (share, words) => words[Math.min(2, Math.floor(3 * share))];
@@ -99,14 +115,12 @@ function placeInWords({ x, y }) {
 
 // Reasons
 
-// The terms that speak for the label, against it, and for it rather than the rival, each the weightiest first.
+// The terms that speak for the label, those against it, and others that tell it from the rival, the weightiest first.
 function sortTerms({ terms, rival }, most) {
   const first = (weight, count) => terms.filter((term) => weight(term) > 0).sort((a, b) => weight(b) - weight(a)).slice(0, count);
-  return {
-    pro: first((term) => term.value, most),
-    contra: first((term) => -term.value, MOST_AGAINST),
-    differences: rival ? first((term) => term.lead, MOST_DIFFERENCES) : [],
-  };
+  const pro = first((term) => term.value, most), contra = first((term) => -term.value, MOST_AGAINST);
+  const lead = (term) => (!rival || pro.includes(term) || contra.includes(term) ? 0 : term.lead);
+  return { pro, contra, differences: [...first(lead, MOST_AHEAD), ...first((term) => -lead(term), MOST_BEHIND)] };
 }
 
 const termName = (term, value) => (term.low ? (value < 0 ? "too little: " : "NOT ") : "") + term.phrase;
@@ -159,15 +173,14 @@ function trustNotes(answer, reasons, classCount) {
   const note = (tone, lead, text) => make("li", { className: tone }, make("strong", {}, lead), " ", text);
   const [tone, words] = certainty(answer), { label, rival, truth } = answer;
   const odds = `It gives ${label} ${percent(answer.probability)}${rival ? `, and ${rival.label} ${percent(rival.probability)}` : ""}.`;
-  const bases = [...byId("legend").children].map((entry) => entry.dataset.basis).map((basis) => {
+  const bases = Object.keys(BASIS_ADVICE).map((basis) => {
     const count = reasons.filter((term) => term.basis === basis).length;
-    const which = count < reasons.length ? `${count} of ${reasons.length} reasons` : count > 1 ? "The reasons" : "The reason";
-    const meaning = legendEntry(basis).querySelector("dd").textContent;
-    const advice = basis === "words" ? " Look whether the photo really shows what is named." : "";
-    return count && note(basis === "words" ? "caution" : "good", `${which}: ${basisTag(basis).textContent}.`, meaning + advice);
+    const which = `${count < reasons.length ? `${count} of its reasons` : count > 1 ? "Its reasons" : "Its reason"} ${count > 1 ? "are" : "is"}`;
+    const [tone, advice] = BASIS_ADVICE[basis];
+    return count && note(tone, `${which} ${basisTag(basis).textContent}.`, advice);
   });
   return [
-    truth && note("bad", "Its label differs.", `The data says that this is ${truth.label}.`),
+    truth && note("bad", "It is wrong,", `if the data is right that this is ${truth.label}.`),
     answer.unknown
       ? note("bad", "Do not rely on it.", `The photo is unlike anything the model learned, and ${label} is only the nearest class.`)
       : note(truth ? "plain" : tone, `${words}.`, odds),
@@ -179,16 +192,30 @@ function trustNotes(answer, reasons, classCount) {
 function caption(term, unmapped) {
   if (!term) return [unmapped];
   const phrase = make("strong", {}, `“${term.phrase}”`);
+  if (term.place) return ["Lit: where the model sees ", phrase, make("span", { className: "unseen" }, `, most at the ${placeInWords(term.place)}`), "."];
   if (term.low) return ["The model finds little of ", phrase, " here, so there is no place to light."];
-  if (!term.place) return unmapped ? [unmapped] : ["There is no map for ", phrase, "."];
-  return ["Where the model sees ", phrase, `: most at the ${placeInWords(term.place)}.`];
+  return [unmapped || term.noMap || "No map was made for this reason."];
+}
+
+function contrast({ label, rival, truth, terms }, differences, scale, point) {
+  const decisive = terms.filter(({ lead }) => lead > 0).sort((a, b) => b.lead - a.lead).slice(0, 2);
+  const through = decisive.length ? `mainly through ${decisive.map((term) => `“${termName(term, term.lead)}”`).join(" and ")}` : "by its bias alone";
+  const side = (name, sign) => {
+    const weighty = differences.filter(({ lead }) => sign * lead > scale / 8);
+    return weighty.length ? [make("h3", {}, name), reasonList(weighty, scale, { measure: "lead", point })] : [];
+  };
+  return [
+    make("p", {}, `${truth?.learned ? "The right answer" : "The runner-up"} gets ${percent(rival.probability)}. ${label} is ahead ${through}.`),
+    ...side(`Also for ${label}`, 1),
+    ...side(`For ${rival.label}`, -1),
+  ];
 }
 
 // Draws the markup of components.html's viewer. `answer` is null while there is none, and `heading` stands for it.
 // `lit` is a term's id, and `unmapped` says why no term has a place, if none can.
 function drawViewer({ src, missing, answer, heading, before, most, classCount, lit, lighting, unmapped, point }) {
   const { pro, contra, differences } = answer ? sortTerms(answer, most) : { pro: [], contra: [], differences: [] };
-  const term = litTerm([...pro, ...contra, ...differences], lit);
+  const term = litTerm([...pro, ...contra, ...differences, ...(answer?.terms.filter(({ id }) => id === lit) ?? [])], lit);
   byId("view").hidden = !src;
   fill(byId("photo"), [src], () => [src && photo(src, "The photo in question", missing)]);
   lightPlace(byId("photo"), lighting ? placeOf(term) : null, 480);
@@ -213,13 +240,9 @@ function drawViewer({ src, missing, answer, heading, before, most, classCount, l
     pro.length ? reasonList(pro, scale, { note: apart, point }) : soft("Nothing in the photo speaks for it. The other classes fit even less."),
   ]);
   byId("against").hidden = !contra.length;
-  fill(byId("against"), [answer], () => [title("What speaks against it"), reasonList(contra, scale, { point })]);
+  fill(byId("against"), [answer], () => [title("What speaks against it"), reasonList(contra, scale, { note: ({ low }) => `${label} usually shows ${low ? "more" : "less"} of it`, point })]);
   byId("rival").hidden = !rival;
-  fill(byId("rival"), [answer], () => (rival ? [
-    title(`Why not ${rival.label}`),
-    soft(`${answer.truth?.learned ? "The right answer" : "Runner-up"}, at ${percent(rival.probability)}. ${differences.length ? `These put ${label} ahead:` : `${label} leads by its bias alone.`}`),
-    reasonList(differences, scale, { measure: "lead", point }),
-  ] : []));
+  fill(byId("rival"), [answer], () => (rival ? [title(`Why not ${rival.label}`), ...contrast(answer, differences, scale, point)] : []));
   const sum = (terms) => terms.reduce((total, { value }) => total + value, 0), rest = answer.logit - answer.bias - sum(pro) - sum(contra);
   write(byId("sum"), `For ${signed(sum(pro))}, against ${signed(sum(contra))}, other concepts ${signed(rest)} and the class's bias `
     + `${signed(answer.bias)} make its score (logit) of ${answer.logit.toFixed(2)}. The class with the highest score is the answer. `

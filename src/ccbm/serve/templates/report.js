@@ -1,4 +1,4 @@
-const PAGE = 24, CONCEPT_PAGE = 8, SKIPPED_PAGE = 60, TILE_REASONS = 3, EXAMPLES = 3, OPEN_CONFUSIONS = 4;
+const PAGE = 24, CONCEPT_PAGE = 8, SKIPPED_PAGE = 60, TILE_REASONS = 3, EXAMPLES = 3, OPEN_CONFUSIONS = 3;
 
 // The data, as reports/page.py wrote it
 
@@ -19,7 +19,7 @@ const isMapped = (row) => row.number in places;
 const conceptId = (packed) => (packed < 0 ? ~packed : packed);
 
 function readPlace([x, y, box, width, cells]) {
-  const values = Array.from(atob(cells), (cell) => cell.charCodeAt(0));
+  const values = Array.from(atob(cells), (cell) => cell.charCodeAt(0) / 255);
   return { x, y, box, map: Array.from({ length: values.length / width }, (_, row) => values.slice(row * width, (row + 1) * width)) };
 }
 
@@ -101,7 +101,7 @@ function tile(row) {
   const answer = answerOf(row), { pro, contra, differences } = sortTerms(answer, tables.top), { concept } = state.view;
   const card = make("article", { className: "card tile" }), point = isMapped(row) ? pointIn(card) : null;
   const isSought = ({ phrase }) => phrase === concept, reasons = pro.filter((term, rank) => rank < TILE_REASONS || isSought(term));
-  const against = contra.filter(isSought), ahead = differences.filter((term) => isSought(term) && !pro.includes(term));
+  const against = contra.filter(isSought), ahead = differences.filter(isSought);
   const listed = [...reasons, ...against, ...ahead], scale = largest([...listed.map(({ value }) => value), ...ahead.map(({ lead }) => lead)]);
   const link = openLink(row);
   card.append(...present([
@@ -120,9 +120,9 @@ function tile(row) {
   return card;
 }
 
-function finding(title, text, examples) {
+function finding(kind, title, text, examples) {
   const figures = examples.filter(({ hasPhoto }) => hasPhoto).map((row) => Object.assign(make("figure", {}, openLink(row)), { row }));
-  const card = make("div", { className: "card finding" }, make("h3", {}, title), soft(text), figures.length && make("div", { className: "strip" }, ...figures));
+  const card = make("div", { className: `card finding ${kind}` }, make("h3", {}, title), soft(text), figures.length && make("div", { className: "strip" }, ...figures));
   const lightExamples = (phrase) => figures.forEach((figure) => (
     lightPlace(figure, placeOf(answerOf(figure.row).terms.find((term) => term.phrase === phrase)), 240)
   ));
@@ -133,15 +133,16 @@ function confusionCard({ truth, label, count, terms }) {
   const own = ordered.filter((row) => row.truth === truth && row.label === label), blamed = readTerms(terms);
   const filters = { truth: classes[truth], label: classes[label] }, total = rows.filter((row) => row.truth === truth).length;
   const [card, lightExamples] = finding(
+    "confusion",
     imagesLink(filters, `${classes[truth]} taken for ${classes[label]}`),
     `${count} of its ${images(total)}`,
     [...own.filter(isMapped), ...own.filter((row) => !isMapped(row))].slice(0, EXAMPLES),
   );
   const href = ({ phrase }) => address({ at: "images", ...filters, concept: phrase });
-  card.append(make("div", { className: "blame" },
+  card.append(
     soft(blamed.length ? "What misled it, on average:" : "No concept misled it: the wrong class leads by its bias."),
     reasonList(blamed, largest(blamed.map(({ lead }) => lead)), { measure: "lead", point: pointIn(card), href }),
-  ));
+  );
   card.light = own.some(isMapped) && ((id) => {
     const term = blamed.find((one) => one.id === id) ?? blamed.find(({ low }) => !low);
     lightExamples(term?.phrase);
@@ -152,11 +153,12 @@ function confusionCard({ truth, label, count, terms }) {
 
 function backgroundCard({ phrase, count, total, examples }) {
   const [card, lightExamples] = finding(
+    "background",
     imagesLink({ concept: phrase }, `“${phrase}” may be the background`),
     `In ${count} of the ${images(total)} where it is a main reason, it lights the photo's edge and not its middle.`,
     examples.map((number) => rows[number]),
   );
-  card.append(make("div", { className: "blame" }, soft("If the lit areas are not the thing itself, the model leans on where it was photographed. Ban the concept, or add photos from other places.")));
+  card.append(soft("If the lit areas are not the thing itself, the model leans on where it was photographed. Ban the concept, or add photos from other places."));
   card.light = () => lightExamples(phrase);
   return card;
 }
@@ -166,12 +168,13 @@ function lackingCard(unlearned) {
   for (const { truth } of unlearned) counts.set(classes[truth], (counts.get(classes[truth]) ?? 0) + 1);
   const names = [...counts].sort((first, second) => second[1] - first[1]), most = 12;
   const [card] = finding(
+    "lacking",
     imagesLink({ unlearned: 1 }, "Classes that the model never learned"),
     `${images(unlearned.length)} cannot get the right answer, and count as neither right nor wrong.`,
     unlearned.slice(0, EXAMPLES),
   );
   const links = names.slice(0, most).map(([truth, count]) => imagesLink({ truth }, `${truth} (${count})`));
-  card.append(make("p", { className: "row blame" }, ...links, names.length > most && `and ${names.length - most} more`));
+  card.append(make("p", { className: "row" }, ...links, names.length > most && `and ${names.length - most} more`));
   return card;
 }
 
@@ -185,15 +188,13 @@ function conceptCard([phrase, basis, best]) {
 // The page
 
 function drawFindings() {
-  const cards = tables.confusions.map(confusionCard), [first, rest] = byId("confusions").querySelectorAll(".findings");
-  const unlearned = ordered.filter((row) => row.unlearned), more = byId("confusions").querySelector("details");
-  first.append(...cards.slice(0, OPEN_CONFUSIONS));
-  rest.append(...cards.slice(OPEN_CONFUSIONS));
-  more.hidden = cards.length <= OPEN_CONFUSIONS;
-  more.firstChild.textContent = `More confusions (${cards.length - OPEN_CONFUSIONS})`;
-  byId("calm").hidden = cards.length > 0;
-  byId("backgrounds").append(...tables.backgrounds.map(backgroundCard));
-  if (unlearned.length) byId("lacking").append(lackingCard(unlearned));
+  const confusions = tables.confusions.map(confusionCard), unlearned = ordered.filter((row) => row.unlearned);
+  const more = confusions.splice(OPEN_CONFUSIONS), [summary, grid] = byId("more-findings").children;
+  byId("findings").append(...confusions, ...tables.backgrounds.map(backgroundCard), ...(unlearned.length ? [lackingCard(unlearned)] : []));
+  byId("calm").hidden = confusions.length > 0;
+  byId("more-findings").hidden = !more.length;
+  summary.append(`More confusions (${more.length})`);
+  grid.append(...more);
 }
 
 // Draws the page of `items` that the view's `name` asks for. `inputs` are what the items depend on.
