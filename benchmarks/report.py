@@ -2,7 +2,7 @@
 
     python benchmarks/report.py MODEL.onnx PHOTOS [--images 50000]
 
-The photos are explained once, and their results and thumbnails repeated.
+The photos are explained once, and their results, thumbnails and maps repeated.
 """
 
 import argparse
@@ -15,6 +15,7 @@ from measuring import in_turns
 from playwright.sync_api import Page, sync_playwright
 
 from ccbm.serve.batch import BatchPredictor
+from ccbm.serve.maps import ConceptMaps
 from ccbm.serve.model import ExportedModel
 from ccbm.serve.reasoning import Reasoner
 from ccbm.serve.reports import write_report
@@ -25,7 +26,7 @@ def open_and_filter(page: Page, path: Path) -> dict[str, float]:
         page.goto(path.as_uri())
         page.wait_for_selector("article img")
 
-    return in_turns({"open": opened, "filter": lambda: page.select_option("#class", index=1)}, 5)
+    return in_turns({"open": opened, "filter": lambda: page.select_option("#label", index=1)}, 5)
 
 
 def main() -> None:
@@ -35,7 +36,8 @@ def main() -> None:
     parser.add_argument("--images", type=int, default=50_000)
     options = parser.parse_args()
     model = ExportedModel(options.model)
-    cases = list(BatchPredictor(model, Reasoner(model.metadata, 5, None, False), True).cases([options.photos]))
+    reasoner = Reasoner(model.metadata, 5, None, False, ConceptMaps(model))
+    cases = list(BatchPredictor(model, reasoner, True).cases([options.photos]))
     with tempfile.TemporaryDirectory() as folder, sync_playwright() as playwright:
         rules = ["--host-resolver-rules=MAP * ~NOTFOUND", "--no-proxy-server"]
         page = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=rules).new_page()

@@ -90,18 +90,20 @@ def test_the_page_in_chromium(page, in_tasks, grocery):
     with serving(in_tasks.path) as server:
         page.goto(server.url)
         expect(page.locator("#task")).to_have_value("3")
-        drop_file(page, "#drop", min((grocery / "photos/test/Lemon").iterdir()))
+        drop_file(page, "#stage", min((grocery / "photos/test/Lemon").iterdir()))
         expect(page.locator("#verdict")).to_contain_text("Lemon", timeout=60_000)
         expect(page.locator("#reasons")).to_contain_text("yellow")
         expect(page.locator("#reasons .bar").first).to_be_visible()
-        expect(page.locator("#rival")).to_contain_text("Runner-up")
+        expect(page.locator("#rival")).to_contain_text("runner-up")
+        expect(page.locator("#photo .peak")).to_be_visible()
         screenshot(page, "page")
 
         page.focus("#file")
-        for _ in range(6):  # From here on, by keyboard alone: take the label's four best reasons away.
+        for _ in range(3):  # From here on, by keyboard alone: take the label's three best reasons away.
             page.keyboard.press("Tab")
-            if page.evaluate("document.activeElement.type") == "range":
-                page.keyboard.press("Home")
+            while page.evaluate("document.activeElement.type") != "range":
+                page.keyboard.press("Tab")
+            page.keyboard.press("Home")
         expect(page.locator("#verdict")).not_to_contain_text("Lemon")
         expect(page.locator("#before")).to_contain_text("Without your changes: Lemon")
         screenshot(page, "page-what-if")
@@ -112,8 +114,8 @@ def test_the_page_in_chromium(page, in_tasks, grocery):
         expect(page.locator("#weights")).to_contain_text("curved")
         page.locator("#task").press("Home")
         expect(page.locator("#class option")).to_have_count(2)
-        expect(page.locator("#verdict")).not_to_contain_text("Lemon", timeout=60_000)
-        expect(page.locator("#answer")).to_be_visible()
+        expect(page.locator("#answer")).to_be_visible(timeout=60_000)
+        expect(page.locator("#verdict")).not_to_contain_text("Lemon")
         assert fits_a_phone(page)
         screenshot(page, "page-phone")
 
@@ -131,7 +133,8 @@ def test_the_report_in_chromium(page, in_tasks, grocery, tmp_path):
     expect(cards).to_have_count(7)
     expect(page.locator("#summary")).to_contain_text("4 of 6")
     expect(page.locator("#tasks tbody tr")).to_have_count(2)
-    expect(page.locator("#confusions")).to_contain_text("green")
+    expect(page.locator(".confusion")).to_contain_text("green")
+    expect(page.locator(".confusion .peak")).to_have_count(2)
     expect(page.locator("#model")).to_contain_text("google/siglip-base-patch16-224")
     screenshot(page, "report")
 
@@ -144,8 +147,7 @@ def test_the_report_in_chromium(page, in_tasks, grocery, tmp_path):
 
     shown(lambda: page.check("#wrong"), 2, "Should be Lemon")
     shown(lambda: page.check("#unknown"), 1, "noise.png")
-    bananas = 2 + cards.filter(has_text="noise.png").inner_text().startswith("Banana")  # The noise gets some label.
-    shown(lambda: page.select_option("#class", "Banana"), bananas, "Banana")
+    shown(lambda: page.select_option("#truth", "Banana"), 2, "Banana")
     shown(lambda: page.get_by_text("Lemon taken for Granny-Smith").press("Enter"), 2, "Granny-Smith")
 
     def percentages():
@@ -157,7 +159,7 @@ def test_the_report_in_chromium(page, in_tasks, grocery, tmp_path):
     expect(cards.filter(has_text="noise.png")).to_have_count(1)
     assert percentages() == of_all[: cards.count()]
     page.uncheck("#unsure")
-    concept = cards.filter(has_text="Banana/").first.locator("th").first.inner_text().removesuffix(" unchecked")
+    concept = cards.filter(has_text="Banana/").first.locator(".name").first.inner_text()
     page.select_option("#concept", concept)
     expect(page.locator("#concepts figcaption").first).to_contain_text(re.compile("Banana|Lemon"))  # Both are yellow.
     expect(cards.filter(has_text=concept)).to_have_count(cards.count())

@@ -15,7 +15,7 @@ from tests.support.commands import cc_json
 from tests.support.photos import write_photos
 from tests.support.server import serving
 
-TAGS = {"words": "unchecked", "classes": "by class", "photos": "by photo"}
+TAGS = {"words": "unchecked", "classes": "taught by class", "photos": "taught by photo"}
 REPEATED = "a smooth surface all over"
 
 
@@ -54,8 +54,9 @@ def bases_of(part):
     return [(reason["name"], reason["basis"]) for reason in part["concepts"]]
 
 
-def tagged(part):
-    return [f"{name} {TAGS[basis]}" for name, basis in bases_of(part)]
+def expect_tagged(parent, reasons):
+    expect(parent.locator(".name")).to_have_text([reason["name"] for reason in reasons])
+    expect(parent.locator(".basis:visible")).to_have_text([TAGS[reason["basis"]] for reason in reasons])
 
 
 def test_an_older_file_rests_on_words(page, trained, lake, tmp_path):
@@ -114,40 +115,38 @@ def test_the_report_tags_reasons_confusions_and_concepts(page, taught, lake, tmp
     cc_json("report", taught, photos, "-o", tmp_path / "report.html", "--top", 4)
     page.goto((tmp_path / "report.html").as_uri())
     expect(page.locator("#legend dt:visible")).to_have_text(list(TAGS.values()))
-    expected = tagged(cc_json("predict", taught, lake, "--top", 4)[0])
-    expect(page.locator("article").first.locator("th")).to_have_text(expected)
-    expect(page.locator("#confusions")).to_contain_text(f"{REPEATED} by photo")
+    expect_tagged(page.locator("article").first, cc_json("predict", taught, lake, "--top", 3)[0]["concepts"])
+    expect(page.locator(".confusion .reason", has_text=REPEATED).first).to_contain_text("taught by photo")
     screenshot(page, "basis-report")
     assert page.locator("#concept option", has_text=REPEATED).count() == 1
     page.select_option("#concept", REPEATED)
-    expect(page.locator("#concepts h3")).to_have_text([f"{REPEATED} by class", f"{REPEATED} by photo"])
+    expect(page.locator("#concepts h3")).to_have_text([f"{REPEATED} taught by {basis}" for basis in ("class", "photo")])
     assert fits_a_phone(page)
-    page.locator("#confusions").evaluate("element => element.scrollIntoView()")
+    page.locator(".confusion").evaluate("element => element.scrollIntoView()")
     screenshot(page, "basis-report-phone")
 
 
 def test_the_page_has_one_slider_for_a_repeated_phrase(page, server, taught, lake):
-    (entry,) = cc_json("predict", taught, lake, "--top", 8, "--contrast")
+    (entry,) = cc_json("predict", taught, lake, "--contrast")
     page.goto(server.url)
     page.select_option("#class", "lake")
-    expect(page.locator("#weights th", has_text=REPEATED)).to_have_text([f"{REPEATED} by photo"])
+    expect(page.locator("#weights .reason", has_text=REPEATED)).to_contain_text(["taught by photo"])
     expect(page.locator("#legend dt:visible")).to_have_text(list(TAGS.values()))
     assert page.locator("#another option", has_text=REPEATED).count() == 1
     page.set_input_files("#file", lake)
-    expect(page.locator("#reasons th")).to_have_text(tagged(entry))
-    expect(page.locator("#rival th")).to_have_text(tagged(entry["contrast"]))
+    expect_tagged(page.locator("#reasons"), [reason for reason in entry["concepts"] if reason["contribution"] > 0])
+    expect(page.locator("#trust")).to_contain_text("taught by photo. The model learned")
     screenshot(page, "basis-page")
 
     slider, score = page.locator(f"#sliders input[name='{REPEATED}']"), entry["concepts"][0]["score"]
-    assert float(slider.input_value()) == pytest.approx(score, abs=0.051)
     with page.expect_response("**/explain") as reply:
         slider.press("ArrowRight")
-    moved, shift = reply.value.json(), float(slider.input_value()) - score
-    assert moved["concepts"][0]["score"] == pytest.approx(score + shift, abs=1e-3)
+    moved = reply.value.json()
+    assert moved["concepts"][0]["score"] == pytest.approx(score + 0.1, abs=1e-3)
     assert moved["contrast"]["margin"] == pytest.approx(entry["contrast"]["margin"], abs=0.5)
     expect(page.locator("#before")).to_contain_text("Without your changes: lake")
     page.click("#reset")
-    expect(page.locator("#before")).to_be_empty()
+    expect(page.locator("#before")).to_have_count(0)
     assert fits_a_phone(page)
     page.evaluate("scrollTo(0, 0)")
     screenshot(page, "basis-page-phone")

@@ -14,7 +14,6 @@ from tests.support.browser import (
     broken_words,
     drag_by_touch,
     drop_file,
-    firefox,
     fits_a_phone,
     watched_page,
 )
@@ -152,7 +151,7 @@ def test_a_cut_network_is_told_in_plain_words_until_the_next_success(page, serve
         page.context.set_offline(False)
         page.click(mend)
         expect(page.locator("#trouble")).to_be_hidden()
-        expect(page.locator("#before")).to_have_count(mend == "#retry")
+        expect(page.locator("#before")).to_have_count(int(mend == "#retry"))
 
 
 def test_a_slider_comes_back_to_the_photos_own_score(page, server, lake):
@@ -219,20 +218,3 @@ def test_the_page_asks_for_the_key_and_shows_names_and_errors_as_text(page, copy
 
         page.goto(f"{server.url}/docs")
         expect(page.get_by_text("/explain", exact=True)).to_be_visible()
-
-
-@pytest.mark.slow
-def test_the_main_flow_in_firefox(browser, server, lake, sun):
-    with firefox(browser) as other, watched_page(other) as page:
-        answered(page, server, lake, "lake")
-        reason = reasons_with_places(server, lake)[-1]
-        page.locator("#reasons").get_by_text(reason["name"], exact=True).hover()
-        expect(page.locator("#caption")).to_contain_text(reason["name"])
-        assert peak(page) == pytest.approx([reason["where"]["x"], reason["where"]["y"]], abs=0.01)
-        page.locator("#sliders input").first.press("Home")
-        expect(page.locator("#before")).to_contain_text("Without your changes: lake")
-        page.click("#reset")
-        expect(page.locator("#before")).to_have_count(0)
-        page.set_input_files("#file", sun)
-        expect(page.locator("#verdict")).to_have_text("sun")
-        assert fits_a_phone(page)

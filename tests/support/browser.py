@@ -8,7 +8,6 @@ from pathlib import Path
 import pytest
 
 PHONE = {"viewport": {"width": 390, "height": 844}, "has_touch": True, "is_mobile": True}
-_PLAYWRIGHTS = {}
 
 
 @contextmanager
@@ -21,21 +20,27 @@ def chromium():
     with sync_playwright() as playwright:
         rules = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
         browser = playwright.chromium.launch(executable_path=program, args=[rules, "--no-proxy-server"])
-        _PLAYWRIGHTS[browser] = playwright
         yield browser
         browser.close()
 
 
 @contextmanager
-def firefox(beside):
-    """An ordinary Firefox, by WebDriver BiDi. A thread can have one Playwright only, so it shares that of `beside`."""
-    program = next(filter(None, map(shutil.which, ("firefox-esr", "firefox"))), None)
-    if program is None:
-        pytest.skip("needs Firefox on PATH")
-    offline = {"network.dns.disabled": True, "network.proxy.type": 0, "network.trr.mode": 5}
-    browser = _PLAYWRIGHTS[beside].firefox.launch(channel="moz-firefox", executable_path=program, firefox_user_prefs=offline)
-    yield browser
-    browser.close()
+def firefox():
+    """An ordinary Firefox through Selenium, since Playwright drives only a build of its own."""
+    program, driver = shutil.which("firefox-esr") or shutil.which("firefox"), shutil.which("geckodriver")
+    if not (program and driver):
+        pytest.skip("needs Firefox and geckodriver on PATH")
+    from selenium import webdriver
+
+    options = webdriver.FirefoxOptions()
+    options.binary_location = program
+    options.add_argument("-headless")
+    for name, value in {"network.dns.disabled": True, "network.proxy.type": 0, "network.trr.mode": 5}.items():
+        options.set_preference(name, value)
+    # Given the driver's path, Selenium does not go looking for one on the network.
+    with webdriver.Firefox(options, webdriver.FirefoxService(driver)) as browser:
+        browser.set_window_size(1440, 1000)
+        yield browser
 
 
 @contextmanager

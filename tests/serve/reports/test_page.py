@@ -11,7 +11,7 @@ from playwright.sync_api import expect
 from ccbm.serve.model import ExportedModel
 from ccbm.serve.reports import gallery, write_report
 from ccbm.serve.reports import page as html
-from tests.support.browser import PHONE, accessibility_faults, broken_words, firefox, fits_a_phone, watched_page
+from tests.support.browser import PHONE, accessibility_faults, broken_words, fits_a_phone, watched_page
 from tests.support.commands import cc_json
 from tests.support.photos import photo, write_photos
 
@@ -142,39 +142,26 @@ def test_an_image_opens_with_what_cc_predict_says_of_it(page, report, trained, p
     expect(page).not_to_have_url(re.compile("image="))
 
 
-def follow_a_confusion(page, report, press):
-    page.goto(report)
-    press(page.get_by_role("link", name="sun taken for fern"))
-    expect(page.locator("article")).to_have_count(3)
-    press(reason := page.locator("article").first.locator(".reason").nth(1))
-    expect(reason).to_have_attribute("aria-current", "true")
-    press(page.locator("article .opener").first)
-    expect(page.locator("#photo canvas")).to_be_visible()
-    first = page.locator("#name").inner_text()
-    press(page.get_by_role("button", name="Next image"))
-    expect(page.locator("#name")).not_to_have_text(first)
-    assert fits_a_phone(page)
-    assert broken_words(page) == []
-    page.evaluate("history.back()")
-    expect(page.locator("#opened")).to_be_hidden()
-    expect(page.locator("article")).to_have_count(3)
-    press(page.locator("#all"))
-    expect(page.locator("article")).to_have_count(13)
-    assert broken_words(page) == []
-
-
 def test_the_main_flow_by_touch(browser, report):
     with watched_page(browser, **PHONE) as page:
-        follow_a_confusion(page, report, lambda target: target.tap())
-
-
-@pytest.mark.slow
-def test_the_main_flow_in_firefox(browser, report):
-    with firefox(browser) as other, watched_page(other) as page:
-        follow_a_confusion(page, report, lambda target: target.click())
-        page.check("#wrong")
-        page.reload()
-        expect(page.locator("article")).to_have_count(4)
+        page.goto(report)
+        page.get_by_role("link", name="sun taken for fern").tap()
+        expect(page.locator("article")).to_have_count(3)
+        (reason := page.locator("article").first.locator(".reason").nth(1)).tap()
+        expect(reason).to_have_attribute("aria-current", "true")
+        page.locator("article .opener").first.tap()
+        expect(page.locator("#photo canvas")).to_be_visible()
+        first = page.locator("#name").inner_text()
+        page.get_by_role("button", name="Next image").tap()
+        expect(page.locator("#name")).not_to_have_text(first)
+        assert fits_a_phone(page)
+        assert broken_words(page) == []
+        page.evaluate("history.back()")
+        expect(page.locator("#opened")).to_be_hidden()
+        expect(page.locator("article")).to_have_count(3)
+        page.locator("#all").tap()
+        expect(page.locator("article")).to_have_count(13)
+        assert broken_words(page) == []
 
 
 def test_names_stay_text(page, copy, tmp_path):

@@ -107,7 +107,9 @@ class Gallery:
         self.no_maps = maps.missing
         if maps.missing:
             return
-        with track_progress(second_pass.on_progress, "Mapping the report's examples", len(images), "images", "") as advance:
+        with track_progress(
+            second_pass.on_progress, "Mapping the report's examples", len(images), "images", ""
+        ) as advance:
             for start in range(0, len(images), model.batch_size):
                 batch = images[start : start + model.batch_size]
                 for image, outputs in zip(batch, run_images(model, [one.photo for one in batch], True), strict=True):

@@ -48,9 +48,11 @@ def _write_parquet(cases: Iterable[ImageResult], model: ExportedModel, path: Pat
 
     text, real = pyarrow.string(), pyarrow.float64()
     types = dict(zip(_FIELDS, (text, text, text, real, pyarrow.bool_(), real, real, real), strict=True))
-    reasons = pyarrow.list_(pyarrow.struct({"name": text, "score": real, "contribution": real, "basis": text}))
+    reason = {"name": text, "score": real, "contribution": real, "basis": text, "absent": pyarrow.bool_()}
+    reasons = pyarrow.list_(pyarrow.struct(reason))
     metadata = {"model_sha256": model.sha256, "provenance": model.metadata.provenance.model_dump_json()}
-    schema, rows = pyarrow.schema(types | {"concepts": reasons, "error": text}, metadata), map(_make_row, cases)
+    schema = pyarrow.schema(types | {"concepts": reasons, "error": text, "against": reasons}, metadata)
+    rows = map(_make_row, cases)
     with path.open("wb") as file, pyarrow.parquet.ParquetWriter(file, schema) as writer:
         while group := list(islice(rows, _ROWS_PER_GROUP)):
             writer.write_table(pyarrow.Table.from_pylist(group, schema))

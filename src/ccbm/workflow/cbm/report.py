@@ -63,4 +63,4 @@ def _explain(
     for row, outputs in zip(rows, run_embeddings(model, features[rows]), strict=True):
         example = examples[row]
         prediction, thumbnail = reasoner.explain(outputs, example.location), make_thumbnail(find_photo(example))
-        yield ImageResult(prediction, catalogue.current(example.label), outputs["concept_scores"], thumbnail)
+        yield ImageResult(prediction, catalogue.current(example.label), outputs, thumbnail)
