@@ -32,13 +32,24 @@ TASKS, WIDTH, IMAGES, CONCEPTS = 20, 768, 1000, 10
 
 class RandomTexts:
     name = key = revision = "random"
-    device_name = "cpu"
+    device_name, has_patches = "cpu", False
 
     def embed_texts(self, texts: Sequence[str]) -> np.ndarray:
         return unit_length([np.random.default_rng(zlib.crc32(text.encode())).normal(size=WIDTH) for text in texts])
 
     def cut_short(self, texts: Sequence[str]) -> list[bool]:
         return [False] * len(texts)
+
+
+def create_project(folder: Path) -> ccbm.Project:
+    os.environ["CCBM_CACHE_DIR"] = str(folder / "texts")
+    project = ccbm.Project.create(folder, encoder=RandomTexts.name)
+    project._embedders.encoder, project._embedders.sentences = RandomTexts(), TextEmbedder(RandomTexts(), folder)
+    return project
+
+
+def peak_gigabytes() -> float:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9
 
 
 def write_task(folder: Path, labels: range, images: int) -> None:
@@ -60,19 +71,14 @@ def learn(project: ccbm.Project) -> None:
 def run(classes: int, earlier_images: int) -> tuple[list[float], float]:
     """Each task's seconds, and the peak memory in GB."""
     with tempfile.TemporaryDirectory() as folder:
-        os.environ["CCBM_CACHE_DIR"] = str(Path(folder, "texts"))
-        project, times, step = ccbm.Project.create(folder, encoder=RandomTexts.name), [], classes // TASKS
-        project._embedders.encoder, project._embedders.sentences = (
-            RandomTexts(),
-            TextEmbedder(RandomTexts(), Path(folder)),
-        )
+        project, times, step = create_project(Path(folder)), [], classes // TASKS
         for task in range(TASKS):
             write_task(
                 project.path, range(task * step, (task + 1) * step), earlier_images if task < TASKS - 1 else IMAGES
             )
             times.append(seconds(partial(learn, project)))
         statuses, accuracy = project.status(), project.evaluate().last_accuracy
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9
+    peak = peak_gigabytes()
     print(
         f"{classes} classes, {sum(s.concepts for s in statuses)} concepts, {sum(s.images for s in statuses)} images: "
         f"{sum(times):.0f} s, last task {times[-1]:.1f} s, {peak:.2f} GB, {accuracy:.1f}% right",

@@ -3,6 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from ccbm.cbm.large_arrays import row_blocks
 from ccbm.core.arrays import Floats, Integers
 
 TEMPERATURES = np.geomspace(0.25, 4, 81)
@@ -25,11 +26,13 @@ def add_losses(earlier: NDArray[np.float64] | None, logits: Floats, labels: Inte
     losses = np.zeros(len(TEMPERATURES)) if earlier is None else _FADING * earlier
     if not len(labels) or logits.shape[1] == 1:
         return losses
-    rows = np.arange(len(labels))
-    rivals = np.where(np.arange(logits.shape[1]) == labels[:, None], -np.inf, logits).argmax(axis=1)
-    for index, temperature in enumerate(TEMPERATURES):
-        log_probabilities = log_softmax(logits.astype(np.float64) / temperature)
-        losses[index] -= log_probabilities[rows, labels].sum() + log_probabilities[rows, rivals].mean()
+    for block in row_blocks(len(logits), 4 * logits.shape[1]):  # Four copies of a block are alive at once.
+        own, truth = logits[block].astype(np.float64), labels[block]
+        rows = np.arange(len(truth))
+        rivals = np.where(np.arange(own.shape[1]) == truth[:, None], -np.inf, own).argmax(axis=1)
+        for index, temperature in enumerate(TEMPERATURES):
+            log_probabilities = log_softmax(own / temperature)
+            losses[index] -= log_probabilities[rows, truth].sum() + log_probabilities[rows, rivals].sum() / len(labels)
     return losses
 
 

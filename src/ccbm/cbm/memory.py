@@ -6,6 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
+from ccbm.cbm.large_arrays import append_rows, growing_zeros
 from ccbm.cbm.training_task import EmbeddedImages
 from ccbm.core.arrays import Floats, Integers, class_means, unit_length
 
@@ -22,7 +23,7 @@ class ClassMemory:
     `directions[c].T @ directions[c]` is their share of its scatter. `residual` (D x D) pools the rest.
     With a separate backbone, `encoder_means` (C x E) and the within-class `cross_scatter` (D x E) let a
     concept be fitted to images that are gone. The pooled matrices keep the share of retired classes, which
-    `retired_freedom` counts.
+    `retired_freedom` counts. Copy an array before changing it: a memory may share rows with the one that it grew from.
     """
 
     counts: Integers
@@ -90,7 +91,9 @@ def update_memory(
     features, count = unit_length(images.features), classes + len(known_labels)
     means = class_means(features, images.labels, count)
     offsets = features - means[images.labels]
-    directions = np.stack([_principal_directions(offsets[images.labels == label]) for label in range(count)])
+    directions = growing_zeros((count, DIRECTIONS, features.shape[1]), np.float32)
+    for label in range(count):
+        directions[label] = _principal_directions(offsets[images.labels == label])
     encoder_means = cross_scatter = None
     if images.embeddings is not None:
         embeddings = unit_length(images.embeddings)
@@ -118,7 +121,7 @@ def _concatenate(first: ClassMemory, second: ClassMemory) -> ClassMemory:
     return ClassMemory(
         np.concatenate([first.counts, second.counts]),
         np.concatenate([first.means, second.means]),
-        np.concatenate([first.directions, second.directions]),
+        append_rows(first.directions, second.directions),
         first.residual + second.residual,
         encoder_means,
         cross_scatter,

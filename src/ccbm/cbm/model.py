@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
+from ccbm.cbm.large_arrays import row_blocks
 from ccbm.cbm.novelty import Novelty
 from ccbm.core.arrays import Floats, Integers, unit_length
 from ccbm.onnx_io.contract import Basis
@@ -67,13 +68,21 @@ class ConceptModel:
 
     @cached_property
     def linear(self) -> tuple[Floats, Floats]:
-        """Both layers as one over unit features: C x D weights and C biases."""
-        return self.head.weights @ self.bottleneck.rows, self.head.logits(self.bottleneck.offsets)
+        return join_layers(self.bottleneck, self.head)
 
     def logits(self, features: Floats) -> Floats:
         weights, biases = self.linear
         return unit_length(features) @ weights.T + biases
 
     def labels(self, features: Floats) -> Integers:
-        labels: Integers = self.logits(features).argmax(axis=1)
-        return labels
+        blocks = row_blocks(len(features), len(self.head.classes))
+        return np.concatenate([self.logits(features[block]).argmax(axis=1) for block in blocks])
+
+
+def join_layers(bottleneck: Bottleneck, head: Head) -> tuple[Floats, Floats]:
+    """Return both layers as one over unit features: C x D weights and C biases."""
+    products = []
+    for block in row_blocks(*head.weights.shape):
+        used = head.weights[block].any(axis=0)
+        products.append(head.weights[block][:, used] @ bottleneck.rows[used])
+    return np.concatenate(products), head.logits(bottleneck.offsets)

@@ -5,6 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
+from ccbm.cbm.large_arrays import row_blocks
 from ccbm.cbm.memory import ClassMemory, add_ridge, matrix_power
 from ccbm.cbm.training_task import EmbeddedImages
 from ccbm.core.arrays import Floats, Integers, unit_length
@@ -48,8 +49,8 @@ class Novelty:
 
     def familiarity(self, features: Floats) -> Floats:
         whitened = unit_length((unit_length(features) - self.centre) @ self.whitening)
-        highest: Floats = (whitened @ self.prototypes.T).max(axis=1)
-        return highest
+        blocks = row_blocks(len(whitened), len(self.prototypes))
+        return np.concatenate([(whitened[block] @ self.prototypes.T).max(axis=1) for block in blocks])
 
 
 def build_novelty(memory: ClassMemory, held_out: Floats) -> Novelty:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from ccbm.conceptbank import filters
 from ccbm.conceptbank.bank import Concept, Filter, Proposals, Source, concepts_by_class
-from ccbm.conceptbank.closeness import Closeness
+from ccbm.conceptbank.closeness import Closeness, phrase_blocks
 from ccbm.conceptbank.dedup import find_merges
 from ccbm.conceptbank.evidence import Evidence
 from ccbm.conceptbank.matching import rank_offers
@@ -171,8 +171,10 @@ class _CandidatePool:
 
     def _filter_new(self) -> None:
         phrases, self._unfiltered = self._unfiltered, []
-        if not phrases:
-            return
+        for block in phrase_blocks(phrases):
+            self._filter(phrases[block])
+
+    def _filter(self, phrases: list[str]) -> None:
         evidence, settings = self._evidence, self._settings
         activations = compute_activations(evidence.embeddings, evidence.embed_text(phrases))
         classes = [*evidence.earlier_classes, *evidence.classes]

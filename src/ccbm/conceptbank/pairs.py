@@ -10,6 +10,7 @@ from ccbm.core.arrays import Floats, Integers
 
 _EXACT_UP_TO = 20_000**2  # Pairs. So many take a few seconds.
 _PRODUCTS_AT_ONCE = 2**24
+_INDEXED_AT_ONCE = 4096
 _GPU_NEIGHBOURS = 128
 _SAMPLED_QUERIES = 2000
 _MAX_SAMPLED_PAIRS = 10_000
@@ -57,11 +58,14 @@ def _concatenate(blocks: Iterable[Pairs]) -> Pairs:
 def _search_exact(queries: Floats, vectors: Floats, min_product: float) -> Pairs:
     import faiss
 
-    index = faiss.IndexFlatIP(vectors.shape[1])
-    index.add(vectors)
-    limits, products, rows = index.range_search(queries, min_product)
-    counts = (limits[1:] - limits[:-1]).astype(np.int64)
-    return Pairs(np.repeat(np.arange(len(queries)), counts), rows, products)
+    blocks = []
+    for start in range(0, len(vectors), _INDEXED_AT_ONCE):  # An index holds a copy of its vectors.
+        index = faiss.IndexFlatIP(vectors.shape[1])
+        index.add(vectors[start : start + _INDEXED_AT_ONCE])
+        limits, products, rows = index.range_search(queries, min_product)
+        counts = (limits[1:] - limits[:-1]).astype(np.int64)
+        blocks.append(Pairs(np.repeat(np.arange(len(queries)), counts), start + rows, products))
+    return _concatenate(blocks)
 
 
 def _search_on_gpus(queries: Floats, vectors: Floats, min_product: float) -> Pairs:

@@ -15,6 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel
 
+from ccbm.cbm.large_arrays import growing_zeros, sparse_zeros
 from ccbm.core.files import DIGEST_LENGTH, DRAFTS, atomic_write, digest_file
 from ccbm.store.tensors import DamagedFileError, Tensors
 
@@ -104,22 +105,28 @@ class Parts:
                     yield Span(span.part, start, len(row)), row
 
     def read(self, index: Index) -> Tensors:
-        return {name: _unpack(self._read_bytes(entry), entry) for name, entry in index.items()}
+        return {name: self._read_tensor(entry) for name, entry in index.items()}
 
-    def _read_bytes(self, entry: Entry) -> NDArray[np.uint8]:
-        data, end = np.zeros(entry.size, np.uint8), 0
+    def _read_tensor(self, entry: Entry) -> NDArray[Any]:
+        if entry.packing == "dense":
+            self._fill(_bytes_of(tensor := growing_zeros(entry.shape, entry.dtype)), entry)
+            return tensor
+        self._fill(_bytes_of(data := np.zeros(entry.size, np.uint8)), entry)
+        return _unpack(data, entry)
+
+    def _fill(self, data: memoryview, entry: Entry) -> None:
+        end = 0
         for span in entry.spans:
             try:
                 with self._path(span.part).open("rb") as file:
                     file.seek(span.start)
-                    file.readinto(data[end : end + span.size].data)
+                    file.readinto(data[end : end + span.size])
             except FileNotFoundError as error:
                 raise DamagedFileError(self._path(span.part)) from error
             end += span.size
-        if _digest([data.data]) != entry.digest:
+        if _digest([data]) != entry.digest:
             damaged = (self._path(part) for part in parts_of([entry]) if digest_file(self._path(part)) != part)
             raise DamagedFileError(next(damaged, self._folder))
-        return data
 
     def other_than(self, used: Iterable[str]) -> list[Path]:
         """List the files of the parts that are not `used`, and the drafts that kills left."""
@@ -171,9 +178,7 @@ def _pack(tensor: NDArray[Any]) -> tuple[Packing, NDArray[Any]]:
 
 
 def _unpack(data: NDArray[np.uint8], entry: Entry) -> NDArray[Any]:
-    if entry.packing == "dense":
-        return data.view(entry.dtype).reshape(entry.shape)
-    tensor = np.zeros(entry.shape, entry.dtype)
+    tensor = sparse_zeros(entry.shape, entry.dtype)
     if entry.packing == "sparse":
         pairs = data.view(_sparse_type(tensor.dtype))
         tensor.flat[pairs["position"]] = pairs["value"]

@@ -5,7 +5,7 @@ from functools import cached_property
 import numpy as np
 
 from ccbm.cbm.checkpoint import Checkpoint
-from ccbm.cbm.strategies.anchored.whitening import whiten
+from ccbm.cbm.strategies.anchored.whitening import WhitenedClasses, whiten
 from ccbm.core.arrays import Floats
 
 _SAMPLES = 400
@@ -19,13 +19,12 @@ class AccuracyEstimator:
         self._checkpoint = checkpoint
 
     @cached_property
-    def _logits(self) -> tuple[Floats, Floats, Floats]:
-        """The logits of the class means, of each class's own directions, and of samples of the shared variation."""
-        memory, (weights, biases) = self._checkpoint.memory, self._checkpoint.model.linear
-        space = whiten(memory, spread=1)
-        classifier = space.root @ weights.T
+    def _whitened(self) -> tuple[WhitenedClasses, Floats, Floats]:
+        """The classes, the D x C classifier in their coordinates, and the logits of samples of the shared variation."""
+        space = whiten(self._checkpoint.memory, spread=1)
+        classifier = space.root @ self._checkpoint.model.linear[0].T
         noise = np.random.default_rng(0).standard_normal((_SAMPLES, len(space.noise)), np.float32)
-        return memory.means @ weights.T + biases, space.directions @ classifier, noise @ space.noise @ classifier
+        return space, classifier, noise @ space.noise @ classifier
 
     def count_correct(self, counts: dict[int, int], spread: float) -> float:
         """Estimate how many of the images the model would get right."""
@@ -41,10 +40,14 @@ class AccuracyEstimator:
         return float(min(_SPREADS[close], key=lambda spread: abs(np.log(spread))))
 
     def _count_correct(self, counts: dict[int, int], spreads: Floats) -> Floats:
-        means, directions, shared = self._logits
+        (space, classifier, shared), (weights, biases) = self._whitened, self._checkpoint.model.linear
         total = np.zeros(len(spreads))
         for label, count in counts.items():
-            steps = np.random.default_rng(1).standard_normal((_SAMPLES, directions.shape[1]), np.float32)
-            offsets = steps @ directions[label] + shared
-            total += [count * ((means[label] + s * offsets).argmax(axis=1) == label).mean() for s in spreads]
+            mean, (directions,) = (
+                weights @ space.memory.means[label] + biases,
+                space.directions(slice(label, label + 1)),
+            )
+            steps = np.random.default_rng(1).standard_normal((_SAMPLES, len(directions)), np.float32)
+            offsets = steps @ (directions @ classifier) + shared
+            total += [count * ((mean + s * offsets).argmax(axis=1) == label).mean() for s in spreads]
         return total

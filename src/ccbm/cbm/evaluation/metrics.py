@@ -6,6 +6,7 @@ from statistics import fmean
 
 import numpy as np
 
+from ccbm.cbm.large_arrays import row_blocks
 from ccbm.cbm.model import Head
 from ccbm.core.arrays import Floats, Integers, class_means, column_cosines
 
@@ -86,7 +87,8 @@ def _drops(matrix: list[list[float | None]]) -> list[float]:
 
 def fidelity(scores: Floats, activations: Floats) -> Floats:
     """Each concept's correlation, over N images, between its score and the encoder's own activation."""
-    return column_cosines(scores - scores.mean(axis=0), activations - activations.mean(axis=0))
+    pairs = ((scores[:, block], activations[:, block]) for block in row_blocks(scores.shape[1], 4 * len(scores)))
+    return np.concatenate([column_cosines(*(part - part.mean(axis=0) for part in pair)) for pair in pairs])
 
 
 def within_class_fidelity(scores: Floats, activations: Floats, labels: Integers) -> Floats:

@@ -1,27 +1,46 @@
 """The last step of every strategy: a temperature, and a detector for `unknown`."""
 
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
 from ccbm.cbm.calibration import add_losses, best_temperature
 from ccbm.cbm.checkpoint import Checkpoint
+from ccbm.cbm.edits import all_concepts
 from ccbm.cbm.memory import ClassMemory
-from ccbm.cbm.model import ConceptModel
+from ccbm.cbm.model import ConceptModel, join_layers
 from ccbm.cbm.novelty import fit_novelty
 from ccbm.cbm.strategies.base import Fit
 from ccbm.cbm.training_task import TrainingTask, ValidationResult
+from ccbm.core.arrays import unit_length
+
+
+class Validation(NamedTuple):
+    """The calibration curve with a task's `losses` added, and the `result` on its validation images."""
+
+    losses: NDArray[np.float64]
+    result: ValidationResult
+
+
+def validate(earlier: Checkpoint | None, task: TrainingTask, fit: Fit) -> Validation:
+    """Measure a fit that has not seen the validation images. Only the task's own concepts are scored."""
+    (bottleneck, _), (weights, biases) = fit, join_layers(*fit)
+    features = unit_length(task.validation.features)
+    logits = features @ weights.T + biases
+    labels = task.model_labels(len(earlier.model.head.classes) if earlier else 0)[task.validation.labels]
+    losses = add_losses(earlier.calibration if earlier else None, logits, labels)
+    proposed = set(all_concepts(task.owned))
+    ids = [concept_id for concept_id, text in enumerate(bottleneck.concepts) if text in proposed]
+    scores = features @ bottleneck.rows[ids].T + bottleneck.offsets[ids]
+    concepts = [bottleneck.concepts[concept_id] for concept_id in ids]
+    return Validation(losses, ValidationResult(logits.argmax(axis=1) == labels, concepts, scores))
 
 
 def finish_checkpoint(
-    earlier: Checkpoint | None, task: TrainingTask, memory: ClassMemory, validation_fit: Fit, final_fit: Fit
+    earlier: Checkpoint | None, task: TrainingTask, memory: ClassMemory, fit: Fit, validation: Validation
 ) -> tuple[Checkpoint, ValidationResult]:
-    """Calibrate `final_fit` and give it a novelty detector. `memory` is that of `task.final`.
-
-    `validation_fit` has not seen the validation images, and may be `final_fit` itself.
-    """
-    bottleneck, head = validation_fit
-    scores = bottleneck.scores(task.validation.features)
-    logits = head.logits(scores)
-    labels = task.model_labels(len(earlier.model.head.classes) if earlier else 0)[task.validation.labels]
-    losses = add_losses(earlier.calibration if earlier else None, logits, labels)
+    """Calibrate `fit` and give it a novelty detector. `memory` is that of `task.final`."""
     novelty = fit_novelty(memory, task.final, len(task.owned), earlier.model.novelty if earlier else None)
-    model = ConceptModel(*final_fit, best_temperature(losses), novelty)
-    result = ValidationResult(logits.argmax(axis=1) == labels, bottleneck.concepts, scores)
-    return Checkpoint(model, memory, losses), result
+    model = ConceptModel(*fit, best_temperature(validation.losses), novelty)
+    return Checkpoint(model, memory, validation.losses), validation.result

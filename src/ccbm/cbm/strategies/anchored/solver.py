@@ -4,16 +4,14 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch.nn import functional
 from torch.optim.adam import adam
 
-from ccbm.cbm.strategies.anchored.sampler import Sampler
+from ccbm.cbm.strategies.anchored.sampler import choose_sampler
 from ccbm.cbm.strategies.anchored.schedule import Schedule
 from ccbm.cbm.strategies.anchored.whitening import WhitenedClasses
-from ccbm.core.arrays import Floats
+from ccbm.core.arrays import Floats, Integers
 
 _PRUNING = (0.2, 0.6)  # The part of the run in which classes shed concepts.
 _START_WEIGHT = 3.0  # Shared among a class's concepts.
@@ -43,11 +41,15 @@ class ConceptChoice:
 
 @dataclass(frozen=True)
 class Solution:
-    """The solver's result in whitened coordinates: all K unit rows, and the head over their scores."""
+    """The new unit `rows` in whitened coordinates, and the head.
+
+    Class `labels[i]` kept the row `ids[i]`, and gives it `weights[i]` when its scores are scaled to unit variance.
+    """
 
     rows: Floats
+    labels: Integers
+    ids: Integers
     weights: Floats
-    support: NDArray[np.bool_]
     biases: Floats
 
 
@@ -73,13 +75,13 @@ def fit_rows_and_head(
     seed: int,
     on_step: Callable[[], None],
 ) -> Solution:
-    """Fit the head and one new row for each of `anchors`. The new rows follow the `frozen` ones.
+    """Fit the head and one new row for each of `anchors`. The new rows follow the model's `frozen` ones.
 
     Minimises cross-entropy + anchor * mean(1 - cos(row, its anchor)) + decay * mean(|class weights|^2),
     keeping every weight at 0 or more and every cosine at `least_correlation` or more.
     """
-    frozen_rows, anchor_rows = (torch.tensor(array, dtype=torch.float32) for array in (frozen, anchors))
-    classes, concepts = len(space.means), len(frozen_rows) + len(anchor_rows)
+    anchor_rows = torch.as_tensor(anchors, dtype=torch.float32)
+    classes, concepts = len(space.means), len(frozen) + len(anchor_rows)
     candidates, concepts_per_class = choice.candidates, choice.concepts_per_class
     widest = max(map(len, candidates))
     ids = torch.tensor([class_rows + [0] * (widest - len(class_rows)) for class_rows in candidates])
@@ -97,13 +99,13 @@ def fit_rows_and_head(
         _Adam(drift, schedule.row_rate),
     ]
     generator = torch.Generator().manual_seed(seed)
-    sampler = Sampler(space, frozen_rows, ids.masked_fill(~active, -1), schedule.samples_per_class, generator)
+    sampler = choose_sampler(space, frozen, ids.masked_fill(~active, -1), schedule.samples_per_class, generator)
     for step in range(schedule.steps):
         if classes > 1:
             rows = functional.normalize(anchor_rows + drift, dim=1)
             anchor_loss = (1 - (rows * anchor_rows).sum(dim=1)).sum() / concepts
             decay = weights.square().sum() / classes
-            error = functional.cross_entropy(sampler.logits(weights * active, rows, shifts), sampler.labels)
+            error = sampler.loss(weights * active, rows, shifts)
             loss = error + schedule.anchor * anchor_loss + schedule.weight_decay * decay
             gradients = torch.autograd.grad(loss, (weights, shifts, drift))
             with torch.no_grad():
@@ -117,11 +119,11 @@ def fit_rows_and_head(
                 weights *= active
         on_step()
     with torch.no_grad():
-        rows = torch.cat([frozen_rows, functional.normalize(anchor_rows + drift, dim=1)])
-        head = torch.zeros(classes, concepts).scatter_add(1, ids, weights * active)
-        biases = sampler.even_biases(head @ rows) + shifts
-    support = torch.zeros(classes, concepts).scatter_add(1, ids, active.float()) > 0
-    return Solution(rows.numpy(), head.numpy(), support.numpy(), biases.numpy())
+        rows = functional.normalize(anchor_rows + drift, dim=1)
+        biases = sampler.even_biases(weights * active, rows) + shifts
+        return Solution(
+            *(part.numpy() for part in (rows, active.nonzero()[:, 0], ids[active], weights[active], biases))
+        )
 
 
 def _limit_drift(drift: torch.Tensor, anchor_rows: torch.Tensor, least_correlation: float) -> None:

@@ -2,13 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
 from itertools import compress
 
 import numpy as np
 
 from ccbm.cbm.checkpoint import Checkpoint
 from ccbm.cbm.edits import all_concepts, apply_edits
+from ccbm.cbm.large_arrays import append_rows, sparse_zeros
 from ccbm.cbm.memory import ClassMemory, update_memory
 from ccbm.cbm.model import Bottleneck, Head
 from ccbm.cbm.strategies.anchored.anchors import new_anchors
@@ -16,10 +16,12 @@ from ccbm.cbm.strategies.anchored.parallel_fit import parallel_fit
 from ccbm.cbm.strategies.anchored.schedule import Schedule
 from ccbm.cbm.strategies.anchored.whitening import whiten
 from ccbm.cbm.strategies.base import Fit, Strategy
-from ccbm.cbm.strategies.finish import finish_checkpoint
+from ccbm.cbm.strategies.finish import Validation, finish_checkpoint, validate
 from ccbm.cbm.training_task import EmbeddedImages, FitOptions, TrainingTask, ValidationResult
-from ccbm.core.arrays import unit_length
 from ccbm.core.progress import OnProgress, silent, track_progress
+
+# At once. With more, one fit keeps the cores busy, and the second can use the memory that the first has left.
+_MOST_CLASSES_FOR_TWO_FITS = 500
 
 
 @dataclass(frozen=True)
@@ -41,15 +43,23 @@ class Anchored(Strategy):
             memory = update_memory(old_memory, images, len(task.owned), task.known_labels)
             return memory, self.fit(memory, old_model.bottleneck if old_model else None, owned, task.options, on_step)
 
-        with track_progress(on_progress, "Learning", self.schedule.steps, "steps") as on_step:
-            if len(task.final) == len(task.fitting):
-                memory, final_fit = fit_images(task.fitting, on_step)
-                validation_fit = final_fit
+        def fit_and_validate(on_step: Callable[[], None]) -> Validation:
+            return validate(earlier, task, fit_images(task.fitting, on_step)[1])
+
+        twice = len(task.final) != len(task.fitting)
+        in_turn = twice and len(owned) > _MOST_CLASSES_FOR_TWO_FITS
+        with track_progress(on_progress, "Learning", (2 if in_turn else 1) * self.schedule.steps, "steps") as on_step:
+            if not twice:
+                memory, fit = fit_images(task.fitting, on_step)
+                validation = validate(earlier, task, fit)
+            elif in_turn:
+                validation = fit_and_validate(on_step)
+                memory, fit = fit_images(task.final, on_step)
             else:
-                with parallel_fit(partial(fit_images, task.fitting)) as second_fit:
-                    memory, final_fit = fit_images(task.final, on_step)
-                    validation_fit = second_fit()[1]
-        return finish_checkpoint(earlier, task, memory, validation_fit, final_fit)
+                with parallel_fit(fit_and_validate) as second_fit:
+                    memory, fit = fit_images(task.final, on_step)
+                    validation = second_fit()
+        return finish_checkpoint(earlier, task, memory, fit, validation)
 
     def revise(self, checkpoint: Checkpoint, options: FitOptions) -> Checkpoint:
         """Refit the same classes under other edits, from the statistics alone."""
@@ -83,24 +93,26 @@ class Anchored(Strategy):
         candidates = [[ids[text] for text in texts] for texts in ownership.owned.values()]
         choice = ConceptChoice(candidates, list(map(len, ownership.required.values())), options.concepts_per_class)
         starts = np.array([anchor.row for anchor in anchors.values()], np.float32).reshape(-1, width)
-        whitened = frozen.rows @ space.root
-        solution = fit_rows_and_head(space, unit_length(whitened), starts, choice, self.schedule, options.seed, on_step)
+        solution = fit_rows_and_head(space, frozen.rows, starts, choice, self.schedule, options.seed, on_step)
 
-        kept = solution.support.sum(axis=0) > 0
-        kept[:frozen_count] = True
-        new_rows = solution.rows[frozen_count:][kept[frozen_count:]] @ space.inverse_root
+        kept = np.arange(frozen_count + len(anchors)) < frozen_count
+        kept[solution.ids] = True
+        new_rows = solution.rows[kept[frozen_count:]] @ space.inverse_root
         bases = list(compress([*frozen.all_bases(), *(anchor.basis for anchor in anchors.values())], kept))
         bottleneck = Bottleneck(
             list(compress([*frozen.concepts, *anchors], kept)),
-            np.concatenate([frozen.rows, new_rows]),
+            append_rows(frozen.rows, new_rows),
             np.concatenate([frozen.offsets, -new_rows @ memory.centre]),
             bases=bases if any(basis != "words" for basis in bases) else [],
         )
         # The solver saw the frozen rows at unit variance; their own scale stays, so the weights give way.
-        weights = solution.weights[:, kept]
-        weights[:, :frozen_count] /= np.maximum(np.linalg.norm(whitened, axis=1), 1e-12)
+        deviations = np.pad(space.deviations(frozen.rows), (0, len(anchors)), constant_values=1)
+        weights, marks = (sparse_zeros((len(owned), len(bottleneck.concepts)), dtype) for dtype in (np.float32, bool))
+        places = solution.labels, (kept.cumsum() - 1)[solution.ids]
+        np.add.at(weights, places, solution.weights / deviations[solution.ids])
+        marks[places] = True
         concept_means = bottleneck.rows @ memory.centre + bottleneck.offsets
-        return bottleneck, Head(list(owned), weights, solution.support[:, kept], solution.biases, concept_means)
+        return bottleneck, Head(list(owned), weights, marks, solution.biases, concept_means)
 
 
 def kept_concepts(bottleneck: Bottleneck, head: Head) -> dict[str, list[str]]:

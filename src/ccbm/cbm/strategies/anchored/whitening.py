@@ -7,8 +7,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ccbm.cbm.large_arrays import row_blocks
 from ccbm.cbm.memory import ClassMemory, add_ridge, matrix_power
-from ccbm.core.arrays import Floats, unit_length
+from ccbm.core.arrays import TINY, Floats, unit_length
 
 # Pretend images that vary in every direction, which steady the covariance of a small task.
 PRIOR_IMAGES = 100
@@ -21,21 +22,35 @@ _FUTURE_VARIANCE = 0.3
 _UNSEEN_VARIANCE = 0.3
 # Real classes have heavier tails than Gaussians, and few photos understate a class's spread.
 _SPREAD, _SPREAD_OF_FEW, _WIDEST_SPREAD = 1.0, 4.0, 2.0
+_CLASSES_AT_ONCE = 128
 
 
 @dataclass(frozen=True)
 class WhitenedClasses:
     """The classes as Gaussians in whitened coordinates.
 
-    An image of class c is `means[c] + a @ directions[c] + b @ noise`, with `a` and `b` standard normal.
-    `root` is the square root of the features' covariance, and `inverse_root` its inverse.
+    An image of class c is `means[c] + a @ directions(c) + b @ noise`, with `a` and `b` standard normal.
+    `root` is the square root of the features' covariance, and `inverse_root` its inverse. `scales` (C x 1 x 1) turn
+    the directions in `memory` into standard deviations, and `spread` widens those.
     """
 
     means: Floats
-    directions: Floats
     noise: Floats
     root: Floats
     inverse_root: Floats
+    memory: ClassMemory
+    scales: Floats
+    spread: float
+
+    def directions(self, labels: slice) -> Floats:
+        """Whiten some classes' own directions. Those of all classes would be as large again as the memory."""
+        scaled = self.memory.directions[labels] * self.scales[labels]
+        return (self.spread * scaled.reshape(-1, len(self.root)) @ self.inverse_root).reshape(scaled.shape)
+
+    def deviations(self, rows: Floats) -> Floats:
+        """Return the standard deviations of the scores of K x D rows, as the model has them."""
+        lengths = [np.linalg.norm(rows[block] @ self.root, axis=1) for block in row_blocks(*rows.shape)]
+        return np.maximum(np.concatenate(lengths), TINY)
 
 
 def whiten(memory: ClassMemory, spread: float | None = None) -> WhitenedClasses:
@@ -43,20 +58,23 @@ def whiten(memory: ClassMemory, spread: float | None = None) -> WhitenedClasses:
     within = memory.within(PRIOR_IMAGES)
     total = add_ridge(within + memory.between(), _FUTURE_VARIANCE)
     inverse_root = matrix_power(total, -0.5)
-    scale = 1 / (memory.counts - 1 + _OWN_DIRECTIONS_PRIOR)
-    directions = memory.directions * np.sqrt(scale, dtype=np.float32)[:, None, None]
+    scales = np.sqrt(1 / (memory.counts - 1 + _OWN_DIRECTIONS_PRIOR), dtype=np.float32)[:, None, None]
     # What the classes' own directions leave of the pooled covariance is shared by all.
-    class_rows = (directions * np.sqrt(memory.counts - 1, dtype=np.float32)[:, None, None]).reshape(-1, len(total))
-    shared = add_ridge(within, _UNSEEN_VARIANCE) - class_rows.T @ class_rows / (
-        memory.degrees_of_freedom + PRIOR_IMAGES
-    )
+    sizes, own = np.sqrt(memory.counts - 1, dtype=np.float32)[:, None, None], np.zeros(total.shape, np.float32)
+    for start in range(0, len(sizes), _CLASSES_AT_ONCE):
+        block = slice(start, start + _CLASSES_AT_ONCE)
+        class_rows = (memory.directions[block] * scales[block] * sizes[block]).reshape(-1, len(total))
+        own += class_rows.T @ class_rows
+    shared = add_ridge(within, _UNSEEN_VARIANCE) - own / (memory.degrees_of_freedom + PRIOR_IMAGES)
     spread = spread or min(_SPREAD + _SPREAD_OF_FEW / float(np.median(memory.counts)) ** 0.5, _WIDEST_SPREAD)
     return WhitenedClasses(
         means=(memory.means - memory.centre) @ inverse_root,
-        directions=(spread * directions.reshape(-1, len(total)) @ inverse_root).reshape(directions.shape),
         noise=spread * matrix_power(shared, 0.5) @ inverse_root,
         root=(total @ inverse_root).astype(np.float32),
         inverse_root=inverse_root,
+        memory=memory,
+        scales=scales,
+        spread=spread,
     )
 
 

@@ -11,7 +11,7 @@ from ccbm.cbm.layers import Layers
 from ccbm.cbm.memory import ClassMemory
 from ccbm.cbm.model import Bottleneck, Head
 from ccbm.cbm.strategies.base import Fit, Strategy
-from ccbm.cbm.strategies.finish import finish_checkpoint
+from ccbm.cbm.strategies.finish import finish_checkpoint, validate
 from ccbm.cbm.training_task import FitOptions, TrainingTask, ValidationResult
 from ccbm.core.arrays import Floats
 from ccbm.core.names import phrase_key
@@ -43,7 +43,7 @@ class PaperStrategy(Strategy):
         """
         old_classes = earlier.model.head.classes if earlier else []
         fit = self._build_head(layers, memory, [*old_classes, *task.owned], task.options.edits)
-        checkpoint, result = finish_checkpoint(earlier, task, memory, fit, fit)
+        checkpoint, result = finish_checkpoint(earlier, task, memory, fit, validate(earlier, task, fit))
         return replace(checkpoint, strategy_state=pack(layers=layers)), result
 
     def revise(self, checkpoint: Checkpoint, options: FitOptions) -> Checkpoint:
