@@ -301,6 +301,15 @@ class Project:
         options = ExportOptions(head_only, top, precision, optional_path(probe))
         return export(self._workspace(), Path(path), task, options)
 
+    def card(self, path: PathLike | None = None, task: int | None = None, *, truth: PathLike | None = None) -> str:
+        """Return a task's model card, in the Hugging Face hub's form, and write it to any `path`.
+
+        `truth` is a file of answers by which the card says how often the reasons are true.
+        """
+        from ccbm.workflow.cbm.card import write_card
+
+        return write_card(self._workspace(), optional_path(path), task, optional_path(truth))
+
     def run(
         self,
         data: PathLike,

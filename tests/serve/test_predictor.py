@@ -45,7 +45,9 @@ def test_predict_gives_the_documented_json_without_torch(model, trained, tmp_pat
         "concepts",
         "against",
     ]
-    assert [list(reason) for reason in results[1]["concepts"]] == [["name", "score", "contribution", "basis"]] * 2
+    assert [list(reason) for reason in results[1]["concepts"]] == [
+        ["name", "score", "contribution", "basis", "absent"]
+    ] * 2
     assert "torch" not in modules
 
 

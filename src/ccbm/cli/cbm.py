@@ -23,6 +23,11 @@ app = make_group("cbm", "Learn, measure, audit and export the model.", Panel.LEA
 
 _LEAST_FAITHFUL = 10
 
+_Truth = Annotated[
+    Path | None,
+    PathOption("--truth", metavar="FILE", help="Answers to judge the reasons by, as cc concepts teach takes."),
+]
+
 
 @command(app, "train-task", "cc cbm train-task 2 --concepts-per-class 5")
 def train_task(
@@ -67,10 +72,7 @@ def audit(
     task: flags.TaskOrLatest = None,
     quick: Annotated[bool, Option("--quick", help="Leave out the baselines that need training.")] = False,
     list_all: Annotated[bool, Option("--all", help="List every concept in use.")] = False,
-    truth: Annotated[
-        Path | None,
-        PathOption("--truth", metavar="FILE", help="Answers to judge the reasons by, as cc concepts teach takes."),
-    ] = None,
+    truth: _Truth = None,
 ) -> Result:
     """Show how far the reasons can be trusted."""
     report = invocation.open_project().audit(task, quick=quick, truth=truth)
@@ -178,3 +180,17 @@ def export(
         output, task, head_only=head_only, top=top, precision=precision, probe=probe
     )
     return present_export(path, None if precision == "fp32" else ccbm.Predictor(output).metadata.provenance.agreement)
+
+
+@command(app, "card", "cc cbm card -o hub/README.md", "cc cbm card --truth answers.csv")
+def card(
+    invocation: Invocation,
+    output: Annotated[
+        Path | None, PathOption("--output", "-o", metavar="FILE", help="The .md file to write (default: print it).")
+    ] = None,
+    task: flags.TaskOrLatest = None,
+    truth: _Truth = None,
+) -> Result:
+    """Write a model card for the Hugging Face hub."""
+    text = invocation.open_project().card(output, task, truth=truth)
+    return Result({"path": output, "card": text}, f"Wrote {output}." if output else text.rstrip())

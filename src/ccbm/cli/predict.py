@@ -9,11 +9,11 @@ import ccbm
 from ccbm.cli import flags
 from ccbm.cli.base import Invocation, Panel, command
 from ccbm.cli.console import Result
-from ccbm.cli.flags import PathArgument
+from ccbm.cli.flags import PathArgument, PathOption
 from ccbm.errors import CcbmError
 
 if TYPE_CHECKING:
-    from ccbm.serve.reasoning import Contrast, Prediction
+    from ccbm.serve.reasoning import Contrast, Prediction, Reason
 
 app = Typer()
 
@@ -23,6 +23,7 @@ app = Typer()
     "predict",
     "cc predict model.onnx lemon.jpg --contrast",
     'cc predict model.onnx lemon.jpg --set "yellow peel=absent"',
+    "cc predict model.onnx lemon.jpg --where -o maps.png",
     panel=Panel.USE,
 )
 def predict(
@@ -37,6 +38,10 @@ def predict(
         list[str] | None,
         Option("--set", metavar="CONCEPT=SCORE", help="Set a score to a number, present or absent. Repeatable."),
     ] = None,
+    where: Annotated[bool, Option("--where", help="Also say where in the photo each reason is seen.")] = False,
+    output: Annotated[
+        Path | None, PathOption("--output", "-o", metavar="FILE", help="A .png file in which to draw those places.")
+    ] = None,
 ) -> Result:
     """Label images and give the reasons."""
     from ccbm.serve.jobs import predict_paths
@@ -47,6 +52,8 @@ def predict(
         top=top,
         overrides=dict(map(_parse_override, overrides or [])),
         versus=versus or contrast,
+        where=where,
+        picture=output,
         strict=strict,
         on_progress=invocation.console.progress,
     )
@@ -60,7 +67,7 @@ def _explain_bases(predictions: "list[Prediction]") -> str:
     from ccbm.onnx_io.contract import BASIS_MEANINGS
 
     explanations = (part for prediction in predictions for part in (prediction, prediction.contrast) if part)
-    bases = {reason.basis for explanation in explanations for reason in explanation.concepts}
+    bases = {reason.basis for explanation in explanations for reason in (*explanation.concepts, *explanation.against)}
     legend = "".join(f"\n[{basis}] {meaning}" for basis, meaning in BASIS_MEANINGS.items() if basis in bases)
     return legend and f"\n{legend}"
 
@@ -86,7 +93,21 @@ def _describe_prediction(prediction: "Prediction") -> str:
 
 
 def _format_terms(explanation: "Prediction | Contrast") -> list[str]:
-    """Format the terms that add up to a logit or a margin, one a line."""
-    terms = [(reason.contribution, f"{reason.name}  [{reason.basis}]") for reason in explanation.concepts]
-    terms += [(explanation.remainder, "(other concepts)"), (explanation.bias, "(bias)")]
-    return [f"  {value:+6.2f}  {name}" for value, name in terms]
+    """Format the terms that add up to a logit or a margin, one a line, with the evidence for and against apart."""
+    lines, others = [], explanation.remainder + sum(reason.contribution for reason in explanation.concepts)
+    for title, reasons in (("for", explanation.supporting), ("against", explanation.against)):
+        if reasons:
+            lines += [f"  {title}:", *(_format_term(reason.contribution, _name_reason(reason)) for reason in reasons)]
+            others -= sum(reason.contribution for reason in reasons)
+    return [*lines, "  besides:", _format_term(others, "(other concepts)"), _format_term(explanation.bias, "(bias)")]
+
+
+def _format_term(value: float, name: str) -> str:
+    return f"  {value:+z6.2f}  {name}"
+
+
+def _name_reason(reason: "Reason") -> str:
+    text = f"{reason.describe()}  [{reason.basis}]"
+    if where := reason.where:
+        return f"{text}  {'most like it ' * reason.absent}at {where.x:.0%} across, {where.y:.0%} down"
+    return f"{text}  no map" if reason.no_map else text

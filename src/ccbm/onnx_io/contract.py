@@ -19,6 +19,7 @@ FEATURES_OUTPUT = "features"
 MAPS_OUTPUT = "concept_maps"
 PATCHES_OUTPUT = "patches"
 MAP_ROWS = "map_rows"  # A metadata entry that is no field of `Metadata`, since it is large and not for people.
+MapRows = NDArray[np.int8]  # Concepts x H: the direction among the patches that each map shows.
 Precision = Literal["fp32", "fp16", "int8"]
 # What a concept's row was fitted to: the encoder's reading of the phrase, or answers about classes or single photos.
 Basis = Literal["words", "classes", "photos"]
@@ -126,10 +127,9 @@ class Metadata(BaseModel):
         return {name_key(old): new for old, new in names.items()}
 
 
-def encode_map_rows(rows: NDArray[np.int8]) -> str:
-    """Turn the concepts x D directions that maps show into the entry `MAP_ROWS`."""
+def encode_map_rows(rows: MapRows) -> str:
     return json.dumps(base64.b64encode(rows.tobytes()).decode())
 
 
-def decode_map_rows(entry: str, concepts: int) -> NDArray[np.int8]:
+def decode_map_rows(entry: str, concepts: int) -> MapRows:
     return np.frombuffer(base64.b64decode(json.loads(entry)), np.int8).reshape(concepts, -1)

@@ -13,6 +13,7 @@ from ccbm.onnx_io.nodes import BATCH, Nodes
 TOWER_INPUT = "pixels"
 TOWER_OUTPUT = "tower_features"
 PATCH_OUTPUT = "tower_patches"
+TOKEN_OUTPUT = "tower_tokens"
 
 
 def _image_nodes(preprocessing: Preprocessing) -> Nodes:
@@ -40,6 +41,18 @@ def _image_nodes(preprocessing: Preprocessing) -> Nodes:
     return node
 
 
+def drop_unused(graph: onnx.GraphProto, needed: set[str]) -> None:
+    """Remove the nodes and weights that none of the `needed` values depends on, such as those of the patches."""
+    for position in reversed(range(len(graph.node))):
+        if needed.isdisjoint(graph.node[position].output):
+            del graph.node[position]
+        else:
+            needed.update(graph.node[position].input)
+    for position in reversed(range(len(graph.initializer))):
+        if graph.initializer[position].name not in needed:
+            del graph.initializer[position]
+
+
 def wrap_tower(
     tower: onnx.ModelProto, preprocessing: Preprocessing, after: Nodes, outputs: list[onnx.ValueInfoProto]
 ) -> onnx.ModelProto:
@@ -48,7 +61,9 @@ def wrap_tower(
     The tower is extended in place, since its weights are large.
     """
     before, graph = _image_nodes(preprocessing), tower.graph
-    unprefixed = {TOWER_INPUT, TOWER_OUTPUT, PATCH_OUTPUT, ""}
+    if len(graph.output) > 1:
+        drop_unused(graph, {TOWER_OUTPUT, TOKEN_OUTPUT})
+    unprefixed = {TOWER_INPUT, TOWER_OUTPUT, TOKEN_OUTPUT, ""}
     for node in graph.node:  # The exporter's own names could clash with our outputs'.
         for names in (node.input, node.output):
             names[:] = [name if name in unprefixed else f"tower/{name}" for name in names]

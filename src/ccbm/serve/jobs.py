@@ -8,7 +8,9 @@ from ccbm.core.cluster import Cluster
 from ccbm.core.progress import OnProgress, silent
 from ccbm.errors import CcbmError
 from ccbm.serve.batch import BatchPredictor
+from ccbm.serve.maps import ConceptMaps
 from ccbm.serve.model import ExportedModel
+from ccbm.serve.picture import MAX_PHOTOS, check_picture_path, draw_maps
 from ccbm.serve.predictor import Failure
 from ccbm.serve.reasoning import Overrides, Prediction, Reasoner
 
@@ -22,20 +24,39 @@ def predict_paths(
     top: int,
     overrides: Overrides | None = None,
     versus: bool | str = False,
+    where: bool = False,
+    picture: Path | None = None,
     strict: bool = False,
     on_progress: OnProgress = silent,
 ) -> list[Prediction | Failure]:
     """Explain every image in `paths`, in order. One that cannot be used gets a notice and a `Failure`.
 
-    `versus` is the class to contrast each label with, or True for the runner-up.
+    `versus` is the class to contrast each label with, or True for the runner-up. With `where` the reasons have maps,
+    and those of the first photos are drawn in any `picture`.
     """
+    if picture:
+        check_picture_path(picture)
     model = ExportedModel(model_file)
-    reasoner = Reasoner(model.metadata, top, overrides, versus)
-    predictor = BatchPredictor(model, reasoner, strict=strict, on_progress=on_progress)
-    results = [case.result for case in predictor.cases(paths)]
+    maps = ConceptMaps(model) if where or picture else None
+    if maps and maps.missing:
+        if picture:
+            raise CcbmError(f"{picture} cannot be drawn. {maps.missing}")
+        log.warning("%s", maps.missing)
+    reasoner = Reasoner(model.metadata, top, overrides, versus, maps)
+    results, drawn = [], []
+    for case in BatchPredictor(model, reasoner, strict=strict, on_progress=on_progress).cases(paths):
+        results.append(case.result)
+        if case.photo and isinstance(case.result, Prediction) and len(drawn) < MAX_PHOTOS:
+            drawn.append((case.photo, case.result))
     for result in results:
         if isinstance(result, Failure):
             log.warning("Skipped %s: %s.", result.path, result.error)
+    if picture and drawn:
+        if any(Path(result.path).resolve() == picture.resolve() for result in results if result.path):
+            raise CcbmError(f"{picture} is one of the photos. Give the picture another name or folder.")
+        draw_maps(drawn, picture)
+        count = sum(isinstance(result, Prediction) for result in results)
+        log.info("Wrote %s%s.", picture, f", with the first {len(drawn)} of {count} photos" * (count > len(drawn)))
     return results
 
 

@@ -4,7 +4,6 @@ import json
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 
 from ccbm.errors import CcbmError, check_format_version
@@ -15,6 +14,7 @@ from ccbm.onnx_io.contract import (
     NETWORK_KIND,
     ONNX_FORMAT_VERSION,
     PATCHES_OUTPUT,
+    MapRows,
     Metadata,
     decode_map_rows,
 )
@@ -27,7 +27,7 @@ Outputs = dict[str, Any]
 class ExportedModel:
     """An exported concept model. `sha256` is the whole file's. `preprocessing` is None for a head-only file.
 
-    `map_rows` (concepts x D) are the directions that maps show among the patches, or None in a file without maps.
+    `map_rows` is None in a file without maps. `concept_ids` has the last id of each phrase.
     """
 
     def __init__(self, path: Path) -> None:
@@ -62,7 +62,7 @@ class ExportedModel:
         return [dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True)]
 
 
-def _read_metadata(session: Any, path: Path) -> tuple[Metadata, NDArray[np.int8] | None]:
+def _read_metadata(session: Any, path: Path) -> tuple[Metadata, MapRows | None]:
     entries = session.get_modelmeta().custom_metadata_map
     if entries.get("kind") == json.dumps(NETWORK_KIND):
         raise CcbmError(

@@ -35,6 +35,10 @@ class Reason:
     where: Where | None = None
     no_map: str | None = None
 
+    def describe(self) -> str:
+        """Name the reason for a reader, to whom a bare phrase would claim that the image has it."""
+        return f"too little of: {self.name}" if self.absent and self.contribution < 0 else self.name
+
 
 @dataclass(frozen=True)
 class LabelProbability:
@@ -60,6 +64,11 @@ class Contrast:
     concepts: list[Reason]
     against: Sequence[Reason] = ()
 
+    @property
+    def supporting(self) -> list[Reason]:
+        """The evidence for: those of `concepts` that add to the margin."""
+        return [reason for reason in self.concepts if reason.contribution > 0]
+
 
 @dataclass(frozen=True)
 class Prediction:
@@ -80,6 +89,11 @@ class Prediction:
     contrast: Contrast | None = None
     before: LabelProbability | None = None
     against: Sequence[Reason] = ()
+
+    @property
+    def supporting(self) -> list[Reason]:
+        """The evidence for: those of `concepts` that add to the logit."""
+        return [reason for reason in self.concepts if reason.contribution > 0]
 
     def to_dict(self) -> dict[str, Any]:
         """As `cc predict --json` prints it."""

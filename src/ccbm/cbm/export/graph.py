@@ -2,13 +2,12 @@
 
 import numpy as np
 import onnx
-from numpy.typing import NDArray
 from onnx import TensorProto, helper
 
 from ccbm.cbm.export.maps import add_map_nodes
 from ccbm.cbm.model import ConceptModel
 from ccbm.data.preprocessing import Preprocessing
-from ccbm.onnx_io.contract import EMBEDDING_INPUT, FEATURES_OUTPUT
+from ccbm.onnx_io.contract import EMBEDDING_INPUT, FEATURES_OUTPUT, MapRows
 from ccbm.onnx_io.image_graph import TOWER_OUTPUT, wrap_tower
 from ccbm.onnx_io.nodes import BATCH, OPSET, Nodes, batch_outputs
 
@@ -79,9 +78,9 @@ def image_graph(
     top: int,
     tower: onnx.ModelProto,
     preprocessing: Preprocessing,
-    map_rows: NDArray[np.int8] | None,
+    map_rows: MapRows | None,
 ) -> onnx.ModelProto:
-    """Build the graph that takes images. It has maps if there are `map_rows`, for which the tower must give patches."""
+    """Build the graph that takes images. It has maps if there are `map_rows`, for which the tower must give tokens."""
     head = _head_nodes(model, top, TOWER_OUTPUT)
     head("Identity", TOWER_OUTPUT, name=FEATURES_OUTPUT)
     features = batch_outputs({FEATURES_OUTPUT: (TensorProto.FLOAT, [model.bottleneck.rows.shape[1]])})

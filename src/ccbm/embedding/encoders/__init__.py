@@ -46,7 +46,7 @@ class PinnedModel(ABC):
 class Encoder(PinnedModel):
     """A model that embeds images and, unless it is a backbone, text."""
 
-    has_patches = False  # Whether its image tower is a `PatchTower`.
+    has_patches = False  # Whether its patches are cached to check concepts by. That needs a `PatchTower`.
 
     @abstractmethod
     def _load(self, folder: Path) -> "Towers": ...

@@ -8,11 +8,15 @@ from typing import Any
 
 import open_clip
 import torch
+from open_clip.modified_resnet import ModifiedResNet
+from open_clip.timm_model import TimmModel
+from open_clip.transformer import VisionTransformer
 from torch import nn
 
 from ccbm.data.preprocessing import Preprocessing
 from ccbm.embedding.encoders.from_transformers import quiet_loading
-from ccbm.embedding.encoders.towers import Towers, parse_interpolation
+from ccbm.embedding.encoders.patch_towers import OpenClipResNet, OpenClipTransformer, timm_patch_tower
+from ccbm.embedding.encoders.towers import PatchTower, Towers, parse_interpolation
 from ccbm.errors import CcbmError, suggestion
 
 _PREPROCESSING_KEYS = ("mean", "std", "interpolation", "resize_mode")
@@ -90,4 +94,15 @@ def _build_towers(identifier: str, name: str, **options: Any) -> Towers:
     )
     # The image tower is detached so that it alone can go to half precision.
     image, model.visual = model.visual, nn.Identity()
-    return Towers(image, preprocessing, _TextTower(model), tokenize)
+    return Towers(_patch_tower(image, preprocessing.size) or image, preprocessing, _TextTower(model), tokenize)
+
+
+def _patch_tower(image: Any, size: int) -> PatchTower | None:
+    """Return an image tower with its patches, or None if it pools in a way that has none."""
+    if isinstance(image, TimmModel):
+        return None if image.output_tokens else timm_patch_tower(image.trunk, image.head, size)
+    if isinstance(image, ModifiedResNet):
+        return OpenClipResNet(image)
+    if isinstance(image, VisionTransformer) and image.attn_pool is None and image.pool_type == "tok":
+        return OpenClipTransformer(image)
+    return None

@@ -3,8 +3,10 @@
 from pathlib import Path
 
 import timm
+from torch import nn
 
 from ccbm.data.preprocessing import Preprocessing
+from ccbm.embedding.encoders.patch_towers import timm_patch_tower
 from ccbm.embedding.encoders.towers import Towers
 
 
@@ -14,7 +16,7 @@ def load(folder: Path, name: str) -> Towers:
     config = timm.data.resolve_model_data_config(model)
     size = config["input_size"][-1]
     return Towers(
-        model,
+        timm_patch_tower(model, nn.Identity(), size) or model,
         Preprocessing(
             size=size, mode="squash", interpolation="bicubic", mean=tuple(config["mean"]), std=tuple(config["std"])
         ),

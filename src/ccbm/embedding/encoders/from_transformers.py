@@ -45,21 +45,27 @@ class _Tower(nn.Module):
 class _SiglipImageTower(_Tower, PatchTower):
     """SigLIP pools by attention. A patch's embedding is what that attention would give for the patch alone."""
 
-    def forward_with_patches(self, pixels: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-        output, attention = self.body(pixels), self.body.head.attention
+    def forward_with_tokens(self, pixels: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        output = self.body(pixels)
+        return output.pooler_output, output.last_hidden_state
+
+    def embed_tokens(self, tokens: torch.Tensor) -> Any:
+        attention = self.body.head.attention
         value_weight, value_bias = attention.in_proj_weight.chunk(3)[2], attention.in_proj_bias.chunk(3)[2]
-        values = nn.functional.linear(output.last_hidden_state, value_weight, value_bias)
-        return output.pooler_output, attention.out_proj(values)
+        return attention.out_proj(nn.functional.linear(tokens, value_weight, value_bias))
 
 
 class _ClipImageTower(_Tower, PatchTower):
     """CLIP pools into a class token. A patch's embedding is its value in the last attention block, projected alike."""
 
-    def forward_with_patches(self, pixels: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    def forward_with_tokens(self, pixels: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         output, block = self.body(pixels, output_hidden_states=True), self.body.encoder.layers[-1]
-        values = block.self_attn.v_proj(block.layer_norm1(output.hidden_states[-2][:, 1:]))
-        patches = self.body.post_layernorm(block.self_attn.out_proj(values))
-        return self.projection(output.pooler_output), self.projection(patches)
+        # The class token is cut off last, so that the exporter sees that the block has these values already.
+        values = block.self_attn.v_proj(block.layer_norm1(output.hidden_states[-2]))[:, 1:]
+        return self.projection(output.pooler_output), self.body.post_layernorm(block.self_attn.out_proj(values))
+
+    def embed_tokens(self, tokens: torch.Tensor) -> Any:
+        return self.projection(tokens)
 
 
 _IMAGE_TOWERS = {"clip": _ClipImageTower, "siglip": _SiglipImageTower}

@@ -12,25 +12,55 @@ from ccbm.core.arrays import Floats, Pixels
 from ccbm.data.preprocessing import Preprocessing
 from ccbm.errors import CcbmError
 
+_ROWS_AT_ONCE = 256
+
 
 class PatchTower(nn.Module, ABC):
-    """An image tower that can also embed each patch of an image, in the same space and the same forward pass."""
+    """An image tower that can also embed each patch of an image, in the same space and the same forward pass.
+
+    A patch has a *token*, which the forward pass gives at little or no cost, and from which its embedding follows.
+    """
 
     @abstractmethod
+    def forward_with_tokens(self, pixels: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        """Return the N x D embeddings that `forward` gives, and N x P x H for a square grid of patches, row by row."""
+
+    @abstractmethod
+    def embed_tokens(self, tokens: torch.Tensor) -> torch.Tensor:
+        """Turn N x P x H tokens into N x P x D embeddings, each by itself."""
+
     def forward_with_patches(self, pixels: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-        """Return the N x D embeddings that `forward` gives, and N x P x D for a square grid of patches, row by row."""
+        """Return the N x D embeddings of the images, and the N x P x D embeddings of their patches."""
+        pooled, tokens = self.forward_with_tokens(pixels)
+        return pooled, self.embed_tokens(tokens)
+
+    def token_rows(self, rows: Floats, size: int) -> Floats:
+        """Turn K x D directions among embeddings into K x H directions among tokens, so that no token need be embedded.
+
+        Each is the gradient of `row @ embed_tokens(token)`, which is exact where that is linear. It is taken at the
+        mean token of a `size` x `size` image of noise.
+        """
+        with torch.no_grad():
+            noise = torch.randn(1, 3, size, size, generator=torch.Generator().manual_seed(0))
+            typical = self.forward_with_tokens(noise)[1].mean(dim=1, keepdim=True)
+        gradients = []
+        with torch.enable_grad():
+            for part in torch.tensor(rows, dtype=torch.float32).split(_ROWS_AT_ONCE):
+                tokens = typical.repeat(len(part), 1, 1).requires_grad_()
+                gradients.append(torch.autograd.grad(self.embed_tokens(tokens), tokens, part[:, None])[0][:, 0])
+        return torch.cat(gradients).numpy()
 
 
-class WithPatches(nn.Module):
-    """A tower's `forward_with_patches` as a module, which is what the ONNX exporter takes."""
+class WithTokens(nn.Module):
+    """A tower as the ONNX exporter takes it: its embeddings, then with `patches` its patches', and then its tokens."""
 
-    def __init__(self, tower: nn.Module) -> None:
+    def __init__(self, tower: PatchTower, patches: bool) -> None:
         super().__init__()
-        assert isinstance(tower, PatchTower)
-        self.tower = tower
+        self.tower, self._patches = tower, patches
 
-    def forward(self, pixels: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-        return self.tower.forward_with_patches(pixels)
+    def forward(self, pixels: torch.Tensor) -> tuple[torch.Tensor, ...]:
+        pooled, tokens = self.tower.forward_with_tokens(pixels)
+        return (pooled, self.tower.embed_tokens(tokens), tokens) if self._patches else (pooled, tokens)
 
 
 @dataclass(frozen=True)

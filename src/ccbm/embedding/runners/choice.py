@@ -9,7 +9,7 @@ from typing import Protocol
 from ccbm.core.arrays import Floats
 from ccbm.data.preprocessing import Preprocessing
 from ccbm.embedding.encoders import Encoder
-from ccbm.embedding.runners.onnx_runner import OnnxRunner, traced_full_tower
+from ccbm.embedding.runners.onnx_runner import OnnxRunner, traced_full_tower, traced_tower
 from ccbm.errors import UntraceableError
 
 log = logging.getLogger(__name__)
@@ -50,7 +50,7 @@ def fastest_runner(encoder: Encoder, images: int = 0) -> ImageRunner:
     gpus = gpu_count()
     if not gpus:
         try:
-            return OnnxRunner(traced_full_tower(encoder))
+            return OnnxRunner(traced_full_tower(encoder) if encoder.has_patches else traced_tower(encoder))
         except UntraceableError:
             log.info("%s does not fit an ONNX file, so it runs in torch.", encoder.name)
     import torch

@@ -21,24 +21,25 @@ def traced_tower(encoder: Encoder) -> Path:
 
     A file without patches will do, so one that an earlier release traced is not traced again.
     """
-    path = _tower_path(encoder, patches=False)
+    path = _tower_path(encoder, full=False)
     return path if _is_whole(path) else traced_full_tower(encoder)
 
 
 def traced_full_tower(encoder: Encoder) -> Path:
-    """Return a file like `traced_tower`'s, with the patches as its second output if the encoder has any."""
-    path = _tower_path(encoder, encoder.has_patches)
+    """Return a file like `traced_tower`'s, with the patches second if the encoder has any, and any tokens last."""
+    path = _tower_path(encoder, full=True)
     if _is_whole(path):
         return path
     import onnx
 
-    from ccbm.embedding.encoders.towers import WithPatches
-    from ccbm.onnx_io.image_graph import PATCH_OUTPUT, TOWER_OUTPUT
+    from ccbm.embedding.encoders.towers import PatchTower, WithTokens
+    from ccbm.onnx_io.image_graph import PATCH_OUTPUT, TOKEN_OUTPUT, TOWER_OUTPUT
     from ccbm.onnx_io.trace import trace
 
     towers = encoder.runner.towers
-    if encoder.has_patches:
-        tower = trace(WithPatches(towers.image), towers.preprocessing.size, (TOWER_OUTPUT, PATCH_OUTPUT))
+    if isinstance(towers.image, PatchTower):
+        outputs = [TOWER_OUTPUT, *[PATCH_OUTPUT] * encoder.has_patches, TOKEN_OUTPUT]
+        tower = trace(WithTokens(towers.image, encoder.has_patches), towers.preprocessing.size, outputs)
     else:
         tower = trace(towers.image, towers.preprocessing.size)
     onnx.helper.set_model_props(tower, {"preprocessing": towers.preprocessing.model_dump_json()})
@@ -46,8 +47,8 @@ def traced_full_tower(encoder: Encoder) -> Path:
     return path
 
 
-def _tower_path(encoder: Encoder, patches: bool) -> Path:
-    return user_cache() / "towers" / f"{encoder.key}{'-patches' if patches else ''}.onnx"
+def _tower_path(encoder: Encoder, full: bool) -> Path:
+    return user_cache() / "towers" / f"{encoder.key}{'-full' if full else ''}.onnx"
 
 
 def _is_whole(path: Path) -> bool:
@@ -75,7 +76,7 @@ class OnnxRunner:
         return [self._embed(data, self._outputs[:1]) for data in files]
 
     def embed_patches(self, files: Sequence[bytes]) -> list[Floats | str]:
-        return [self._embed(data, self._outputs) for data in files]
+        return [self._embed(data, self._outputs[:2]) for data in files]
 
     def _embed(self, data: bytes, outputs: list[str]) -> Floats | str:
         pixels = pixels_or_problem(data, self.preprocessing)

@@ -12,7 +12,7 @@ import torch
 from ccbm.core.arrays import Floats, unit_length
 from ccbm.core.threads import core_count, map_in_threads
 from ccbm.data.images import pixels_or_problem
-from ccbm.embedding.encoders.towers import Towers, WithPatches, describe_device
+from ccbm.embedding.encoders.towers import PatchTower, Towers, describe_device
 from ccbm.embedding.runners.jpeg_decoding import decode_plain
 from ccbm.errors import CcbmError
 
@@ -60,7 +60,8 @@ class _Replica:
         return self._tower(pixels)
 
     def _forward_with_patches(self, pixels: torch.Tensor) -> torch.Tensor:
-        pooled, patches = WithPatches(self._module)(pixels)
+        assert isinstance(self._module, PatchTower)
+        pooled, patches = self._module.forward_with_patches(pixels)
         return torch.cat([pooled[:, None], patches], dim=1)
 
     def _run_checked(self, forward: _Forward, pixels: torch.Tensor) -> Floats:

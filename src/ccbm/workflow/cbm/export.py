@@ -10,7 +10,6 @@ import onnx
 
 from ccbm import __version__
 from ccbm.cbm.export.graph import head_graph, image_graph
-from ccbm.cbm.export.maps import pack_rows
 from ccbm.cbm.export.metadata import build_metadata, expand_to_all_ids
 from ccbm.cbm.export.verify import COMPARED_REASONS, Probe, check_graph
 from ccbm.cbm.model import ConceptModel
@@ -88,23 +87,28 @@ def _write_checked(workspace: Workspace, path: Path, task: int, record: ModelRec
     model, means = expand_to_all_ids(checkpoint.model, catalogue), checkpoint.memory.means
     preprocessing = backbone.runner.preprocessing if backbone else None
     batches = [] if precision == "fp32" else sample_batches(store, task, preprocessing, options.probe)
-    has_maps = backbone is not None and backbone.has_patches
-    map_rows = pack_rows(workspace.embedders.texts(model.bottleneck.concepts)) if has_maps else None
+    probes = _make_probes(model, backbone) if backbone else [Probe(part, part) for part in (means[:1], 7 * means[:256])]
+    map_rows = None
+    if backbone:
+        from ccbm.workflow.cbm.map_rows import build_map_rows  # Brings in torch, which a head-only file does without.
+
+        map_rows = build_map_rows(workspace.embedders, checkpoint.memory, model.bottleneck.concepts)
 
     def build_graph(top: int) -> onnx.ModelProto:
         if backbone is None:
             return head_graph(model, top)
         return image_graph(model, top, onnx.load(traced_full_tower(backbone)), backbone.runner.preprocessing, map_rows)
 
-    probes = _make_probes(model, backbone) if backbone else [Probe(part, part) for part in (means[:1], 7 * means[:256])]
     graph, provenance = build_graph(options.top), _provenance(task, record, list(map(str, catalogue.changes.values())))
     check_graph(open_graph(graph), model, probes)
     if batches:
         provenance.precision = precision
         provenance.agreement = check_agreement(build_graph(COMPARED_REASONS), precision, batches, workspace.on_progress)
         quantize(graph, precision)
-    entries = build_metadata(checkpoint, catalogue, preprocessing, provenance).entries()
-    write_model(graph, entries if map_rows is None else entries | {MAP_ROWS: encode_map_rows(map_rows)}, path)
+    metadata = build_metadata(checkpoint, catalogue, preprocessing, provenance)
+    if backbone and map_rows is None:
+        metadata.no_maps = "This model has no maps: its backbone pools its patches in a way that ccbm cannot follow."
+    write_model(graph, metadata.entries() | ({} if map_rows is None else {MAP_ROWS: encode_map_rows(map_rows)}), path)
 
 
 def _make_probes(model: ConceptModel, backbone: Encoder) -> list[Probe]:

@@ -1,0 +1,42 @@
+"""Find the direction among the backbone's tokens that each concept's map shows.
+
+It comes from the concept's words alone: not from its row, which answers may have turned into a detector of classes,
+and not from its classes' names, which would light the object whatever the phrase.
+"""
+
+from ccbm.cbm.export.maps import pack_rows
+from ccbm.cbm.memory import ClassMemory
+from ccbm.cbm.strategies.anchored.whitening import anchor_rows, whiten
+from ccbm.conceptbank.qualifiers import colours, family
+from ccbm.conceptbank.sources.vocabulary import reference_phrases
+from ccbm.core.arrays import Floats
+from ccbm.embedding.encoders.towers import PatchTower
+from ccbm.embedding.texts import TextEmbedder
+from ccbm.onnx_io.contract import MapRows
+from ccbm.workflow.steps.embedders import Embedders
+
+# A bare "a black crown" or "a bill" is read as a thing of its own, and in this frame as a part of something.
+_FRAME = "something with {}"
+# A colour outweighs the rest of its phrase, so the phrase counts once more without it.
+_PART_WEIGHT = 0.7
+
+
+def embed_map_texts(texts: TextEmbedder, phrases: list[str]) -> Floats:
+    """Return the K x E directions among the encoder's embeddings that the maps of K phrases show."""
+    parts = [(family(phrase) or phrase) if colours(phrase) else phrase for phrase in phrases]
+    common = texts(reference_phrases()).mean(axis=0)  # What any phrase would light.
+    vectors = texts([_FRAME.format(text) for text in (*phrases, *parts)]) - common
+    directions: Floats = vectors[: len(phrases)] + _PART_WEIGHT * vectors[len(phrases) :]
+    return directions
+
+
+def build_map_rows(embedders: Embedders, memory: ClassMemory, phrases: list[str]) -> MapRows | None:
+    """Return the rows of the phrases' maps, or None if the backbone has no tokens."""
+    towers = embedders.backbone.runner.towers
+    if not isinstance(towers.image, PatchTower):
+        return None
+    rows = embed_map_texts(embedders.texts, phrases)
+    if memory.cross_scatter is not None:  # A separate backbone reads no text, so it imitates the encoder's reading.
+        space = whiten(memory)
+        rows = anchor_rows(memory, space, rows) @ space.inverse_root
+    return pack_rows(towers.image.token_rows(rows, towers.preprocessing.size))
