@@ -14,6 +14,7 @@ import pytest
 
 from ccbm import Predictor, Project
 from tests.support.commands import cc, cc_json
+from tests.support.history import assert_holds
 from tests.support.onnx_checks import open_plain
 from tests.support.photos import photo
 
@@ -22,18 +23,6 @@ from tests.support.photos import photo
 def expected(tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(Path(__file__).parents[1] / "fixtures" / "format-1", tmp_path / "format-1"))
     return json.loads(Path("expected.json").read_text())
-
-
-def assert_holds(found, old):
-    """A later release may add keys."""
-    if isinstance(old, dict):
-        for key, value in old.items():
-            assert_holds(found[key], value)
-    elif isinstance(old, list):
-        for pair in zip(found, old, strict=True):
-            assert_holds(*pair)
-    else:
-        assert found == (pytest.approx(old, abs=1e-4) if isinstance(old, float) else old)
 
 
 def test_the_old_export_and_a_new_one_of_the_old_project_answer_as_before(expected):

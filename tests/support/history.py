@@ -87,3 +87,15 @@ def files_with(root, traces):
 def serve(root):
     """The models that `cc serve` would answer with."""
     return Versions(ModelSource(root, "model.onnx", "exports", partial(undone_models, root)))
+
+
+def assert_holds(found, old):
+    """A later release may add keys."""
+    if isinstance(old, dict):
+        for key, value in old.items():
+            assert_holds(found[key], value)
+    elif isinstance(old, list):
+        for pair in zip(found, old, strict=True):
+            assert_holds(*pair)
+    else:
+        assert found == (pytest.approx(old, abs=1e-4) if isinstance(old, float) else old)

@@ -4,6 +4,7 @@ CCBM_SEQUENCES sets the number of sequences, and CCBM_SEED draws others.
 """
 
 import os
+import re
 import shutil
 import tempfile
 from collections import Counter
@@ -289,7 +290,9 @@ def test_any_order_of_commands(new_project, tmp_path, monkeypatch):
     for name in ("open_encoder", "SentenceEncoder"):  # Loading a model takes longer than most commands.
         monkeypatch.setattr(embedders, name, cache(getattr(embedders, name)))
     with history.few_steps(2):
-        new_project(start / "project").run("m", file="phrases.txt")
+        settings_file = new_project(start / "project").path / "ccbm.toml"  # Topping a class up takes long.
+        settings_file.write_text(re.sub(r"min_per_class = \d+", "min_per_class = 1", settings_file.read_text()))
+        Project(start / "project").run("m", file="phrases.txt")
         options = settings(
             max_examples=int(os.environ.get("CCBM_SEQUENCES", 8)),
             stateful_step_count=12,

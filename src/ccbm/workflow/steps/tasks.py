@@ -76,7 +76,8 @@ def add_tasks(store: Store, new_data: NewData) -> AddedTasks:
     numbers = store.add_tasks(tasks)
     if extended:
         count = sum(example.label in known for example in new.all)
-        log.warning("Task %d takes %d new or corrected photos of %s.", numbers[0], count, listing(extended))
+        photos = "photo" if count == 1 else "photos"
+        log.warning("Task %d takes %d new or corrected %s of %s.", numbers[0], count, photos, listing(extended))
     return AddedTasks(numbers, existing, revised)
 
 
