@@ -59,6 +59,7 @@ class History(RuleBasedStateMachine):
         self.traces, self.purged, self.redos = [], set(), []
         self.exported, self.stale, self.seen = 1, [], {}
         self.paths, self.overwritten, self.asked_again = set(), set(), False
+        self.served = history.serve(self.project.path)
         self.tally["sequences"] += 1
 
     def teardown(self):
@@ -251,8 +252,8 @@ class History(RuleBasedStateMachine):
 
     @invariant()
     def the_last_export_is_served(self):
-        served = history.serve(self.project.path)
-        assert served.get(None).task == self.exported
+        self.served.refresh()
+        assert self.served.get(None).task == self.exported
 
     @invariant()
     def each_photo_counts_once(self):
@@ -300,4 +301,5 @@ def test_any_order_of_commands(new_project, tmp_path, monkeypatch):
             phases=[Phase.generate],
         )
         run_state_machine_as_test(seed(int(os.environ.get("CCBM_SEED", 0)))(History), settings=options)
+    print(dict(sorted(History.tally.items())))  # noqa: T201
     assert History.tally["run: 0"]

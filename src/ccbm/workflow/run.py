@@ -49,7 +49,7 @@ def run(workspace: Workspace, new_data: NewData, source: ConceptSource, strategy
         take_back(store, added)  # Otherwise a failed call would leave a task in the way of the next.
         raise
     model = export(workspace, store.path(Item.EXPORT), None, ExportOptions())
-    report = report_held_out(workspace, store.path(Item.REPORT))
+    report = report_held_out(workspace, store.path(Item.REPORT), model)
     tasks, record = sorted({*added.new, *added.revised}) or added.existing, require_model(store, None)[1]
     origins = (require_bank(store, task).origin for task in reversed(tasks))
     evaluation = evaluation_of(store, record) if any(record.images) else None

@@ -235,7 +235,10 @@ def test_tritonclient_gets_the_graph_s_outputs(server, trained, binary):
         assert result.as_numpy("label").tolist() == list(range(6))
         assert result.as_numpy("unknown").tolist() == expected["unknown"].tolist()
         np.testing.assert_allclose(result.as_numpy("logits"), expected["logits"], atol=0.05)
-        assert client.infer("ccbm", [images], model_version="1").as_numpy("logits").shape == (6, 2)
+        latest, first = (client.infer("ccbm", [images], model_version=version) for version in "31")
+        np.testing.assert_allclose(latest.as_numpy("concept_maps"), expected["concept_maps"], atol=0.05)
+        assert first.as_numpy("logits").shape == (6, 2)
+        assert first.as_numpy("concept_maps") is latest.as_numpy("patches") is None
         floats = http.InferInput("image", [1, 2], "FP32").set_data_from_numpy(np.zeros((1, 2), "f"), binary)
         with pytest.raises(InferenceServerException, match="UINT8"):
             client.infer("ccbm", [floats])

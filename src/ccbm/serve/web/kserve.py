@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from pydantic import BaseModel, Field, NonNegativeInt
 
 from ccbm import __version__
+from ccbm.onnx_io.contract import MAPS_OUTPUT, PATCHES_OUTPUT
 from ccbm.serve.model import Outputs
 from ccbm.serve.reasoning import Reasoner
 from ccbm.serve.web.limits import Refusal
@@ -85,7 +86,9 @@ def routes(service: Service, model_name: str) -> APIRouter:
             _parse_inference, await request.body(), request.headers.get(_JSON_LENGTH_HEADER), served
         )
         output_specs = _describe_outputs(served)
-        if unknown := [output.name for output in inference.outputs or [] if output.name not in output_specs]:
+        # The patches would be a hundred times the rest of the answer, so they come only by name.
+        inference.outputs = inference.outputs or [_Tensor(name=own) for own in output_specs if own != PATCHES_OUTPUT]
+        if unknown := [output.name for output in inference.outputs if output.name not in output_specs]:
             raise Refusal(400, f"There is no output {unknown[0]!r}. The outputs: {', '.join(output_specs)}.")
         if len(batch) > service.limits.images_per_request:
             raise service.limits.too_many_images()
@@ -115,11 +118,10 @@ def _describe_tensor(tensor: Any) -> dict[str, Any]:
 
 
 def _describe_outputs(version: Version) -> dict[str, dict[str, Any]]:
-    return {
-        output.name: _describe_tensor(output)
-        for file in (version.entry, version.head)
-        for output in file.session.get_outputs()
-    }
+    """A file that lends its backbone maps its own top concepts and not the head's, so those maps are left out."""
+    lent = [output for output in version.entry.session.get_outputs() if output.name != MAPS_OUTPUT]
+    outputs = [*(lent if version.head is not version.entry else []), *version.head.session.get_outputs()]
+    return {output.name: _describe_tensor(output) for output in outputs}
 
 
 def _parse_inference(body: bytes, json_length: str | None, version: Version) -> tuple[_Inference, NDArray[Any]]:
@@ -155,7 +157,7 @@ def _inference_response(
     inference: _Inference, output_specs: dict[str, dict[str, Any]], rows: list[Outputs], identity: dict[str, str]
 ) -> Response:
     tensors, binary_data = [], b""
-    for output in inference.outputs or [_Tensor(name=name) for name in output_specs]:
+    for output in inference.outputs or []:
         values = np.stack([row[output.name] for row in rows])
         tensor = output_specs[output.name] | {"shape": values.shape}
         if output.parameters.get("binary_data", inference.parameters.get("binary_data_output")):

@@ -2,6 +2,7 @@
 
 import tempfile
 from collections.abc import Iterator, Sequence
+from functools import partial
 from pathlib import Path
 
 from ccbm.cbm.catalogue import Catalogue
@@ -13,6 +14,7 @@ from ccbm.serve.model import ExportedModel
 from ccbm.serve.predictor import run_embeddings
 from ccbm.serve.reasoning import Reasoner
 from ccbm.serve.reports import write_report
+from ccbm.serve.reports.gallery import SecondPass
 from ccbm.store.store import Store
 from ccbm.workflow.cbm.export import ExportOptions, export
 from ccbm.workflow.steps.relabelling import StandingExamples
@@ -20,10 +22,11 @@ from ccbm.workflow.steps.status import require_model
 from ccbm.workflow.steps.workspace import Workspace
 
 _TOP = 5
+_MAPPED = 24  # Each costs a pass through the backbone.
 
 
-def report_held_out(workspace: Workspace, path: Path) -> Path:
-    """Explain every task's held-out images from their stored embeddings, so that none is encoded again."""
+def report_held_out(workspace: Workspace, path: Path, exported: Path) -> Path:
+    """Explain every task's held-out images from their stored embeddings. The `exported` model maps a few of them."""
     store = workspace.store
     task, record = require_model(store, None)
     catalogue, tasks = store.catalogue(task), range(1, task + 1)
@@ -41,7 +44,8 @@ def report_held_out(workspace: Workspace, path: Path) -> Path:
         results = _explain(model, catalogue, split.training, features)
     else:
         subject = "No images, as all are purged or gone"
-    write_report(results, model, path, subject, _TOP)
+    second_pass = SecondPass(partial(ExportedModel, exported), _MAPPED, workspace.on_progress)
+    write_report(results, model, path, subject, _TOP, second_pass)
     return path
 
 
@@ -64,5 +68,5 @@ def _explain(
     rows.sort(key=lambda row: read_order(examples[row]))
     for row, outputs in zip(rows, run_embeddings(model, features[rows]), strict=True):
         example = examples[row]
-        prediction, thumbnail = reasoner.explain(outputs, example.location), make_thumbnail(find_photo(example))
-        yield ImageResult(prediction, catalogue.current(example.label), outputs, thumbnail)
+        prediction, photo = reasoner.explain(outputs, example.location), find_photo(example)
+        yield ImageResult(prediction, catalogue.current(example.label), outputs, make_thumbnail(photo), photo)
