@@ -1,4 +1,4 @@
-"""Patches come from the pass that fills the cache, and leave embeddings, old caches and exports as they were."""
+"""Patches come from the pass that fills the cache, and leave embeddings and old caches as they were."""
 
 import shutil
 
@@ -20,7 +20,7 @@ from ccbm.embedding.patches import choose_patch_photos, pack_patches, unpack_pat
 from ccbm.embedding.runners.onnx_runner import OnnxRunner, traced_full_tower, traced_tower
 from ccbm.embedding.runners.torch_runner import TorchRunner
 from ccbm.onnx_io.checksum import append_checksum
-from ccbm.onnx_io.image_graph import wrap_tower
+from ccbm.onnx_io.image_graph import PATCH_OUTPUT, TOKEN_OUTPUT, wrap_tower
 from ccbm.onnx_io.nodes import Nodes
 from ccbm.onnx_io.trace import trace
 from tests.support.embedding import mixed_files
@@ -92,12 +92,11 @@ def test_every_runner_gives_the_same_patches_and_the_embeddings_of_a_tower_witho
     assert (unit_length(np.stack(fast[:-2])) * unit_length(found)).sum(axis=2).min() > 0.99
 
 
-def test_an_export_has_nothing_of_the_patches(encoder, plain_tower):
-    def contents(path):
-        graph = wrap_tower(onnx.load(path), encoder.runner.preprocessing, Nodes("after"), []).graph
-        return [node.op_type for node in graph.node], sorted(tensor.raw_data for tensor in graph.initializer)
-
-    assert contents(traced_full_tower(encoder)) == contents(plain_tower)
+def test_an_export_keeps_the_tokens_but_does_not_embed_them(encoder):
+    tower = onnx.load(traced_full_tower(encoder))
+    graph = wrap_tower(tower, encoder.runner.preprocessing, Nodes("after"), []).graph
+    made = {name.removeprefix("tower/") for node in graph.node for name in node.output}
+    assert (TOKEN_OUTPUT in made, PATCH_OUTPUT in made) == (True, False)
 
 
 def test_a_tower_that_an_earlier_release_traced_still_serves_for_exports(encoder, plain_tower, tmp_path, monkeypatch):

@@ -4,7 +4,6 @@ import json
 import shutil
 
 import numpy as np
-import onnx
 import pytest
 from PIL import Image
 
@@ -12,6 +11,7 @@ from ccbm import Predictor
 from ccbm.onnx_io.contract import MAP_ROWS
 from ccbm.serve import picture
 from ccbm.serve.model import ExportedModel
+from tests.serve.rewritten import with_metadata
 from tests.support.commands import cc, cc_json, cc_process
 from tests.support.onnx_checks import run
 from tests.support.photos import COLOURS, encoded, photo, write_photos
@@ -93,10 +93,7 @@ def test_files_without_maps_say_so(trained, model, tmp_path):
     (prediction,) = Predictor(trained.path / "head.onnx").predict_embeddings(features, where=True)
     assert all(r["where"] is None and "head-only" in r["no_map"] for r in prediction.to_dict()["concepts"])
 
-    old = onnx.load(model)
-    old.metadata_props.remove(next(entry for entry in old.metadata_props if entry.key == MAP_ROWS))
-    old.doc_string = ""
-    onnx.save(old, tmp_path / "old.onnx")
+    with_metadata(model, tmp_path / "old.onnx", without=[MAP_ROWS])
     result = cc("predict", tmp_path / "old.onnx", trained.path / "test/sun/0.png", "--where")
     assert (result.status, "no map" in result.out, "Export it again" in result.err) == (0, True, True)
     assert cc("predict", tmp_path / "old.onnx", trained.path / "test", "-o", tmp_path / "maps.png").status == 2

@@ -1,5 +1,7 @@
 """The server's page in a browser, on awkward input and a bad network. `tests/real` has it on real photos."""
 
+import base64
+import random
 import re
 
 import pytest
@@ -7,6 +9,7 @@ from PIL import Image
 from playwright.sync_api import expect
 
 from ccbm import Predictor
+from ccbm.serve.model import ExportedModel
 from tests.serve.rewritten import with_metadata
 from tests.support.browser import (
     PHONE,
@@ -27,10 +30,11 @@ LONG_NAME = "Cherryflavouredyoghurt"
 
 @pytest.fixture(scope="module")
 def model(trained, tmp_path_factory):
-    """With one long name."""
+    """With one long name, and with maps that differ more than a random encoder's."""
     source = trained.path / "model.onnx"
     classes = [LONG_NAME if name == "cherry" else name for name in Predictor(source).classes]
-    return with_metadata(source, tmp_path_factory.mktemp("served") / "model.onnx", classes=classes)
+    rows = base64.b64encode(random.Random(0).randbytes(ExportedModel(source).map_rows.size)).decode()
+    return with_metadata(source, tmp_path_factory.mktemp("served") / "model.onnx", classes=classes, map_rows=rows)
 
 
 @pytest.fixture(scope="module")

@@ -71,9 +71,10 @@ def _check_yaml_extent(text: str, path: Path) -> None:
         elif isinstance(event, yaml.NodeEvent):
             if isinstance(event, yaml.AliasEvent):
                 node = anchors.get(event.anchor, _Extent())  # The loader reports an unknown one.
+            elif isinstance(event, yaml.ScalarEvent):
+                node = anchors[event.anchor] = _Extent(characters=len(event.value))
             else:
-                is_scalar = isinstance(event, yaml.ScalarEvent)
-                node = anchors[event.anchor] = _Extent(1, len(event.value)) if is_scalar else _Extent(depth=1)
+                node = anchors[event.anchor] = _Extent(depth=1)
             values, characters = values + node.values, characters + node.characters
             for limit, amount in (
                 (limits.YAML_VALUES, values),

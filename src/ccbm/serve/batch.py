@@ -15,6 +15,7 @@ from ccbm.data.images import decode, read_image_bytes
 from ccbm.data.lists import read_list_rows
 from ccbm.data.parquet import row_bytes, row_labels
 from ccbm.errors import CcbmError, ImageError, stop_if_strict
+from ccbm.onnx_io.contract import PATCHES_OUTPUT
 from ccbm.plots.pages import thumbnail
 from ccbm.serve.model import ExportedModel, Outputs
 from ccbm.serve.predictor import Failure, check_takes_images, run_embeddings, run_images
@@ -64,9 +65,20 @@ def list_passed_over(data: Path) -> list[Path]:
 def _run_batch(
     model: ExportedModel, photos: list[Photo], thumbnails: bool, where: bool
 ) -> list[tuple[Outputs | str, bytes | None]]:
-    """Return each photo's outputs or problem, and its thumbnail. This runs here or on a worker."""
+    """Return each photo's outputs or problem, and its thumbnail. A photo that is shown gets its maps too."""
     jpegs = [make_thumbnail(photo) if thumbnails else None for photo in photos]
-    return list(zip(run_images(model, photos, where), jpegs, strict=True))
+    return list(zip(run_images(model, photos, where or thumbnails), jpegs, strict=True))
+
+
+def _run_on_worker(
+    model: ExportedModel, photos: list[Photo], thumbnails: bool
+) -> list[tuple[Outputs | str, bytes | None]]:
+    """Run a batch, and keep the patches back: they are many times the size of a photo."""
+    results = _run_batch(model, photos, thumbnails, False)
+    for outputs, _ in results:
+        if not isinstance(outputs, str):
+            outputs.pop(PATCHES_OUTPUT, None)
+    return results
 
 
 @dataclass(frozen=True)
@@ -130,12 +142,11 @@ class BatchPredictor:
         items_to_run, items_to_report = tee(items)
         photos = (photo for photo, _, _ in items_to_run)
         batches = iter(lambda: list(islice(photos, self.model.batch_size)), [])
-        where = self.reasoner.where
         if self.cluster:
-            payloads = (([_read_for_worker(photo) for photo in batch], self.thumbnails, where) for batch in batches)
-            batch_results = self.cluster.map(_run_batch, ExportedModel, self.model.path, payloads)
+            payloads = (([_read_for_worker(photo) for photo in batch], self.thumbnails) for batch in batches)
+            batch_results = self.cluster.map(_run_on_worker, ExportedModel, self.model.path, payloads)
         else:
-            batch_results = (_run_batch(self.model, batch, self.thumbnails, where) for batch in batches)
+            batch_results = (_run_batch(self.model, batch, self.thumbnails, self.reasoner.where) for batch in batches)
         results = (pair for batch_result in batch_results for pair in batch_result)
         with track_progress(self.on_progress, "Predicting", count, "images", "") as advance:
             for (photo, location, truth), (outputs, jpeg) in zip(items_to_report, results, strict=True):

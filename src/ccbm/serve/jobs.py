@@ -8,7 +8,7 @@ from pathlib import Path
 from ccbm.core.cluster import Cluster
 from ccbm.core.progress import OnProgress, silent
 from ccbm.errors import CcbmError
-from ccbm.serve.batch import BatchPredictor, ImageResult, list_passed_over
+from ccbm.serve.batch import BatchPredictor, ImageResult, Photo, list_passed_over
 from ccbm.serve.maps import ConceptMaps
 from ccbm.serve.model import ExportedModel
 from ccbm.serve.picture import MAX_PHOTOS, check_picture_path, draw_maps
@@ -44,7 +44,8 @@ def predict_paths(
             raise CcbmError(f"{picture} cannot be drawn. {maps.missing}")
         log.warning("%s", maps.missing)
     reasoner = Reasoner(model.metadata, top, overrides, versus, maps)
-    results, drawn = [], []
+    results: list[Prediction | Failure] = []
+    drawn: list[tuple[Photo, Prediction]] = []
     for case in BatchPredictor(model, reasoner, strict=strict, on_progress=on_progress).cases(paths):
         results.append(case.result)
         if case.photo and isinstance(case.result, Prediction) and len(drawn) < MAX_PHOTOS:
@@ -86,9 +87,8 @@ def report_on_data(
     workers = None if cluster is None else Cluster(cluster)
     model = ExportedModel(model_file)
     thumbnails = photos and output.suffix.lower() in PAGES
-    # Maps come with the prediction, but a worker would have to send all of each photo's patches for them.
     second_pass = SecondPass(lambda: model, MAX_FEATURED, on_progress) if workers else None
-    reasoner = Reasoner(model.metadata, top, None, False, ConceptMaps(model) if thumbnails and not workers else None)
+    reasoner = Reasoner(model.metadata, top, None, False)
     cases = BatchPredictor(model, reasoner, thumbnails, strict, workers, on_progress).cases([data])
     others = [path for path in list_passed_over(data) if path.resolve() != output.resolve()]
     skipped = (ImageResult(Failure(str(path), "not an image, or a program's leftover")) for path in others)

@@ -56,7 +56,8 @@ class ConceptMaps:
         if (row_id := self._row_ids.get(self._phrases[concept_id])) is None:
             return "The file that lends this task its backbone lacks this concept. Export this task in full."
         values: Floats = outputs[PATCHES_OUTPUT] @ self._rows[row_id].astype(np.float32)
-        return (values - values.min()) / max(float(np.ptp(values)), TINY)
+        values -= values.min()
+        return values / max(float(values.max()), TINY)
 
     def locate(self, outputs: Outputs, concept_id: int) -> Where | str:
         """Return a concept's place in one image, or why it has none."""

@@ -96,7 +96,8 @@ def _font() -> ImageFont.FreeTypeFont | ImageFont.ImageFont:
 
 def _wrap(text: str, count: int) -> list[str]:
     """Break a text into at most `count` lines of a panel's width, between words where it can."""
-    lines, rest = [], " ".join(text.encode(errors="backslashreplace").decode().split())
+    lines: list[str] = []
+    rest = " ".join(text.encode(errors="backslashreplace").decode().split())
     while rest and len(lines) < count:
         line, is_last = rest[:_SIDE], len(lines) == count - 1
         while _font().getlength(line + "..." * (is_last and line != rest)) > _SIDE:

@@ -102,7 +102,7 @@ class Prediction:
 
 def _as_json(record: Any) -> dict[str, Any]:
     """Turn a dataclass into plain values, without its fields that are None. `asdict` would copy each cell of a map."""
-    values = {}
+    values: dict[str, Any] = {}
     for name, value in vars(record).items():
         if name in ("concepts", "against"):
             values[name] = [_as_json(reason) for reason in value]

@@ -57,7 +57,7 @@ def test_the_file_keeps_the_contract(trained):
         "familiarity": ((), "float32"),
         "features": ((48,), "float32"),
         "concept_maps": ((10, 2, 2), "float32"),
-        "patches": ((2, 2, 48), "float32"),
+        "patches": ((2, 2, 64), "float32"),
     }
     assert (about["classes"], about["format_version"], about["provenance"]["task"]) == (list(COLOURS), 1, 3)
     assert outputs["label"].tolist() == list(range(6))

@@ -45,7 +45,7 @@ class PatchTower(nn.Module, ABC):
             typical = self.forward_with_tokens(noise)[1].mean(dim=1, keepdim=True)
         gradients = []
         with torch.enable_grad():
-            for part in torch.tensor(rows, dtype=torch.float32).split(_ROWS_AT_ONCE):
+            for part in torch.split(torch.tensor(rows, dtype=torch.float32), _ROWS_AT_ONCE):
                 tokens = typical.repeat(len(part), 1, 1).requires_grad_()
                 gradients.append(torch.autograd.grad(self.embed_tokens(tokens), tokens, part[:, None])[0][:, 0])
         return torch.cat(gradients).numpy()

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ccbm.core.arrays import Floats
-from ccbm.serve.maps import ConceptMaps
+from ccbm.onnx_io.contract import MAPS_OUTPUT
 from ccbm.serve.model import Outputs
 from ccbm.serve.reports.evidence import Evidence
 
@@ -41,11 +41,11 @@ class Backgrounds:
         self._strays: Counter[str] = Counter()
         self.images = 0
 
-    def add(self, maps: ConceptMaps, outputs: Outputs, evidence: Evidence) -> list[str]:
+    def add(self, outputs: Outputs, evidence: Evidence) -> list[str]:
         """Take in one image, and return the phrases that light its background."""
-        ids = [int(evidence.ids[at]) for at in evidence.reasons[:_MAIN_REASONS] if evidence.distances[at] >= 0]
-        found = {self._phrases[concept_id]: maps.grid(outputs, concept_id) for concept_id in ids}
-        grids = {phrase: grid for phrase, grid in found.items() if not isinstance(grid, str)}
+        ids = {int(evidence.ids[at]) for at in evidence.reasons[:_MAIN_REASONS] if evidence.distances[at] >= 0}
+        maps = zip(outputs["top_concepts"].tolist(), outputs.get(MAPS_OUTPUT, ()), strict=False)
+        grids = {self._phrases[concept_id]: grid for concept_id, grid in maps if concept_id in ids}
         strays = [phrase for phrase, grid in grids.items() if lights_the_rim(grid)]
         self.images += bool(grids)
         self._totals.update(grids.keys())

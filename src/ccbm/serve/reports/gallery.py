@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from ccbm.core.progress import OnProgress, silent, track_progress
+from ccbm.onnx_io.contract import MAPS_OUTPUT
 from ccbm.serve.batch import ImageResult, Photo, make_thumbnail
 from ccbm.serve.maps import ConceptMaps, Where
 from ccbm.serve.model import ExportedModel, Outputs
@@ -26,7 +27,7 @@ _MAX_TRACKED_CONFUSIONS = 200
 
 @dataclass(frozen=True)
 class SecondPass:
-    """Maps for results that came without: the model that `open_model` returns sees `most` of the photos again."""
+    """Maps for results without patches: the model that `open_model` returns sees `most` of the photos again."""
 
     open_model: Callable[[], ExportedModel]
     most: int
@@ -35,11 +36,15 @@ class SecondPass:
 
 @dataclass
 class Featured:
-    """An image that may be featured. `places` are its concepts' by id, as report.js reads them."""
+    """An image that may be featured. `places` are its concepts' by id, as report.js reads them.
+
+    It is `checked` once its reasons have been searched for backgrounds.
+    """
 
     row: int
     photo: Photo
     evidence: Evidence
+    checked: bool
     places: dict[int, list[object]] = field(default_factory=dict)
 
 
@@ -65,7 +70,7 @@ class Gallery:
             return
         assert isinstance(case.result, Prediction)
         assert case.outputs is not None
-        groups = self._stray_groups(self._maps, case.outputs, evidence)
+        groups = self._stray_groups(case.outputs, evidence)
         if evidence.wrong and evidence.rival is not None:
             groups.append(self._confusion_group((evidence.rival, evidence.label)))
         groups = [group for group in groups if len(group) < _EXAMPLES]
@@ -77,14 +82,14 @@ class Gallery:
         photo = case.photo
         if isinstance(photo, bytes) and len(photo) > _MAX_KEPT_BYTES:
             photo = make_thumbnail(photo, PHOTO_SIZE) or case.thumbnail
-        image = Featured(row, photo, evidence, _locate(self._maps, case.outputs, evidence))
+        image = Featured(row, photo, evidence, MAPS_OUTPUT in case.outputs, _locate(self._maps, case.outputs, evidence))
         for group in groups:
             group.append(image)
         if is_early:
             (heapq.heappush if len(self._first) < self._most else heapq.heapreplace)(self._first, (rank, image))
 
-    def _stray_groups(self, maps: ConceptMaps, outputs: Outputs, evidence: Evidence) -> list[list[Featured]]:
-        return [self._strays.setdefault(phrase, []) for phrase in self.backgrounds.add(maps, outputs, evidence)]
+    def _stray_groups(self, outputs: Outputs, evidence: Evidence) -> list[list[Featured]]:
+        return [self._strays.setdefault(phrase, []) for phrase in self.backgrounds.add(outputs, evidence)]
 
     def _confusion_group(self, pair: tuple[int, int]) -> list[Featured]:
         if pair not in self._confusions and len(self._confusions) >= _MAX_TRACKED_CONFUSIONS:
@@ -116,7 +121,7 @@ class Gallery:
                     advance()
                     if not isinstance(outputs, str):
                         image.places = _locate(maps, outputs, image.evidence)
-                        for group in self._stray_groups(maps, outputs, image.evidence):
+                        for group in [] if image.checked else self._stray_groups(outputs, image.evidence):
                             group.append(image)
 
     def examples(self, phrase: str) -> list[Featured]:

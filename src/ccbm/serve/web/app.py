@@ -128,8 +128,8 @@ def _description_routes(service: Service) -> APIRouter:
         """The file's metadata and hash, where it runs, every task that is served, and the limits."""
         version = versions.get(task)
         served = {"sha256": version.head.sha256, "provider": version.entry.provider, "tasks": list(versions.current)}
-        served |= {"limits": asdict(service.limits)} | version.head.metadata.model_dump()
-        return served | {"no_maps": explain_no_maps(version.entry)}
+        metadata = version.head.metadata.model_dump() | {"no_maps": explain_no_maps(version.entry)}
+        return served | {"limits": asdict(service.limits)} | metadata
 
     @router.get("/health")
     async def health() -> dict[str, str]:

@@ -50,7 +50,8 @@ class WhitenedClasses:
     def deviations(self, rows: Floats) -> Floats:
         """Return the standard deviations of the scores of K x D rows, as the model has them."""
         lengths = [np.linalg.norm(rows[block] @ self.root, axis=1) for block in row_blocks(*rows.shape)]
-        return np.maximum(np.concatenate(lengths), TINY)
+        deviations: Floats = np.maximum(np.concatenate(lengths), TINY)
+        return deviations
 
 
 def whiten(memory: ClassMemory, spread: float | None = None) -> WhitenedClasses:
