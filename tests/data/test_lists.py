@@ -47,7 +47,8 @@ def tables(draw, header, rows):
     writer.writerow(list(map(draw(st.sampled_from([str, str.upper, str.title])), header))[::order])
     for row in rows:
         writer.writerows([row[::order], *draw(st.sampled_from([[], [[]], [["", ""]]]))])
-    return ".tsv" if delimiter == "\t" else ".csv", text.getvalue().encode(draw(st.sampled_from(ENCODINGS)))
+    content = draw(st.sampled_from(["{}", "```csv\n{}```\n"])).format(text.getvalue())
+    return ".tsv" if delimiter == "\t" else ".csv", content.encode(draw(st.sampled_from(ENCODINGS)))
 
 
 PATH_FORMS = st.sampled_from([str, str.upper, lambda path: path.replace("/", "\\"), "- {}".format, "1. {}".format])

@@ -74,7 +74,7 @@ def read_table(
     The header is the first row with a name for each of `required_columns`. Without such a row, all the rows are
     returned, cut at whichever delimiter cuts the most of the first ones.
     """
-    text = re.sub(r"\Asep=.\n", "\n", text)
+    text = re.sub(r"(?m)\Asep=.$|^```\w*$", "", text)  # Excel's hint, and the fences of a table pasted from a chat.
     for delimiter in _DELIMITERS:
         rows = _parse_rows(text, delimiter, path)
         with suppress(CcbmError):  # At the wrong delimiter, a wide table's row is one huge cell.
