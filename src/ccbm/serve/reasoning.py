@@ -16,6 +16,7 @@ from ccbm.serve.model import Outputs
 
 # A concept's name to its new score, or to "present" or "absent".
 Overrides = Mapping[str, float | str]
+LEAST_EVIDENCE = 0.005  # A smaller contribution would be shown as 0.00.
 
 
 @dataclass(frozen=True)
@@ -67,7 +68,7 @@ class Contrast:
     @property
     def supporting(self) -> list[Reason]:
         """The evidence for: those of `concepts` that add to the margin."""
-        return [reason for reason in self.concepts if reason.contribution > 0]
+        return [reason for reason in self.concepts if reason.contribution > LEAST_EVIDENCE]
 
 
 @dataclass(frozen=True)
@@ -93,7 +94,7 @@ class Prediction:
     @property
     def supporting(self) -> list[Reason]:
         """The evidence for: those of `concepts` that add to the logit."""
-        return [reason for reason in self.concepts if reason.contribution > 0]
+        return [reason for reason in self.concepts if reason.contribution > LEAST_EVIDENCE]
 
     def to_dict(self) -> dict[str, Any]:
         """As `cc predict --json` prints it."""
@@ -215,7 +216,8 @@ class Reasoner:
         distances, used = scores - self._means, np.flatnonzero(weights)
         contributions = weights * distances
         ranked = used[np.argsort(-contributions[used], kind="stable")]
-        leading, opposing = ranked[: self._top].tolist(), ranked[contributions[ranked] < 0][::-1][: self._top].tolist()
+        leading = ranked[: self._top].tolist()
+        opposing = ranked[contributions[ranked] < -LEAST_EVIDENCE][::-1][: self._top].tolist()
         reasons = {}
         for index in {*leading, *opposing}:
             absent = bool(distances[index] < 0)

@@ -9,7 +9,7 @@ import pytest
 from playwright.sync_api import expect
 
 from ccbm.serve.model import ExportedModel
-from ccbm.serve.reports import gallery, write_report
+from ccbm.serve.reports import backgrounds, gallery, write_report
 from ccbm.serve.reports import page as html
 from tests.support.browser import PHONE, accessibility_faults, broken_words, fits_a_phone, watched_page
 from tests.support.commands import cc_json
@@ -201,6 +201,18 @@ def test_few_images_have_maps_and_many_photos_go_into_a_folder(page, trained, ph
     page.click("#close")
     page.check("#mapped")
     expect(page.locator("article .path")).to_have_text(listed[:6])
+
+
+def test_a_reason_that_lights_the_background_is_shown_with_examples(page, trained, photos, tmp_path, monkeypatch):
+    monkeypatch.setattr(backgrounds, "lights_the_rim", lambda grid: True)
+    cc_json("report", trained.path / "model.onnx", photos, "-o", path := tmp_path / "report.html")
+    page.goto(path.as_uri())
+    finding = page.locator("#findings .background").first
+    expect(finding.locator("img")).to_have_count(3)
+    phrase = re.match("“(.*)” may be the background", finding.locator("a").first.inner_text())[1]
+    finding.locator("a").first.click()
+    expect(page.locator("#concept option:checked")).to_have_text(phrase)
+    assert page.locator("article").count() >= 4
 
 
 def test_a_report_without_images_says_so(page, trained, tmp_path):

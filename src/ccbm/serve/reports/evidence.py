@@ -8,6 +8,7 @@ import numpy as np
 from ccbm.core.arrays import Floats, Integers
 from ccbm.onnx_io.contract import Metadata
 from ccbm.serve.model import Outputs
+from ccbm.serve.reasoning import LEAST_EVIDENCE
 
 # As in reasons.js, which sorts the terms again.
 _MOST_AGAINST = 3
@@ -68,7 +69,7 @@ class Weigher:
 
 def _largest(values: Floats, count: int) -> list[int]:
     """Return the positions of the `count` largest values, without those that would be shown as 0.00 or less."""
-    return [position for position in np.argsort(-values, kind="stable")[:count].tolist() if values[position] > 0.005]
+    return [at for at in np.argsort(-values, kind="stable")[:count].tolist() if values[at] > LEAST_EVIDENCE]
 
 
 def pack_term(concept_id: int, distance: float, value: float, lead: float) -> list[int]:

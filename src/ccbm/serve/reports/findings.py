@@ -7,6 +7,7 @@ import numpy as np
 
 from ccbm.core.arrays import Floats, Integers
 from ccbm.onnx_io.contract import Basis, Metadata
+from ccbm.serve.reasoning import LEAST_EVIDENCE
 from ccbm.serve.reports.evidence import Evidence, pack_term
 
 _IMAGES_PER_CONCEPT = 6
@@ -78,7 +79,8 @@ class Findings:
         for pair, count in self.mistakes.most_common(_MAX_CONFUSIONS):
             sums = self._sums[pair]
             leads, terms = sums.leads / count, []
-            for at in [at for at in np.argsort(-leads) if at in sums.shown and leads[at] > 0.005][:_CONFUSION_REASONS]:
+            blamed = [at for at in np.argsort(-leads) if at in sums.shown and leads[at] > LEAST_EVIDENCE]
+            for at in blamed[:_CONFUSION_REASONS]:
                 terms += pack_term(sums.ids[at], sums.distances[at], 0, leads[at])
             confusions.append(Confusion(*pair, count, terms))
         return confusions
