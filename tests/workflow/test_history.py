@@ -265,6 +265,14 @@ def test_a_label_is_corrected_in_place_until_its_task_is_learned(project):
     assert ([task.images for task in project.status()], counts(project)) == ([12], {"cherry": 4, "fern": 6})
 
 
+@pytest.mark.parametrize(("source", "target"), [("x/fern/0.png", "x/fern/renamed.png"), ("x", "moved")])
+def test_a_waiting_task_follows_its_photos_when_they_move(project, source, target):
+    do("run m", "tasks add x")
+    move(source, target)
+    assert "Skipped" not in do(f"run {Path(target).parts[0]}").err
+    assert (len(project.status()), counts(project)["fern"]) == (2, 7)
+
+
 def test_a_correction_by_a_copy_outlasts_the_old_folder_and_its_purge(project):
     do("run m")
     Path("fix/cherry").mkdir(parents=True)

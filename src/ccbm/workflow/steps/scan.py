@@ -44,6 +44,18 @@ def current_examples(store: Store, task: int, recorded: TaskExamples | None = No
     )
 
 
+def follow_moves(examples: TaskExamples, incoming: TaskExamples) -> TaskExamples:
+    """Point each example that is no longer in its place to where `incoming` has the same photo."""
+    places = {example.key: example for example in usable(incoming.all)}
+
+    def follow(example: Example) -> Example:
+        found = places.get(example.key, example)
+        is_moved = found.location != example.location and not still_exists(example)
+        return replace(found, label=example.label) if is_moved else example
+
+    return examples.map(lambda part: [follow(example) for example in part])
+
+
 def scan_task(store: Store, embedders: Embedders, task: int) -> TaskScan:
     """Find the files that have changed or gone. This embeds nothing, and changes no task."""
     recorded = store.examples(task)

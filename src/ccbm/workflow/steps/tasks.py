@@ -15,7 +15,7 @@ from ccbm.store.records import TaskExamples, TaskRecord
 from ccbm.store.store import Store
 from ccbm.workflow.steps.embed import require_usable_images, warn_of_skipped
 from ccbm.workflow.steps.intake import Intake, drop_purged, find_news
-from ccbm.workflow.steps.scan import current_examples
+from ccbm.workflow.steps.scan import current_examples, follow_moves
 
 log = logging.getLogger(__name__)
 
@@ -62,7 +62,7 @@ def add_tasks(store: Store, new_data: NewData) -> AddedTasks:
     warn_of_skipped(intake.new.all)
     # A bad file of a known class is not recorded: it comes as a new photo once it is mended.
     new = intake.new.map(lambda part: [e for e in part if e.label not in known or not e.problem])
-    drafts, new, corrected = _place_in_drafts(store, Intake(new, intake.replace))
+    drafts, new, corrected = _place_in_drafts(store, Intake(new, intake.replace), incoming)
     labels = {example.label for example in new.all}
     extended = [name for name in classes if name in known and name in labels]
     tasks = [
@@ -72,7 +72,7 @@ def add_tasks(store: Store, new_data: NewData) -> AddedTasks:
     revised = {task: store.examples(task) for task in drafts}
     for task, examples in drafts.items():
         store.revise_task(task, revised[task], examples)
-        log.warning("Task %d, which is not learned yet, has taken in new images or labels.", task)
+        log.warning("Task %d, which is not learned yet, has taken in new images, labels or paths.", task)
     numbers = store.add_tasks(tasks)
     if extended:
         count = sum(example.label in known for example in new.all)
@@ -127,8 +127,10 @@ def _rename(examples: TaskExamples, catalogue: Catalogue, classes: list[str]) ->
     )
 
 
-def _place_in_drafts(store: Store, intake: Intake) -> tuple[dict[int, TaskExamples], TaskExamples, dict[Example, str]]:
-    """Give new photos to the tasks that have their classes and are not learned, and take wrong labels from those.
+def _place_in_drafts(
+    store: Store, intake: Intake, incoming: TaskExamples
+) -> tuple[dict[int, TaskExamples], TaskExamples, dict[Example, str]]:
+    """Bring the tasks that are not learned up to date: new photos of their classes, corrected labels, moved files.
 
     Return those tasks' examples, the photos that need a new task, and the former class of each that it corrects.
     """
@@ -155,8 +157,8 @@ def _place_in_drafts(store: Store, intake: Intake) -> tuple[dict[int, TaskExampl
         )
 
     for task in records:
-        if (added := select(task)).all:
-            had = changed.get(task, drafts[task])
+        had, added = follow_moves(changed.get(task, drafts[task]), incoming), select(task)
+        if added.all or had != drafts[task]:
             changed[task] = TaskExamples(had.training + added.training, had.test + added.test)
     return changed, select(None), {new: old.label for new, old in corrected.items()}
 
