@@ -110,8 +110,17 @@ def test_a_copy_on_disk_stands_in_for_a_failing_hub(models, monkeypatch):
         return models.clip
 
     asked = []
+    monkeypatch.setattr("huggingface_hub.list_repo_files", lambda name: [])
     monkeypatch.setattr("huggingface_hub.snapshot_download", snapshot)
     assert Weights("someone/cached").folder("pinned") == Weights("someone/cached").folder(None) == models.clip
     assert asked == [True, False, True]
     with pytest.raises(CcbmError, match="the hub is down"):
         Weights("someone/other").folder(None)
+
+
+def test_all_files_come_from_the_commit_that_delivers_the_weights(models, monkeypatch):
+    files = ["config.json", "pytorch_model.bin", "model.safetensors"]
+    monkeypatch.setattr("huggingface_hub.list_repo_files", lambda name: files)
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", lambda name, file: {files[2]: f"snapshots/abc/{file}"}[file])
+    monkeypatch.setattr("huggingface_hub.snapshot_download", lambda name, revision, **_: {"abc": models.clip}[revision])
+    assert Weights("someone/mirrored").folder(None) == models.clip

@@ -1,5 +1,6 @@
 """Find a model's files, on the hub or in a folder, and name their exact version."""
 
+import fnmatch
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -61,7 +62,7 @@ class Weights:
                 folder = Path(
                     snapshot_download(
                         self.source,
-                        revision=revision,
+                        revision=revision if revision or offline else self._latest_commit(),
                         local_files_only=offline,
                         allow_patterns=[*_SMALL_FILES, pattern, f"*_Dense/{pattern}"],
                         ignore_patterns=["onnx/*", "openvino/*"],
@@ -76,3 +77,11 @@ class Weights:
             if any(folder.glob(pattern)):
                 return folder
         raise CcbmError(f"{self.source!r} has no weights named {' or '.join(self.patterns)} on the model hub.")
+
+    def _latest_commit(self) -> str | None:
+        """The commit that the weights come from. On a mirror, the repository's summary may name another."""
+        from huggingface_hub import hf_hub_download, list_repo_files
+
+        files = list_repo_files(self.source)
+        weights = [file for pattern in self.patterns for file in fnmatch.filter(files, pattern) if "/" not in file]
+        return Path(hf_hub_download(self.source, weights[0])).parent.name if weights else None
