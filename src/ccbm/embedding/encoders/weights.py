@@ -57,25 +57,26 @@ class Weights:
     def _snapshot(self, revision: str | None, offline: bool) -> Path:
         from huggingface_hub import snapshot_download
 
-        for pattern in self.patterns:
-            try:
+        try:
+            commit = revision if revision or offline else self._latest_commit()
+            for pattern in self.patterns:
                 folder = Path(
                     snapshot_download(
                         self.source,
-                        revision=revision if revision or offline else self._latest_commit(),
+                        revision=commit,
                         local_files_only=offline,
                         allow_patterns=[*_SMALL_FILES, pattern, f"*_Dense/{pattern}"],
                         ignore_patterns=["onnx/*", "openvino/*"],
                     )
                 )
-            except Exception as error:  # The hub's client and its HTTP library share no base class.
-                reason = str(error).strip().partition("\n")[0]
-                raise CcbmError(
-                    f"{self.source!r} is no folder, and the model hub did not deliver it ({reason}). "
-                    "Check the name and the connection."
-                ) from error
-            if any(folder.glob(pattern)):
-                return folder
+                if any(folder.glob(pattern)):
+                    return folder
+        except Exception as error:  # The hub's client and its HTTP library share no base class.
+            reason = str(error).strip().partition("\n")[0]
+            raise CcbmError(
+                f"{self.source!r} is no folder, and the model hub did not deliver it ({reason}). "
+                "Check the name and the connection."
+            ) from error
         raise CcbmError(f"{self.source!r} has no weights named {' or '.join(self.patterns)} on the model hub.")
 
     def _latest_commit(self) -> str | None:
