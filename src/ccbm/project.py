@@ -5,7 +5,7 @@ import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Unpack
 
 from ccbm.cbm.evaluation.metrics import Evaluation
 from ccbm.conceptbank.answers.file import write_questions
@@ -15,6 +15,7 @@ from ccbm.controller_api import Controller
 from ccbm.core.cluster import Cluster
 from ccbm.core.files import PathLike, optional_path
 from ccbm.core.progress import OnProgress, silent
+from ccbm.data.options import ReadOptions
 from ccbm.embedding.encoders import canonical_name
 from ccbm.errors import CcbmError, listing
 from ccbm.onnx_io.contract import Precision
@@ -35,9 +36,10 @@ from ccbm.workflow.run import run
 from ccbm.workflow.steps.cache import CacheSummary, build_cache
 from ccbm.workflow.steps.concepts import ConceptSource, build_banks, require_bank
 from ccbm.workflow.steps.embedders import Embedders
+from ccbm.workflow.steps.new_data import NewData
 from ccbm.workflow.steps.ownership import list_concepts
 from ccbm.workflow.steps.status import TaskStatus, evaluation_of, require_model, task_statuses
-from ccbm.workflow.steps.tasks import NewData, add_tasks, remove_task
+from ccbm.workflow.steps.tasks import add_tasks, remove_task
 from ccbm.workflow.steps.workspace import Workspace
 
 if TYPE_CHECKING:
@@ -123,12 +125,14 @@ class Project:
         """List the numbers of the tasks that rollbacks have set aside, the latest rollback's first."""
         return [task for undone in rollbacks(self._store) for task in undone.tasks]
 
-    def add_task(self, data: PathLike, test: PathLike | None = None, *, strict: bool = False) -> int:
+    def add_task(
+        self, data: PathLike, test: PathLike | None = None, *, strict: bool = False, **options: Unpack[ReadOptions]
+    ) -> int:
         """Add the new classes and photos in class folders, a list, Parquet files or an `.npz` file as the next task.
 
         With `strict`, an image that cannot be used is an error, where it would otherwise be skipped.
         """
-        return self.add_tasks(data, test, strict=strict)[-1]
+        return self.add_tasks(data, test, strict=strict, **options)[-1]
 
     def add_tasks(
         self,
@@ -139,10 +143,13 @@ class Project:
         increment: int | None = None,
         seed: int | None = None,
         strict: bool = False,
+        **options: Unpack[ReadOptions],
     ) -> list[int]:
         """Cut the data into tasks: `first` classes, then `increment` at a time, shuffled if there is a `seed`."""
         with writing(self._store):
-            added = add_tasks(self._store, NewData(Path(data), optional_path(test), first, increment, seed, strict))
+            added = add_tasks(
+                self._store, NewData(Path(data), optional_path(test), first, increment, seed, strict, options)
+            )
         if not (added.new or added.revised):
             home = f"all belong to task {listing(added.existing)}" if added.existing else "all are purged"
             raise CcbmError(f"{data} has no new class and no new photo: {home}. See: cc status")
@@ -203,14 +210,19 @@ class Project:
             return change_classes(self._workspace(), action, names, name)
 
     def build_concepts(
-        self, task: int | None = None, *, file: PathLike | None = None, llm: LanguageModel | None = None
+        self,
+        task: int | None = None,
+        *,
+        file: PathLike | None = None,
+        llm: LanguageModel | None = None,
+        exact: bool = False,
     ) -> dict[int, Bank]:
         """Build the bank of one task, or of every task that has none, and return the banks by task.
 
         The concepts come from `file`, from `llm`, or with neither from the built-in vocabulary.
         """
         with writing(self._store):
-            return build_banks(self._workspace(), task, ConceptSource(optional_path(file), llm))
+            return build_banks(self._workspace(), task, ConceptSource(optional_path(file), llm, exact))
 
     def concepts(self, task: int) -> Bank:
         """Return a task's bank, with its `kept` and `dropped` concepts."""
@@ -337,11 +349,13 @@ class Project:
         seed: int | None = None,
         strategy: str | None = None,
         strict: bool = False,
+        exact: bool = False,
+        **options: Unpack[ReadOptions],
     ) -> RunSummary:
         """Add the data, learn it, and write `model.onnx` and `report.html`. A repeat redoes only what changed."""
-        new_data = NewData(Path(data), optional_path(test), first, increment, seed, strict)
+        new_data = NewData(Path(data), optional_path(test), first, increment, seed, strict, options)
         with writing(self._store):
-            return run(self._workspace(), new_data, ConceptSource(optional_path(file), llm), strategy)
+            return run(self._workspace(), new_data, ConceptSource(optional_path(file), llm, exact), strategy)
 
 
 @contextmanager

@@ -10,8 +10,9 @@ from ccbm.errors import CcbmError
 from ccbm.store.layout import Item
 from ccbm.workflow.cbm.train import train
 from ccbm.workflow.steps.concepts import ConceptSource, build_bank, propose, request_digest, require_bank
+from ccbm.workflow.steps.new_data import NewData
 from ccbm.workflow.steps.status import evaluation_of, require_model, task_statuses
-from ccbm.workflow.steps.tasks import NewData, add_tasks, take_back
+from ccbm.workflow.steps.tasks import add_tasks, take_back
 from ccbm.workflow.steps.workspace import Workspace
 
 log = logging.getLogger(__name__)

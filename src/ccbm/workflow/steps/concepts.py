@@ -6,17 +6,16 @@ from pathlib import Path
 
 from ccbm.conceptbank.bank import Bank, Proposals, Reply, Source
 from ccbm.conceptbank.build import build_concepts
-from ccbm.conceptbank.evidence import Evidence
 from ccbm.conceptbank.look_alikes import find_look_alikes
 from ccbm.conceptbank.sources.chat import LanguageModel
 from ccbm.conceptbank.sources.file import read_concepts_file, select_classes
 from ccbm.conceptbank.sources.llm import read_replies, request_replies
 from ccbm.core.files import digest
-from ccbm.embedding.patches import choose_patch_photos
 from ccbm.errors import CcbmError
 from ccbm.store.layout import Item
 from ccbm.store.store import Store
 from ccbm.workflow.steps.centroids import class_centroids
+from ccbm.workflow.steps.evidence import gather_evidence
 from ccbm.workflow.steps.photos import sample_photos
 from ccbm.workflow.steps.workspace import Workspace
 
@@ -29,6 +28,7 @@ class ConceptSource:
 
     file: Path | None = None
     llm: LanguageModel | None = None
+    exact: bool = False
 
 
 @dataclass(frozen=True)
@@ -111,23 +111,9 @@ def request_digest(store: Store, candidates: Candidates) -> str:
 
 
 def build_bank(workspace: Workspace, task: int, candidates: Candidates) -> Bank:
-    store, embedders = workspace.store, workspace.embedders
-    earlier, classes = earlier_concepts(store, task), store.task(task).classes
-    images = embedders.load([e for e in workspace.split(task).training if e.label in classes], classes)
-    evidence = Evidence(
-        classes=classes,
-        labels=images.labels,
-        embeddings=images.encoded,
-        features=None if images.embeddings is None else images.features,
-        load_patches=embedders.images.patch_loader(choose_patch_photos(workspace.split(task).training, classes)),
-        embed_text=embedders.texts,
-        embed_sentence=embedders.sentences,
-        cut_short=embedders.texts.cut_short,
-        earlier_classes=store.catalogue(task - 1).classes,
-        earlier_concepts=earlier,
-        earlier_centroids=[store.centroids(number) for number in range(1, task) if store.task(number).classes],
-        banned=[edit.concept for edit in store.edits() if edit.class_name is None],
-    )
+    store = workspace.store
+    earlier = earlier_concepts(store, task)
+    evidence = gather_evidence(workspace, task, earlier)
     concepts, notices = build_concepts(candidates.phrases, candidates.source, evidence, store.settings.concepts)
     bank = Bank(
         source=candidates.source,

@@ -2,12 +2,12 @@
 
 import logging
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from pathlib import Path
 
 from ccbm.cbm.catalogue import Catalogue
-from ccbm.data.datasets import has_test_split, image_bytes, is_embedding, read_dataset, read_order
+from ccbm.data.datasets import image_bytes, is_embedding, read_order
 from ccbm.data.examples import Example, cut_into_tasks, usable
 from ccbm.data.images import decode
 from ccbm.errors import CcbmError, ImageError, listing, stop_if_strict
@@ -15,21 +15,10 @@ from ccbm.store.records import TaskExamples, TaskRecord
 from ccbm.store.store import Store
 from ccbm.workflow.steps.embed import require_usable_images, warn_of_skipped
 from ccbm.workflow.steps.intake import Intake, drop_purged, find_news
+from ccbm.workflow.steps.new_data import NewData, read_new_data
 from ccbm.workflow.steps.scan import current_examples, follow_moves
 
 log = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True)
-class NewData:
-    """Data to add, cut into tasks of `first` classes and then `increment` at a time, shuffled if there is a `seed`."""
-
-    data: Path
-    test: Path | None = None
-    first: int | None = None
-    increment: int | None = None
-    seed: int | None = None
-    strict: bool = False
 
 
 @dataclass(frozen=True)
@@ -46,19 +35,32 @@ class AddedTasks:
 
 def add_tasks(store: Store, new_data: NewData) -> AddedTasks:
     """Make tasks of the classes, photos and labels that the project lacks. No learned task changes."""
+    classes, incoming = read_new_data(store, new_data)
+    cut = partial(cut_into_tasks, first=new_data.first, increment=new_data.increment, seed=new_data.seed)
+    return add_examples(store, classes, incoming, cut, new_data.strict)
+
+
+def add_examples(
+    store: Store,
+    classes: list[str],
+    incoming: TaskExamples,
+    cut: Callable[[list[str]], list[list[str]]] = lambda classes: [classes],
+    strict: bool = False,
+) -> AddedTasks:
+    """Add the examples of `classes`, which are present names or new ones. `cut` divides the new ones into tasks."""
     catalogue = store.catalogue()
     known = set(catalogue.names)
-    classes, incoming = _read_data(store, catalogue, new_data)
+    catalogue.add(len(store.tasks()) + 1, [name for name in classes if name not in known])
     existing = [t for t in store.tasks() if set(classes) & set(map(catalogue.current, store.record(t).image_classes))]
     incoming = _rename(drop_purged(store, incoming), catalogue, classes)
     left = {example.label for example in incoming.training}
     new_classes = [name for name in classes if name not in known and name in left]
     incoming = incoming.map(lambda part: [e for e in part if e.label in known or e.label in left])
-    if new_data.strict:
+    if strict:
         _decode_all(incoming.all)
     intake = find_news(store, catalogue, incoming)
     require_usable_images(new_classes, intake.new.training)
-    cuts = cut_into_tasks(new_classes, new_data.first, new_data.increment, new_data.seed) if new_classes else []
+    cuts = cut(new_classes) if new_classes else []
     warn_of_skipped(intake.new.all)
     # A bad file of a known class is not recorded: it comes as a new photo once it is mended.
     new = intake.new.map(lambda part: [e for e in part if e.label not in known or not e.problem])
@@ -66,8 +68,8 @@ def add_tasks(store: Store, new_data: NewData) -> AddedTasks:
     labels = {example.label for example in new.all}
     extended = [name for name in classes if name in known and name in labels]
     tasks = [
-        _make_task(cut, [] if position else extended, new, corrected)
-        for position, cut in enumerate(cuts or ([[]] if extended else []))
+        _make_task(names, [] if position else extended, new, corrected)
+        for position, names in enumerate(cuts or ([[]] if extended else []))
     ]
     revised = {task: store.examples(task) for task in drafts}
     for task, examples in drafts.items():
@@ -88,32 +90,6 @@ def take_back(store: Store, added: AddedTasks) -> None:
             store.remove_task(task)
         for task, examples in added.revised.items():
             store.revise_task(task, store.examples(task), examples)
-
-
-def _read_data(store: Store, catalogue: Catalogue, new_data: NewData) -> tuple[list[str], TaskExamples]:
-    """Return the present names of the data's classes that are not retired, and all its examples as it labels them.
-
-    New classes are added to `catalogue`.
-    """
-    data, models = new_data.data, [name for name in (store.settings.encoder, store.settings.backbone) if name]
-    dataset = read_dataset(data, models)
-    test = new_data.test or (data if has_test_split(data) else None)
-    new_classes = [name for name in dataset.classes if name not in catalogue]
-    if retired := [name for name in dataset.classes if catalogue.is_retired(name)]:
-        log.warning("Passing over retired classes: %s. To bring one back, run: cc classes restore", listing(retired))
-    catalogue.add(len(store.tasks()) + 1, new_classes)
-    classes = list(dict.fromkeys(catalogue.current(name) for name in dataset.classes if name not in retired))
-    if not classes:
-        raise CcbmError(f"{data} holds only retired classes.")
-    if not test:
-        return classes, TaskExamples(dataset.examples, [])
-    test_set = read_dataset(test, models, "test")
-    tested = {catalogue.current(name) for name in test_set.classes if name in catalogue}
-    if tested.isdisjoint(classes):
-        raise CcbmError(f"{test} has none of the classes in {data} ({listing(classes)}). Classes match by name.")
-    if untested := [name for name in new_classes if name not in tested]:
-        log.warning("The test data has no images of %s.", listing(untested))
-    return classes, TaskExamples(dataset.examples, test_set.examples)
 
 
 def _rename(examples: TaskExamples, catalogue: Catalogue, classes: list[str]) -> TaskExamples:
