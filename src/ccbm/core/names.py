@@ -6,6 +6,8 @@ from functools import lru_cache
 
 _INVISIBLE = re.compile(r"\x1b\[[\d;]*m|[\x00-\x08\x0e-\x1b\x7f\u00ad\u200b\u200e\u200f\u2060\ufeff]")
 LIST_MARKER = re.compile(r"^(?:[-*+\u2013\u2014]\s+|-(?=[^\W\d])|[\u2022\u00b7\u25e6]\s*|\(?\d+[.)]\s+)")
+# `001.`, `3) `, `01_` or a WordNet id, before a word. The numbers of `7-Up` and `50 cent` belong to the name.
+_SERIAL_NUMBER = re.compile(r"^(?:\d+(?:[.)]| - )|(?:0\d+|n\d{8})[-_ ])[-_ ]*(?=[^\W\d_])")
 
 
 def tidy(text: str) -> str:
@@ -21,6 +23,25 @@ def strip_list_marker(line: str) -> str:
 def as_words(name: str) -> str:
     """Turn a name's hyphens and underscores into spaces. SigLIP's tokenizer would delete them and glue the words."""
     return tidy(re.sub(r"[-_]", " ", name))
+
+
+def plain_name(name: str) -> str:
+    """Return a class's name as people say it: `Grey Heron` for `001.Grey_Heron`, `Salt Marsh` for `SaltMarsh`.
+
+    A name with spaces is in words already, so `PlayStation 5` keeps its capitals.
+    """
+    name = _SERIAL_NUMBER.sub("", tidy(name))
+    if " " not in name:
+        name = "".join(f" {letter}" if _starts_word(name, index) else letter for index, letter in enumerate(name))
+    return as_words(name) or name
+
+
+def _starts_word(name: str, index: int) -> bool:
+    """Whether a capital starts a joined word, as in `SeaLake` and `USBCable` but not `iPhone`, `McIntosh` or `DVDs`."""
+    before, after = name[max(index - 2, 0) : index], name[index + 1 : index + 3]
+    if not (name[index].isupper() and len(before) == 2 and before.isalpha() and after[:1].islower()) or before == "Mc":
+        return False
+    return before[1].islower() or (len(after) == 2 and after[1].islower())
 
 
 def name_key(name: str) -> str:
