@@ -77,9 +77,12 @@ class ConceptSettings(_Section):
 
 
 class LearningSettings(_Section):
+    """With `hold_out`, a task that has no test data is measured on a fifth of its images, and not learned from them."""
+
     strategy: str = "anchored"
     concepts_per_class: _CutOff = Field(default=10, ge=1)
     seed: _Seed = Field(default=0, ge=0)
+    hold_out: bool = True
 
 
 class CcCbmSettings(_Section):

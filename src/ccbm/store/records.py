@@ -71,7 +71,8 @@ class TaskRecord(BaseModel):
 
     Any task may bring answers too. `data` is the digest of its examples, which never change once it is learned.
     `relabelled` counts, by their former class, the photos that an earlier task has under another label.
-    A task is `partly_purged` if the purge of another task took some of its photos.
+    A task is `partly_purged` if the purge of another task took some of its photos. `hold_out` is the setting of that
+    name as it was when the task was learned.
     """
 
     classes: list[str]
@@ -84,6 +85,7 @@ class TaskRecord(BaseModel):
     answers: AnswerSummary | None = None
     relabelled: dict[str, int] = {}
     partly_purged: bool = False
+    hold_out: bool = True
 
     @property
     def has_images(self) -> bool:
@@ -141,7 +143,10 @@ class LearnedRecord(BaseModel):
 
 
 class ModelRecord(LearnedRecord):
+    """A task's concept model. Where an argument gave `concepts_per_class`, `overridden_setting` is what it replaced."""
+
     concepts_per_class: int
+    overridden_setting: int | None = None
     revisions: dict[str, str]
     concept_sources: list[str]
     edits: list[Edit] = []

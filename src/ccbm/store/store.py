@@ -152,6 +152,10 @@ class Store(LearnedStore):
         """Read the record of a task that is known to exist."""
         return read_record(TaskRecord, self.path(Item.TASK_RECORD, task))
 
+    def holds_out(self, task: int) -> bool:
+        """Say whether validation images stand in for missing test data. Once a task is learned, that stays as it is."""
+        return self.record(task).hold_out if self.is_learned(task) else self.settings.learning.hold_out
+
     def save_task(self, task: int, record: TaskRecord) -> None:
         write_json(self.path(Item.TASK_RECORD, task), record.model_dump())
 
@@ -176,7 +180,7 @@ class Store(LearnedStore):
         """
         assert not self.is_learned(task), "History only grows."
         record = self.record(task)
-        if (revised := record.with_counts(examples)) != record:
+        if (revised := record.with_counts(examples).model_copy(update={"hold_out": self.holds_out(task)})) != record:
             self.save_task(task, revised)
         if examples != before:
             self._save_examples(task, examples)

@@ -11,6 +11,7 @@ from ccbm.store.layout import Item
 from ccbm.workflow.cbm.train import train
 from ccbm.workflow.steps.concepts import ConceptSource, build_bank, propose, request_digest, require_bank
 from ccbm.workflow.steps.new_data import NewData
+from ccbm.workflow.steps.split import warn_of_held_out
 from ccbm.workflow.steps.status import evaluation_of, require_model, task_statuses
 from ccbm.workflow.steps.tasks import add_tasks, take_back
 from ccbm.workflow.steps.workspace import Workspace
@@ -43,6 +44,7 @@ def run(workspace: Workspace, new_data: NewData, source: ConceptSource, strategy
     if strategy:
         strategy_named(strategy, store.settings)  # A slip should not cost the encoding of every photo first.
     added = add_tasks(store, new_data)
+    warn_of_held_out(store, added.new)
     try:
         _renew_banks(workspace, [] if added.new else added.existing, source)
         learned = [summary.task for summary in train(workspace, strategy, None)]

@@ -84,7 +84,8 @@ def _load_photo_targets(
         if any(example.key in keys for example in examples.training):
             if workspace.can_retrain(number):
                 workspace.split(number)  # Embeds what the cache lacks.
-            photos |= {example.key: example for example in split_task([], examples).final if example.key in keys}
+            final = split_task([], examples, store.holds_out(number)).final
+            photos |= {example.key: example for example in final if example.key in keys}
     for example in embedder.missing(list(photos.values())):
         del photos[example.key]
     features = dict(zip(photos, embedder(list(photos.values())), strict=True))

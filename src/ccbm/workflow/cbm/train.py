@@ -11,6 +11,7 @@ from ccbm.errors import CcbmError, listing
 from ccbm.settings import task_seed
 from ccbm.store.records import ModelRecord, append_accuracy
 from ccbm.store.store import Store
+from ccbm.workflow.cbm.choices import choose_limit, warn_of_fixed_split, warn_of_unapplied
 from ccbm.workflow.cbm.fit import fit_task
 from ccbm.workflow.cbm.measure import measure
 from ccbm.workflow.cbm.teaching import apply_answers
@@ -59,6 +60,8 @@ def train(workspace: Workspace, strategy_name: str | None, concepts_per_class: i
         log.warning("This project learned with %s. Every task is learned again with %s.", first.strategy, strategy_name)
     else:
         tasks = pending_tasks([status.model for status in task_statuses(store)], workspace.can_retrain, "model")
+    if not tasks:
+        warn_of_unapplied(store, concepts_per_class)
     first_strategy = strategy_name or (first.strategy if first else None)
     return [
         train_task(workspace, task, first_strategy if task == 1 else strategy_name, concepts_per_class)
@@ -73,10 +76,9 @@ def train_task(
     store, embedders, settings = workspace.store, workspace.embedders, workspace.store.settings
     if strategy_name:
         _require_strategy(store, strategy_name, store.tasks())
-    concepts_per_class = settings.learning.override(concepts_per_class=concepts_per_class).concepts_per_class
     previous = _previous_model(workspace, task)
-    if previous and not store.task(task).images:  # A change to some classes must not prune the others.
-        concepts_per_class = previous.concepts_per_class
+    concepts_per_class, overridden_setting = choose_limit(store, task, concepts_per_class)
+    warn_of_fixed_split(store, task)
     strategy_name = _choose_strategy(store, previous, strategy_name)
     strategy, origin = _require_strategy(store, strategy_name, [task]), require_bank(store, task).origin
     edits = store.catalogue(task).update_edit_names(store.edits())
@@ -87,6 +89,7 @@ def train_task(
     record = ModelRecord(
         strategy=strategy_name,
         concepts_per_class=concepts_per_class,
+        overridden_setting=overridden_setting,
         seed=settings.learning.seed,
         encoder=embedders.encoder.name,
         backbone=settings.backbone,

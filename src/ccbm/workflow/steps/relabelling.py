@@ -29,7 +29,8 @@ class StandingExamples:
 
     def split(self, task: int, split: TaskSplit | None = None) -> TaskSplit:
         """Return a task's split, by default that of its recorded examples, without the void examples."""
-        split = split or split_task(self._store.record(task).image_classes, self._store.examples(task))
+        store = self._store
+        split = split or split_task(store.record(task).image_classes, store.examples(task), store.holds_out(task))
 
         def standing(examples: list[Example], latest: dict[str, int]) -> list[Example]:
             return [example for example in examples if latest.get(example.key, task) <= task]

@@ -1,9 +1,13 @@
 """Divide a task's examples into those to learn from, to validate on and to measure on."""
 
+import logging
 from dataclasses import dataclass
 
 from ccbm.data.examples import Example, split_validation, usable
 from ccbm.store.records import MeasuredOn, TaskExamples
+from ccbm.store.store import Store
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -31,7 +35,20 @@ class TaskSplit:
         return self.training if self.measured_on == "test" else self.fitting
 
 
-def split_task(classes: list[str], examples: TaskExamples) -> TaskSplit:
+def split_task(classes: list[str], examples: TaskExamples, hold_out: bool = True) -> TaskSplit:
+    """Split a task's examples. Without `hold_out`, a task that has no test data is measured on nothing."""
     # Ordered by content, so that neither file names nor the order of rows can change the model.
     training, test = sorted(usable(examples.training), key=lambda example: example.key), usable(examples.test)
-    return TaskSplit(classes, *split_validation(training), test, "test" if test else "validation")
+    return TaskSplit(classes, *split_validation(training), test, "validation" if hold_out and not test else "test")
+
+
+def warn_of_held_out(store: Store, tasks: list[int]) -> None:
+    """Say how many images of new tasks will not be learned from."""
+    untested = [task for task in tasks if store.holds_out(task) and not store.record(task).test_images]
+    splits = [split_task([], store.examples(task)) for task in untested]
+    if held_out := sum(len(split.validation) for split in splits):
+        log.warning(
+            "There is no test data, so %d of the %d images are held out to measure on, and are not learned from. "
+            "To learn from all, give test data, or set hold_out = false under [learning] in ccbm.toml.",
+            *(held_out, sum(len(split.training) for split in splits)),
+        )

@@ -136,7 +136,7 @@ def evaluation_of(store: Store, record: LearnedRecord) -> Evaluation:
     """Work out the accuracy and forgetting of a concept model or a whole network."""
     if not any(map(any, record.totals)):
         raise CcbmError(
-            "There are no held-out images to measure on: no test data, and under three photos a class. "
+            "There are no held-out images to measure on: no test data, and hold_out off or under three photos a class. "
             "Run: cc tasks add DATA --test TEST_DATA"
         )
     purged = [task for task in range(1, len(record.totals) + 1) if store.task(task).purged]

@@ -32,6 +32,7 @@ class Workspace:
         """Return a task's usable examples, all of them in the cache."""
         if task not in self._splits:
             classes = self.store.task(task).image_classes
-            self._splits[task] = split_task(classes, embed_task(self.store, self.embedders, self._scan(task)).examples)
+            examples = embed_task(self.store, self.embedders, self._scan(task)).examples
+            self._splits[task] = split_task(classes, examples, self.store.holds_out(task))
             del self._scans[task]
         return self._splits[task]
