@@ -1,12 +1,12 @@
 """One picture, saved in the ways that people have. Each comes with the mean error that its format allows."""
 
+from pathlib import Path
+
 import numpy as np
-import pillow_heif
 from PIL import Image
 
 from tests.support.photos import encoded
 
-pillow_heif.register_heif_opener()
 _quarters = np.array([[(200, 30, 30), (30, 160, 60)], [(40, 60, 190), (255, 255, 255)]], np.uint8)
 PICTURE = Image.fromarray(_quarters.repeat(32, axis=0).repeat(48, axis=1))
 _white = (np.asarray(PICTURE) == 255).all(axis=2, keepdims=True)
@@ -23,7 +23,7 @@ FORMS = {
     "no-suffix": (encoded(PICTURE, "JPEG", progressive=True), 3),
     "turned.jpg": (encoded(_turned, "JPEG", quality=95, exif=_exif), 2),
     "turned.tif": (encoded(_turned, "TIFF", exif=_exif), 0),
-    "turned.heic": (encoded(_turned, "HEIF", quality=90, exif=_exif.tobytes()), 3),
+    "turned.heic": (Path(__file__).with_name("turned.heic").read_bytes(), 3),  # pi-heif cannot write one.
     "turned.avif": (encoded(_turned, "AVIF", quality=90, exif=_exif.tobytes()), 3),
     "cmyk.jpg": (encoded(PICTURE.convert("CMYK"), "JPEG", quality=95), 2),
     "cmyk.tiff": (encoded(PICTURE.convert("CMYK"), "TIFF"), 0),

@@ -2,15 +2,16 @@
 
 import io
 import os
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageCms, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageCms, UnidentifiedImageError
 
 from ccbm.core import limits
 from ccbm.core.arrays import Pixels
 from ccbm.core.files import PathLike, read_bytes
+from ccbm.data.deep_pixels import is_deep_colour, is_deep_grey, scale_colour, scale_grey
 from ccbm.data.preprocessing import Preprocessing
 from ccbm.errors import CcbmError, ImageError
 
@@ -19,6 +20,16 @@ ImageSource = PathLike | bytes | Image.Image | Pixels
 # Pillow opens more, but some of the rest run outside programs (EPS) or are not pictures (HDF5).
 FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "AVIF", "HEIF", "PPM")
 MAX_PIXELS = limits.PIXELS.most
+_TURNS = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+_MAY_HOLD_ORIENTATION = ("exif", "Raw profile type exif", "xmp", "XML:com.adobe.xmp")
 
 
 def read_image_bytes(path: PathLike) -> bytes:
@@ -32,10 +43,10 @@ def read_image_bytes(path: PathLike) -> bytes:
 
 @cache
 def _available_formats() -> list[str]:
-    import pillow_heif
+    import pi_heif
 
     Image.init()
-    pillow_heif.register_heif_opener(thumbnails=False, depth_images=False, aux_images=False)
+    pi_heif.register_heif_opener(thumbnails=False, depth_images=False, aux_images=False)
     return [name for name in FORMATS if name in Image.OPEN]
 
 
@@ -71,7 +82,9 @@ def decode(source: ImageSource, max_pixels: int = MAX_PIXELS) -> Image.Image:
         source = read_image_bytes(source)
     image = open_image(source, max_pixels) if isinstance(source, bytes) else _check_pixel_count(source, max_pixels)
     try:
-        return _convert_to_rgb(ImageOps.exif_transpose(image))
+        if isinstance(source, bytes) and is_deep_colour(image):
+            image = scale_colour(image, partial(open_image, source, max_pixels))
+        return _convert_to_rgb(_turn_upright(image))
     except Exception as error:  # As in `open_image`.
         raise ImageError(f"damaged image ({str(error).strip()})") from error
 
@@ -84,10 +97,23 @@ def pixels_or_problem(source: ImageSource, preprocessing: Preprocessing, max_pix
         return str(error)
 
 
+def _turn_upright(image: Image.Image) -> Image.Image:
+    """Return a copy, turned as its EXIF data says. Pillow's own way writes all tags back, and fails at an odd one."""
+    image.load()  # A TIFF turns itself as it loads.
+    try:
+        turn = _TURNS.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+    except Exception:  # Viewers show a photo whose EXIF data is damaged as it is stored.
+        turn = None
+    upright = image.copy() if turn is None else image.transpose(turn)
+    for key in _MAY_HOLD_ORIENTATION:
+        upright.info.pop(key, None)
+    return upright
+
+
 def _convert_to_rgb(image: Image.Image) -> Image.Image:
     profile = image.info.get("icc_profile")
-    if image.mode.startswith("I") or image.mode == "F":
-        image = _scale_to_eight_bits(image)
+    if is_deep_grey(image):
+        image = scale_grey(image)
     alpha = None
     if image.has_transparency_data:
         image = image.convert("RGBA")
@@ -99,21 +125,6 @@ def _convert_to_rgb(image: Image.Image) -> Image.Image:
     if image.mode != "RGB":
         image = image.convert("RGB")
     return Image.composite(image, Image.new("RGB", image.size, "white"), alpha) if alpha else image
-
-
-def _scale_to_eight_bits(image: Image.Image) -> Image.Image:
-    """Scale a deep grey image to 8 bits, where `convert` would clip everything above 255 to white.
-
-    Floats and 32 bits state no range, so their values tell.
-    """
-    values = np.nan_to_num(np.asarray(image))
-    white = 65535 if image.mode.startswith("I;16") or values.max() > 255 else 255
-    if image.mode == "F" and values.max() <= 1:
-        white = 1
-    grey = Image.fromarray(np.rint(values.clip(0, white) * np.float32(255 / white)).astype(np.uint8))
-    if isinstance(transparent_value := image.info.get("transparency"), int):
-        grey.putalpha(Image.fromarray(values != transparent_value).convert("L"))
-    return grey
 
 
 @lru_cache(maxsize=8)
