@@ -1,6 +1,6 @@
 import pytest
 
-from ccbm.core.names import plain_name
+from ccbm.core.names import NameIndex, plain_name
 
 
 @pytest.mark.parametrize(
@@ -26,3 +26,13 @@ def test_a_plain_name_has_no_serial_number_and_no_joined_words(name, plain):
 @pytest.mark.parametrize("name", ["iPhone", "McIntosh", "DVDs", "PlayStation 5", "50 cent", "1.5 litre", "007", "-"])
 def test_a_name_that_is_plain_stays_as_it_is(name):
     assert plain_name(name) == name
+
+
+def test_a_name_is_found_under_any_spelling_that_fits_only_it():
+    names = ["Q", "q", "Red-Apple", "001.Grey_Heron", "SaltMarsh", "002.Crane", "003.Crane", "1-10"]
+    index = NameIndex((name, name) for name in names)
+    spellings = ["Q", " q", "red apple.", "grey heron", "salt marsh", "002.crane"]
+    assert [index[name] for name in spellings] == names[:6]
+    assert not any(name in index for name in ("Q.", "crane", "004.Grey_Heron", "110"))
+    index["Grey Heron"] = "another"
+    assert index["grey heron"] == "another"

@@ -8,7 +8,7 @@ from pydantic import BaseModel
 
 from ccbm.cbm.edits import Edit
 from ccbm.core.arrays import Integers
-from ccbm.core.names import name_key
+from ccbm.core.names import NameIndex, name_key
 from ccbm.errors import CcbmError, listing, suggestion
 
 
@@ -39,13 +39,12 @@ class Catalogue:
         self.changes: dict[int, CatalogueChange] = {}
         self.retired_in: dict[int, int] = {}
         self.merged_in: dict[int, int] = {}
-        self._ids: dict[str, int] = {}
-        self._spellings: dict[str, str] = {}
+        self._ids: NameIndex[int] = NameIndex()
 
     def add(self, task: int, classes: Sequence[str]) -> None:
         for name in classes:
             self.active.append(len(self.names))
-            self._register_name(len(self.names), name)
+            self._ids[name] = len(self.names)
             self.names.append(name)
             self.first_names.append(name)
             self.tasks.append(task)
@@ -62,21 +61,18 @@ class Catalogue:
         else:
             assert change.name is not None
             self.active = [class_id for class_id in self.active if class_id not in ids[1:]]
-            self._ids = {key: ids[0] if class_id in ids else class_id for key, class_id in self._ids.items()}
-            self._register_name(ids[0], change.name)
+            self._ids = NameIndex((name, ids[0] if own in ids else own) for name, own in self._ids.items())
+            self._ids[change.name] = ids[0]
             self.names[ids[0]] = change.name
             self.merged_in |= {ids[0]: task} if change.action == "merge" else {}
 
-    def _register_name(self, class_id: int, name: str) -> None:
-        self._ids[name_key(name)], self._spellings[name_key(name)] = class_id, name
-
     def __contains__(self, name: str) -> bool:
-        return name_key(name) in self._ids
+        return name in self._ids
 
     def id_of(self, name: str) -> int:
         if name not in self:
             raise CcbmError(f"There is no class {name!r}.{suggestion(name, self.classes)} See: cc classes list")
-        return self._ids[name_key(name)]
+        return self._ids[name]
 
     def current(self, name: str) -> str:
         """Return the present name of the class that has, or once had, this name."""
@@ -107,10 +103,8 @@ class Catalogue:
 
     def former_names(self) -> dict[str, str]:
         """Map each earlier name of an active class to its name now."""
-        pairs = (
-            (self._spellings[key], class_id) for key, class_id in self._ids.items() if class_id not in self.retired_in
-        )
-        return {name: self.names[class_id] for name, class_id in pairs if name != self.names[class_id]}
+        pairs = ((name, self.names[own]) for name, own in self._ids.items() if own not in self.retired_in)
+        return {name: now for name, now in pairs if name != now and name_key(name) != name_key(now)}
 
     def update_edit_names(self, edits: Sequence[Edit]) -> list[Edit]:
         """Give edits their classes' present names. They are stored under the first names."""

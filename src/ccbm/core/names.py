@@ -2,12 +2,17 @@
 
 import re
 import unicodedata
+from collections.abc import Iterable, Iterator, Mapping
 from functools import lru_cache
+from typing import TypeVar
 
 _INVISIBLE = re.compile(r"\x1b\[[\d;]*m|[\x00-\x08\x0e-\x1b\x7f\u00ad\u200b\u200e\u200f\u2060\ufeff]")
 LIST_MARKER = re.compile(r"^(?:[-*+\u2013\u2014]\s+|-(?=[^\W\d])|[\u2022\u00b7\u25e6]\s*|\(?\d+[.)]\s+)")
 # `001.`, `3) `, `01_` or a WordNet id, before a word. The numbers of `7-Up` and `50 cent` belong to the name.
 _SERIAL_NUMBER = re.compile(r"^(?:\d+(?:[.)]| - )|(?:0\d+|n\d{8})[-_ ])[-_ ]*(?=[^\W\d_])")
+_SPACE_BETWEEN_LETTERS = re.compile(r"(?<=[^\W\d]) (?=[^\W\d])")
+
+Value = TypeVar("Value")
 
 
 def tidy(text: str) -> str:
@@ -54,3 +59,45 @@ def phrase_key(phrase: str) -> str:
     """Return the key by which phrases match. It ignores case, punctuation and a leading article."""
     words = re.sub(r"[,.;:!?'\"]", "", name_key(phrase))
     return re.sub(r"^(a|an|the) ", "", words)
+
+
+class NameIndex(Mapping[str, Value]):
+    """Values by class name, found under any spelling that fits only one of them.
+
+    The closest fit counts: the very name, then its `name_key`, then its plain name, with or without spaces. So `q`
+    finds `Q` unless there is a `q` too, and `grey heron` finds `001.Grey_Heron`, which `002.Grey_Heron` does not.
+    """
+
+    def __init__(self, items: Iterable[tuple[str, Value]] = ()) -> None:
+        self._values = dict(items)
+        self._by_key: dict[str, list[str]] = {}
+        self._by_letters: dict[str, list[str]] = {}
+        self._unindexed = list(self._values)  # Most look-ups give the very name, and need no key.
+
+    def __setitem__(self, name: str, value: Value) -> None:
+        if name not in self._values:
+            self._unindexed.append(name)
+        self._values[name] = value
+
+    def __getitem__(self, name: str) -> Value:
+        if name in self._values or (name := tidy(name)) in self._values:
+            return self._values[name]
+        for known in self._unindexed:
+            self._by_key.setdefault(name_key(known), []).append(known)
+            for letters in {_letters_key(known), _letters_key(plain_name(known))}:
+                self._by_letters.setdefault(letters, []).append(known)
+        self._unindexed = []
+        fits = self._by_key.get(name_key(name)) or self._by_letters.get(_letters_key(name), [])
+        if len({self._values[known] for known in fits}) != 1:
+            raise KeyError(name)
+        return self._values[fits[0]]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._values)
+
+    def __len__(self) -> int:
+        return len(self._values)
+
+
+def _letters_key(name: str) -> str:
+    return _SPACE_BETWEEN_LETTERS.sub("", name_key(name))
