@@ -78,6 +78,11 @@ class Catalogue:
         """Return the present name of the class that has, or once had, this name."""
         return self.names[self.id_of(name)]
 
+    def spellings(self) -> NameIndex[str]:
+        """Map any name that a class has had, in any spelling, to the name that it came with."""
+        later = ((name, self.first_names[class_id]) for name, class_id in self._ids.items())
+        return NameIndex([*later, *((name, name) for name in self.first_names)])
+
     def first_name(self, name: str) -> str:
         """Return the name that a class came with, under which its edits and answers are stored."""
         return self.first_names[self.id_of(name)]

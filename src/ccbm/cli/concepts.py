@@ -37,6 +37,7 @@ def build(
         int | None, Option("--task", metavar="N", help="Redo this task (default: every task that has no concepts).")
     ] = None,
     file: flags.ConceptsFile = None,
+    exact: flags.Exact = False,
     llm: flags.Llm = None,
     base_url: flags.BaseUrl = None,
     domain: flags.Domain = None,
@@ -53,7 +54,7 @@ def build(
         llm, base_url, domain, prompts, any_features, concurrency, timeout, show_photos, max_tokens
     )
     values, lines = [], []
-    for number, bank in project.build_concepts(task, file=file, llm=language_model).items():
+    for number, bank in project.build_concepts(task, file=file, llm=language_model, exact=exact).items():
         merged = sum(concept.merged_into is not None for concept in bank.concepts)
         tally = {"kept": len(bank.kept), "merged": merged, "dropped": len(bank.dropped) - merged}
         values.append({"task": number, "source": bank.source, "origin": bank.origin, **tally, "notices": bank.notices})
@@ -70,13 +71,18 @@ def list_concepts(
 ) -> Result:
     """Show the bank."""
     values: list[dict[str, Any]] = [
-        {"task": number, **concept.model_dump(), "reason": concept.reason or None}
+        {"task": number, **concept.model_dump(), "reason": concept.reason or None, "settings": concept.settings}
         for number, concept in invocation.open_project().list_concepts(task)
         if concept.kept != dropped
     ]
-    last_column = "reason" if dropped else "source"
-    rows = ([value["task"], value["text"], listing(value["owners"], limit=3), value[last_column]] for value in values)
-    return Result(values, table(["task", "concept", "classes", last_column], rows))
+    rows = (
+        [value["task"], value["text"], listing(value["owners"], limit=3), _describe_fate(value)] for value in values
+    )
+    return Result(values, table(["task", "concept", "classes", "reason" if dropped else "source"], rows))
+
+
+def _describe_fate(value: dict[str, Any]) -> str:
+    return f"{value['reason'] or value['source']}" + "".join(f" [{name}]" for name in value["settings"])
 
 
 @command(app, "questions", "cc concepts questions --per-class 5 -o questions.csv")

@@ -88,6 +88,9 @@ ConceptsPerClass = Annotated[
 ConceptsFile = Annotated[
     Path | None, _SourceOption("--from", metavar="FILE", parser=path, help="JSON, YAML, CSV, TSV or a list of lines.")
 ]
+Exact = Annotated[
+    bool, _SourceOption("--exact", help="Use exactly the phrases of --from: filter out none, and add none.")
+]
 Llm = Annotated[
     str | None, _SourceOption("--llm", metavar="MODEL", help="A chat model. The key is read from OPENAI_API_KEY.")
 ]

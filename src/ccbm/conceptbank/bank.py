@@ -5,10 +5,30 @@ from typing import Literal
 
 from pydantic import BaseModel
 
+from ccbm.core.names import has_words
+
 Source = Literal["llm", "file", "vocabulary", "edit", "answer"]
 Filter = Literal[
-    "unassigned", "length", "class_name", "activation", "projection", "patches", "duplicate", "repeat", "banned"
+    "unassigned",
+    "unreadable",
+    "length",
+    "class_name",
+    "activation",
+    "projection",
+    "patches",
+    "duplicate",
+    "repeat",
+    "banned",
 ]
+# The setting under [concepts] that loosens each filter.
+FILTER_SETTINGS: dict[Filter, str] = {
+    "length": "max_length",
+    "class_name": "class_similarity",
+    "activation": "activation_quantile",
+    "projection": "min_projection",
+    "duplicate": "duplicate_similarity",
+    "repeat": "duplicate_similarity",
+}
 
 
 @dataclass(frozen=True)
@@ -51,6 +71,11 @@ class Concept(BaseModel):
     def reason(self) -> str:
         return "; ".join(self.verdicts.values())
 
+    @property
+    def settings(self) -> list[str]:
+        """The settings whose filters reject it."""
+        return [FILTER_SETTINGS[name] for name in self.verdicts if name in FILTER_SETTINGS]
+
 
 class Bank(BaseModel):
     """One task's candidate concepts.
@@ -89,6 +114,6 @@ def candidate_owners(bank: Bank) -> dict[str, list[str]]:
     """Return the owners of each phrase that the bank's source proposed, whatever the filters say. No top-up counts."""
     owners: dict[str, list[str]] = {}
     for concept in bank.concepts:
-        if concept.source == bank.source:
+        if concept.source == bank.source and has_words(concept.text):
             owners[concept.text] = list(dict.fromkeys([*owners.get(concept.text, []), *concept.owners]))
     return owners

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from ccbm.conceptbank import filters
-from ccbm.conceptbank.bank import Concept, Filter, Proposals, Source, concepts_by_class
+from ccbm.conceptbank.bank import FILTER_SETTINGS, Concept, Filter, Proposals, Source, concepts_by_class
 from ccbm.conceptbank.closeness import Closeness, phrase_blocks
 from ccbm.conceptbank.dedup import find_merges
 from ccbm.conceptbank.evidence import Evidence
@@ -11,10 +11,21 @@ from ccbm.conceptbank.matching import rank_offers
 from ccbm.conceptbank.patch_check import Doubt, choose_offers, find_doubts
 from ccbm.conceptbank.sources.vocabulary import reference_phrases, suggest_phrases
 from ccbm.embedding.activations import check_width, compute_activations
-from ccbm.errors import CcbmError, listing
+from ccbm.errors import CcbmError, abbreviate, listing
 from ccbm.settings import ConceptSettings
 
 _MAX_PICK_DEPTH = 3  # Times `picks_per_class`. Further down, the vocabulary's phrases are rarely true.
+_PHRASES_NAMED = 10
+_CAUSES: dict[Filter, str] = {
+    "unassigned": "shown by no class's images",
+    "unreadable": "wordless, or more than the encoder can read",
+    "length": "too long",
+    "class_name": "a class's name, or close to one",
+    "activation": "not seen in the images",
+    "projection": "beyond the backbone",
+    "patches": "contradicted by the photos' patches",
+    "banned": "banned",
+}
 
 
 def build_concepts(
@@ -40,6 +51,7 @@ def build_concepts(
         counts = listing((f"{name} (+{count})" for name, count in gains.items()), limit=10)
         notices.append(
             f"Left with fewer than {settings.min_per_class} concepts, and topped up from the vocabulary: {counts}."
+            + (" To use only your own, add --exact." if source == "file" else "")
         )
     if empty_classes := [name for name, count in pool.count_by_class().items() if not count]:
         pool.waive_image_filters(empty_classes)
@@ -58,6 +70,23 @@ def build_concepts(
             "To stop using one, run: cc concepts ban PHRASE"
         )
     return pool.judge(), notices
+
+
+def describe_drops(concepts: list[Concept], source: Source, settings: ConceptSettings) -> list[str]:
+    """Name the phrases of `source` that are dropped, in one notice for each cause."""
+    dropped: dict[Filter, list[str]] = {}
+    for concept in concepts:
+        if concept.source == source and not concept.merged_into:
+            owners = f" of {listing(concept.owners, limit=3)}" if concept.owners else ""
+            for name in concept.verdicts:
+                dropped.setdefault(name, []).append(f"{abbreviate(concept.text)}{owners}")
+    notices = []
+    for name, phrases in dropped.items():
+        setting = FILTER_SETTINGS.get(name)
+        by = f" ({setting} = {getattr(settings, setting)} under [concepts] in ccbm.toml)" if setting else ""
+        rest = " See: cc concepts list --dropped" if len(phrases) > _PHRASES_NAMED else ""
+        notices.append(f"Dropped as {_CAUSES[name]}{by}: {listing(phrases, limit=_PHRASES_NAMED)}.{rest}")
+    return notices
 
 
 def _top_up(pool: "_CandidatePool", evidence: Evidence, settings: ConceptSettings) -> dict[str, int]:
@@ -179,8 +208,8 @@ class _CandidatePool:
         activations = compute_activations(evidence.embeddings, evidence.embed_text(phrases))
         classes = [*evidence.earlier_classes, *evidence.classes]
         verdicts: dict[Filter, dict[str, str]] = {
-            "length": filters.reject_too_long(phrases, settings.max_length)
-            | dict.fromkeys(evidence.cut_short(phrases), "too long for the encoder"),
+            "unreadable": filters.reject_unreadable(phrases, evidence),
+            "length": filters.reject_too_long(phrases, settings.max_length),
             "class_name": filters.reject_class_names(phrases, classes, self._closeness, settings.class_similarity),
             "activation": filters.reject_unseen(
                 phrases, activations, self._reference_activations, settings.activation_quantile

@@ -1,14 +1,23 @@
-"""Four of LF-CBM's five filters; `dedup` is the other. Each returns the rejected phrases with reasons."""
+"""The filters, with four of LF-CBM's five; `dedup` is the fifth. Each returns the rejected phrases with reasons."""
 
 import numpy as np
 
 from ccbm.conceptbank.closeness import Closeness
+from ccbm.conceptbank.evidence import Evidence
 from ccbm.core.arrays import Floats, column_cosines, unit_length
-from ccbm.core.names import phrase_key
+from ccbm.core.names import has_words, phrase_key, plain_name
 
 _TOP_ACTIVATIONS = 5
 _MIN_IMAGES_TO_PROJECT = 10
 _RIDGE = 0.25  # Of the mean eigenvalue.
+
+
+def reject_unreadable(phrases: list[str], evidence: Evidence) -> dict[str, str]:
+    """Reject a phrase whose score could not follow its words."""
+    wordless = [phrase for phrase in phrases if not has_words(phrase)]
+    return dict.fromkeys(evidence.cut_short(phrases), "too long for the encoder") | dict.fromkeys(
+        wordless, "has no words"
+    )
 
 
 def reject_too_long(phrases: list[str], max_length: int) -> dict[str, str]:
@@ -19,9 +28,9 @@ def reject_too_long(phrases: list[str], max_length: int) -> dict[str, str]:
 
 def reject_class_names(phrases: list[str], classes: list[str], closeness: Closeness, cutoff: float) -> dict[str, str]:
     """Reject a phrase that is a class's name or close to one, since a reason that restates a label explains nothing."""
-    names_by_key = {phrase_key(name): name for name in classes}
+    names_by_key = {phrase_key(form): name for name in classes for form in (name, plain_name(name))}
     rejected = {}
-    for phrase, row in zip(phrases, closeness.between(phrases, classes), strict=True):
+    for phrase, row in zip(phrases, closeness.between(phrases, [*map(plain_name, classes)]), strict=True):
         key = phrase_key(phrase)
         forms = (key, f"{key}s", f"{key}es", key.removesuffix("s"), key.removesuffix("es"))
         if matches := [names_by_key[form] for form in forms if form in names_by_key]:

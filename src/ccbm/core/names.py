@@ -25,9 +25,17 @@ def strip_list_marker(line: str) -> str:
     return LIST_MARKER.sub("", tidy(line))
 
 
+def has_words(text: str) -> bool:
+    return any(map(str.isalnum, text))
+
+
 def as_words(name: str) -> str:
     """Turn a name's hyphens and underscores into spaces. SigLIP's tokenizer would delete them and glue the words."""
     return tidy(re.sub(r"[-_]", " ", name))
+
+
+def is_numbered(name: str) -> bool:
+    return bool(_SERIAL_NUMBER.match(name))
 
 
 def plain_name(name: str) -> str:

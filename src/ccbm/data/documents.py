@@ -34,7 +34,8 @@ def _merge_repeated_keys(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
     merged: dict[str, Any] = {}
     for name, value in pairs:
         if not isinstance(value, list):
-            merged[name] = value
+            if value or not isinstance(merged.get(name), list):  # A key with nothing under it takes nothing away.
+                merged[name] = value
         elif isinstance(merged.get(name), list):
             merged[name] += value
         else:

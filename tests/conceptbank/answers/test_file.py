@@ -237,3 +237,11 @@ KEYS = ["class", "path", "concept", "answer", "round"]
 def test_any_bytes_are_read_or_refused(root, suffix, content):
     (path := root / f"any{suffix}").write_bytes(content)
     assert_read_or_refused(read_answers_file, path)
+
+
+def test_questions_that_have_lost_their_column_of_answers_are_not_all_yes(read, tmp_path, caplog):
+    write_questions(tmp_path / "asked.csv", [("007", "a round dial"), ("Lime", "a square dial")])
+    with pytest.raises(CcbmError, match="has lost its column 'answer'"):
+        read("class;concept\n007;a round dial\nLime;a square dial\n")
+    assert triples(read("class,concept\n007,a round dial\n")) == [("007", "a round dial", True)]
+    assert "no column 'answer', so each of its 1 pairs counts as a yes" in caplog.text

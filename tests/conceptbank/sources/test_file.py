@@ -5,7 +5,7 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ccbm.conceptbank.sources.file import read_concepts_file, select_classes
+from ccbm.conceptbank.sources.file import read_concepts_file
 from ccbm.errors import CcbmError
 from tests.support.damage import NAMES, assert_read_or_refused, jumbled
 
@@ -57,11 +57,45 @@ def test_bad_files_name_the_fault(tmp_path, name, text, message):
         read_concepts_file(tmp_path / name)
 
 
-def test_classes_match_by_name_and_others_are_passed_over(tmp_path):
-    content = {"red apple.": ["red"], "pear": ["green"]}
-    assert select_classes(content, ["Red_Apple", "kiwi"], tmp_path) == {"Red_Apple": ["red"], "kiwi": []}
-    with pytest.raises(CcbmError, match="Did you mean 'pear'"):
-        select_classes(content, ["pears"], tmp_path)
+CITRUS = {"Lemon": ["yellow peel", "pointed ends"], "Kiwi": ["fuzzy skin"]}
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Lemon,Kiwi\nyellow peel,fuzzy skin\npointed ends",
+        "Fruit; by me\n\n;Lemon;Kiwi\n0;yellow peel;fuzzy skin\n1;pointed ends;",
+        "Lemon,yellow peel,pointed ends\nKiwi,fuzzy skin",
+        "Class,Concept 1,Concept 2\nLemon,yellow peel,pointed ends\nKiwi,fuzzy skin",
+        "yellow peel,Lemon\npointed ends,Lemon\nfuzzy skin,Kiwi",
+        "My concepts\nLemon,yellow peel\nKiwi,fuzzy skin\nLemon,pointed ends",
+        "class,concept,answer\nLemon,yellow peel,\nKiwi,fuzzy skin,Yes\nLemon,pointed ends,",
+    ],
+)
+def test_the_known_classes_tell_which_way_a_table_runs(tmp_path, text):
+    (tmp_path / "a.csv").write_text(text)
+    assert read_concepts_file(tmp_path / "a.csv", CITRUS) == CITRUS
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("Lemon,Plum\nyellow peel,dark skin", "its first row or its first column"),
+        ("Lemon,Kiwi\nyellow peel,fuzzy, brown skin", "line 2: the concept 'brown skin' has no class"),
+        ("Lemon,round\nLemon,long, thin\nKiwi,fuzzy", "line 2: 3 cells"),
+        ("class,round,fuzzy\nLemon,1,0", "line 2: '1' is an answer.*cc concepts teach"),
+        ("class,concept,answer\nLemon,round,yes\nLemon,fuzzy,no", "line 3: 'no' is an answer"),
+    ],
+)
+def test_a_table_that_could_be_misread_is_refused(tmp_path, text, message):
+    (tmp_path / "a.csv").write_text(text)
+    with pytest.raises(CcbmError, match=message):
+        read_concepts_file(tmp_path / "a.csv", CITRUS)
+
+
+def test_a_repeated_key_loses_nothing(tmp_path):
+    (tmp_path / "a.yaml").write_text("Lemon:\n  - yellow peel\nKiwi: [fuzzy skin]\nLemon: [pointed ends]\nLemon:\n")
+    assert read_concepts_file(tmp_path / "a.yaml") == CITRUS
 
 
 def test_classes_may_share_a_list_or_a_phrase_by_an_alias(tmp_path):

@@ -2,10 +2,12 @@
 
 import csv
 import json
+import logging
 import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from difflib import get_close_matches
 from functools import lru_cache
@@ -14,11 +16,12 @@ from typing import Any, NamedTuple
 
 from ccbm.conceptbank.sources.file import check_concept_limits, parse_concepts
 from ccbm.core import limits
-from ccbm.core.files import atomic_write, read_text
+from ccbm.core.files import atomic_write, digest, read_text, user_cache, write_bytes
 from ccbm.core.names import name_key, strip_list_marker, tidy
 from ccbm.data.documents import load_json_or_yaml
 from ccbm.data.folders import IMAGE_SUFFIXES
 from ccbm.data.tables import (
+    ANSWER_COLUMNS,
     CONCEPT_COLUMNS,
     LABEL_COLUMNS,
     PATH_COLUMNS,
@@ -33,9 +36,10 @@ from ccbm.data.tables import (
 )
 from ccbm.errors import CcbmError, listing
 
+log = logging.getLogger(__name__)
+
 _CLASS_COLUMNS = ("class", *LABEL_COLUMNS)  # "class" comes first, since "label" may be a concept of a wide table.
 _SUBJECT_COLUMNS = (*_CLASS_COLUMNS, *PATH_COLUMNS)
-_ANSWER_COLUMNS = ("answer", "answers")
 _NOTE_COLUMNS = ("note", "notes", "comment", "comments", "remark", "remarks")
 _IGNORED_COLUMNS = ("id", "#", "index", "row", "split", "subset")
 _WORDS = {"yes": True, "y": True, "true": True, "no": False, "n": False, "false": False}
@@ -117,11 +121,30 @@ def write_questions(path: Path, questions: Iterable[tuple[str, str]]) -> None:
         raise CcbmError(f"{path} exists and may hold answers. Name another file, or delete it.") from error
     if has_answers:
         raise CcbmError(f"{path} has answers in it. Name another file, or delete it after: cc concepts teach {path}")
+    questions = list(questions)
     # Excel needs the byte order mark to read UTF-8.
     with atomic_write(path) as draft, draft.open("w", encoding="utf-8-sig", newline="") as file:
         writer = csv.writer(file)
         writer.writerow(["class", "concept", "answer"])
         writer.writerows([*map(escape_for_spreadsheet, question), ""] for question in questions)
+    with suppress(OSError):
+        write_bytes(_questions_mark(questions), b"")
+
+
+def _questions_mark(pairs: Iterable[Sequence[str]]) -> Path:
+    """Return the file that marks these pairs as asked. Without its answers, their table looks like one of truths."""
+    return user_cache() / "questions" / digest([list(map(tidy, pair)) for pair in pairs])
+
+
+def _check_not_questions(pairs: list[tuple[str, str]], path: Path) -> None:
+    """Raise if a table without answers is one that `write_questions` wrote, and otherwise say how it is read."""
+    if pairs and _questions_mark(pairs).exists():
+        raise CcbmError(
+            f"{path} holds the questions of cc concepts questions, but has lost its column 'answer'. "
+            "Add it again, with yes or no in each row."
+        )
+    if pairs:
+        log.warning("%s has no column 'answer', so each of its %d pairs counts as a yes.", path, len(pairs))
 
 
 def _read_entries(path: Path) -> Iterator[_Entry]:
@@ -161,7 +184,7 @@ def _parse_objects(objects: list[tuple[int, Any]], unit: str, path: Path) -> Ite
     """Parse numbered JSON objects as rows with a header each. A question that has no `answer` key is still open."""
     headers = dict.fromkeys(tuple(row) for _, row in objects if isinstance(row, dict))
     check_concept_limits((key for keys in headers for key in keys), path)
-    has_answers = any(find_column(keys, _ANSWER_COLUMNS) is not None for keys in headers)
+    has_answers = any(find_column(keys, ANSWER_COLUMNS) is not None for keys in headers)
     layouts: dict[tuple[str, ...], _Layout] = {}
 
     def find_layout(number: int, row: object) -> _Layout:
@@ -203,10 +226,17 @@ def _parse_table(text: str, path: Path) -> Iterator[_Entry]:
     _check_limits(((counted, cells) for _, cells in body), path)
     rows = list(_find_header(text, path)[1])
     _check_cells(header, rows, layout, path)
-    for line, cells in rows:
-        for entry in _parse_row([unescape_from_spreadsheet(cell) for cell in cells], layout, f"{path}, line {line}"):
-            is_pair = is_concepts_file and entry.concept
-            yield entry._replace(concept=strip_list_marker(entry.concept), answer="yes") if is_pair else entry
+    entries = (
+        entry
+        for line, cells in rows
+        for entry in _parse_row([unescape_from_spreadsheet(cell) for cell in cells], layout, f"{path}, line {line}")
+    )
+    if not is_concepts_file:
+        yield from entries
+        return
+    pairs = [entry for entry in entries if entry.concept]
+    _check_not_questions([(entry.class_name, entry.concept) for entry in pairs], path)
+    yield from (entry._replace(concept=strip_list_marker(entry.concept), answer="yes") for entry in pairs)
 
 
 def _check_limits(rows: Iterable[tuple[_Layout, list[str]]], path: Path) -> None:
@@ -270,7 +300,7 @@ def _find_layout(header: Sequence[str], place: str, *, allow_extra_columns: bool
 
     Beside a concept column with no answer column, any other might be the answers, unless `allow_extra_columns`.
     """
-    named = [find_column(header, names) for names in (_CLASS_COLUMNS, PATH_COLUMNS, CONCEPT_COLUMNS, _ANSWER_COLUMNS)]
+    named = [find_column(header, names) for names in (_CLASS_COLUMNS, PATH_COLUMNS, CONCEPT_COLUMNS, ANSWER_COLUMNS)]
     class_column, path_column, concept_column, answer_column = named
     # Beside a column of concepts, notes may be the answers under another heading.
     ignored = _IGNORED_COLUMNS + (_NOTE_COLUMNS if concept_column is None else ())

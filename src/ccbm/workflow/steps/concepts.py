@@ -1,14 +1,18 @@
 """Build a task's concept bank from the source that the user chose."""
 
 import logging
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
+from itertools import chain
 from pathlib import Path
 
 from ccbm.conceptbank.bank import Bank, Proposals, Reply, Source
-from ccbm.conceptbank.build import build_concepts
+from ccbm.conceptbank.build import build_concepts, describe_drops
+from ccbm.conceptbank.exact import keep_concepts
 from ccbm.conceptbank.look_alikes import find_look_alikes
 from ccbm.conceptbank.sources.chat import LanguageModel
-from ccbm.conceptbank.sources.file import read_concepts_file, select_classes
+from ccbm.conceptbank.sources.file import ConceptsFile, read_concepts_file
+from ccbm.conceptbank.sources.keys import select_classes
 from ccbm.conceptbank.sources.llm import read_replies, request_replies
 from ccbm.core.files import digest
 from ccbm.errors import CcbmError
@@ -24,7 +28,10 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class ConceptSource:
-    """Where concepts come from: a `file`, an `llm`, or with neither the built-in vocabulary."""
+    """Where concepts come from: a `file`, an `llm`, or with neither the built-in vocabulary.
+
+    With `exact`, the file's phrases are the concepts: none is filtered out, and none is added.
+    """
 
     file: Path | None = None
     llm: LanguageModel | None = None
@@ -40,6 +47,7 @@ class Candidates:
     phrases: Proposals | None
     replies: list[Reply] = field(default_factory=list)
     notices: list[str] = field(default_factory=list)
+    exact: bool = False
 
 
 def build_banks(workspace: Workspace, task: int | None, source: ConceptSource) -> dict[int, Bank]:
@@ -58,6 +66,8 @@ def propose(workspace: Workspace, tasks: list[int], source: ConceptSource) -> di
     store, file, llm = workspace.store, source.file, source.llm
     if file and llm:
         raise CcbmError("Concepts come from a file or from a language model. Leave out --from or --llm.")
+    if source.exact and not file:
+        raise CcbmError("--exact keeps the phrases of a file as they are. Name one with --from FILE.")
     classes = {task: store.task(task).classes for task in tasks}
     if classless := [task for task, names in classes.items() if not names]:
         raise CcbmError(f"Task {classless[0]} brings no new class, so it has no concepts of its own.")
@@ -71,15 +81,26 @@ def propose(workspace: Workspace, tasks: list[int], source: ConceptSource) -> di
         return candidates
     if file is None:
         return dict.fromkeys(tasks, Candidates("vocabulary", "built-in vocabulary", None))
-    content = read_concepts_file(file)
+    spellings = store.catalogue().spellings()
+    return _propose_given(read_concepts_file(file, spellings), file.name, classes, spellings, source.exact)
+
+
+def _propose_given(
+    content: ConceptsFile, origin: str, classes: dict[int, list[str]], spellings: Mapping[str, str], exact: bool
+) -> dict[int, Candidates]:
+    """Divide the user's own phrases among the tasks. What there is to say of their keys goes with the first."""
+    notices: list[str] = []
+    if not classes:
+        return {}
     if isinstance(content, list):
         by_task = {task: Proposals(offered=dict.fromkeys(names, content)) for task, names in classes.items()}
     else:
-        by_class = (
-            select_classes(content, [name for names in classes.values() for name in names], file) if tasks else {}
-        )
+        by_class, notices = select_classes(content, [*chain.from_iterable(classes.values())], spellings, origin)
         by_task = {task: Proposals({name: by_class[name] for name in names}) for task, names in classes.items()}
-    return {task: Candidates("file", file.name, proposals) for task, proposals in by_task.items()}
+    return {
+        task: Candidates("file", origin, proposals, notices=notices if task == min(classes) else [], exact=exact)
+        for task, proposals in by_task.items()
+    }
 
 
 def _gather_photos(workspace: Workspace, task: int) -> tuple[dict[str, list[bytes]], dict[str, list[str]]]:
@@ -105,18 +126,28 @@ def require_bank(store: Store, task: int) -> Bank:
 
 
 def request_digest(store: Store, candidates: Candidates) -> str:
-    return digest(
-        [candidates.source, candidates.phrases and asdict(candidates.phrases), store.settings.concepts.model_dump()]
-    )
+    request = [
+        candidates.source,
+        candidates.phrases and asdict(candidates.phrases),
+        store.settings.concepts.model_dump(),
+    ]
+    return digest([*request, "exact"] if candidates.exact else request)
 
 
 def build_bank(workspace: Workspace, task: int, candidates: Candidates) -> Bank:
     store = workspace.store
     earlier = earlier_concepts(store, task)
     evidence = gather_evidence(workspace, task, earlier)
-    concepts, notices = build_concepts(candidates.phrases, candidates.source, evidence, store.settings.concepts)
+    phrases, source, settings = candidates.phrases, candidates.source, store.settings.concepts
+    notices: list[str] = []
+    if candidates.exact and phrases:
+        concepts = keep_concepts(phrases, source, evidence, settings.picks_per_class)
+    else:
+        concepts, notices = build_concepts(phrases, source, evidence, settings)
+    if source == "file":  # Of a model's or the vocabulary's many phrases, nobody misses one.
+        notices = describe_drops(concepts, source, settings) + notices
     bank = Bank(
-        source=candidates.source,
+        source=source,
         origin=candidates.origin,
         concepts=concepts,
         notices=candidates.notices + notices,

@@ -1,0 +1,66 @@
+"""A user's own concepts, through a project."""
+
+import json
+
+import numpy as np
+import pytest
+
+from ccbm import CcbmError
+from tests.support.commands import cc, cc_json
+
+LONG = "Small trees stand in long, even rows"
+
+
+@pytest.fixture
+def land(project, tmp_path):
+    """Two tasks of embeddings, with classes named as datasets name them."""
+    classes, vectors = ["001.Grey_Heron", "SaltMarsh", "Orchard"], np.random.default_rng(0).normal(size=(18, 48))
+    np.savez(tmp_path / "a.npz", embeddings=vectors, labels=[0, 1, 2] * 6, classes=classes, encoder=project.encoder)
+    project.add_tasks(tmp_path / "a.npz", first=2)
+    return project
+
+
+def write(project, content):
+    (path := project.path / "mine.json").write_text(json.dumps(content))
+    return path
+
+
+def test_what_a_file_loses_is_named_with_its_cause(land):
+    content = {"Grey Heron": [".", "a grey heron"], "salt marsh": ["salt marshes"], "orchard": [LONG], "Orchid": ["x"]}
+    result = cc("concepts", "build", "--from", write(land, content), "--project", land.path)
+    assert "'Orchid' (nearest: Orchard)" in result.err
+    assert f"too long (max_length = 30 under [concepts] in ccbm.toml): {LONG!r} of Orchard" in result.err
+    dropped = {row["text"]: row for row in cc_json("concepts", "list", "--dropped", "--project", land.path)}
+    assert dropped["."]["verdicts"]["unreadable"] == "has no words"
+    assert dropped["a grey heron"]["verdicts"]["class_name"] == "is the class name '001.Grey_Heron'"
+    assert dropped["salt marshes"]["verdicts"]["class_name"] == "is the class name 'SaltMarsh'"
+    assert "max_length" in dropped[LONG]["settings"]
+
+
+def test_exact_concepts_are_neither_filtered_nor_topped_up(land):
+    content = {"Grey Heron": ["long legs", "."], "salt marsh": ["Long legs", "long leg"], "orchard": [LONG, "long leg"]}
+    path = write(land, content)
+    result = land.run(land.path.parent / "a.npz", file=path, exact=True)
+    owners = {concept.text: concept.owners for _, concept in land.list_concepts() if concept.kept}
+    assert owners == {
+        "long legs": ["001.Grey_Heron", "SaltMarsh"],
+        "long leg": ["SaltMarsh", "Orchard"],
+        LONG: ["Orchard"],
+    }
+    assert result.learned == [1, 2]
+    land.build_concepts(2, file=path)
+    assert "vocabulary" in {concept.source for concept in land.concepts(2).kept}
+
+
+def test_every_phrase_of_an_exact_plain_list_finds_a_class(land):
+    phrases = [f"shape {letter}" for letter in "abcdefghijklmnopqrst"]
+    cc_json("concepts", "build", "--from", write(land, phrases), "--exact", "--project", land.path)
+    assert sorted(concept.text for concept in land.concepts(1).kept if concept.owners) == phrases
+    assert not land.concepts(2).kept
+
+
+def test_exact_needs_a_file_with_concepts_for_each_class(land):
+    with pytest.raises(CcbmError, match="--from FILE"):
+        land.build_concepts(exact=True)
+    with pytest.raises(CcbmError, match="No concept is left for SaltMarsh"):
+        land.build_concepts(file=write(land, {"Grey Heron": ["long legs"]}), exact=True)
