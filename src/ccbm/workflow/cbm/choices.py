@@ -1,0 +1,50 @@
+"""Which arguments and settings a task is learned with, and what to say of those that cannot be applied."""
+
+import logging
+
+from ccbm.settings import LearningSettings
+from ccbm.store.store import Store
+
+log = logging.getLogger(__name__)
+
+
+def choose_limit(store: Store, task: int, requested: int | None) -> tuple[int, int | None]:
+    """Return a task's `concepts_per_class`, and the setting that it overrides, if any.
+
+    An argument holds for later tasks too, until another is given or the setting is changed.
+    """
+    learning, previous = store.settings.learning, store.model(task - 1)
+    if requested is not None:
+        return learning.override(concepts_per_class=requested).concepts_per_class, learning.concepts_per_class
+    if previous and not store.task(task).images:  # A change to some classes must not prune the others.
+        return previous.concepts_per_class, previous.overridden_setting
+    for record in (previous, store.model(task)):
+        if record and record.overridden_setting == learning.concepts_per_class:
+            return record.concepts_per_class, record.overridden_setting
+    return learning.concepts_per_class, None
+
+
+def warn_of_fixed_split(store: Store, task: int) -> None:
+    record = store.task(task)
+    if record.images and not record.test_images and store.holds_out(task) != store.settings.learning.hold_out:
+        log.warning("Task %d keeps the split that it was first learned with. hold_out applies to new tasks.", task)
+
+
+def warn_of_unapplied(store: Store, concepts_per_class: int | None) -> None:
+    """Name the argument and the settings that differ from the latest model's, when there is nothing to learn."""
+    learning, last = store.settings.learning, store.model(store.latest_task())
+    if last is None:
+        return
+    differing = []
+    if concepts_per_class is not None or last.overridden_setting != learning.concepts_per_class:
+        differing.append(("concepts_per_class", learning.override(concepts_per_class=concepts_per_class)))
+    if learning.strategy != LearningSettings().strategy:  # Otherwise an argument may have chosen the model's.
+        differing.append(("strategy", learning))
+    for name, settings in [*differing, ("seed", learning)]:
+        if (wanted := getattr(settings, name)) != getattr(last, name):
+            flag = "" if name == "seed" else f" --{name.replace('_', '-')} {wanted}"
+            command = f"cc cbm train{flag}" if name == "strategy" else f"cc cbm train-task 1{flag}, then cc cbm train"
+            log.warning(
+                "%s = %s was not applied: every task is learned, and the model keeps %s. To learn them again, run: %s",
+                *(name, wanted, getattr(last, name), command),
+            )
