@@ -4,7 +4,6 @@ import base64
 import hashlib
 import io
 from collections.abc import Iterator, Sequence
-from importlib import resources
 from pathlib import Path
 
 import jinja2
@@ -19,16 +18,19 @@ def check_page_path(path: Path) -> None:
         raise CcbmError(f"This page is an HTML file, and {path.name} does not end in .html.")
 
 
-def render(package: str, template: str, scripts: Sequence[str] = (), **values: object) -> Iterator[str]:
-    """Fill one of `package`'s templates, which may extend `page.html`. The browser runs `scripts` and no other."""
+def render(packages: str | Sequence[str], template: str, scripts: Sequence[str] = (), **values: object) -> Iterator[str]:
+    """Fill a template of one of `packages`, which may extend `page.html`. The browser runs `scripts` and no other."""
+    homes = [packages] if isinstance(packages, str) else packages
+    loader = jinja2.ChoiceLoader([jinja2.PackageLoader(home) for home in (*homes, "ccbm.plots")])
     environment = jinja2.Environment(
-        loader=jinja2.ChoiceLoader([jinja2.PackageLoader(package), jinja2.PackageLoader("ccbm.plots")]),
+        loader=loader,
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    script = "".join((resources.files(package) / "templates" / name).read_text("utf-8") for name in scripts)
+    script = "".join(loader.get_source(environment, name)[0] for name in scripts)
+    script = script.replace("\r\n", "\n")  # As a browser does before it checks the digest.
     script_digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
     return environment.get_template(template).generate(values, script=script, script_digest=script_digest)
 
