@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel, model_validator
 
-from ccbm.core.names import name_key
+from ccbm.core.names import NameIndex
 from ccbm.data.preprocessing import Preprocessing
 
 ONNX_FORMAT_VERSION = 1
@@ -121,10 +121,10 @@ class Metadata(BaseModel):
         retired = set(self.retired)
         return {label: name for label, name in enumerate(self.classes) if label not in retired}
 
-    def spellings(self) -> dict[str, str]:
-        """Map the `name_key` of any name that an active class has had to its name now."""
+    def spellings(self) -> NameIndex[str]:
+        """Map any name that an active class has had, in any spelling, to its name now."""
         names = self.former_names | {name: name for name in self.active().values()}
-        return {name_key(old): new for old, new in names.items()}
+        return NameIndex(names.items())
 
 
 def encode_map_rows(rows: MapRows) -> str:

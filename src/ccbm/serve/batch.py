@@ -6,7 +6,7 @@ from itertools import groupby, islice, tee
 from pathlib import Path
 
 from ccbm.core.cluster import Cluster
-from ccbm.core.names import name_key, tidy
+from ccbm.core.names import tidy
 from ccbm.core.progress import OnProgress, silent, track_progress
 from ccbm.data.datasets import DataForm, locate_split
 from ccbm.data.embeddings import read_embeddings
@@ -114,7 +114,7 @@ class BatchPredictor:
     def _match_spellings(self, names: Iterable[str | None]) -> dict[str | None, str | None]:
         """Map each name to the model's spelling, where it has that class."""
         spellings = self.model.metadata.spellings()
-        return {name: spellings.get(name_key(name), tidy(name)) if name else None for name in set(names)}
+        return {name: spellings.get(name, tidy(name)) if name else None for name in set(names)}
 
     def _list_photos(self, form: DataForm, path: Path) -> list[_PhotoItem]:
         rows: list[tuple[Path, str | None]] = [(path, None)]
@@ -126,8 +126,8 @@ class BatchPredictor:
             spellings = self.model.metadata.spellings()
             rows = [(photo, photo.relative_to(path).parts[0] if photo.parent != path else None) for photo in photos]
             # Among class folders, the ones that the model lacks are classes that it has not learned.
-            if not any(folder and name_key(folder) in spellings for folder in {folder for _, folder in rows}):
-                rows = [(photo, spellings.get(name_key(path.resolve().name))) for photo in photos]
+            if not any(folder and folder in spellings for folder in {folder for _, folder in rows}):
+                rows = [(photo, spellings.get(path.resolve().name)) for photo in photos]
         truths = self._match_spellings(name for _, name in rows)
         return [(photo, str(photo), truths[name]) for photo, name in rows]
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ccbm.core.arrays import Floats
-from ccbm.core.names import name_key, phrase_key
+from ccbm.core.names import phrase_key
 from ccbm.errors import CcbmError, suggestion
 from ccbm.onnx_io.contract import Basis, Metadata
 from ccbm.serve.maps import ConceptMaps, Where
@@ -137,9 +137,9 @@ class Reasoner:
         self._rival = None
         if isinstance(versus, str):
             spellings = metadata.spellings()
-            if name_key(versus) not in spellings:
+            if versus not in spellings:
                 raise CcbmError(f"The model has no class {versus!r}.{suggestion(versus, spellings.values())}")
-            self._rival = metadata.classes.index(spellings[name_key(versus)])
+            self._rival = metadata.classes.index(spellings[versus])
 
     def _resolve_override(self, name: str, value: float | str) -> list[tuple[int, float]]:
         """Return the new score of each row with that name, since a concept may have been learned in several tasks."""

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ccbm.conceptbank.sources.prompts import Message, domain_hint
-from ccbm.core.names import as_words
+from ccbm.core.names import plain_name
 
 PHOTO_PROMPT = "photos"
 QUESTION_PROMPT = "question"
@@ -52,7 +52,7 @@ def _show_class(class_name: str, photos: Sequence[bytes], domain: str | None) ->
 
 
 def _quote(class_name: str) -> str:
-    return f'"{as_words(class_name)}"'
+    return f'"{plain_name(class_name)}"'
 
 
 def _text_part(text: str) -> _Part:

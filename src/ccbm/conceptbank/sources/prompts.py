@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from ccbm.core.names import as_words
+from ccbm.core.names import plain_name
 
 # A role, and content that is either text or a list of text and image parts.
 Message = dict[str, Any]
@@ -71,7 +71,7 @@ def conversations(prompt_name: str, class_name: str, domain: str | None, visual_
     subject, aspects = _SENTENCE_PROMPTS[prompt_name]
     question = f"using {_SENTENCE_COUNT} sentences to describe the {{}} of "
     return [
-        [{"role": "user", "content": hint + question.format(aspect) + subject.format(as_words(class_name))}]
+        [{"role": "user", "content": hint + question.format(aspect) + subject.format(plain_name(class_name))}]
         for aspect in aspects
     ]
 
@@ -91,4 +91,4 @@ def _few_shot_messages(prompt_name: str, class_name: str, sample: int, hint: str
     for example, items in examples[rotation:] + examples[:rotation]:
         messages.append({"role": "user", "content": prompt.question.format(example)})
         messages.append({"role": "assistant", "content": "\n".join(f"- {item}" for item in items)})
-    return [*messages, {"role": "user", "content": hint + prompt.question.format(as_words(class_name))}]
+    return [*messages, {"role": "user", "content": hint + prompt.question.format(plain_name(class_name))}]

@@ -4,7 +4,7 @@ import re
 
 from ccbm.conceptbank.sources.lines import clean_phrase, is_refusal, reply_lines
 from ccbm.conceptbank.sources.thoughts import deliberates, has_thought_tags
-from ccbm.core.names import as_words, strip_list_marker
+from ccbm.core.names import plain_name, strip_list_marker
 
 _FILLERS = (
     r"(?:typically|usually|generally|commonly|mostly|additionally|often|also|sometimes|always|both|overall|quite|very)"
@@ -64,6 +64,6 @@ def is_cut_thought(text: str) -> bool:
 
 def _name_pattern(class_name: str) -> str:
     """Return a regex for a class's name, in the singular or a regular plural, with spaces or hyphens between words."""
-    words = as_words(class_name).lower()
+    words = plain_name(class_name).lower()
     stem = r"[-\s]".join(map(re.escape, re.sub(r"(?<=\w\w)(?:y|ies|s)$", "", words).split()))
     return rf"(?<!\w){stem}(?:y|ies|e?s|ses|ys)?(?!\w)"

@@ -10,6 +10,7 @@ import yaml
 from ccbm.conceptbank.evidence import Evidence
 from ccbm.conceptbank.matching import limit_per_noun, rank_phrases, standardise, visibility_scores
 from ccbm.core.arrays import unit_length
+from ccbm.core.names import plain_name
 
 _REFERENCE_STEP = 32
 _NAME_WEIGHT = 0.5  # Against 1 for the images.
@@ -46,7 +47,7 @@ def infer_subjects(evidence: Evidence, label: int) -> set[str]:
     """Infer what kind of thing a class is. Without this step a carrot gets "orange wings"."""
     pairs = [(subject, example) for subject, examples in vocabulary().subjects.items() for example in examples]
     texts = evidence.embed_text([example for _, example in pairs])
-    name = evidence.embed_text([evidence.classes[label]])[0]
+    name = evidence.embed_text([plain_name(evidence.classes[label])])[0]
     scores = standardise(texts @ evidence.centroids[label])
     scores += _SUBJECT_NAME_WEIGHT * standardise(texts @ (name - texts.mean(axis=0)))
     return {pair[0] for pair, score in zip(pairs, scores, strict=True) if score >= scores.max() - _SUBJECT_MARGIN}
@@ -65,7 +66,8 @@ def suggest_phrases(evidence: Evidence, labels: list[int]) -> dict[str, list[str
         subject_examples = max((vocabulary().subjects[subject] for subject in sorted(subjects[label])), key=len)
         texts = evidence.embed_text(pool)
         centre = texts.mean(axis=0)
-        name_direction, subject_direction = evidence.embed_text([evidence.classes[label], subject_examples[0]]) - centre
+        name = plain_name(evidence.classes[label])
+        name_direction, subject_direction = evidence.embed_text([name, subject_examples[0]]) - centre
         # Every phrase with "fruit" in it scores high on any fruit. What counts is the rest of it.
         subject_direction = unit_length(subject_direction)
         texts = texts - centre - _SUBJECT_DISCOUNT * np.outer((texts - centre) @ subject_direction, subject_direction)

@@ -8,7 +8,7 @@ from ccbm.cbm.edits import Edit, Ownership
 from ccbm.cbm.evaluation.diff import class_weights, diff_models
 from ccbm.cbm.strategies import strategy_named
 from ccbm.cbm.training_task import FitOptions
-from ccbm.core.names import phrase_key, tidy
+from ccbm.core.names import phrase_key, plain_name, tidy
 from ccbm.errors import CcbmError, suggestion
 from ccbm.settings import task_seed
 from ccbm.store.records import replace_last_accuracy
@@ -73,7 +73,8 @@ def ban_concept(workspace: Workspace, concept: str, class_name: str | None) -> E
 
 def find_unfit_concepts(workspace: Workspace, concepts: list[str]) -> dict[str, str]:
     """Say of each phrase that cannot be a concept why not."""
-    class_keys, problems = set(map(phrase_key, workspace.store.catalogue().classes)), {}
+    classes = workspace.store.catalogue().classes
+    class_keys, problems = set(map(phrase_key, [*classes, *map(plain_name, classes)])), {}
     for concept, text in zip(concepts, map(tidy, concepts), strict=True):
         if not any(char.isalnum() for char in text) or len(text) > _LONGEST_PHRASE:
             problems[concept] = (

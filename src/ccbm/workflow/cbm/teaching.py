@@ -24,7 +24,7 @@ from ccbm.workflow.steps.workspace import Workspace
 
 log = logging.getLogger(__name__)
 
-_UNFIT_TO_ASK = {"length", "class_name", "banned"}
+_UNFIT_TO_ASK = {"length", "unreadable", "class_name", "banned"}
 
 
 def apply_answers(workspace: Workspace, task: int, strategy: Strategy, options: FitOptions) -> FitOptions:
