@@ -72,7 +72,7 @@ class TaskRecord(BaseModel):
     Any task may bring answers too. `data` is the digest of its examples, which never change once it is learned.
     `relabelled` counts, by their former class, the photos that an earlier task has under another label.
     A task is `partly_purged` if the purge of another task took some of its photos. `hold_out` is the setting of that
-    name as it was when the task was learned.
+    name as it was when the task was learned. `bans` counts the bans that a review brought with it.
     """
 
     classes: list[str]
@@ -86,6 +86,7 @@ class TaskRecord(BaseModel):
     relabelled: dict[str, int] = {}
     partly_purged: bool = False
     hold_out: bool = True
+    bans: int = 0
 
     @property
     def has_images(self) -> bool:
@@ -93,9 +94,11 @@ class TaskRecord(BaseModel):
 
     def describe_change(self) -> str | None:
         """Say what a task without images does."""
-        if self.change or self.has_images or not self.answers:
+        if self.change or self.has_images:
             return str(self.change) if self.change else None
-        return f"learned from {self.answers.count} answers"
+        counts = {"answers": self.answers.count if self.answers else 0, "bans": self.bans}
+        lessons = " and ".join(f"{count} {noun}" for noun, count in counts.items() if count)
+        return f"learned from {lessons}" if lessons else None
 
     @property
     def image_classes(self) -> list[str]:

@@ -121,7 +121,8 @@ def _fit_without_images(workspace: Workspace, task: int, strategy: Strategy, opt
         after.changes.get(task),
         previous.measured_on[-1],
     )
-    if (not change or change.action == "rename") and not (store.task(task).answers and strategy.learns_from_answers):
+    teaches = store.task(task).bans or (store.task(task).answers and strategy.learns_from_answers)
+    if (not change or change.action == "rename") and not teaches:
         return FittedModel(rename_classes(earlier, after), previous.edits, time.perf_counter() - start, measured_on)
     restored = []
     for name in change.classes if change and change.action == "restore" else []:
