@@ -10,6 +10,7 @@ from playwright.sync_api import expect
 
 from ccbm import Predictor
 from ccbm.serve.model import ExportedModel
+from ccbm.serve.reasoning import LEAST_EVIDENCE
 from tests.serve.rewritten import with_metadata
 from tests.support.browser import (
     PHONE,
@@ -67,7 +68,7 @@ def peak(page):
 
 def reasons_with_places(server, path):
     (entry,) = server.post("/predict?where=true", content=path.read_bytes()).json()
-    return [reason for reason in entry["concepts"] if reason["contribution"] > 0 and not reason["absent"]]
+    return [reason for reason in entry["concepts"] if reason["contribution"] > LEAST_EVIDENCE and not reason["absent"]]
 
 
 def test_pointing_at_or_focusing_a_reason_lights_its_place_on_the_upright_photo(page, server, tmp_path):
@@ -93,6 +94,26 @@ def test_pointing_at_or_focusing_a_reason_lights_its_place_on_the_upright_photo(
     expect(page.locator("#photo canvas")).to_have_count(0)
 
 
+def test_a_reason_that_would_be_shown_as_zero_is_left_out_as_in_python(page, server, lake):
+    def weaken(route):
+        (entry,) = route.fetch(post_data=lake.read_bytes()).json()
+        for rank, reason in enumerate(entry["concepts"]):
+            reason["contribution"] = LEAST_EVIDENCE * (1.1 if rank == 0 else 1)
+        headers = {"X-Model-SHA256": server.get("/model").json()["sha256"]}
+        route.fulfill(json=[entry | {"against": []}], headers=headers)
+
+    page.route("**/predict?*", weaken)
+    answered(page, server, lake, "lake")
+    expect(page.locator("#reasons .value")).to_have_text(["+0.01"])
+
+
+def test_without_an_inbox_nothing_can_be_reported(page, server, lake):
+    answered(page, server, lake, "lake")
+    expect(page.locator("#correct")).to_be_hidden()
+    refusal = server.post("/inbox?label=lake", content=lake.read_bytes())
+    assert (refusal.status_code, "--inbox DIR" in refusal.text) == (404, True)
+
+
 def test_evidence_for_and_against_stand_apart(page, server, lake):
     answered(page, server, lake, "lake")
     slider = page.locator("#sliders input").nth(2)
@@ -103,7 +124,9 @@ def test_evidence_for_and_against_stand_apart(page, server, lake):
     expect(page.locator("#verdict")).to_have_text(moved["label"])
     expect(page.locator("#against")).to_contain_text(f"too little: {phrase}")
     for part, reasons, sign in (("#reasons", moved["concepts"][:5], 1), ("#against", moved["against"][:3], -1)):
-        values = [f"{reason['contribution']:+.2f}" for reason in reasons if sign * reason["contribution"] > 0]
+        values = [
+            f"{reason['contribution']:+.2f}" for reason in reasons if sign * reason["contribution"] > LEAST_EVIDENCE
+        ]
         expect(page.locator(f"{part} .value")).to_have_text(values)
     expect(page.locator("#rival h2")).to_have_text(f"Why not {moved['contrast']['label']}")
     assert accessibility_faults(page) == []

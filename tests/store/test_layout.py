@@ -3,7 +3,10 @@
 import pytest
 
 from ccbm import CcbmError, LanguageModel, Project
+from ccbm.serve.inbox import Inbox
 from ccbm.serve.reports import page
+from ccbm.store.decisions import Decision, DecisionStore
+from ccbm.store.inboxes import register_inbox
 from ccbm.store.layout import Base, Item, Traces
 from tests.support.photos import write_photos
 from tests.support.tiny import hurry
@@ -34,6 +37,9 @@ def worked(project, models, chat, tmp_path, monkeypatch):
     project = Project(project.path)
     llm = LanguageModel("small", base_url=chat.url)
     project.add_tasks(write_photos(tmp_path / "photos", ["cherry", "fern", "lake"]), increment=1)
+    register_inbox(project.path, Inbox(tmp_path / "inbox"))
+    (decisions := DecisionStore(project._store)).update(decisions=(Decision(action="ban", concept="dots"),))
+    decisions.mark_learned(1, decisions.pending())
     (tmp_path / "answers.json").write_text('{"fern": ["leafy"]}')
     project.teach(tmp_path / "answers.json")
     project.run(tmp_path / "photos", llm=llm, strategy="lg-cbm")

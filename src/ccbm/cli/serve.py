@@ -3,21 +3,31 @@
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Option, Typer
 
 from ccbm.cli.base import Invocation, Panel, command
 from ccbm.cli.console import Result
-from ccbm.cli.flags import PathArgument, PathOption
-from ccbm.errors import listing
+from ccbm.cli.flags import PathArgument, PathOption, path
+from ccbm.errors import CcbmError, listing
+
+if TYPE_CHECKING:
+    from ccbm.serve.inbox import Inbox
 
 app = Typer()
 
+_InboxOption = partial(Option, rich_help_panel="Inbox")
 _LimitOption = partial(Option, rich_help_panel="Limits")
 
 
-@command(app, "serve", "cc serve shop", "cc serve model.onnx --port 9000 --audit-log decisions.jsonl", panel=Panel.USE)
+@command(
+    app,
+    "serve",
+    "cc serve shop --inbox inbox",
+    "cc serve model.onnx --port 9000 --audit-log decisions.jsonl",
+    panel=Panel.USE,
+)
 def serve(
     invocation: Invocation,
     model: Annotated[Path | None, PathArgument(metavar="MODEL", help="An exported .onnx file, or a project.")] = None,
@@ -32,6 +42,19 @@ def serve(
     ] = None,
     audit_log: Annotated[
         Path | None, PathOption("--audit-log", metavar="FILE", help="Append one JSON line a decision.")
+    ] = None,
+    inbox: Annotated[
+        Path | None,
+        _InboxOption(
+            "--inbox", metavar="DIR", parser=path, help="Keep unknown, unsure and reported photos for cc review."
+        ),
+    ] = None,
+    inbox_mb: Annotated[
+        float | None, _InboxOption("--inbox-mb", metavar="MB", help="Megabytes of photos to keep (default: 1000).")
+    ] = None,
+    inbox_below: Annotated[
+        float | None,
+        _InboxOption("--inbox-below", metavar="P", help="An answer under this probability is unsure (default: 0.7)."),
     ] = None,
     max_body_mb: Annotated[float, _LimitOption("--max-body-mb", metavar="MB", help="Megabytes in a request.")] = 32,
     max_pixels: Annotated[int, _LimitOption("--max-pixels", metavar="N", help="Pixels in an image.")] = 80_000_000,
@@ -50,9 +73,32 @@ def serve(
         invocation.console.show(Result(asdict(ready), text))
 
     invocation.console.repeats = True
-    path = model or invocation.project_folder()
-    source = ModelSource(path, Item.EXPORT.pattern, Item.EARLIER_HEADS.pattern, partial(undone_models, path))
+    served = model or invocation.project_folder()
+    source = ModelSource(served, Item.EXPORT.pattern, Item.EARLIER_HEADS.pattern, partial(undone_models, served))
     limits = Limits(max_body_mb, max_pixels, max_images, max_queue)
     server.serve(
-        source, limits, host=host, port=port, name=name, api_key=api_key, audit_log=audit_log, on_ready=announce
+        source,
+        limits,
+        host=host,
+        port=port,
+        name=name,
+        api_key=api_key,
+        audit_log=audit_log,
+        on_ready=announce,
+        inbox=_open_inbox(inbox, served, inbox_mb, inbox_below),
     )
+
+
+def _open_inbox(folder: Path | None, served: Path, max_mb: float | None, below: float | None) -> "Inbox | None":
+    if folder is None:
+        if (max_mb, below) != (None, None):
+            raise CcbmError("--inbox-mb and --inbox-below are for an inbox. Name one with --inbox DIR.")
+        return None
+    from ccbm.serve.inbox import Inbox
+    from ccbm.store.inboxes import register_served
+
+    bounds = {name: value for name, value in (("max_mb", max_mb), ("below", below)) if value is not None}
+    inbox = Inbox(folder, **bounds)
+    inbox.remove_drafts()
+    register_served(served, inbox)
+    return inbox

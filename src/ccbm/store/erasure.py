@@ -10,6 +10,8 @@ from numpy.typing import NDArray
 from ccbm.core.files import DRAFTS
 from ccbm.embedding.vector_cache import VectorCache, key_array, match_keys
 from ccbm.serve.reports.page import is_report
+from ccbm.store.decisions import DecisionStore
+from ccbm.store.inboxes import open_inboxes
 from ccbm.store.layout import Base, Item, Traces
 from ccbm.store.store import Store
 from ccbm.store.tensors import Tensors, read_tensors, write_tensors
@@ -71,6 +73,10 @@ class Erasure:
                 return sum(
                     VectorCache(folder).remove(self._mark_unwanted) for path in paths for folder in path.iterdir()
                 )
+            case Traces.DECISIONS:
+                return DecisionStore(self._store).erase(self._purged)
+            case Traces.INBOX:
+                return sum(inbox.shut_out(self._purged) for inbox in open_inboxes(self._store.root))
             case Traces.THUMBNAILS:
                 pages = list(filter(is_report, paths))
                 for path in [*self._store.root.glob(DRAFTS + item.pattern), *pages]:

@@ -27,6 +27,8 @@ class Traces(Enum):
     EMBEDDINGS = auto()  # It has a vector cache for each model, which loses the purged images.
     EXEMPLARS = auto()  # It is a model, whose replay memory loses the examples of the purged images' classes.
     ANSWERS = auto()  # It may have answers about single photos, and loses those about the purged ones.
+    DECISIONS = auto()  # It has a review's decisions, which lose the purged photos, with the project's copies of them.
+    INBOX = auto()  # It names an inbox, which loses the purged photos and keeps them no more.
     THUMBNAILS = auto()  # It is a page, which is deleted if ccbm wrote it.
 
 
@@ -45,6 +47,8 @@ class Item(Enum):
     EARLIER_HEADS = Base.PROJECT, "exports", Traces.NONE
     REPORT = Base.PROJECT, "report.html", Traces.THUMBNAILS
     REPORT_PHOTOS = Base.PROJECT, f"report.html-photos-{'[0-9a-f]' * 8}", Traces.THROUGHOUT
+    DECISIONS = Base.PROJECT, "review-decisions", Traces.DECISIONS
+    INBOXES = Base.PROJECT, "inboxes/{}.json", Traces.INBOX
 
     REPLIES = Base.SHARED, "replies", Traces.NONE
     CACHE_USERS = Base.SHARED, "cache/projects/{}.json", Traces.NONE
@@ -59,6 +63,7 @@ class Item(Enum):
     EXAMPLES = Base.TASK, "examples.json", Traces.EXAMPLES
     BANK = Base.TASK, "concepts.json", Traces.NONE
     ANSWERS = Base.TASK, "answers.json", Traces.ANSWERS
+    LEARNED_DECISIONS = Base.TASK, "decisions.json", Traces.NONE
     CENTROIDS = Base.TASK, "centroids.safetensors", Traces.NONE
     MODEL_RECORD = Base.TASK, "model.json", Traces.NONE
     MODEL_TENSORS = Base.TASK, "model-{}.safetensors", Traces.EXEMPLARS

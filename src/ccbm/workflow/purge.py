@@ -4,14 +4,17 @@ import logging
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 
 from ccbm.cbm.evaluation.estimates import AccuracyEstimator
 from ccbm.cbm.memory import DIRECTIONS
 from ccbm.cbm.strategies import strategy_named
 from ccbm.data.examples import Example
 from ccbm.errors import CcbmError, listing
+from ccbm.serve.inbox import Inbox, is_inbox
 from ccbm.serve.reports.page import is_report
 from ccbm.store.erasure import Erasure
+from ccbm.store.inboxes import inbox_folders, register_inbox
 from ccbm.store.layout import Item, Traces
 from ccbm.store.records import PurgeRecord
 from ccbm.store.rollbacks import UndoneTasks, rollbacks
@@ -39,11 +42,18 @@ class Purge:
     small_classes: dict[str, int]
 
 
-def purge(store: Store, task: int, undone: bool, confirm: Callable[[], bool] | None) -> Purge:
+def purge(
+    store: Store, task: int, undone: bool, confirm: Callable[[], bool] | None, inbox: Path | None = None
+) -> Purge:
     """Purge a learned task, or the rolled-back ones of that number. A repeat finishes what a kill left.
 
     If the project would lose more than the photos, a warning says so first, and `confirm` is asked.
+    `inbox` is one that the project does not know yet.
     """
+    if inbox:
+        if not is_inbox(inbox):
+            raise CcbmError(f"{inbox} is no inbox. Name the folder that cc serve --inbox was given.")
+        register_inbox(store.root, Inbox(inbox))
     holders = [rollback for rollback in rollbacks(store) if task in rollback.tasks]
     if holders and (undone or task not in store.tasks()):
         return _purge_undone(store, task, holders)
@@ -137,6 +147,10 @@ def _erase(store: Store, image_count: int) -> list[str]:
     removed.append(f"{counts[Traces.EMBEDDINGS]} cached embeddings and sets of patches, and all cached activations")
     if counts[Traces.ANSWERS]:
         removed.append(f"{counts[Traces.ANSWERS]} answers about single photos; the rows learned from them stay")
+    if counts[Traces.DECISIONS]:
+        removed.append(f"The review's decisions about {counts[Traces.DECISIONS]} photos, and its copies of them")
+    if counts[Traces.INBOX]:
+        removed.append(f"{counts[Traces.INBOX]} photos in inboxes, with the labels that clients reported")
     if counts[Traces.THUMBNAILS]:
         removed.append(f"{Item.REPORT.pattern} with its thumbnails; the next `cc run` writes it again")
     return removed
@@ -179,7 +193,12 @@ def _describe_remains(store: Store, examples: list[Example]) -> list[str]:
         remains.append(f"The cached embeddings of photos that other projects have too: {listing(sharers)}")
     if pages := [path.name for path in sorted(store.root.glob("*.htm*")) if is_report(path)]:
         remains.append(f"Pages that you asked for, which may show its photos: {listing(pages)}")
-    return [*remains, "Any report, audit log or backup that you keep elsewhere"]
+    for folder in inbox_folders(store.root):
+        if not is_inbox(folder):
+            remains.append(f"Whatever is in the inbox that was at {folder}. If it has moved, name it with --inbox")
+        elif count := len(Inbox(folder).photos()):
+            remains.append(f"{count} other photos in the inbox {folder}, which you may delete at any time")
+    return [*remains, "Any report, audit log, backup or other inbox that you keep elsewhere"]
 
 
 def _has_any(store: Store, keys: set[str]) -> bool:

@@ -1,17 +1,14 @@
 """Go back to an earlier task, and forward again. What came after it is set aside, since its photos may be gone."""
 
 import logging
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from ccbm.errors import CcbmError
-from ccbm.onnx_io.contract import Provenance
-from ccbm.serve.model import ExportedModel
 from ccbm.store.layout import Item
 from ccbm.store.rollbacks import rollbacks, set_aside
-from ccbm.store.store import Store
-from ccbm.workflow.cbm.export import ExportOptions, export, export_earlier_heads
+from ccbm.workflow.cbm.edit import restore_edits
+from ccbm.workflow.cbm.renewal import read_exports, renew_export
 from ccbm.workflow.steps.workspace import Workspace
 
 log = logging.getLogger(__name__)
@@ -35,12 +32,6 @@ class Redo:
     model: Path | None
 
 
-@dataclass(frozen=True)
-class _Export:
-    provenance: Provenance
-    options: ExportOptions
-
-
 def roll_back(workspace: Workspace, task: int) -> Rollback:
     """Set aside the tasks after `task`. A repeat finishes what a kill left."""
     store = workspace.store
@@ -49,19 +40,19 @@ def roll_back(workspace: Workspace, task: int) -> Rollback:
         raise CcbmError(f"Task {task} is not learned, so there is no model to go back to. See: cc status")
     if record := store.model(task):
         store.checkpoint(task, record)  # It must be whole before anything is given up for it.
-    later, exports = store.tasks()[task:], _read_exports(store)
+    later, exports = store.tasks()[task:], read_exports(store)
     newer = [old for old in exports.values() if old.provenance.task > task]
     own, folder = exports.get(store.path(Item.EXPORT)), None
     if later:
         models = [(old.provenance.task, old.provenance.model_digest) for old in newer]
         folder = set_aside(store, task, models, own.provenance.task if own else None).folder
-    _restore_edits(store)
+    restore_edits(store)
     # A server would go on answering with an undone task, or else with an older one than this.
     template = own or next(iter(newer), None)
     if not record or not template:
         return Rollback(task, later, folder, None)
     is_outdated = bool(newer) and (own is None or own.provenance.task != task)
-    return Rollback(task, later, folder, _renew_export(workspace, template, task if is_outdated else None))
+    return Rollback(task, later, folder, renew_export(workspace, template, task if is_outdated else None))
 
 
 def redo(workspace: Workspace) -> Redo:
@@ -81,40 +72,12 @@ def redo(workspace: Workspace) -> Redo:
         if model := undone.aside.model(task):
             undone.aside.checkpoint(task, model)
     undone.bring_back(tasks)
-    _restore_edits(store)
-    path, own = None, _read_exports(store).get(store.path(Item.EXPORT))
+    restore_edits(store)
+    path, own = None, read_exports(store).get(store.path(Item.EXPORT))
     if own and store.latest_task():
         wanted = min(record.exported or store.latest_task(), store.latest_task())
-        path = _renew_export(workspace, own, wanted if wanted != own.provenance.task else None)
+        path = renew_export(workspace, own, wanted if wanted != own.provenance.task else None)
     undone.close()
     if undone.tasks:
         log.warning("Task %d stays aside, since a task that it was built on is purged.", undone.tasks[0])
     return Redo(tasks, path)
-
-
-def _restore_edits(store: Store) -> None:
-    """Give the project the edits that its latest model obeys."""
-    if (record := store.model(store.latest_task())) and record.edits != store.edits():
-        store.save_edits(record.edits)
-
-
-def _read_exports(store: Store) -> dict[Path, _Export]:
-    """Read the form of each model in the project's own folder, where the server looks for them."""
-    exports = {}
-    for path in sorted(store.root.glob("[!.]*.onnx")):
-        with suppress(CcbmError):
-            model = ExportedModel(path)
-            top = next(output.shape[1] for output in model.session.get_outputs() if output.name == "top_concepts")
-            exports[path] = _Export(model.metadata.provenance, ExportOptions(model.preprocessing is None, top))
-    return exports
-
-
-def _renew_export(workspace: Workspace, old: _Export, task: int | None) -> Path | None:
-    """Write the earlier tasks' heads again, and with a `task` the project's export too, in the form of `old`."""
-    path = workspace.store.path(Item.EXPORT)
-    export_earlier_heads(workspace, old.options.top)
-    if task is None:
-        return None
-    if old.provenance.precision != "fp32":
-        log.warning("The export was in %s, and %s is written in fp32.", old.provenance.precision, path)
-    return export(workspace, path, task, old.options)

@@ -6,6 +6,7 @@ let state = {
   key: "", task: null, photo: null, browsed: null, lit: null, lighting: true, dragging: false,
   added: [], // Phrases whose sliders the user asked for.
   steps: new Map(), // How far each phrase's slider stands from the photo's own score, where it has moved.
+  reported: null, // The label that was sent to the inbox with this photo: {label, isSent}.
   model: null, original: null, changed: null, busy: false, problem: null,
 };
 let pending = null;
@@ -27,11 +28,12 @@ async function request(changes) {
     await fetchMissing(signal);
     if (!signal.aborted) update({ busy: false, problem: null });
   } catch (problem) {
-    if (!signal.aborted) update({ busy: false, problem, changed: null });
+    const reported = problem.status === 503 || state.reported?.isSent ? state.reported : null; // A refused one is not sent again.
+    if (!signal.aborted) update({ busy: false, problem, changed: null, reported });
   }
 }
 
-const UNANSWERED = { original: null, changed: null, steps: new Map(), added: [], lit: null, problem: null };
+const UNANSWERED = { original: null, changed: null, steps: new Map(), added: [], lit: null, problem: null, reported: null };
 
 // The server
 
@@ -51,7 +53,11 @@ async function fetchMissing(signal) {
   const task = state.task === null ? "" : `task=${state.task}`;
   const startAgain = () => { update({ ...UNANSWERED, model: null }); return fetchMissing(signal); }; // The model was replaced.
   if (!state.model) update({ model: (await ask(`model?${task}`, signal))[0] });
-  const { model, photo, original, steps } = state;
+  const { model, photo, original, steps, reported } = state;
+  if (reported && !reported.isSent) {
+    await ask(`inbox?${new URLSearchParams({ label: reported.label })}`, signal, photo.file);
+    update({ reported: { ...reported, isSent: true } });
+  }
   if (photo && !original) {
     const limit = model.limits.max_body_mb; // A server that refuses in mid-upload looks like a broken connection.
     if (photo.file.size > limit * 1e6) throw new Error(`This file is larger than the ${limit} MB that the server takes.`);
@@ -76,7 +82,7 @@ async function fetchMissing(signal) {
 function readAnswer(entry, scores) {
   const { concepts } = state.model, terms = new Map();
   for (const [part, measure] of [[entry, "value"], [entry.contrast, "lead"]]) {
-    const reasons = part ? [...part.concepts.filter(({ contribution }) => contribution > 0), ...part.against] : [];
+    const reasons = part ? [...part.concepts.filter(({ contribution }) => contribution > LEAST_EVIDENCE), ...part.against] : [];
     for (const { name, score, basis, contribution, absent, where, no_map } of reasons) {
       const id = scores.findIndex((own, index) => own === score && [concepts[index], `NOT ${concepts[index]}`].includes(name));
       const term = terms.get(id) ?? { id, phrase: concepts[id], basis, value: 0, lead: 0, low: absent, noMap: no_map };
@@ -159,6 +165,7 @@ function drawModel(model) {
   byId("task").value = made.task;
   byId("versions").hidden = model.tasks.length < 2;
   fill(byId("class"), [model], () => options(classes));
+  fill(byId("names"), [model], () => options(classes));
   byId("class").value = browsed;
   fill(byId("weights"), [model, browsed], () => [classWeights(model, browsed)]);
   fill(byId("another"), [model], () => options(phrases));
@@ -176,7 +183,7 @@ function draw() {
   byId("busy").hidden = !busy;
   byId("unlock").hidden = problem?.status !== 401;
   byId("trouble").hidden = !problem;
-  byId("retry").hidden = !(problem?.status >= 500 || problem?.status === 408);
+  byId("retry").hidden = !(problem?.status >= 500 || problem?.status === 408) || problem.status === 507;
   write(byId("problem"), problem ? problem.message + (state.steps.size ? " This answer is without your changes." : "") : "");
   drawViewer({
     src: photo?.url,
@@ -193,12 +200,15 @@ function draw() {
   });
   byId("whatif").hidden = !original;
   if (original) drawSliders();
+  byId("correct").hidden = !(original && model.inbox);
+  write(byId("reported"), state.reported?.isSent ? `Kept as ${state.reported.label}, for a person to review.` : "");
   byId("browse").hidden = !model;
   if (model) drawModel(model);
 }
 
 function usePhoto(file) {
   if (!file) return;
+  byId("label").value = "";
   if (state.photo) URL.revokeObjectURL(state.photo.url);
   request({ ...UNANSWERED, photo: { file, url: URL.createObjectURL(file) } });
 }
@@ -217,6 +227,7 @@ byId("add").onclick = () => {
 };
 byId("reset").onclick = () => request({ steps: new Map(), changed: null });
 byId("retry").onclick = () => request({});
+byId("correct").onsubmit = (event) => { event.preventDefault(); request({ reported: { label: byId("label").value, isSent: false } }); };
 byId("unlock").onsubmit = (event) => { event.preventDefault(); request({ key: byId("key").value }); };
 document.ondragover = (event) => { event.preventDefault(); if (!state.dragging) update({ dragging: true }); };
 document.ondragleave = () => update({ dragging: false });

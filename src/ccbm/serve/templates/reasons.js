@@ -9,6 +9,7 @@
 // A place is {x, y, map, box}, as the server's `where`: the peak, and rows of numbers from 0 to 1 that cover a box
 // of the photo. What a photo lacks is nowhere in it, and has no place.
 const SURE = 0.9, UNSURE = 0.7, MOST_AGAINST = 3, MOST_AHEAD = 2, MOST_BEHIND = 2, LIT_ABOVE = 0.68;
+const LEAST_EVIDENCE = 0.005; // As in reasoning.py: a smaller contribution would be shown as 0.00.
 
 const byId = (id) => document.getElementById(id);
 const signed = (value) => (value < 0 ? "" : "+") + value.toFixed(2);
@@ -117,7 +118,7 @@ function placeInWords({ x, y }) {
 
 // The terms that speak for the label, those against it, and others that tell it from the rival, the weightiest first.
 function sortTerms({ terms, rival }, most) {
-  const first = (weight, count) => terms.filter((term) => weight(term) > 0).sort((a, b) => weight(b) - weight(a)).slice(0, count);
+  const first = (weight, count) => terms.filter((term) => weight(term) > LEAST_EVIDENCE).sort((a, b) => weight(b) - weight(a)).slice(0, count);
   const pro = first((term) => term.value, most), contra = first((term) => -term.value, MOST_AGAINST);
   const lead = (term) => (!rival || pro.includes(term) || contra.includes(term) ? 0 : term.lead);
   return { pro, contra, differences: [...first(lead, MOST_AHEAD), ...first((term) => -lead(term), MOST_BEHIND)] };
@@ -198,7 +199,7 @@ function caption(term, unmapped) {
 }
 
 function contrast({ label, rival, truth, terms }, differences, scale, point) {
-  const decisive = terms.filter(({ lead }) => lead > 0).sort((a, b) => b.lead - a.lead).slice(0, 2);
+  const decisive = terms.filter(({ lead }) => lead > LEAST_EVIDENCE).sort((a, b) => b.lead - a.lead).slice(0, 2);
   const through = decisive.length ? `mainly through ${decisive.map((term) => `“${termName(term, term.lead)}”`).join(" and ")}` : "by its bias alone";
   const side = (name, sign) => {
     const weighty = differences.filter(({ lead }) => sign * lead > scale / 8);

@@ -16,6 +16,7 @@ from ccbm import __version__
 from ccbm.errors import CcbmError
 from ccbm.onnx_io.contract import BASIS_MEANINGS
 from ccbm.plots.pages import render
+from ccbm.serve.inbox import check_label
 from ccbm.serve.maps import ConceptMaps, explain_no_maps
 from ccbm.serve.predictor import Failure
 from ccbm.serve.reasoning import Prediction, Reasoner
@@ -40,8 +41,9 @@ def build_app(service: Service, name: str, key: str | None) -> FastAPI:
         # The gate checks the key. This only gives the documentation a place to enter it.
         dependencies=[Depends(HTTPBearer(auto_error=False))] if key else [],
     )
-    for router in (_prediction_routes(service), _description_routes(service), kserve.routes(service, name)):
-        app.include_router(router)
+    for routes in (_prediction_routes, _inbox_routes, _description_routes):
+        app.include_router(routes(service))
+    app.include_router(kserve.routes(service, name))
     for error_type in (CcbmError, HTTPException, RequestValidationError):
         app.add_exception_handler(error_type, _on_error)
     app.add_middleware(Gate, service=service, key=key)
@@ -69,13 +71,19 @@ def _make_reasoner(version: Version, options: requests.Options | requests.WhatIf
     return Reasoner(metadata, options.top, options.overrides, options.versus or options.contrast, maps)
 
 
+def _all_failed(entries: list[dict[str, Any]]) -> Refusal:
+    first_failure = f"{entries[0]['path'] or 'The image'}: {entries[0]['error']}."
+    return Refusal(422, f"No image could be used. {first_failure}", results=entries)
+
+
 def _prediction_routes(service: Service) -> APIRouter:
     router = APIRouter(tags=["Predict"])
+    upload = requests.upload_description(requests.Options)
 
-    @router.post("/predict", response_model=list[Prediction | Failure], openapi_extra=requests.predict_description())
+    @router.post("/predict", response_model=list[Prediction | Failure], openapi_extra=upload)
     async def predict(request: Request) -> Response:
         """One entry for each image, in order. A bad image fails only itself; if none is usable, the status is 422."""
-        images, options = await requests.read_images(request, service.limits)
+        images, options = await requests.read_images(request, service.limits, requests.Options)
         version = service.versions.get(options.task)
         if version.entry.preprocessing is None:
             raise Refusal(422, "The model is head-only. Send it embeddings by the Open Inference Protocol.")
@@ -90,8 +98,7 @@ def _prediction_routes(service: Service) -> APIRouter:
             scores = {"concept_scores": outputs["concept_scores"].tolist()} if options.scores else {}
             entries.append(prediction.to_dict() | scores)
         if not decisions:
-            first_failure = f"{entries[0]['path'] or 'The image'}: {entries[0]['error']}."
-            raise Refusal(422, f"No image could be used. {first_failure}", results=entries)
+            raise _all_failed(entries)
         await service.record(version, decisions, options.overrides)
         return _versioned_response(version, entries)
 
@@ -115,6 +122,27 @@ def _prediction_routes(service: Service) -> APIRouter:
     return router
 
 
+def _inbox_routes(service: Service) -> APIRouter:
+    router = APIRouter(tags=["Correct"])
+
+    @router.post("/inbox", openapi_extra=requests.upload_description(requests.Correction))
+    async def report(request: Request) -> list[dict[str, Any]]:
+        """Keep photos with their right label, for a person to review. One entry for each image, as from /predict."""
+        if service.inbox_writer is None:
+            raise Refusal(404, "This server keeps no photos. To take reports, start it with --inbox DIR.")
+        images, correction = await requests.read_images(request, service.limits, requests.Correction)
+        request.scope["ticket"].hold(len(images))
+        label, entries = check_label(correction.label), []
+        for name, content in images:
+            problem = await service.inbox_writer.report(content, label, service.limits.max_pixels)
+            entries.append(Failure(name, problem).to_dict() if problem else {"path": name, "label": label})
+        if all("error" in entry for entry in entries):
+            raise _all_failed(entries)
+        return entries
+
+    return router
+
+
 def _description_routes(service: Service) -> APIRouter:
     router, versions = APIRouter(tags=["Describe"]), service.versions
     page = "".join(render("ccbm.serve", "app.html", ("reasons.js", "app.js"), basis_meanings=BASIS_MEANINGS))
@@ -125,11 +153,11 @@ def _description_routes(service: Service) -> APIRouter:
 
     @router.get("/model")
     def model(task: int | None = None) -> dict[str, Any]:
-        """The file's metadata and hash, where it runs, every task that is served, and the limits."""
+        """The file's metadata and hash, where it runs, every task that is served, the limits, and any inbox."""
         version = versions.get(task)
         served = {"sha256": version.head.sha256, "provider": version.entry.provider, "tasks": list(versions.current)}
         metadata = version.head.metadata.model_dump() | {"no_maps": explain_no_maps(version.entry)}
-        return served | {"limits": asdict(service.limits)} | metadata
+        return served | {"limits": asdict(service.limits), "inbox": service.inbox_writer is not None} | metadata
 
     @router.get("/health")
     async def health() -> dict[str, str]:

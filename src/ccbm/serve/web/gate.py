@@ -92,4 +92,4 @@ def _route_label(path: str) -> str:
     """Return a path's label in the metrics. There are only a few, so that clients cannot make the metrics grow."""
     if path.startswith("/v2/") and path.endswith("/infer"):
         return "/v2/infer"
-    return path if path in ("/predict", "/explain") else "other"
+    return path if path in ("/predict", "/explain", "/inbox") else "other"

@@ -21,6 +21,12 @@ class Metrics:
         self.images = Counter(
             "ccbm_images", "Images that were labelled, unknown or failed", ["outcome"], registry=registry
         )
+        self.inbox = Counter(
+            "ccbm_inbox_photos",
+            "Photos kept, reported, passed over or failed",
+            ["outcome"],
+            registry=registry,
+        )
         self.batches = Histogram(
             "ccbm_batch_size", "Images run together", buckets=(1, 2, 4, 8, 16, 64), registry=registry
         )

@@ -30,6 +30,12 @@ class Options(_ExplanationOptions):
     scores: bool = Field(default=False, description="Add concept_scores, which /explain takes")
 
 
+class Correction(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    label: str = Field(description="What the photos really show: one of the model's classes, or a new name")
+
+
 class WhatIf(_ExplanationOptions):
     concept_scores: list[float] = Field(description="From /predict?scores=true")
     overrides: dict[str, float | str] = Field(default={}, description=_OVERRIDES_HELP)
@@ -51,13 +57,15 @@ def parse_request(model_class: type[_Model], values: bytes | dict[str, Any]) -> 
         raise Refusal(422, f"{field.name or 'The body'}: {field.problem}.") from error
 
 
-async def read_images(request: Request, limits: Limits) -> tuple[list[tuple[str | None, bytes]], Options]:
+async def read_images(
+    request: Request, limits: Limits, option_class: type[_Model]
+) -> tuple[list[tuple[str | None, bytes]], _Model]:
     """Each image's file name and content, and the options of the query and of the form."""
     values: dict[str, Any] = dict(request.query_params)
     if not request.headers.get("content-type", "").lower().startswith("multipart/"):
-        return [(None, await request.body())], parse_request(Options, values)
+        return [(None, await request.body())], parse_request(option_class, values)
     parser = MultiPartParser(request.headers, request.stream(), max_files=limits.images_per_request, max_fields=32)
-    parser.spool_max_size = int(limits.max_body_mb * 1e6)  # Photos must not be left on this machine's disk.
+    parser.spool_max_size = int(limits.max_body_mb * 1e6)  # No photo may reach the disk but by the inbox.
     try:
         form = await parser.parse()
     except (MultiPartException, ValueError) as error:
@@ -81,17 +89,17 @@ async def read_images(request: Request, limits: Limits) -> tuple[list[tuple[str 
         raise Refusal(
             422, f"The request holds no image. Upload files in the field {_IMAGES_FIELD!r}, or one as the body."
         )
-    return images, parse_request(Options, values)
+    return images, parse_request(option_class, values)
 
 
-def predict_description() -> dict[str, Any]:
+def upload_description(option_class: type[BaseModel]) -> dict[str, Any]:
     file = {"type": "string", "format": "binary"}
     form = {
         "type": "object",
         "properties": {_IMAGES_FIELD: {"type": "array", "items": file}},
         "required": [_IMAGES_FIELD],
     }
-    options = Options.model_json_schema()["properties"]
+    options = option_class.model_json_schema()["properties"]
     return {
         "parameters": [
             {

@@ -17,6 +17,7 @@ from pathlib import Path
 import uvicorn
 
 from ccbm.errors import CcbmError
+from ccbm.serve.inbox import Inbox
 from ccbm.serve.web.app import build_app
 from ccbm.serve.web.connections import KEEP_ALIVE_SECONDS, Connection, Connections
 from ccbm.serve.web.limits import Limits
@@ -73,6 +74,7 @@ def serve(
     api_key: str | None,
     audit_log: Path | None,
     on_ready: Callable[[Announcement], None],
+    inbox: Inbox | None = None,
 ) -> None:
     """Serve a model file, or a project's, until SIGINT or SIGTERM. The requests in hand are then still answered.
 
@@ -80,7 +82,7 @@ def serve(
     """
     key = _resolve_api_key(api_key)
     versions = Versions(source)
-    service = Service(versions, limits, audit_log)
+    service = Service(versions, limits, audit_log, inbox)
     config = uvicorn.Config(
         build_app(service, name, key),
         log_level="warning",

@@ -13,12 +13,14 @@ from numpy.typing import NDArray
 
 from ccbm.core.threads import core_count
 from ccbm.errors import CcbmError
+from ccbm.serve.inbox import Inbox
 from ccbm.serve.maps import BOX
 from ccbm.serve.model import Outputs
 from ccbm.serve.predictor import prepare_image
 from ccbm.serve.reasoning import Overrides, Prediction
 from ccbm.serve.web import decision_log
 from ccbm.serve.web.batching import Batcher
+from ccbm.serve.web.inbox_writer import InboxWriter
 from ccbm.serve.web.limits import Limits, Queue, Refusal, Ticket
 from ccbm.serve.web.metrics import Metrics
 from ccbm.serve.web.versions import Version, Versions
@@ -32,9 +34,10 @@ Source = bytes | NDArray[Any]
 
 
 class Service:
-    def __init__(self, versions: Versions, limits: Limits, audit_log: Path | None) -> None:
+    def __init__(self, versions: Versions, limits: Limits, audit_log: Path | None, inbox: Inbox | None) -> None:
         self.versions, self.limits, self.queue = versions, limits, Queue(limits.max_queue)
         self.metrics = Metrics(versions, lambda: self.queue.length)
+        self.inbox_writer = InboxWriter(inbox, self.metrics) if inbox else None
         self._batcher = Batcher(self.metrics.batches.observe)
         # Few threads, since each holds a whole decoded image.
         self._decoders = ThreadPoolExecutor(min(core_count(), 8), "ccbm-decode")
@@ -88,6 +91,14 @@ class Service:
 
     async def record(
         self, version: Version, decisions: Sequence[tuple[Source, Prediction]], overrides: Overrides | None = None
+    ) -> None:
+        """Log decisions, and offer their photos to the inbox, where the server has either."""
+        await self._log(version, decisions, overrides)
+        if self.inbox_writer and version.entry.preprocessing:
+            await self.inbox_writer.offer(decisions)
+
+    async def _log(
+        self, version: Version, decisions: Sequence[tuple[Source, Prediction]], overrides: Overrides | None
     ) -> None:
         """Write decisions to the audit log, if there is one. A decision that cannot be logged is not given out."""
         if (path := self._audit_log) is None:

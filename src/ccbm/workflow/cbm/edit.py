@@ -53,7 +53,11 @@ def _latest_weights(store: Store, class_name: str) -> dict[str, float]:
 
 
 def ban_concept(workspace: Workspace, concept: str, class_name: str | None) -> EditSummary:
-    store = workspace.store
+    return _apply_edit(workspace, plan_ban(workspace.store, concept, class_name))
+
+
+def plan_ban(store: Store, concept: str, class_name: str | None) -> Edit:
+    """Return a ban in the project's own spelling, or raise if there is no such concept to ban."""
     known = _spellings(store)
     if phrase_key(concept) not in known:
         raise CcbmError(f"There is no concept {concept!r}.{suggestion(concept, known.values())} See: cc concepts list")
@@ -68,7 +72,7 @@ def ban_concept(workspace: Workspace, concept: str, class_name: str | None) -> E
         and edit.concept not in _latest_weights(store, name)
     ):
         raise CcbmError(f"{edit.concept!r} is not a concept of {name}. See: cc concepts list")
-    return _apply_edit(workspace, edit)
+    return edit
 
 
 def find_unfit_concepts(workspace: Workspace, concepts: list[str]) -> dict[str, str]:
@@ -101,16 +105,27 @@ def add_concept(workspace: Workspace, concept: str, class_name: str) -> EditSumm
     return _apply_edit(workspace, Edit(action="add", concept=_spellings(store).get(key, text), class_name=name))
 
 
-def _apply_edit(workspace: Workspace, edit: Edit) -> EditSummary:
-    store = workspace.store
+def extend_edits(store: Store, new: list[Edit]) -> list[Edit]:
+    """Return the project's edits followed by `new` ones, or raise if a class would be left without a concept."""
     catalogue, edits = store.catalogue(), store.edits()
-    first_name = edit.class_name and catalogue.first_name(edit.class_name)
-    stored = edit.model_copy(update={"class_name": first_name})
-    edits += [] if edits[-1:] == [stored] else [stored]
+    for edit in new:
+        stored = edit.model_copy(update={"class_name": edit.class_name and catalogue.first_name(edit.class_name)})
+        edits += [] if edits[-1:] == [stored] else [stored]
     had_concepts = edited_ownership(store).owned  # One that answers have emptied gets their likeliest.
     left = edited_ownership(store, None, edits).owned
     Ownership({name: texts for name, texts in left.items() if had_concepts[name]}).require_concepts()
-    task = store.latest_task()
+    return edits
+
+
+def restore_edits(store: Store) -> None:
+    """Give the project the edits that its latest model obeys."""
+    if (record := store.model(store.latest_task())) and record.edits != store.edits():
+        store.save_edits(record.edits)
+
+
+def _apply_edit(workspace: Workspace, edit: Edit) -> EditSummary:
+    store = workspace.store
+    edits, task = extend_edits(store, [edit]), store.latest_task()
     record = store.model(task)
     if record is None:
         store.save_edits(edits)

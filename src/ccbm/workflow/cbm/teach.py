@@ -130,13 +130,33 @@ def _find_subjects(
     return subjects, photos
 
 
-def _require_teachable(store: Store) -> None:
-    store.require_tasks()
+def explain_unteachable(store: Store) -> str | None:
+    """Say why a project cannot learn from answers, if it cannot."""
     capable = strategies_that(lambda strategy: strategy.learns_from_answers)
     if (first := store.model(1)) and first.strategy not in capable:
-        raise CcbmError(
+        return (
             f"This project learned with {first.strategy}, which cannot learn from answers. Only {listing(capable)} can."
         )
+    return None
+
+
+def _require_teachable(store: Store) -> None:
+    store.require_tasks()
+    if problem := explain_unteachable(store):
+        raise CcbmError(problem)
+
+
+def select_new_answers(store: Store, answers: list[Answer]) -> list[Answer]:
+    """Keep the answers that change something, in the form in which they are stored."""
+    catalogue = store.catalogue()
+    if retired := sorted(name for name in {answer.class_name for answer in answers} if catalogue.is_retired(name)):
+        log.warning("Passing over the answers about retired classes: %s.", listing(retired))
+    standing = {answer.question: answer for answer in current_answers(store)}
+    return [
+        answer.model_copy(update={"class_name": catalogue.first_name(answer.class_name)})
+        for answer in standing_answers(answers)
+        if answer.class_name not in retired and _changes(standing.get(answer.question), answer)
+    ]
 
 
 def _store_answers(workspace: Workspace, answers: list[Answer]) -> TeachingSummary:
@@ -144,15 +164,7 @@ def _store_answers(workspace: Workspace, answers: list[Answer]) -> TeachingSumma
 
     A repeat, as after a kill, stores nothing twice and finishes that task.
     """
-    store, catalogue = workspace.store, workspace.store.catalogue()
-    if retired := sorted(name for name in {answer.class_name for answer in answers} if catalogue.is_retired(name)):
-        log.warning("Passing over the answers about retired classes: %s.", listing(retired))
-    standing = {answer.question: answer for answer in current_answers(store)}
-    new = [
-        answer.model_copy(update={"class_name": catalogue.first_name(answer.class_name)})
-        for answer in standing_answers(answers)
-        if answer.class_name not in retired and _changes(standing.get(answer.question), answer)
-    ]
+    store, new = workspace.store, select_new_answers(workspace.store, answers)
     yes = sum(answer.yes for answer in answers)
     no = len(answers) - yes
     task, tasks_before = store.latest_task() + 1, store.tasks()

@@ -1,0 +1,233 @@
+"""A bounded folder of the served photos that a person should look at.
+
+`KEY.jpg` is a photo as it was sent, named by its digest, and `KEY.json` holds the label that a client reported for it.
+A label is written after its photo and deleted before it, so the folder is whole at every moment. It has no index, and
+other processes may add and delete photos at any time.
+"""
+
+import io
+import os
+import re
+import threading
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from ccbm.core import limits
+from ccbm.core.files import DIGEST_LENGTH, DRAFTS, PathLike, digest_bytes, read_json, write_bytes, write_json
+from ccbm.core.fingerprints import Fingerprints
+from ccbm.core.names import name_key, tidy
+from ccbm.data.images import ImageSource, decode, open_image, read_image_bytes
+from ccbm.errors import CcbmError
+from ccbm.serve.reasoning import Prediction
+
+MAX_PHOTOS = 10_000
+_MARKER, _PURGED, _REPORT = "ccbm-inbox.txt", ".purged.npy", ".json"
+_MARKER_TEXT = b"cc serve keeps photos here for cc review. Any of them may be deleted at any time.\n"
+_KEPT_FILE = re.compile(rf"([0-9a-f]{{{DIGEST_LENGTH}}})(\.[a-z]+)")
+_SUFFIXES = {"JPEG": ".jpg", "MPO": ".jpg"}
+
+
+class InboxFullError(CcbmError):
+    """Only reported photos could give way to a new one."""
+
+
+@dataclass(frozen=True)
+class KeptPhoto:
+    """A photo in an inbox. `label` is the one that a client reported, at `time`. Without one, that is when it came."""
+
+    key: str
+    path: Path
+    label: str | None
+    time: float
+
+
+def is_inbox(folder: Path) -> bool:
+    return (folder / _MARKER).is_file()
+
+
+def check_label(label: str) -> str:
+    """Return a class's name as a person typed it, tidied, or raise if it is none."""
+    limits.CLASS_NAME.check_length(label, "The label")
+    if not name_key(label) or not tidy(label).isprintable():
+        raise CcbmError(f"A class needs a name in words, unlike {label!r}.")
+    return tidy(label)
+
+
+class Inbox:
+    """A folder that keeps unknown, unsure and reported photos for a review. It needs no torch.
+
+    When it is full, the oldest photos that nobody reported give way. A reported photo never does.
+
+    Args:
+        folder: An inbox, an empty folder, or one that does not exist yet.
+        max_mb: The most megabytes of photos. It also holds 10,000 photos at most.
+        below: An answer with a lower probability is unsure.
+
+    Raises:
+        CcbmError: The folder holds other files, or cannot be made.
+
+    Example:
+        inbox = Inbox("inbox")
+        inbox.offer("lemon.jpg", predictor.predict("lemon.jpg"))
+        inbox.report("lime.jpg", "Lime")
+    """
+
+    def __init__(self, folder: PathLike, *, max_mb: float = 1000, below: float = 0.7) -> None:
+        if not 0 < max_mb < float("inf"):
+            raise CcbmError(f"--inbox-mb must be above 0, not {max_mb}.")
+        if not 0 <= below <= 1:
+            raise CcbmError(f"--inbox-below is a probability from 0 to 1, not {below}.")
+        self.folder, self.max_mb, self.below = Path(folder).resolve(), max_mb, below
+        self._statuses: dict[str, os.stat_result] = {}  # By file name, which stands for the content.
+        self._adding = threading.Lock()
+        try:
+            self._claim_folder()
+        except OSError as error:
+            raise CcbmError(f"Cannot keep an inbox in {folder}: {error.strerror}. Name another folder.") from error
+
+    def _claim_folder(self) -> None:
+        if is_inbox(self.folder):
+            return
+        if others := sorted({path.name for path in self.folder.glob("[!.]*")} - {"lost+found"}):
+            raise CcbmError(
+                f"{self.folder} holds other files, such as {others[0]}, and an inbox deletes photos to make room. "
+                "Name a new or empty folder."
+            )
+        write_bytes(self.folder / _MARKER, _MARKER_TEXT)
+
+    def wants(self, prediction: Prediction) -> bool:
+        """Say whether an answer is unknown or unsure. Scores that a client set do not count."""
+        return prediction.unknown or (prediction.before or prediction).probability < self.below
+
+    def offer(self, image: ImageSource, prediction: Prediction) -> bool:
+        """Keep a photo if its answer is unknown or unsure, and say whether the inbox now has it."""
+        try:
+            return self.wants(prediction) and self._add(_file_content(image), None)
+        except InboxFullError:
+            return False
+
+    def report(self, image: ImageSource, label: str) -> bool:
+        """Keep a photo with its right label, which replaces an earlier one. Return False for a purged photo.
+
+        Raises:
+            CcbmError: The label or the image cannot be used, or reported photos fill the inbox.
+        """
+        label, content = check_label(label), _file_content(image)
+        decode(content)
+        return self._add(content, label)
+
+    def _add(self, content: bytes, label: str | None) -> bool:
+        key = digest_bytes(content)
+        with self._adding:
+            if self._purged().among([key]):
+                return False
+            if not is_inbox(self.folder):  # Someone has emptied it.
+                write_bytes(self.folder / _MARKER, _MARKER_TEXT)
+            photos, reported = self._scan()
+            if key not in photos:
+                self._make_room(len(content), photos, reported)
+                write_bytes(self.folder / f"{key}{_suffix(content)}", content)
+            if label is not None:
+                write_json(self.folder / f"{key}{_REPORT}", {"label": label})
+            if overtaken := self._purged().among([key]):  # By a purge in another process.
+                self.remove(overtaken)
+            return not overtaken
+
+    def _scan(self) -> tuple[dict[str, str], set[str]]:
+        """Return each photo's file name by its key, and the keys of those that are reported."""
+        names = os.listdir(self.folder)  # noqa: PTH208 - a path for each name would take ten times as long
+        files = [match for match in map(_KEPT_FILE.fullmatch, names) if match]
+        return {f[1]: f[0] for f in files if f[2] != _REPORT}, {f[1] for f in files if f[2] == _REPORT}
+
+    def _make_room(self, size: int, photos: dict[str, str], reported: set[str]) -> None:
+        known, self._statuses = self._statuses, {}
+        for name in photos.values():
+            with suppress(FileNotFoundError):
+                self._statuses[name] = known.get(name) or (self.folder / name).stat()
+        spare = [name for name in self._statuses if name[:DIGEST_LENGTH] not in reported]
+        spare.sort(key=lambda name: self._statuses[name].st_mtime_ns, reverse=True)
+        size += sum(status.st_size for status in self._statuses.values())
+        evicted: list[str] = []
+        while size > self.max_mb * limits.MB or len(self._statuses) - len(evicted) >= MAX_PHOTOS:
+            if not spare:
+                raise InboxFullError(
+                    f"The inbox has no room beside its {len(reported)} reported photos: it holds {self.max_mb:g} MB "
+                    f"(--inbox-mb) and {MAX_PHOTOS:,} photos at most. Learn them with: cc review"
+                )
+            evicted.append(spare.pop())
+            size -= self._statuses[evicted[-1]].st_size
+        for name in evicted:
+            (self.folder / name).unlink(missing_ok=True)
+
+    def photos(self) -> list[KeptPhoto]:
+        """List the photos that it holds, oldest first."""
+        (photos, reported), kept = self._scan(), []
+        for key, name in photos.items():
+            dated = self.folder / (f"{key}{_REPORT}" if key in reported else name)
+            with suppress(FileNotFoundError):
+                time, label = dated.stat().st_mtime, _read_label(dated) if key in reported else None
+                kept.append(KeptPhoto(key, self.folder / name, label, time))
+        return sorted(kept, key=lambda photo: (photo.time, photo.key))
+
+    def remove(self, keys: Iterable[str]) -> int:
+        """Delete photos with their labels, and count them."""
+        photos, count = self._scan()[0], 0
+        for key in keys:
+            (self.folder / f"{key}{_REPORT}").unlink(missing_ok=True)
+            if key in photos:
+                (self.folder / photos[key]).unlink(missing_ok=True)
+                count += 1
+        return count
+
+    def remove_drafts(self) -> None:
+        """Delete what a kill left half written."""
+        for draft in list(self.folder.glob(f"{DRAFTS}*")):
+            draft.unlink(missing_ok=True)
+
+    def _purged(self) -> Fingerprints:
+        path = self.folder / _PURGED
+        try:
+            return Fingerprints(np.load(path) if path.exists() else None)
+        except (ValueError, EOFError) as error:
+            raise CcbmError(f"{path} is damaged. Delete it; the next review or purge writes it again.") from error
+
+    def shut_out(self, purged: Fingerprints) -> int:
+        """Delete a project's purged photos, never keep them again, and count those that were here."""
+        known = self._purged().values
+        if len(values := np.union1d(known, purged.values)) > len(known):
+            buffer = io.BytesIO()
+            np.save(buffer, values)
+            write_bytes(self.folder / _PURGED, buffer.getvalue())
+        for draft in list(self.folder.glob(f"{DRAFTS}*")):
+            if purged.among([draft.stem[-DIGEST_LENGTH:]]):
+                draft.unlink(missing_ok=True)
+        photos, reported = self._scan()
+        return self.remove(purged.among([*photos, *reported]))
+
+
+def _read_label(path: Path) -> str | None:
+    """Read a reported label. A photo whose report is gone or damaged is still worth a look."""
+    try:
+        return check_label(read_json(path, limits.SETTINGS_FILE)["label"])
+    except (CcbmError, KeyError, TypeError):
+        return None
+
+
+def _file_content(image: ImageSource) -> bytes:
+    """Return a file's own bytes, by which a project knows it. Bare pixels become a PNG."""
+    if isinstance(image, bytes):
+        return image
+    if isinstance(image, str | os.PathLike):
+        return read_image_bytes(image)
+    buffer = io.BytesIO()
+    decode(image).save(buffer, "PNG", compress_level=1, icc_profile=None)
+    return buffer.getvalue()
+
+
+def _suffix(content: bytes) -> str:
+    kind = str(open_image(content).format)
+    return _SUFFIXES.get(kind, f".{kind.lower()}")

@@ -1,0 +1,146 @@
+"""What people decided in reviews.
+
+All decisions stay in one log. A task that learned some lists their ids in its own folder, so a rollback makes them
+pending again, and a redo learned, with nothing rewritten.
+"""
+
+import os
+import secrets
+import time
+from pathlib import Path
+from typing import Literal
+
+from pydantic import BaseModel, Field
+
+from ccbm.core.files import DIGEST_LENGTH, DRAFTS, file_version, read_json, write_bytes, write_json
+from ccbm.core.fingerprints import Fingerprints
+from ccbm.data.examples import Example
+from ccbm.store.layout import Item
+from ccbm.store.records import read_record
+from ccbm.store.store import Store
+
+_LOG_NAME = "decisions.json"
+_COPIES = f"{'[0-9a-f]' * DIGEST_LENGTH}.*"
+
+
+class DecidedPhoto(BaseModel, frozen=True):
+    """A photo's digest and place. A `path` inside the project counts from there, so that it moves with it.
+
+    `former` is the class that the project had it in when the decision was made.
+    """
+
+    key: str
+    path: str
+    row: int | None = None
+    former: str | None = None
+
+
+class Decision(BaseModel, frozen=True):
+    """One decision, which one undo takes back.
+
+    `label` gives `photos` the class `class_name`, `keep` says that they have it rightly, and `discard` that they are
+    of no use. `answer` says whether that class shows `concept`. `ban` takes the concept from it, or from all classes.
+    """
+
+    action: Literal["label", "keep", "discard", "answer", "ban"]
+    id: str = Field(default_factory=lambda: secrets.token_hex(6))
+    time: float = Field(default_factory=time.time)
+    photos: tuple[DecidedPhoto, ...] = ()
+    class_name: str | None = None
+    concept: str = ""
+    yes: bool = False
+
+    def __str__(self) -> str:
+        photos = "a photo" if len(self.photos) == 1 else f"{len(self.photos)} photos"
+        return {
+            "label": f"labelled {photos} as {self.class_name}",
+            "keep": f"kept {photos} as {self.class_name}",
+            "discard": f"discarded {photos}",
+            "answer": f"answered that {self.class_name} {'shows' if self.yes else 'does not show'} {self.concept!r}",
+            "ban": f"banned {self.concept!r} from {self.class_name or 'all classes'}",
+        }[self.action]
+
+
+class DecisionLog(BaseModel, frozen=True):
+    """The decisions in order. `learning` is the task that a review has begun to make, until its export is written."""
+
+    decisions: tuple[Decision, ...] = ()
+    learning: int | None = None
+
+
+class DecisionStore:
+    """A project's log of decisions, and its copies of decided photos that an inbox may drop. Writers hold the lock."""
+
+    def __init__(self, store: Store) -> None:
+        self._store, self._folder = store, store.path(Item.DECISIONS)
+        self._path = self._folder / _LOG_NAME
+        self._read: tuple[tuple[int, ...], DecisionLog] | None = None
+
+    def log(self) -> DecisionLog:
+        if not self._path.exists():
+            return DecisionLog()
+        version = file_version(self._path)
+        if self._read is None or self._read[0] != version:
+            self._read = version, read_record(DecisionLog, self._path)
+        return self._read[1]
+
+    def update(self, **fields: object) -> None:
+        """Save the log with other `decisions`, or another task that it is `learning`."""
+        log = self.log().model_copy(update=fields)
+        write_json(self._path, log.model_dump(exclude_defaults=True), indent=None)
+        self._read = file_version(self._path), log
+
+    def pending(self) -> list[Decision]:
+        """List the decisions that no present task has learned."""
+        learned = self._learned_ids(self._store.tasks())
+        return [decision for decision in self.log().decisions if decision.id not in learned]
+
+    def mark_learned(self, task: int, decisions: list[Decision]) -> None:
+        ids = self._learned_ids([task]) | {decision.id for decision in decisions}
+        write_json(self._store.path(Item.LEARNED_DECISIONS, task), sorted(ids), indent=None)
+
+    def _learned_ids(self, tasks: list[int]) -> set[str]:
+        paths = (self._store.path(Item.LEARNED_DECISIONS, task) for task in tasks)
+        return {decision_id for path in paths if path.exists() for decision_id in read_json(path)}
+
+    def describe_photo(self, example: Example, known: Example | None = None) -> DecidedPhoto:
+        """Put a photo into the form in which it is stored. `known` is the project's own example of it, if any."""
+        path = str(example.path).removeprefix(f"{self._store.root}{os.sep}")
+        return DecidedPhoto(key=example.key, path=path, row=example.row, former=known.label if known else None)
+
+    def examples(self, decision: Decision) -> list[Example]:
+        label, root = decision.class_name or "", self._store.root
+        return [Example(label, photo.key, root / photo.path, photo.row) for photo in decision.photos]
+
+    def _copy_path(self, example: Example) -> Path:
+        return self._folder / f"{example.key}{example.path.suffix}"
+
+    def save_copy(self, example: Example, content: bytes) -> Example:
+        """Keep a photo's content in the project, and return the example that points there."""
+        write_bytes(path := self._copy_path(example), content)
+        return Example(example.label, example.key, path)
+
+    def remove(self, decision: Decision) -> None:
+        """Take a decision out of the log, with the copies that no other decision and no task has."""
+        self.update(decisions=tuple(other for other in self.log().decisions if other.id != decision.id))
+        copies = {e.key: e.path for e in self.examples(decision) if e.path == self._copy_path(e)}
+        if copies:
+            needed = {photo.key for other in self.log().decisions for photo in other.photos}
+            needed.update(key for owner, task in self._store.every_task() for key in owner.examples(task).keys)
+            for key in copies.keys() - needed:
+                copies[key].unlink(missing_ok=True)
+
+    def erase(self, purged: Fingerprints) -> int:
+        """Take purged photos out of the decisions, delete their copies, and count them."""
+        decisions = self.log().decisions
+        if keys := purged.among([photo.key for decision in decisions for photo in decision.photos]):
+            left = [
+                decision.model_copy(update={"photos": photos})
+                for decision in decisions
+                if (photos := tuple(photo for photo in decision.photos if photo.key not in keys)) or not decision.photos
+            ]
+            self.update(decisions=tuple(left))
+        copies = {path.stem: path for path in self._folder.glob(_COPIES)}
+        for path in [*(copies[key] for key in purged.among(list(copies))), *self._folder.glob(f"{DRAFTS}*")]:
+            path.unlink()
+        return len(keys)
