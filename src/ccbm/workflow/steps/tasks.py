@@ -16,6 +16,7 @@ from ccbm.store.store import Store
 from ccbm.workflow.steps.embed import require_usable_images, warn_of_skipped
 from ccbm.workflow.steps.intake import Intake, drop_purged, find_news
 from ccbm.workflow.steps.new_data import NewData, read_new_data
+from ccbm.workflow.steps.reviewed_labels import drop_former_labels
 from ccbm.workflow.steps.scan import current_examples, follow_moves
 
 log = logging.getLogger(__name__)
@@ -37,7 +38,7 @@ def add_tasks(store: Store, new_data: NewData) -> AddedTasks:
     """Make tasks of the classes, photos and labels that the project lacks. No learned task changes."""
     classes, incoming = read_new_data(store, new_data)
     cut = partial(cut_into_tasks, first=new_data.first, increment=new_data.increment, seed=new_data.seed)
-    return add_examples(store, classes, incoming, cut, new_data.strict)
+    return add_examples(store, classes, drop_former_labels(store, incoming), cut, new_data.strict)
 
 
 def add_examples(
