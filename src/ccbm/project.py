@@ -174,16 +174,24 @@ class Project:
         with writing(self._store):
             return redo(self._workspace())
 
-    def purge(self, task: int, *, undone: bool = False, confirm: Callable[[], bool] | None = None) -> "Purge":
+    def purge(
+        self,
+        task: int,
+        *,
+        undone: bool = False,
+        confirm: Callable[[], bool] | None = None,
+        inbox: PathLike | None = None,
+    ) -> "Purge":
         """Remove every trace of a task's single images, and say what remains. Its photos are not touched.
 
         `undone` means the rolled-back task of that number, where the project has another. If the project would lose
         more than the photos, a warning says so first, and `confirm` may still stop the purge.
+        `inbox` is a server's inbox to purge too, beside those that the project knows.
         """
         from ccbm.workflow.purge import purge
 
         with writing(self._store):
-            return purge(self._store, task, undone, confirm)
+            return purge(self._store, task, undone, confirm, optional_path(inbox))
 
     def list_classes(self) -> list[ClassStatus]:
         """List every class with its id and state."""

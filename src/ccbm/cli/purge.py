@@ -3,12 +3,14 @@
 import sys
 from dataclasses import asdict
 from functools import partial
+from pathlib import Path
 from typing import Annotated
 
 from typer import Option, Typer, confirm
 
 from ccbm.cli.base import Invocation, Panel, command
 from ccbm.cli.console import Result
+from ccbm.cli.flags import PathOption
 
 app = Typer()
 
@@ -20,9 +22,12 @@ def purge(
     undone: Annotated[
         bool, Option("--undone", help="Take the rolled-back task N, where there is a new one too.")
     ] = False,
+    inbox: Annotated[
+        Path | None, PathOption("--inbox", metavar="DIR", help="A server's inbox that the project does not know yet.")
+    ] = None,
 ) -> Result:
     """Remove every trace of a task's single images."""
     ask = partial(confirm, "Purge all the same?", err=True) if sys.stdin.isatty() and sys.stderr.isatty() else None
-    summary = invocation.open_project().purge(task, undone=undone, confirm=ask)
+    summary = invocation.open_project().purge(task, undone=undone, confirm=ask, inbox=inbox)
     removed, remains = ("".join(f"\n- {line}." for line in part) for part in (summary.removed, summary.remains))
     return Result(asdict(summary), f"Purged task {summary.task}. Removed:{removed}\nWhat remains:{remains}")

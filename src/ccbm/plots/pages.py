@@ -18,7 +18,9 @@ def check_page_path(path: Path) -> None:
         raise CcbmError(f"This page is an HTML file, and {path.name} does not end in .html.")
 
 
-def render(packages: str | Sequence[str], template: str, scripts: Sequence[str] = (), **values: object) -> Iterator[str]:
+def render(
+    packages: str | Sequence[str], template: str, scripts: Sequence[str] = (), **values: object
+) -> Iterator[str]:
     """Fill a template of one of `packages`, which may extend `page.html`. The browser runs `scripts` and no other."""
     homes = [packages] if isinstance(packages, str) else packages
     loader = jinja2.ChoiceLoader([jinja2.PackageLoader(home) for home in (*homes, "ccbm.plots")])
