@@ -3,16 +3,21 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from ccbm.cbm.large_arrays import row_blocks
 from ccbm.cbm.model import Head
 from ccbm.core.arrays import Floats, Integers, class_means, column_cosines
+from ccbm.plots.tables import Table, Tabular
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 
 @dataclass(frozen=True)
-class Evaluation:
+class Evaluation(Tabular):
     """Accuracy and forgetting over the tasks, in percent.
 
     After task i, `matrix[i][j]` is the accuracy on task j and `accuracies[i]` that on all tasks so far.
@@ -36,6 +41,25 @@ class Evaluation:
     learning_accuracy: float
     estimated: list[list[bool]]
     purged: list[int]
+
+    def plot(self) -> "Figure":
+        """Draw the accuracy after each task, on all tasks so far and on each one."""
+        from ccbm.plots.figures import draw_accuracies
+
+        return draw_accuracies(self.accuracies, self.matrix)
+
+    def _table(self) -> Table:
+        tasks = range(1, len(self.matrix) + 1)
+        rows = [
+            [task, accuracy, *row, *[None] * (len(tasks) - task)]
+            for task, accuracy, row in zip(tasks, self.accuracies, self.matrix, strict=True)
+        ]
+        kinds = " and ".join(sorted({kind for kind, count in zip(self.measured_on, self.images, strict=True) if count}))
+        notes = [f"Average accuracy {self.average_accuracy:.1f}%, forgetting {self.forgetting:.1f} points."]
+        if estimated := [str(task) for task, marked in zip(tasks, self.estimated[-1], strict=True) if marked]:
+            notes.append(f"The figures on task {', '.join(estimated)} are estimated since its purge.")
+        title = f"Accuracy {self.last_accuracy:.1f}% on {sum(self.images)} {kinds} images"
+        return Table(title, ["after_task", "all", *(f"task_{task}" for task in tasks)], rows, notes, indexed=True)
 
 
 def percent(right: int, count: int) -> float | None:
