@@ -315,7 +315,8 @@ class Project:
 
     def sankey(self, class_name: str, path: PathLike, tasks: Sequence[int] | None = None, *, top: int = 10) -> Path:
         """Draw a class's concept weights after each of `tasks`, by default its own task and the next."""
-        return draw_class(self._store, class_name, tasks, Path(path), top)
+        draw_class(self._store, class_name, tasks, Path(path), top)
+        return Path(path)
 
     def export(
         self,

@@ -5,10 +5,11 @@ import pytest
 from ccbm import CcbmError, LanguageModel, Project
 from ccbm.serve.inbox import Inbox
 from ccbm.serve.reports import page
+from ccbm.store.copies import save_image
 from ccbm.store.decisions import Decision, DecisionStore
 from ccbm.store.inboxes import register_inbox
 from ccbm.store.layout import Base, Item, Traces
-from tests.support.photos import write_photos
+from tests.support.photos import png, write_photos
 from tests.support.tiny import hurry
 
 
@@ -46,6 +47,7 @@ def worked(project, models, chat, tmp_path, monkeypatch):
     project.controller.train_task(1, strategy="gem", network=str(models.backbone), epochs=1)
     project.ban_concept("round shape", "cherry")
     project.roll_back(2)
+    save_image(project._store, png("sun"))
     project.add_task(write_photos(tmp_path / "more", ["sun"]))
     return project
 

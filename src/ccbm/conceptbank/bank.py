@@ -6,6 +6,7 @@ from typing import Literal
 from pydantic import BaseModel
 
 from ccbm.core.names import has_words
+from ccbm.plots.tables import Table, Tabular
 
 Source = Literal["llm", "file", "vocabulary", "edit", "answer"]
 Filter = Literal[
@@ -77,7 +78,7 @@ class Concept(BaseModel):
         return [FILTER_SETTINGS[name] for name in self.verdicts if name in FILTER_SETTINGS]
 
 
-class Bank(BaseModel):
+class Bank(BaseModel, Tabular):
     """One task's candidate concepts.
 
     `origin` names the model or file. `request` and `earlier` are digests of what the bank was made from.
@@ -98,6 +99,11 @@ class Bank(BaseModel):
     @property
     def dropped(self) -> list[Concept]:
         return [concept for concept in self.concepts if not concept.kept]
+
+    def _table(self) -> Table:
+        rows = [(c.text, c.owners, c.source, c.kept, c.reason) for c in (*self.kept, *self.dropped)]
+        title = f"{len(self.kept)} concepts kept and {len(self.dropped)} dropped"
+        return Table(title, ["concept", "classes", "source", "kept", "reason"], rows, self.notices)
 
 
 def concepts_by_class(concepts: list[Concept], classes: list[str]) -> dict[str, list[str]]:

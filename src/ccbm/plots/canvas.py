@@ -16,18 +16,16 @@ _SUFFIXES = (".svg", ".png", ".pdf")
 
 
 @contextmanager
-def canvas(path: Path, width: float, height: float) -> Iterator["Figure"]:
-    """Yield a figure of `width` x `height` inches, and write it to `path` once the block has drawn it."""
-    if path.suffix.lower() not in _SUFFIXES:
+def canvas(path: Path | None, width: float, height: float) -> Iterator["Figure"]:
+    """Yield a figure of `width` x `height` inches, and write it to any `path` once the block has drawn it."""
+    if path and path.suffix.lower() not in _SUFFIXES:
         raise CcbmError(f"A picture's file name ends in {', '.join(_SUFFIXES)}, unlike {path}.")
-    import matplotlib
-    from matplotlib.figure import Figure
+    from ccbm.plots.figures import new_figure
 
-    # Names stay text: they are not read as formulas, and in SVG the viewer's fonts draw them.
-    with matplotlib.rc_context({"text.parse_math": False, "svg.fonttype": "none", "font.size": 9}):
-        figure = Figure(figsize=(width, height))
+    with new_figure(width, height) as figure:
         yield figure
-        with atomic_write(path) as draft, warnings.catch_warnings():
-            if path.suffix.lower() == ".svg":
-                warnings.filterwarnings("ignore", "Glyph .* missing from font")
-            figure.savefig(draft, dpi=150, bbox_inches="tight", facecolor="white")
+        if path:
+            with atomic_write(path) as draft, warnings.catch_warnings():
+                if path.suffix.lower() == ".svg":
+                    warnings.filterwarnings("ignore", "Glyph .* missing from font")
+                figure.savefig(draft, dpi=150, bbox_inches="tight", facecolor="white")

@@ -12,6 +12,7 @@ from ccbm.plots.canvas import canvas
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
 
 Origin = Literal["own", "same task", "earlier task", "later task"]
 
@@ -43,7 +44,7 @@ def select_flows(flows: list[Flow], top: int) -> list[Flow]:
     return ([flow for flow in ranked if abs(flow.weight) > MIN_WEIGHT] or ranked)[:top]
 
 
-def draw_sankey(class_name: str, panels: dict[str, list[Flow]], path: Path, top: int) -> None:
+def draw_sankey(class_name: str, panels: dict[str, list[Flow]], path: Path | None, top: int) -> "Figure":
     """Draw a class's diagram: one panel for each title, side by side and on one scale."""
     if top < 1:
         raise CcbmError(f"--top must be 1 or more, not {top}.")
@@ -72,6 +73,7 @@ def draw_sankey(class_name: str, panels: dict[str, list[Flow]], path: Path, top:
             figure.legend(
                 handles=legend_handles, loc="upper center", bbox_to_anchor=(0.5, -0.05), ncols=2, frameon=False
             )
+    return figure
 
 
 def _draw_panel(axes: "Axes", class_name: str, flows: list[Flow], scale: float, height: float) -> None:

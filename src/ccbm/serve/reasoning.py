@@ -3,16 +3,20 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, is_dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ccbm.core.arrays import Floats
 from ccbm.core.names import phrase_key
 from ccbm.errors import CcbmError, suggestion
-from ccbm.onnx_io.contract import Basis, Metadata
+from ccbm.onnx_io.contract import BASIS_MEANINGS, Basis, Metadata
+from ccbm.plots.tables import Table, Tabular
 from ccbm.serve.maps import ConceptMaps, Where
 from ccbm.serve.model import Outputs
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 # A concept's name to its new score, or to "present" or "absent".
 Overrides = Mapping[str, float | str]
@@ -72,7 +76,7 @@ class Contrast:
 
 
 @dataclass(frozen=True)
-class Prediction:
+class Prediction(Tabular):
     """The contributions of `concepts` (largest first), `remainder` and `bias` add up to `logit`.
 
     `against` has the largest negative contributions, strongest first, whether or not `concepts` reaches down to them.
@@ -99,6 +103,22 @@ class Prediction:
     def to_dict(self) -> dict[str, Any]:
         """As `cc predict --json` prints it."""
         return {"path": self.path} | _as_json(self)
+
+    def plot(self) -> "Figure":
+        """Draw the reasons' contributions as bars."""
+        return self._table().plot()
+
+    def _table(self) -> Table:
+        reasons = [*self.concepts, *(reason for reason in reversed(self.against) if reason not in self.concepts)]
+        rows = [(reason.describe(), reason.contribution, reason.score, reason.basis) for reason in reasons]
+        notes = [f"Basis {basis}: {BASIS_MEANINGS[basis]}." for basis in dict.fromkeys(r.basis for r in reasons)]
+        if self.contrast:
+            lead = ", ".join(f"{reason.describe()} ({reason.contribution:+.2f})" for reason in self.contrast.supporting)
+            notes.insert(0, f"Why not {self.contrast.label} ({self.contrast.probability:.1%}): {lead or 'the bias'}.")
+        if self.before:
+            notes.insert(0, f"Without the overrides: {self.before.label} ({self.before.probability:.1%}).")
+        title = f"{self.label} ({self.probability:.1%}){', but unlike any known class' * self.unknown}"
+        return Table(title, ["reason", "contribution", "score", "basis"], rows, notes, bars="contribution")
 
 
 def _as_json(record: Any) -> dict[str, Any]:
@@ -161,11 +181,10 @@ class Reasoner:
         """Explain the graph's `outputs` for one image."""
         classes, biases = self._metadata.classes, self._head.biases
         before, unknown = None, bool(outputs["unknown"])
-        scores = outputs["concept_scores"].astype(np.float64)
         if self._overrides:
             before = LabelProbability(classes[outputs["label"]], float(outputs["probabilities"][outputs["label"]]))
-            scores[list(self._overrides)] = list(self._overrides.values())
-            outputs = outputs | self.outputs(scores)
+        outputs = self.apply_overrides(outputs)
+        scores = outputs["concept_scores"].astype(np.float64)
         logits, probabilities = outputs["logits"].astype(np.float64), outputs["probabilities"]
         order = np.argsort(-logits, kind="stable").tolist()
         label, contrast = order[0], None
@@ -188,6 +207,14 @@ class Reasoner:
             before=before,
             against=against,
         )
+
+    def apply_overrides(self, outputs: Outputs) -> Outputs:
+        """Return one image's outputs as they are once the overridden scores are set."""
+        if not self._overrides:
+            return outputs
+        scores = outputs["concept_scores"].astype(np.float64)
+        scores[list(self._overrides)] = list(self._overrides.values())
+        return outputs | self.outputs(scores)
 
     def outputs(self, scores: Floats) -> dict[str, Any]:
         """Compute what the graph makes of one image's concept scores."""

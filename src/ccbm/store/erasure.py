@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from ccbm.core.files import DRAFTS
 from ccbm.embedding.vector_cache import VectorCache, key_array, match_keys
 from ccbm.serve.reports.page import is_report
+from ccbm.store.copies import erase_unused_copies
 from ccbm.store.decisions import DecisionStore
 from ccbm.store.inboxes import open_inboxes
 from ccbm.store.layout import Base, Item, Traces
@@ -69,6 +70,8 @@ class Erasure:
             case Traces.THROUGHOUT:
                 for path in paths:
                     shutil.rmtree(path) if path.is_dir() else path.unlink()
+            case Traces.COPIES:
+                return erase_unused_copies(self._store)
             case Traces.EMBEDDINGS:
                 return sum(
                     VectorCache(folder).remove(self._mark_unwanted) for path in paths for folder in path.iterdir()

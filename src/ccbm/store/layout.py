@@ -23,6 +23,7 @@ class Traces(Enum):
     THROUGHOUT = auto()  # It is deleted.
     EXAMPLES = auto()  # It lists images, and loses the purged ones.
     HELD_OUT = auto()  # It has embeddings with their images' digests, and loses the purged ones.
+    COPIES = auto()  # It has images and embeddings that came without a file, and loses those that no task has.
     PICTURES = auto()  # Its tensors have one row an image, and are emptied.
     EMBEDDINGS = auto()  # It has a vector cache for each model, which loses the purged images.
     EXEMPLARS = auto()  # It is a model, whose replay memory loses the examples of the purged images' classes.
@@ -43,6 +44,7 @@ class Item(Enum):
     UNDONE_MODELS = Base.PROJECT, "rolled-back.json", Traces.NONE
     ROLLBACK_RECORD = Base.PROJECT, f"{ROLLBACKS_FOLDER}/{{}}/rollback.json", Traces.NONE
     MODEL_PARTS = Base.PROJECT, "parts", Traces.NONE
+    COPIES = Base.PROJECT, "from-python", Traces.COPIES
     EXPORT = Base.PROJECT, "model.onnx", Traces.NONE
     EARLIER_HEADS = Base.PROJECT, "exports", Traces.NONE
     REPORT = Base.PROJECT, "report.html", Traces.THUMBNAILS

@@ -142,6 +142,8 @@ def _erase(store: Store, image_count: int) -> list[str]:
     removed = [f"The paths, digests and held-out embeddings or pictures of {image_count} images"]
     if partly := [task for task in store.tasks() if (record := store.record(task)).partly_purged and not record.purged]:
         removed.append(f"The same from task {listing(partly)}, which had purged photos too and cannot be learned again")
+    if counts[Traces.COPIES]:
+        removed.append(f"The copies of {counts[Traces.COPIES]} images or embeddings that a Python program gave")
     if counts[Traces.EXEMPLARS]:
         removed.append(f"Its stored examples, from the replay memory of {counts[Traces.EXEMPLARS]} models")
     removed.append(f"{counts[Traces.EMBEDDINGS]} cached embeddings and sets of patches, and all cached activations")
@@ -186,7 +188,8 @@ def _summarise_images(store: Store, task: int) -> PurgeRecord:
 
 def _describe_remains(store: Store, examples: list[Example]) -> list[str]:
     remains = [_FINGERPRINTS_REMAIN]
-    if files := sorted(path for path in {example.path for example in examples} if path.exists()):
+    copies = store.path(Item.COPIES)
+    if files := sorted(path for path in {e.path for e in examples} if path.exists() and path.parent != copies):
         remains.append(f"{len(files)} of your own files, such as {files[0]}. Delete them yourself")
     keys = [example.key for example in examples]
     if sharers := [other.root for other in store.cache_sharers() if _has_any(other, set(keys))]:

@@ -22,6 +22,7 @@ from ccbm.core.arrays import Floats, Integers, unit_length
 from ccbm.core.progress import track_progress
 from ccbm.errors import CcbmError
 from ccbm.onnx_io.contract import Basis
+from ccbm.plots.tables import Table, Tabular
 from ccbm.store.records import ModelRecord
 from ccbm.store.store import Store
 from ccbm.workflow.cbm.measure import with_model_labels
@@ -59,7 +60,7 @@ class Baseline:
 
 
 @dataclass(frozen=True)
-class Audit:
+class Audit(Tabular):
     """The audit of one task's model, in percent. `concepts` are those in use, least faithful first.
 
     The model was taught so many `answers`. `truth` is there if answers were given to judge it by.
@@ -80,6 +81,20 @@ class Audit:
     concepts: list[ConceptAudit]
     answers: int = 0
     truth: Truth | None = None
+
+    def _table(self) -> Table:
+        compared = (f"{name.replace('_', ' ')} {baseline.accuracy:.1f}%" for name, baseline in self.baselines.items())
+        notes = [
+            f"Accuracy {self.accuracy:.1f}%, beside {', '.join(compared)}.",
+            f"Mean fidelity {self.fidelity:.3f}. That only says that a score follows the encoder, which can be wrong.",
+            f"Of the top three reasons, {self.truth.true:.1f}% are true and {self.truth.false:.1f}% false."
+            if self.truth
+            else "No answers have judged these reasons. Give some as truth=.",
+        ]
+        columns = ["concept", "fidelity", "within_class_fidelity", "basis", "classes", "flags"]
+        rows = [[getattr(concept, column) for column in columns] for concept in self.concepts]
+        title = f"The concepts of task {self.task}'s model, least faithful first, on {self.images} images"
+        return Table(title, columns, rows, notes, bars="fidelity")
 
 
 def audit(workspace: Workspace, task: int | None, quick: bool, truth_file: Path | None = None) -> Audit:

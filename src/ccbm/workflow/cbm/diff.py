@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,6 +17,9 @@ from ccbm.plots.sankey import Flow, Origin, draw_sankey
 from ccbm.store.records import ModelRecord
 from ccbm.store.store import Store
 from ccbm.workflow.steps.status import require_model
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 
 @dataclass(frozen=True)
@@ -39,7 +43,7 @@ def compare_tasks(store: Store, first: int, second: int) -> Comparison:
     )
 
 
-def draw_class(store: Store, class_name: str, tasks: Sequence[int] | None, path: Path, top: int) -> Path:
+def draw_class(store: Store, class_name: str, tasks: Sequence[int] | None, path: Path | None, top: int) -> "Figure":
     catalogue = store.catalogue()
     name, class_id = catalogue.current(class_name), catalogue.id_of(class_name)
     first_task = catalogue.tasks[class_id]
@@ -54,8 +58,7 @@ def draw_class(store: Store, class_name: str, tasks: Sequence[int] | None, path:
         panels[f"After task {task} ({record.strategy})"] = _flows(
             task_catalogue, store.checkpoint(task, record).model, class_id
         )
-    draw_sankey(name, panels, path, top)
-    return path
+    return draw_sankey(name, panels, path, top)
 
 
 def _flows(catalogue: Catalogue, model: ConceptModel, class_id: int) -> list[Flow]:
