@@ -19,6 +19,7 @@ COMMANDS = (
     "report",
     "serve",
     "classes",
+    "labels",
     "purge",
     "doctor",
     "run",

@@ -18,6 +18,7 @@ from ccbm.core.progress import OnProgress, silent
 from ccbm.data.options import ReadOptions
 from ccbm.embedding.encoders import canonical_name
 from ccbm.errors import CcbmError, listing
+from ccbm.labels_api import Labels
 from ccbm.onnx_io.contract import Precision
 from ccbm.settings import DEFAULT_ENCODER, Settings
 from ccbm.store.layout import is_project
@@ -28,6 +29,7 @@ from ccbm.workflow.cbm.audit import Audit, audit
 from ccbm.workflow.cbm.classes import ClassStatus, change_classes, list_classes
 from ccbm.workflow.cbm.diff import Comparison, compare_tasks, draw_class
 from ccbm.workflow.cbm.edit import EditSummary, add_concept, ban_concept
+from ccbm.workflow.cbm.named_classes import add_classes
 from ccbm.workflow.cbm.questions import Question, choose_questions
 from ccbm.workflow.cbm.teach import TeachingSummary, teach_answers, teach_by_model, teach_file
 from ccbm.workflow.cbm.train import TrainingSummary, train, train_task
@@ -117,6 +119,11 @@ class Project:
         """The same tasks, learned by a whole network."""
         return Controller(self._workspace)
 
+    @property
+    def labels(self) -> Labels:
+        """The training labels that look wrong, and the photos that are worth labelling."""
+        return Labels(self._workspace)
+
     def status(self) -> list[TaskStatus]:
         """Say where each task stands."""
         return task_statuses(self._store)
@@ -196,6 +203,18 @@ class Project:
     def list_classes(self) -> list[ClassStatus]:
         """List every class with its id and state."""
         return list_classes(self._store)
+
+    def add_classes(
+        self,
+        names: Sequence[str],
+        *,
+        file: PathLike | None = None,
+        llm: LanguageModel | None = None,
+        exact: bool = False,
+    ) -> int:
+        """Learn classes from their names and concepts alone, as a new task. Photos of them may come later."""
+        with writing(self._store):
+            return add_classes(self._workspace(), names, ConceptSource(optional_path(file), llm, exact))
 
     def rename_class(self, name: str, new_name: str) -> int:
         """Rename a class. Like every change to classes, this needs no photo, and returns the task that it makes."""

@@ -14,6 +14,7 @@ from ccbm.errors import CcbmError, InvalidField, abbreviate, check_format_versio
 
 FORMAT_VERSION = 2
 DEFAULT_ENCODER = "google/siglip-base-patch16-224"
+DEFAULT_UNKNOWN_SHARE = 0.05
 
 
 class _PastLimit(ValueError):
@@ -83,6 +84,12 @@ class LearningSettings(_Section):
     concepts_per_class: _CutOff = Field(default=10, ge=1)
     seed: _Seed = Field(default=0, ge=0)
     hold_out: bool = True
+
+
+class UnknownSettings(_Section):
+    """`share` is how many of the known classes' images may be marked unknown. It needs an export, and no training."""
+
+    share: float = Field(default=DEFAULT_UNKNOWN_SHARE, ge=0, le=0.5)
 
 
 class CcCbmSettings(_Section):
@@ -160,6 +167,7 @@ class Settings(_Section):
     shared: str | None = None
     concepts: ConceptSettings = ConceptSettings()
     learning: LearningSettings = LearningSettings()
+    unknown: UnknownSettings = UnknownSettings()
     cc_cbm: CcCbmSettings = CcCbmSettings()
     lg_cbm: LgCbmSettings = LgCbmSettings()
     controller: ControllerSettings = ControllerSettings()

@@ -30,6 +30,10 @@ class Checkpoint:
     calibration: NDArray[np.float64]
     strategy_state: dict[str, Any] = field(default_factory=dict)
 
+    @property
+    def classes_without_photos(self) -> list[str]:
+        return [self.model.head.classes[label] for label in np.flatnonzero(self.memory.counts == 0)]
+
 
 def pack(**parts: Any) -> dict[str, Any]:
     """List the fields of dataclasses under names like `head.weights`. A part that is None is left out."""

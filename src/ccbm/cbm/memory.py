@@ -11,6 +11,8 @@ from ccbm.cbm.training_task import EmbeddedImages
 from ccbm.core.arrays import Floats, Integers, class_means, unit_length
 
 DIRECTIONS = 32
+# Pretend images that vary in every direction, which steady the covariance of a small task.
+PRIOR_IMAGES = 100
 # The variance assumed in every direction before any was seen: that of images with cosines near 0.85.
 _PRIOR_TRACE = 0.15
 
@@ -23,7 +25,8 @@ class ClassMemory:
     `directions[c].T @ directions[c]` is their share of its scatter. `residual` (D x D) pools the rest.
     With a separate backbone, `encoder_means` (C x E) and the within-class `cross_scatter` (D x E) let a
     concept be fitted to images that are gone. The pooled matrices keep the share of retired classes, which
-    `retired_freedom` counts. Copy an array before changing it: a memory may share rows with the one that it grew from.
+    `retired_freedom` counts. A class that is known by its name alone has the count 0, and a predicted mean.
+    Copy an array before changing it: a memory may share rows with the one that it grew from.
     """
 
     counts: Integers
@@ -41,8 +44,13 @@ class ClassMemory:
         return total
 
     @property
+    def freedoms(self) -> Integers:
+        """The degrees of freedom of each class's scatter."""
+        return np.maximum(self.counts - 1, 0)
+
+    @property
     def degrees_of_freedom(self) -> int:
-        return int(self.counts.sum()) - len(self.counts) + self.retired_freedom
+        return int(self.freedoms.sum()) + self.retired_freedom
 
     @property
     def centre(self) -> Floats:
@@ -100,7 +108,8 @@ def update_memory(
         encoder_means = class_means(embeddings, images.labels, count)
         cross_scatter = offsets.T @ (embeddings - encoder_means[images.labels])
     residual = offsets.T @ offsets - _scatter(directions)
-    added = ClassMemory(np.bincount(images.labels), means, directions, residual, encoder_means, cross_scatter)
+    counts = np.bincount(images.labels, minlength=count)
+    added = ClassMemory(counts, means, directions, residual, encoder_means, cross_scatter)
     if earlier is None:
         return added
     if not known_labels:
@@ -140,15 +149,16 @@ def regroup_classes(memory: ClassMemory, groups: Sequence[Sequence[int]]) -> Cla
         if len(group) == 1:
             continue
         sizes = memory.counts[group].astype(np.float32)
-        counts[label], means[label] = memory.counts[group].sum(), sizes @ memory.means[group] / sizes.sum()
+        shares = sizes if sizes.any() else np.ones_like(sizes)
+        counts[label], means[label] = memory.counts[group].sum(), shares @ memory.means[group] / shares.sum()
         gaps = memory.means[group] - means[label]
         rows = np.concatenate([*memory.directions[group], np.sqrt(sizes)[:, None] * gaps])
         directions[label] = _principal_directions(rows)
         residual += _scatter(rows) - _scatter(directions[label])
         if encoder_means is not None and memory.encoder_means is not None and cross_scatter is not None:
-            encoder_means[label] = sizes @ memory.encoder_means[group] / sizes.sum()
+            encoder_means[label] = shares @ memory.encoder_means[group] / shares.sum()
             cross_scatter = cross_scatter + (sizes * gaps.T) @ (memory.encoder_means[group] - encoder_means[label])
-    freedom = memory.retired_freedom + int((memory.counts[retired] - 1).sum())
+    freedom = memory.retired_freedom + int(memory.freedoms[retired].sum())
     return ClassMemory(counts, means, directions, residual, encoder_means, cross_scatter, freedom)
 
 
@@ -162,7 +172,7 @@ def restore_class(memory: ClassMemory, source: ClassMemory, label: int) -> Class
         -_scatter(source.directions[row]),
         None if source.encoder_means is None else source.encoder_means[row],
         None if source.cross_scatter is None else np.zeros_like(source.cross_scatter),
-        1 - int(source.counts[label]),
+        -int(source.freedoms[label]),
     )
     return _concatenate(memory, restored)
 

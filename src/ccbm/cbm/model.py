@@ -1,6 +1,6 @@
 """The trained model: concept rows, and a head that sees nothing but their scores."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -69,6 +69,10 @@ class ConceptModel:
     @cached_property
     def linear(self) -> tuple[Floats, Floats]:
         return join_layers(self.bottleneck, self.head)
+
+    def marking(self, share: float) -> "ConceptModel":
+        """Return the model that marks at most about this `share` of known images as unknown."""
+        return replace(self, novelty=self.novelty.marking(share))
 
     def logits(self, features: Floats) -> Floats:
         weights, biases = self.linear

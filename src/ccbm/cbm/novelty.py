@@ -1,17 +1,18 @@
 """Tell images of classes that were never learned."""
 
+from copy import copy
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
 from ccbm.cbm.large_arrays import row_blocks
-from ccbm.cbm.memory import ClassMemory, add_ridge, matrix_power
+from ccbm.cbm.memory import PRIOR_IMAGES, ClassMemory, add_ridge, matrix_power
 from ccbm.cbm.training_task import EmbeddedImages
 from ccbm.core.arrays import Floats, Integers, unit_length
+from ccbm.settings import DEFAULT_UNKNOWN_SHARE
 
-FALSE_ALARMS = 0.05
-_PRIOR_IMAGES = 100
+_BELOW_ANY_COSINE = -2.0
 _WIDENING = 1.0
 _HELD_OUT_SHARE = 0.25
 _QUANTILES = (np.arange(50) + 0.5) / 50
@@ -40,21 +41,40 @@ class Novelty:
     @cached_property
     def whitening(self) -> Floats:
         """D x D."""
-        return matrix_power(add_ridge(self.memory.within(_PRIOR_IMAGES), _WIDENING), -0.5)
+        return matrix_power(add_ridge(self.memory.within(PRIOR_IMAGES), _WIDENING), -0.5)
 
     @cached_property
     def prototypes(self) -> Floats:
         """The whitened class means at unit length, C x D."""
         return unit_length((self.memory.means - self.centre) @ self.whitening)
 
-    def familiarity(self, features: Floats) -> Floats:
-        whitened = unit_length((unit_length(features) - self.centre) @ self.whitening)
-        blocks = row_blocks(len(whitened), len(self.prototypes))
-        return np.concatenate([(whitened[block] @ self.prototypes.T).max(axis=1) for block in blocks])
+    def whiten(self, features: Floats) -> Floats:
+        """Return N x D features as unit vectors that can be compared with `prototypes`."""
+        return unit_length((unit_length(features) - self.centre) @ self.whitening)
+
+    def familiarity(self, features: Floats, unlearned: Integers | None = None) -> Floats:
+        """Return N images' familiarity. With `unlearned`, it is as if each image's class there were not known."""
+        whitened, highest = self.whiten(features), []
+        for block in row_blocks(len(whitened), len(self.prototypes)):
+            cosines = whitened[block] @ self.prototypes.T
+            if unlearned is not None:
+                np.put_along_axis(cosines, unlearned[block, None], -1, axis=1)
+            highest.append(cosines.max(axis=1))
+        return np.concatenate(highest)
+
+    def marking(self, share: float) -> "Novelty":
+        """Return the detector that marks at most about this `share` of known images."""
+        changed = copy(self)  # It keeps what is derived already, or was stored by format 1.
+        vars(changed)["threshold"] = _threshold(self.held_out, share)
+        return changed
+
+
+def _threshold(held_out: Floats, share: float) -> float:
+    return float(np.quantile(held_out, share)) if len(held_out) and share else _BELOW_ANY_COSINE
 
 
 def build_novelty(memory: ClassMemory, held_out: Floats) -> Novelty:
-    return Novelty(memory, float(np.quantile(held_out, FALSE_ALARMS)) if len(held_out) else -2.0, held_out)
+    return Novelty(memory, _threshold(held_out, DEFAULT_UNKNOWN_SHARE), held_out)
 
 
 def fit_novelty(memory: ClassMemory, images: EmbeddedImages, classes: int, earlier: Novelty | None) -> Novelty:

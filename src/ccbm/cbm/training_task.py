@@ -1,6 +1,6 @@
 """What a strategy is given to learn one task from. It never holds test data."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -51,13 +51,21 @@ def concatenate_images(parts: Sequence[EmbeddedImages]) -> EmbeddedImages:
 
 @dataclass(frozen=True)
 class FitOptions:
-    """The settings of one fit. `texts` maps each of the strategy's prompts to its text embedding."""
+    """The settings of one fit. `texts` maps each of the strategy's prompts to its text embedding.
+
+    `descriptions` has, for each class, the embedding of its name and the mean embedding of its concepts, 2 x E.
+    """
 
     texts: dict[str, Floats]
     edits: Sequence[Edit] = ()
     concepts_per_class: int = 10
     seed: int = 0
     teaching: Teaching = field(default_factory=Teaching)
+    descriptions: dict[str, Floats] = field(default_factory=dict)
+
+    def describe(self, classes: Iterable[str]) -> Floats:
+        """Stack the descriptions of C classes, C x 2 x E."""
+        return np.stack([self.descriptions[name] for name in classes])
 
 
 @dataclass(frozen=True)

@@ -85,6 +85,8 @@ def _describe_prediction(prediction: "Prediction") -> str:
         title += f", from {before.label} ({before.probability:.1%}) without --set"
     if prediction.unknown:
         title += ", but unknown: unlike every class learned"
+    if prediction.without_photos:
+        title += "; the model has seen no photo of this class"
     lines = [title, *_format_terms(prediction)]
     if rival := prediction.contrast:
         lines.append(f"and not {rival.label} ({rival.probability:.1%}), which is {rival.margin:.2f} behind:")

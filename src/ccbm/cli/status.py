@@ -32,9 +32,12 @@ def status(invocation: Invocation) -> Result:
     lines += [
         f"Task {task.task}: {describe_task(task)}." for task in tasks if task.change or task.extended or task.corrected
     ]
+    unseen = [status.name for status in project.list_classes() if status.without_photos]
+    lines += [f"Known by name alone, with no photo yet: {listing(unseen, limit=10)}."] if unseen else []
     lines += [f"Purged: {name_tasks(purged)}."] if (purged := [t.task for t in tasks if t.purged]) else []
     lines += [f"Rolled back and set aside: {name_tasks(undone)}."] if (undone := project.undone_tasks()) else []
     value = project_to_json(project) | {"tasks": [task_to_json(task) for task in tasks], "undone": undone}
+    value["classes_without_photos"] = unseen
     return Result(value, "\n".join([*lines, suggest_next_step(tasks)]))
 
 

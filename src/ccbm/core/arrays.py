@@ -20,8 +20,9 @@ def unit_length(vectors: Floats) -> Floats:
 
 
 def class_means(vectors: Floats, labels: Integers, classes: int) -> Floats:
-    """The mean row of each class, `classes` x D. Every class must have a row."""
-    return np.stack([vectors[labels == label].mean(axis=0) for label in range(classes)])
+    """The mean row of each class, `classes` x D. A class without a row gets zeros."""
+    members = (vectors[labels == label] for label in range(classes))
+    return np.stack([rows.mean(axis=0) if len(rows) else rows.sum(axis=0) for rows in members])
 
 
 def column_cosines(first: Floats, second: Floats) -> Floats:

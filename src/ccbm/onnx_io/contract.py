@@ -89,6 +89,7 @@ class Metadata(BaseModel):
     `concept_bases` has the basis of each of `concepts`, all "words" in a file without it. A phrase may stand several
     times in `concepts`, since a row that was replaced keeps its id and its score.
     `no_maps` says why a file that takes images could not be given maps.
+    `classes_without_photos` were learned from their names and concepts alone.
     """
 
     format_version: int = ONNX_FORMAT_VERSION
@@ -103,6 +104,7 @@ class Metadata(BaseModel):
     preprocessing: Preprocessing | None
     provenance: Provenance
     no_maps: str | None = None
+    classes_without_photos: list[str] = []
 
     @model_validator(mode="after")
     def _fill_concept_bases(self) -> Self:

@@ -81,6 +81,7 @@ class Prediction(Tabular):
 
     `against` has the largest negative contributions, strongest first, whether or not `concepts` reaches down to them.
     `contrast` is there when it was asked for. With overrides, `before` is the answer without them.
+    `without_photos` says that the model has seen no photo of the label, and knows it by its name and concepts alone.
     """
 
     path: str | None
@@ -94,6 +95,7 @@ class Prediction(Tabular):
     contrast: Contrast | None = None
     before: LabelProbability | None = None
     against: Sequence[Reason] = ()
+    without_photos: bool = False
 
     @property
     def supporting(self) -> list[Reason]:
@@ -152,6 +154,7 @@ class Reasoner:
         self._maps, self.where = maps, maps is not None
         self._overrides = dict(pair for item in (overrides or {}).items() for pair in self._resolve_override(*item))
         self._means = np.array(self._head.concept_means)
+        self._without_photos = set(metadata.classes_without_photos)
         self._weight_rows: dict[int, Floats] = {}
         self._gives_contrast = bool(versus) and len(metadata.classes) - len(metadata.retired) > 1
         self._rival = None
@@ -206,6 +209,7 @@ class Reasoner:
             contrast=contrast,
             before=before,
             against=against,
+            without_photos=classes[label] in self._without_photos,
         )
 
     def apply_overrides(self, outputs: Outputs) -> Outputs:

@@ -13,7 +13,7 @@ from ccbm.controller.evolution import Frozen
 from ccbm.controller.state import Blueprint
 from ccbm.core.files import digest, read_json
 from ccbm.data.examples import Example, usable
-from ccbm.errors import CcbmError, InvalidField
+from ccbm.errors import CcbmError, InvalidField, listing
 
 _Record = TypeVar("_Record", bound=BaseModel)
 
@@ -69,6 +69,7 @@ class AnswerSummary(BaseModel):
 class TaskRecord(BaseModel):
     """A task brings new `classes`, more photos of the known classes in `extended`, one `change`, or only `answers`.
 
+    The classes of a task `by_name` come without any photo.
     Any task may bring answers too. `data` is the digest of its examples, which never change once it is learned.
     `relabelled` counts, by their former class, the photos that an earlier task has under another label.
     A task is `partly_purged` if the purge of another task took some of its photos. `hold_out` is the setting of that
@@ -87,13 +88,16 @@ class TaskRecord(BaseModel):
     partly_purged: bool = False
     hold_out: bool = True
     bans: int = 0
+    by_name: bool = False
 
     @property
     def has_images(self) -> bool:
-        return bool(self.classes or self.extended)
+        return bool(self.image_classes)
 
     def describe_change(self) -> str | None:
         """Say what a task without images does."""
+        if self.by_name:
+            return f"added {listing(self.classes)} by name"
         if self.change or self.has_images:
             return str(self.change) if self.change else None
         counts = {"answers": self.answers.count if self.answers else 0, "bans": self.bans}
@@ -103,7 +107,7 @@ class TaskRecord(BaseModel):
     @property
     def image_classes(self) -> list[str]:
         """The classes that it has images of, as they were named then. Its labels count along these."""
-        return self.classes + self.extended
+        return [] if self.by_name else self.classes + self.extended
 
     @property
     def lost_images(self) -> bool:

@@ -59,4 +59,5 @@ def build_metadata(
         ),
         preprocessing=preprocessing,
         provenance=provenance,
+        classes_without_photos=checkpoint.classes_without_photos,
     )

@@ -18,22 +18,34 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class ClassStatus:
-    """Where one class stands. `id` is its place in the ONNX outputs, and `task` the one that it came with."""
+    """Where one class stands. `id` is its place in the ONNX outputs, and `task` the one that it came with.
+
+    A class `without_photos` is known to the latest model by its name and concepts alone.
+    """
 
     id: int
     name: str
     task: int
     retired: bool
     merged_into: str | None
+    without_photos: bool = False
 
 
 def list_classes(store: Store) -> list[ClassStatus]:
-    catalogue = store.catalogue()
+    catalogue, unseen = store.catalogue(), set(classes_without_photos(store))
     return [
-        ClassStatus(class_id, name, task, catalogue.is_retired(name), catalogue.current(name) if merged else None)
+        ClassStatus(class_id, name, task, catalogue.is_retired(name), merged_into, not merged_into and name in unseen)
         for class_id, (name, task) in enumerate(zip(catalogue.names, catalogue.tasks, strict=True))
-        for merged in [catalogue.id_of(name) != class_id]
+        for merged_into in [catalogue.current(name) if catalogue.id_of(name) != class_id else None]
     ]
+
+
+def classes_without_photos(store: Store) -> list[str]:
+    """List the classes that the latest model knows by their names and concepts alone."""
+    if not any(store.record(task).by_name for task in store.tasks()):
+        return []
+    record = store.model(task := store.latest_task())
+    return store.checkpoint(task, record).classes_without_photos if record else []
 
 
 def _plan_rename(catalogue: Catalogue, names: Sequence[str], new_name: str | None) -> CatalogueChange:

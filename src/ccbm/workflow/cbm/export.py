@@ -13,6 +13,7 @@ from ccbm.cbm.export.graph import head_graph, image_graph
 from ccbm.cbm.export.metadata import build_metadata, expand_to_all_ids
 from ccbm.cbm.export.verify import COMPARED_REASONS, Probe, check_graph
 from ccbm.cbm.model import ConceptModel
+from ccbm.core.files import digest
 from ccbm.core.progress import track_progress
 from ccbm.data.images import decode
 from ccbm.embedding.encoders import Encoder
@@ -21,6 +22,7 @@ from ccbm.errors import CcbmError
 from ccbm.onnx_io.checksum import has_checksum
 from ccbm.onnx_io.contract import MAP_ROWS, Precision, Provenance, encode_map_rows
 from ccbm.onnx_io.verify import check_model_path, open_graph, probe_images, write_model
+from ccbm.settings import DEFAULT_UNKNOWN_SHARE
 from ccbm.store.layout import Item
 from ccbm.store.records import ModelRecord
 from ccbm.workflow.cbm.quantize import check_agreement, quantize, sample_batches
@@ -68,10 +70,11 @@ def export(workspace: Workspace, path: Path, task: int | None, options: ExportOp
 def export_earlier_heads(workspace: Workspace, top: int) -> None:
     """Write the files by which `cc serve` answers for each task but the latest, and delete outdated ones."""
     store = workspace.store
-    folder, current = store.path(Item.EARLIER_HEADS), set()
+    folder, share, current = store.path(Item.EARLIER_HEADS), store.settings.unknown.share, set()
     records = [(task, record) for task in store.tasks() if (record := store.model(task))]
     for task, record in records[:-1]:
-        current.add(path := folder / _HEAD_NAME.format(task=task, digest=record.weights[:_DIGEST_LENGTH]))
+        version = record.weights if share == DEFAULT_UNKNOWN_SHARE else digest([record.weights, share])
+        current.add(path := folder / _HEAD_NAME.format(task=task, digest=version[:_DIGEST_LENGTH]))
         with suppress(OSError, CcbmError):
             if has_checksum(path):
                 continue
@@ -81,10 +84,10 @@ def export_earlier_heads(workspace: Workspace, top: int) -> None:
 
 
 def _write_checked(workspace: Workspace, path: Path, task: int, record: ModelRecord, options: ExportOptions) -> None:
-    store, precision = workspace.store, options.precision
+    store, precision, share = workspace.store, options.precision, workspace.store.settings.unknown.share
     backbone = None if options.head_only else workspace.embedders.backbone
     checkpoint, catalogue = store.checkpoint(task, record), store.catalogue(task)
-    model, means = expand_to_all_ids(checkpoint.model, catalogue), checkpoint.memory.means
+    model, means = expand_to_all_ids(checkpoint.model.marking(share), catalogue), checkpoint.memory.means
     preprocessing = backbone.runner.preprocessing if backbone else None
     batches = [] if precision == "fp32" else sample_batches(store, task, preprocessing, options.probe)
     probes = _make_probes(model, backbone) if backbone else [Probe(part, part) for part in (means[:1], 7 * means[:256])]

@@ -10,14 +10,14 @@ from ccbm.cbm.edits import Edit, all_concepts
 from ccbm.cbm.evaluation.metrics import fidelity, percent
 from ccbm.cbm.strategies.anchored.class_changes import refit_classes, rename_classes
 from ccbm.cbm.strategies.base import Strategy
-from ccbm.cbm.training_task import EmbeddedImages, FitOptions, ValidationResult
+from ccbm.cbm.training_task import EmbeddedImages, FitOptions, TrainingTask, ValidationResult
 from ccbm.cbm.withdrawal import withdraw_images
 from ccbm.core.arrays import Floats
 from ccbm.errors import CcbmError
 from ccbm.store.records import MeasuredOn
 from ccbm.store.store import Store
 from ccbm.workflow.cbm.measure import with_model_labels
-from ccbm.workflow.cbm.training_data import embed_prompts, load_training_task, training_split
+from ccbm.workflow.cbm.training_data import embed_prompts, load_training_task, proposed_concepts, training_split
 from ccbm.workflow.steps.cache import training_activations
 from ccbm.workflow.steps.relabelling import find_withdrawn, require_photos_left
 from ccbm.workflow.steps.spans import join_splits, task_span
@@ -48,6 +48,8 @@ def fit_task(workspace: Workspace, task: int, strategy: Strategy, options: FitOp
     split = workspace.split(task) if workspace.store.task(task).has_images else None
     if split and split.training:
         fitted = _fit_images(workspace, task, strategy, options)
+    elif workspace.store.task(task).by_name:
+        fitted = _fit_names(workspace, task, strategy, options)
     else:
         fitted = _fit_without_images(workspace, task, strategy, options)
     if split is None:
@@ -95,11 +97,32 @@ def _fit_images(workspace: Workspace, task: int, strategy: Strategy, options: Fi
         edits=workspace.store.edits(),
         seconds=seconds + time.perf_counter() - start,
         measured_on=split.measured_on,
-        new_concepts=len(checkpoint.model.bottleneck.concepts)
-        - (len(old_model.bottleneck.concepts) if old_model else 0),
+        new_concepts=_count_new(old_model.bottleneck.concepts if old_model else [], checkpoint),
         validation_accuracy=percent(int(validation.correct.sum()), len(validation.correct)),
         validation_fidelity=_mean_fidelity(validation, concepts, activations),
     )
+
+
+def _fit_names(workspace: Workspace, task: int, strategy: Strategy, options: FitOptions) -> FittedModel:
+    """Learn a task's classes from their names and concepts."""
+    store, start = workspace.store, time.perf_counter()
+    earlier, previous = _load_checkpoint(store, task - 1), store.model(task - 1)
+    known = earlier.model.bottleneck.concepts if earlier else []
+    owned = proposed_concepts(store, range(task, task + 1), options)
+    options = embed_prompts(workspace.embedders, options, [*known, *all_concepts(owned)])
+    width = options.describe(owned).shape[-1]
+    images = EmbeddedImages(
+        np.empty((0, earlier.memory.means.shape[1] if earlier else width), np.float32),
+        np.empty(0, np.int64),
+        np.empty((0, width), np.float32) if store.settings.backbone else None,
+    )
+    checkpoint, _ = strategy.learn(earlier, TrainingTask(owned, images, images, images, options), workspace.on_progress)
+    measured_on, new_concepts = previous.measured_on[-1] if previous else "validation", _count_new(known, checkpoint)
+    return FittedModel(checkpoint, store.edits(), time.perf_counter() - start, measured_on, new_concepts)
+
+
+def _count_new(known: list[str], checkpoint: Checkpoint) -> int:
+    return len(checkpoint.model.bottleneck.concepts) - len(known)
 
 
 def _mean_fidelity(validation: ValidationResult, concepts: list[str], activations: Floats) -> float | None:
@@ -132,5 +155,5 @@ def _fit_without_images(workspace: Workspace, task: int, strategy: Strategy, opt
     # Where an earlier task was learned again, a retired class's concepts may have lost their rows.
     rowless = [text for source, _ in restored for text in source.model.bottleneck.concepts if text not in known]
     checkpoint = refit_classes(strategy, earlier, after, restored, embed_prompts(workspace.embedders, options, rowless))
-    new_concepts = len(checkpoint.model.bottleneck.concepts) - len(known)
-    return FittedModel(checkpoint, store.edits(), time.perf_counter() - start, measured_on, new_concepts)
+    seconds = time.perf_counter() - start
+    return FittedModel(checkpoint, store.edits(), seconds, measured_on, _count_new(known, checkpoint))

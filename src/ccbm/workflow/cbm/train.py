@@ -12,6 +12,7 @@ from ccbm.settings import task_seed
 from ccbm.store.records import ModelRecord, append_accuracy
 from ccbm.store.store import Store
 from ccbm.workflow.cbm.choices import choose_limit, warn_of_fixed_split, warn_of_unapplied
+from ccbm.workflow.cbm.descriptions import describe_classes
 from ccbm.workflow.cbm.fit import fit_task
 from ccbm.workflow.cbm.measure import measure
 from ccbm.workflow.cbm.teaching import apply_answers
@@ -82,7 +83,8 @@ def train_task(
     strategy_name = _choose_strategy(store, previous, strategy_name)
     strategy, origin = _require_strategy(store, strategy_name, [task]), require_bank(store, task).origin
     edits = store.catalogue(task).update_edit_names(store.edits())
-    options = FitOptions({}, edits, concepts_per_class, task_seed(settings.learning.seed, task))
+    seed = task_seed(settings.learning.seed, task)
+    options = FitOptions({}, edits, concepts_per_class, seed, descriptions=describe_classes(workspace, task, strategy))
     options = apply_answers(workspace, task, strategy, options)
     fitted = fit_task(workspace, task, strategy, options)
     accuracy = measure(store, task, fitted.checkpoint, fitted.held_out)
@@ -152,7 +154,7 @@ def _require_strategy(store: Store, name: str, tasks: list[int]) -> Strategy:
     strategy = strategy_named(name, store.settings)
     if not strategy.changes_classes and (changing := [t for t in tasks if not store.task(t).has_images]):
         raise CcbmError(
-            f"Task {changing[0]} changes known classes, which {name} cannot do. "
+            f"Task {changing[0]} changes classes without their photos, which {name} cannot do. "
             f"Only {listing(strategies_that(lambda strategy: strategy.changes_classes))} can."
         )
     return strategy

@@ -8,6 +8,7 @@ from ccbm.cbm.strategies.base import CandidatePool, Strategy
 from ccbm.cbm.training_task import FitOptions, TrainingTask
 from ccbm.conceptbank.bank import Bank, candidate_owners, concepts_by_class
 from ccbm.store.layout import Item
+from ccbm.store.store import Store
 from ccbm.workflow.steps.concepts import require_bank
 from ccbm.workflow.steps.embedders import Embedders
 from ccbm.workflow.steps.spans import join_splits
@@ -31,6 +32,14 @@ def training_split(workspace: Workspace, span: range, strategy: Strategy) -> Tas
     return replace(split, classes=[name for name in split.classes if name in labels])
 
 
+def proposed_concepts(store: Store, span: range, options: FitOptions) -> dict[str, list[str]]:
+    """List the concepts of a span's new classes, as its banks give them and answers and edits leave them."""
+    classes = [name for task in span for name in store.task(task).classes]
+    proposed = concepts_by_class([concept for task in span for concept in require_bank(store, task).concepts], classes)
+    proposed = {name: options.teaching.owned.get(name, texts) for name, texts in proposed.items()}
+    return apply_edits(proposed, options.edits).require_concepts().owned
+
+
 def load_training_task(
     workspace: Workspace,
     span: range,
@@ -42,12 +51,9 @@ def load_training_task(
     """Load a span's training images and concepts. Also return the seconds that the strategy took to select those."""
     store, embedders, task = workspace.store, workspace.embedders, span[-1]
     classes = [name for number in span for name in store.task(number).classes]
-    banks = [require_bank(store, number) for number in span]
     images, fitting_count = embedders.load(split.training, split.classes), len(split.fitting)
-    proposed = concepts_by_class([concept for bank in banks for concept in bank.concepts], classes)
-    proposed = {name: options.teaching.owned.get(name, texts) for name, texts in proposed.items()}
     training_task = TrainingTask(
-        owned=apply_edits(proposed, options.edits).require_concepts().owned,
+        owned=proposed_concepts(store, span, options),
         fitting=images[:fitting_count],
         validation=images[fitting_count:],
         final=images[: len(split.final)],
@@ -56,6 +62,7 @@ def load_training_task(
     )
     owned, seconds = training_task.owned, 0.0
     if strategy.selects_concepts:
+        banks = [require_bank(store, number) for number in span]
         pool = CandidatePool(_pool_candidates(banks), embedders.texts, store.path(Item.SELECTIONS))
         owned, seconds = strategy.select_concepts(training_task, pool, workspace.on_progress)
     old_concepts, old_classes = (earlier.bottleneck.concepts, earlier.head.classes) if earlier else ([], [])

@@ -34,7 +34,7 @@ def embed_task(
     present = usable(scan.current.all)
     present = [example for example in present if example not in scan.lost] if scan.lost else present
     samples = choose_patch_photos(_mark_problems(scan, {}).training, store.task(scan.task).classes)
-    fill = _fill_caches(embedders, present, [photo for sample in samples for photo in sample], cluster)
+    fill = fill_caches(embedders, present, [photo for sample in samples for photo in sample], cluster)
     examples = _mark_problems(scan, fill.problems)
     _stop_at_problems(examples, strict)
     if not store.is_learned(scan.task):
@@ -76,9 +76,10 @@ def _check_enough_is_left(store: Store, scan: TaskScan) -> None:
         )
 
 
-def _fill_caches(
+def fill_caches(
     embedders: Embedders, examples: list[Example], sample: list[Example], cluster: Cluster | None
 ) -> FillResult:
+    """Cache the examples' vectors from the encoder and any backbone, and the patches of the `sample`."""
     total = FillResult()
     for embedder in embedders.image_embedders:
         fill = embedder.fill([example for example in examples if example.key not in total.problems], cluster, sample)

@@ -48,9 +48,9 @@ def new_anchors(
             # Its photos may be purged, so it stands for them, and only new answers about photos improve on it.
             if not (photos and photos.is_new):
                 continue
-            anchor = Anchor(unit_length(old.row + _fit_photos(memory, space, photos)), "photos")
+            anchor = Anchor(unit_length(old.row + _fit_photos(space, photos)), "photos")
         elif photos:
-            anchor = _mix_with_words(_fit_photos(memory, space, photos), words_row, "photos")
+            anchor = _mix_with_words(_fit_photos(space, photos), words_row, "photos")
         elif np.ptp(targets := teaching.class_targets.get(text, np.zeros(1))) >= _LEAST_CONTRAST:
             anchor = _mix_with_words(unit_length((targets - targets.mean()) @ space.means), words_row, "classes")
         else:
@@ -65,9 +65,9 @@ def _mix_with_words(taught: Floats, words: Floats, basis: Basis) -> Anchor:
     return Anchor(unit_length((1 - share) * taught + share * words), basis)
 
 
-def _fit_photos(memory: ClassMemory, space: WhitenedClasses, photos: PhotoTargets) -> Floats:
+def _fit_photos(space: WhitenedClasses, photos: PhotoTargets) -> Floats:
     """Fit a unit row to answers about single photos, by ridge regression in whitened coordinates."""
-    inputs = (unit_length(photos.features) - memory.centre) @ space.inverse_root
+    inputs = space.place(unit_length(photos.features))
     inputs, targets = inputs - inputs.mean(axis=0), photos.yes - photos.yes.mean()
     ridge = _PHOTO_RIDGE * float(np.square(inputs).sum(axis=1).mean()) + 1e-6
     if len(inputs) < inputs.shape[1]:  # The same row, from the smaller system.

@@ -122,7 +122,7 @@ class DirectSampler(Sampler):
         self._means, self._directions, self._scales, self._frozen, self._inverse_root, root, deviations = (
             torch.as_tensor(array, dtype=torch.float32)
             for array in (
-                *(memory.means - memory.centre, memory.directions, scales, frozen),
+                *(space.means @ space.root, memory.directions, scales, frozen),
                 *(space.inverse_root, space.root, space.deviations(frozen)),
             )
         )

@@ -11,6 +11,7 @@ from ccbm.cbm.edits import all_concepts, apply_edits
 from ccbm.cbm.large_arrays import append_rows, sparse_zeros
 from ccbm.cbm.memory import ClassMemory, update_memory
 from ccbm.cbm.model import Bottleneck, Head
+from ccbm.cbm.priors import expected_means, predict_missing_means
 from ccbm.cbm.strategies.anchored.anchors import new_anchors
 from ccbm.cbm.strategies.anchored.parallel_fit import parallel_fit
 from ccbm.cbm.strategies.anchored.schedule import Schedule
@@ -29,6 +30,7 @@ class Anchored(Strategy):
     refits_from_statistics = True
     changes_classes = True
     learns_from_answers = True
+    learns_from_names = True
 
     schedule: Schedule = Schedule()
 
@@ -41,6 +43,8 @@ class Anchored(Strategy):
 
         def fit_images(images: EmbeddedImages, on_step: Callable[[], None]) -> tuple[ClassMemory, Fit]:
             memory = update_memory(old_memory, images, len(task.owned), task.known_labels)
+            if not memory.counts.all():
+                memory = predict_missing_means(memory, task.options.describe(owned))
             return memory, self.fit(memory, old_model.bottleneck if old_model else None, owned, task.options, on_step)
 
         def fit_and_validate(on_step: Callable[[], None]) -> Validation:
@@ -93,6 +97,8 @@ class Anchored(Strategy):
         candidates = [[ids[text] for text in texts] for texts in ownership.owned.values()]
         choice = ConceptChoice(candidates, list(map(len, ownership.required.values())), options.concepts_per_class)
         starts = np.array([anchor.row for anchor in anchors.values()], np.float32).reshape(-1, width)
+        if options.descriptions:
+            space = replace(space, means=space.place(expected_means(memory, options.describe(owned))))
         solution = fit_rows_and_head(space, frozen.rows, starts, choice, self.schedule, options.seed, on_step)
 
         kept = np.arange(frozen_count + len(anchors)) < frozen_count

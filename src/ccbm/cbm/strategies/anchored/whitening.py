@@ -8,11 +8,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from ccbm.cbm.large_arrays import row_blocks
-from ccbm.cbm.memory import ClassMemory, add_ridge, matrix_power
+from ccbm.cbm.memory import PRIOR_IMAGES, ClassMemory, add_ridge, matrix_power
 from ccbm.core.arrays import TINY, Floats, unit_length
 
-# Pretend images that vary in every direction, which steady the covariance of a small task.
-PRIOR_IMAGES = 100
 # A class's own directions count in full only when it has many more images than this.
 _OWN_DIRECTIONS_PRIOR = 4
 # Later classes will vary in directions that are quiet so far. Counting some variance there keeps a row
@@ -47,6 +45,10 @@ class WhitenedClasses:
         scaled = self.memory.directions[labels] * self.scales[labels]
         return (self.spread * scaled.reshape(-1, len(self.root)) @ self.inverse_root).reshape(scaled.shape)
 
+    def place(self, features: Floats) -> Floats:
+        """Return unit-length features, or their means, in these coordinates."""
+        return (features - self.memory.centre) @ self.inverse_root
+
     def deviations(self, rows: Floats) -> Floats:
         """Return the standard deviations of the scores of K x D rows, as the model has them."""
         lengths = [np.linalg.norm(rows[block] @ self.root, axis=1) for block in row_blocks(*rows.shape)]
@@ -59,15 +61,15 @@ def whiten(memory: ClassMemory, spread: float | None = None) -> WhitenedClasses:
     within = memory.within(PRIOR_IMAGES)
     total = add_ridge(within + memory.between(), _FUTURE_VARIANCE)
     inverse_root = matrix_power(total, -0.5)
-    scales = np.sqrt(1 / (memory.counts - 1 + _OWN_DIRECTIONS_PRIOR), dtype=np.float32)[:, None, None]
+    scales = np.sqrt(1 / (memory.freedoms + _OWN_DIRECTIONS_PRIOR), dtype=np.float32)[:, None, None]
     # What the classes' own directions leave of the pooled covariance is shared by all.
-    sizes, own = np.sqrt(memory.counts - 1, dtype=np.float32)[:, None, None], np.zeros(total.shape, np.float32)
+    sizes, own = np.sqrt(memory.freedoms, dtype=np.float32)[:, None, None], np.zeros(total.shape, np.float32)
     for start in range(0, len(sizes), _CLASSES_AT_ONCE):
         block = slice(start, start + _CLASSES_AT_ONCE)
         class_rows = (memory.directions[block] * scales[block] * sizes[block]).reshape(-1, len(total))
         own += class_rows.T @ class_rows
     shared = add_ridge(within, _UNSEEN_VARIANCE) - own / (memory.degrees_of_freedom + PRIOR_IMAGES)
-    spread = spread or min(_SPREAD + _SPREAD_OF_FEW / float(np.median(memory.counts)) ** 0.5, _WIDEST_SPREAD)
+    spread = spread or min(_SPREAD + _SPREAD_OF_FEW / max(float(np.median(memory.counts)), 1) ** 0.5, _WIDEST_SPREAD)
     return WhitenedClasses(
         means=(memory.means - memory.centre) @ inverse_root,
         noise=spread * matrix_power(shared, 0.5) @ inverse_root,
