@@ -12,7 +12,8 @@ from ccbm.cbm.memory import PRIOR_IMAGES, ClassMemory, add_ridge
 from ccbm.core.arrays import TINY, Floats, unit_length
 
 _RIDGE = 0.3
-_CONCEPTS_SHARE = 0.5  # Of the weight that their fit would give them, since the photos may have chosen them.
+_SHARES = (1, 0.5)  # Of the name and the concepts. The photos may have chosen the concepts, which flatters their fit.
+_LEAST_FIT = 0.001
 _NOISIEST = 3.0  # The most photos that it may take for a mean's signal to equal its noise.
 _EQUAL_LENGTHS_PRIOR = 30  # Photos, at which a mean's own length counts as much as the usual one.
 _USUAL_LEAD = 3.0  # Of a class along its word direction, in standard deviations. It counts as two classes' evidence.
@@ -23,7 +24,7 @@ _PREDICTION_GAIN = 1.15  # Regression draws its predictions towards the centre.
 class _WordSpace:
     """The means of the classes that have photos, and all classes' word directions, at unit within-class covariance.
 
-    `descriptions` (C x 2 x E) hold each class's name and the mean of its concepts, as text embeddings.
+    `descriptions` (C x N x E) are text embeddings: each class's name, and perhaps the mean of its concepts.
     """
 
     def __init__(self, memory: ClassMemory, descriptions: Floats) -> None:
@@ -31,11 +32,11 @@ class _WordSpace:
         self.root = np.linalg.cholesky(add_ridge(memory.within(PRIOR_IMAGES), _RIDGE))
         self.centre = memory.means[self.seen].sum(axis=0) / max(self.seen.sum(), 1)
         self.means = np.linalg.solve(self.root, (memory.means[self.seen] - self.centre).T).T
-        names, concepts = unit_length(descriptions - descriptions.mean(axis=0)).swapaxes(0, 1)
+        kinds = unit_length(descriptions - descriptions.mean(axis=0)).swapaxes(0, 1)
         from_texts = self.root if memory.cross_scatter is None else _ridge_fit(memory).T @ self.root
         # Names that are codes fit no photos, and leave the word to the concepts.
-        fits = [self._typical_cosine(texts @ from_texts) for texts in (names, concepts)]
-        self.texts = unit_length((fits[0] + TINY) * names + _CONCEPTS_SHARE * (fits[1] + TINY) * concepts)
+        fits = np.array([self._typical_cosine(texts @ from_texts) + _LEAST_FIT for texts in kinds])
+        self.texts = unit_length(np.tensordot(fits * _SHARES[: len(kinds)], kinds, 1))
         self.words = unit_length(self.texts @ from_texts)
         self.leads = (self.means * self.words[self.seen]).sum(axis=1)
 
@@ -54,27 +55,28 @@ def _ridge_fit(memory: ClassMemory) -> Floats:
     return np.linalg.solve(total, memory.cross_covariance(PRIOR_IMAGES))
 
 
-def expected_means(memory: ClassMemory, descriptions: Floats) -> Floats:
-    """Return the C x D means to learn with. With many photos they are the photos' own.
+def expected_means(memory: ClassMemory, names: Floats) -> Floats:
+    """Return the C x D means to learn with, given the C x E embeddings of the `names`. Many photos leave them be.
 
-    A mean of few photos is mostly noise, except along its word direction, so the rest of it is shrunk. A class whose
-    photos do not lie along its words gets no lead from them, and since each length is restored, it loses nothing.
-    Noise also makes lengths unequal and too great, so they are drawn towards the usual one, and then shortened.
+    A mean of few photos is mostly noise, so it is turned towards its name's direction, and shortened as far as it
+    turns. One that does not lie along its name is not turned. Noise also makes lengths unequal, so they are drawn
+    towards the usual one. The concepts need no part in this, since the head can weight nothing else.
     """
     if (memory.counts > 0).sum() < 2:
         return memory.means
-    space, width = _WordSpace(memory, descriptions), memory.means.shape[1]
+    space, width = _WordSpace(memory, names[:, None]), memory.means.shape[1]
     counts, words, leads = memory.counts[space.seen], space.words[space.seen], space.leads
     lengths = np.maximum(np.linalg.norm(space.means, axis=1), TINY)
     signal = max(float(np.average(lengths**2 / width - 1 / counts, weights=counts)), 1 / _NOISIEST)
     reliability = counts / (counts + 1 / signal)
     typical = max(float(np.median(leads / lengths)), 0) * lengths
-    trust = reliability**2
+    trust = reliability**1.5
     word_leads = (1 - trust) * np.clip(2 * leads, 0, typical)
     directions = unit_length(trust[:, None] * space.means + word_leads[:, None] * words)
     usual, own = np.exp(np.average(np.log(lengths), weights=counts)), counts / (counts + _EQUAL_LENGTHS_PRIOR)
+    shortening = (directions * unit_length(space.means)).sum(axis=1) ** 2 * (reliability / reliability.max()) ** 0.5
     means = memory.means.copy()
-    means[space.seen] = space.to_features(directions * (lengths**own * usual ** (1 - own) * reliability**0.5)[:, None])
+    means[space.seen] = space.to_features(directions * (lengths**own * usual ** (1 - own) * shortening)[:, None])
     return means
 
 

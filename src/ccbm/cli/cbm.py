@@ -108,11 +108,21 @@ def audit(
         _describe_truth(report),
         table(["measure", "value"], measures),
         table(["classifier", "accuracy", "fidelity", "method"], classifiers),
+        _describe_unknown(report),
         table(["concept", "basis", "fidelity", "within classes", "classes", "flags"], rows),
     ]
     if len(shown) < len(report.concepts):
         parts.append(f"These are the flagged and the least faithful of {len(report.concepts)}. For all, add --all.")
     return Result(asdict(report), "\n\n".join(parts))
+
+
+def _describe_unknown(report: "Audit") -> str:
+    rows = (
+        [f"{s.share:g}{' (in use)' * s.in_use}", figure(s.marked, unit="%"), figure(s.caught, unit="%")]
+        for s in report.unknown
+    )
+    header = ["[unknown] share", "known images marked", "caught, were their class new"]
+    return f"{table(header, rows)}\nTo change the share, set it in ccbm.toml and export again."
 
 
 def _describe_truth(report: "Audit") -> str:

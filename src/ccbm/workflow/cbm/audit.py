@@ -1,6 +1,6 @@
 """How far a model's reasons can be trusted, measured on the held-out images of all its classes."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
@@ -10,6 +10,7 @@ from ccbm.cbm.calibration import log_softmax
 from ccbm.cbm.edits import all_concepts
 from ccbm.cbm.evaluation import baselines, metrics
 from ccbm.cbm.evaluation.truth import Truth, judge_reasons
+from ccbm.cbm.evaluation.unknown import UnknownSetting, try_shares
 from ccbm.cbm.memory import ClassMemory
 from ccbm.cbm.model import Bottleneck, ConceptModel, Head
 from ccbm.cbm.strategies import strategy_named
@@ -19,12 +20,14 @@ from ccbm.conceptbank.closeness import Closeness
 from ccbm.conceptbank.filters import reject_class_names
 from ccbm.conceptbank.sources.vocabulary import reference_phrases
 from ccbm.core.arrays import Floats, Integers, unit_length
+from ccbm.core.names import plain_name
 from ccbm.core.progress import track_progress
 from ccbm.errors import CcbmError
 from ccbm.onnx_io.contract import Basis
 from ccbm.plots.tables import Table, Tabular
 from ccbm.store.records import ModelRecord
 from ccbm.store.store import Store
+from ccbm.workflow.cbm.descriptions import describe_classes
 from ccbm.workflow.cbm.measure import with_model_labels
 from ccbm.workflow.cbm.training_data import embed_prompts
 from ccbm.workflow.cbm.truth import read_judge
@@ -64,6 +67,7 @@ class Audit(Tabular):
     """The audit of one task's model, in percent. `concepts` are those in use, least faithful first.
 
     The model was taught so many `answers`. `truth` is there if answers were given to judge it by.
+    `unknown` shows what the project's `[unknown] share`, and others, would do.
     """
 
     task: int
@@ -81,6 +85,7 @@ class Audit(Tabular):
     concepts: list[ConceptAudit]
     answers: int = 0
     truth: Truth | None = None
+    unknown: list[UnknownSetting] = field(default_factory=list)
 
     def _table(self) -> Table:
         compared = (f"{name.replace('_', ' ')} {baseline.accuracy:.1f}%" for name, baseline in self.baselines.items())
@@ -108,7 +113,7 @@ def audit(workspace: Workspace, task: int | None, quick: bool, truth_file: Path 
             f"An audit needs {_FEWEST_IMAGES} held-out images or more, and there are {count}. "
             "Run: cc tasks add DATA --test TEST_DATA"
         )
-    model = store.checkpoint(task, record).model
+    model = store.checkpoint(task, record).model.marking(store.settings.unknown.share)
     head = model.head
     if not head.weights.any():
         raise CcbmError(f"The model of task {task} weights no concept, so it has no reasons to audit.")
@@ -118,7 +123,7 @@ def audit(workspace: Workspace, task: int | None, quick: bool, truth_file: Path 
     logits = head.logits(scores)
     concepts = _audit_concepts(workspace, model, images)
     within = [concept.within_class_fidelity for concept in concepts if concept.within_class_fidelity is not None]
-    names = embedders.texts(head.classes)
+    names = embedders.texts([plain_name(name) for name in head.classes])
     zero_shot = _accuracy((unit_length(images.encoded) @ names.T).argmax(axis=1), images)
     compared = {"zero_shot": Baseline(zero_shot, "the encoder on the bare class names")}
     if not quick:
@@ -141,6 +146,7 @@ def audit(workspace: Workspace, task: int | None, quick: bool, truth_file: Path 
         concepts=concepts,
         answers=len(current_answers(store, task)),
         truth=truth,
+        unknown=try_shares(model.novelty, images, store.settings.unknown.share),
     )
 
 
@@ -198,7 +204,9 @@ def _learn_controls(
     banked = bank_ownership(store, task)
     owned = {name: banked[name] for name in store.catalogue(task).classes}
     phrases = all_concepts(owned)
-    options = embed_prompts(workspace.embedders, FitOptions({}, [], record.concepts_per_class, record.seed), phrases)
+    descriptions = describe_classes(workspace, task, strategy)
+    options = FitOptions({}, [], record.concepts_per_class, record.seed, descriptions=descriptions)
+    options = embed_prompts(workspace.embedders, options, phrases)
     controls = {
         "random_directions": (owned, baselines.random_directions(options), "random directions in place of the words"),
         "swapped_concepts": (

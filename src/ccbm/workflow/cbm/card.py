@@ -197,6 +197,8 @@ def _list_limits(checkpoint: Checkpoint, evaluation: Evaluation | None) -> list[
         )
     if few := int((checkpoint.memory.counts < _FEW_PHOTOS).sum()):
         limits.append(f"{few} of the classes were learned from fewer than {_FEW_PHOTOS} images.")
+    if unseen := checkpoint.classes_without_photos:
+        limits.append(f"These classes have no image, and are known by name alone: {_escape(', '.join(unseen))}.")
     if evaluation and "validation" in _name_splits(evaluation):
         limits.append("Validation images come from the training data, so accuracy on new photos may be lower.")
     return limits

@@ -13,6 +13,7 @@ from ccbm.errors import CcbmError, suggestion
 from ccbm.settings import task_seed
 from ccbm.store.records import replace_last_accuracy
 from ccbm.store.store import Store
+from ccbm.workflow.cbm.descriptions import describe_classes
 from ccbm.workflow.cbm.diff import Comparison, build_comparison
 from ccbm.workflow.cbm.measure import measure
 from ccbm.workflow.cbm.teaching import apply_answers
@@ -134,8 +135,9 @@ def _apply_edit(workspace: Workspace, edit: Edit) -> EditSummary:
     revised = record
     if record.edits != edits:  # A repeat, as after a kill, must leave the same model.
         current_edits = store.catalogue(task).update_edit_names(edits)
-        options = FitOptions({}, current_edits, record.concepts_per_class, task_seed(record.seed, task))
-        strategy = strategy_named(record.strategy, store.settings)
+        strategy, seed = strategy_named(record.strategy, store.settings), task_seed(record.seed, task)
+        descriptions = describe_classes(workspace, task, strategy)
+        options = FitOptions({}, current_edits, record.concepts_per_class, seed, descriptions=descriptions)
         options = apply_answers(workspace, task, strategy, options)
         after = strategy.revise(before, embed_prompts(workspace.embedders, options, []))
         accuracy = replace_last_accuracy(record, measure(store, task, after))

@@ -47,4 +47,4 @@ def _imagine_images(embed: Embed, classes: list[str], earlier: list[str], centro
     if not earlier:
         return EmbeddedImages(names, labels)
     memory = update_memory(None, EmbeddedImages(np.concatenate(centroids), np.arange(len(earlier))), len(names))
-    return EmbeddedImages(predict_missing_means(memory, np.stack([names, names], axis=1)).means[len(earlier) :], labels)
+    return EmbeddedImages(predict_missing_means(memory, names[:, None]).means[len(earlier) :], labels)

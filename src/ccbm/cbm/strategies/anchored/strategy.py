@@ -98,7 +98,7 @@ class Anchored(Strategy):
         choice = ConceptChoice(candidates, list(map(len, ownership.required.values())), options.concepts_per_class)
         starts = np.array([anchor.row for anchor in anchors.values()], np.float32).reshape(-1, width)
         if options.descriptions:
-            space = replace(space, means=space.place(expected_means(memory, options.describe(owned))))
+            space = replace(space, means=space.place(expected_means(memory, options.describe(owned)[:, 0])))
         solution = fit_rows_and_head(space, frozen.rows, starts, choice, self.schedule, options.seed, on_step)
 
         kept = np.arange(frozen_count + len(anchors)) < frozen_count
