@@ -2,7 +2,7 @@
 
 import shutil
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +13,10 @@ from ccbm.conceptbank.sources.file import read_concepts_file
 from ccbm.controller.strategies import NETWORK_STRATEGIES
 from ccbm.core import limits
 from ccbm.core.files import digest, read_json, write_json
-from ccbm.data.datasets import read_dataset
+from ccbm.core.names import NameIndex
 from ccbm.data.examples import Dataset, check_seed, cut_into_tasks
+from ccbm.data.options import ReadOptions
+from ccbm.data.reading import read_training_and_test
 from ccbm.errors import CcbmError, check_format_version, check_strategy_name, listing
 from ccbm.settings import FORMAT_VERSION, Settings
 
@@ -69,6 +71,8 @@ class Plan:
     increment: int | None = None
     file: Path | None = None
     llm: LanguageModel | None = None
+    exact: bool = False
+    options: ReadOptions = field(default_factory=ReadOptions)
 
     def __post_init__(self) -> None:
         # The runs' projects are made now, even if the settings come from the file of an older one.
@@ -80,14 +84,17 @@ class Plan:
         Reading them all also brings out any fault before work starts.
         """
         models = [name for name in (self.settings.encoder, self.settings.backbone) if name]
-        training = read_dataset(self.data, models)
+        training, test = read_training_and_test(self.data, self.test, models, self.options)
+        classes = NameIndex((name, name) for name in training.classes)
+        concepts = [read_concepts_file(self.file, classes) if self.file else None]
         llm = _describe_llm(self.llm) if self.llm else None
         return {
             "format_version": FORMAT_VERSION,
             "data": _digest_dataset(training),
-            "test": _digest_dataset(read_dataset(self.test, models, "test")) if self.test else None,
+            # The data's own test split was no part of a released plan's digest.
+            "test": _digest_dataset(test) if test and (self.test or self.options) else None,
             "protocol": self._count_classes_per_task(training.classes),
-            "concepts": digest([read_concepts_file(self.file) if self.file else None, llm]),
+            "concepts": digest([*concepts, llm, "exact"] if self.exact else [*concepts, llm]),
             "settings": self.settings.model_dump(),
         }
 

@@ -80,8 +80,8 @@ def _prepare_start(plan: Plan, classes_per_task: list[int], seed: int, folder: P
     project, store = Project(folder, on_progress=on_progress), Store(folder)
     if not store.tasks():
         first, increment = classes_per_task[0], classes_per_task[min(1, len(classes_per_task) - 1)]
-        project.add_tasks(plan.data, plan.test, first=first, increment=increment, seed=seed)
-    project.build_concepts(file=plan.file, llm=plan.llm)
+        project.add_tasks(plan.data, plan.test, first=first, increment=increment, seed=seed, **plan.options)
+    project.build_concepts(file=plan.file, llm=plan.llm, exact=plan.exact)
     return store
 
 

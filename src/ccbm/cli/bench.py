@@ -61,6 +61,7 @@ def bench(
     from_scratch: flags.FromScratch = False,
     epochs: flags.Epochs = None,
     file: flags.ConceptsFile = None,
+    exact: flags.Exact = False,
     llm: flags.Llm = None,
     base_url: flags.BaseUrl = None,
     domain: flags.Domain = None,
@@ -70,6 +71,14 @@ def bench(
     concurrency: flags.Concurrency = None,
     timeout: flags.Timeout = None,
     max_tokens: flags.MaxTokens = None,
+    labels: flags.Labels = None,
+    image_column: flags.ImageColumn = None,
+    label_column: flags.LabelColumn = None,
+    split_column: flags.SplitColumn = None,
+    test_split: flags.TestSplit = None,
+    config: flags.Config = None,
+    class_names: flags.ClassNames = None,
+    spellings: flags.Spellings = None,
 ) -> Result:
     """Compare strategies over a protocol and several seeds."""
     from ccbm.bench.inputs import locate_data, resolve_settings
@@ -89,7 +98,10 @@ def bench(
     )
     runs, on_progress = Runs.without_repeats(strategies, seeds, jobs), invocation.console.progress
     training, test = locate_data(data, test, data_root, on_progress)
-    plan = Plan(training, test, settings, tasks, first, increment, file, language_model)
+    options = flags.collect_read_options(
+        labels, image_column, label_column, split_column, test_split, config, class_names, spellings
+    )
+    plan = Plan(training, test, settings, tasks, first, increment, file, language_model, exact, options)
     results = run_benchmark(plan, runs, output or invocation.project_folder("ccbm-bench"), on_progress)
     header, *body = tabulate_results(results)
     parts = [_format_matrix(strategy, figures) for strategy, figures in results["strategies"].items()]

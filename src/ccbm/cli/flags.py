@@ -2,12 +2,13 @@
 
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, cast
 
 import typer
 from typer import Option
 
 import ccbm
+from ccbm.data.options import ReadOptions, check_options
 from ccbm.errors import CcbmError
 
 
@@ -23,6 +24,7 @@ PathOption = partial(Option, parser=path)
 TaskOption = partial(Option, rich_help_panel="Tasks")
 ModelOption = partial(Option, rich_help_panel="Models")
 NetworkOption = partial(Option, rich_help_panel="Whole networks")
+_ReadOption = partial(Option, rich_help_panel="Reading the data, where it could be read in two ways")
 _SourceOption = partial(Option, rich_help_panel="Concepts (without --from or --llm, from the built-in vocabulary)")
 
 
@@ -45,7 +47,8 @@ ModelFile = Annotated[Path, PathArgument(metavar="MODEL", help="An exported .onn
 OnnxOutput = Annotated[Path, PathOption("--output", "-o", metavar="FILE", help="The .onnx file to write.")]
 
 Data = Annotated[
-    Path, PathArgument(metavar="DATA", help="Class folders, a list of path and label, Parquet files or an .npz file.")
+    Path,
+    PathArgument(metavar="DATA", help="A folder of images, a list of path and label, Parquet files or an .npz file."),
 ]
 TestData = Annotated[
     Path | None, TaskOption("--test", metavar="DATA", parser=path, help="Images to measure on. Classes match by name.")
@@ -53,6 +56,29 @@ TestData = Annotated[
 First = Annotated[int | None, TaskOption("--first", metavar="N", help="Classes in the first task.")]
 Increment = Annotated[int | None, TaskOption("--increment", metavar="M", help="Classes in each later task.")]
 Seed = Annotated[int | None, TaskOption("--seed", metavar="S", help="Shuffle the classes first, with this seed.")]
+
+Labels = Annotated[
+    str | None,
+    _ReadOption("--labels", metavar="FROM", help="Where a folder's labels are: folders, file-names or a list."),
+]
+ImageColumn = Annotated[str | None, _ReadOption("--image-column", metavar="NAME", help="The column of images.")]
+LabelColumn = Annotated[str | None, _ReadOption("--label-column", metavar="NAME", help="The column of labels.")]
+SplitColumn = Annotated[
+    str | None, _ReadOption("--split-column", metavar="NAME", help="The column of splits, or none.")
+]
+TestSplit = Annotated[str | None, _ReadOption("--test-split", metavar="NAME", help="The split to measure on.")]
+Config = Annotated[
+    str | None, _ReadOption("--config", metavar="NAME", help="A configuration of a Hugging Face dataset, or all.")
+]
+ClassNames = Annotated[
+    str | None, _ReadOption("--class-names", metavar="FILE", help="The names of numbered classes, or none.")
+]
+Spellings = Annotated[
+    str | None,
+    _ReadOption(
+        "--spellings", metavar="HOW", help="For labels that differ only in case or punctuation: apart or merge."
+    ),
+]
 
 Encoder = Annotated[
     str | None,
@@ -172,6 +198,14 @@ def build_language_model(
     if stray_flags := [*overrides, *(name for name, is_on in switches.items() if is_on)]:
         raise CcbmError(f"--{stray_flags[0].replace('_', '-')} is for a language model. Name one with --llm MODEL.")
     return None
+
+
+def collect_read_options(*values: str | None) -> ReadOptions:
+    """Name the values of the flags for reading data, which are given in the order of `ReadOptions`."""
+    pairs = zip(ReadOptions.__annotations__, values, strict=True)
+    options = {name: value for name, value in pairs if value is not None}
+    check_options(options)
+    return cast(ReadOptions, options)
 
 
 def collect_network_overrides(

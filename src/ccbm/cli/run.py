@@ -35,10 +35,21 @@ def run(
     encoder: flags.Encoder = None,
     backbone: flags.Backbone = None,
     strategy: flags.Strategy = None,
+    labels: flags.Labels = None,
+    image_column: flags.ImageColumn = None,
+    label_column: flags.LabelColumn = None,
+    split_column: flags.SplitColumn = None,
+    test_split: flags.TestSplit = None,
+    config: flags.Config = None,
+    class_names: flags.ClassNames = None,
+    spellings: flags.Spellings = None,
 ) -> Result:
     """Do everything, from photos to model.onnx and report.html."""
     language_model = flags.build_language_model(
         llm, base_url, domain, prompts, any_features, concurrency, timeout, show_photos, max_tokens
+    )
+    options = flags.collect_read_options(
+        labels, image_column, label_column, split_column, test_split, config, class_names, spellings
     )
     for path in (data, test, file):  # Before a slip starts a project.
         if path and not path.exists():
@@ -57,5 +68,6 @@ def run(
         seed=seed,
         strategy=strategy,
         strict=strict,
+        **options,
     )
     return present_run(summary)

@@ -19,10 +19,21 @@ def add(
     increment: flags.Increment = None,
     seed: flags.Seed = None,
     strict: flags.Strict = False,
+    labels: flags.Labels = None,
+    image_column: flags.ImageColumn = None,
+    label_column: flags.LabelColumn = None,
+    split_column: flags.SplitColumn = None,
+    test_split: flags.TestSplit = None,
+    config: flags.Config = None,
+    class_names: flags.ClassNames = None,
+    spellings: flags.Spellings = None,
 ) -> Result:
     """Add one task, or cut the data into several."""
+    options = flags.collect_read_options(
+        labels, image_column, label_column, split_column, test_split, config, class_names, spellings
+    )
     project = invocation.open_project()
-    added = project.add_tasks(data, test, first=first, increment=increment, seed=seed, strict=strict)
+    added = project.add_tasks(data, test, first=first, increment=increment, seed=seed, strict=strict, **options)
     statuses = project.status()
     tasks = [statuses[task - 1] for task in added]
     lines = [

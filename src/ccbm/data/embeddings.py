@@ -34,11 +34,16 @@ class EmbeddingsFile:
 
     def require_vectors(self, model: str) -> Floats:
         if model not in self.vectors:
+            held = " and ".join(f"{array} from {name}" for array, name in zip(_MODELS, self.vectors, strict=False))
             raise CcbmError(
-                f"{self.path} holds embeddings from {' and '.join(self.vectors)}, not from {model}. "
+                f"{self.path} holds {held}, not from {model}, as its arrays encoder and backbone say. "
                 "Embed the images with that model, or start a project with the file's: cc init --help"
             )
         return self.vectors[model]
+
+    def array_of(self, model: str) -> str:
+        """Name the array that holds a model's vectors."""
+        return list(_MODELS)[list(self.vectors).index(model)]
 
     def key(self, row: int) -> str:
         return digest_bytes(b"".join(vectors[row].tobytes() for vectors in self.vectors.values()))
@@ -64,9 +69,9 @@ def _read_cached(path: Path, version: tuple[int, ...]) -> EmbeddingsFile:
     with open_npz(path, [*_MODELS, *_MODELS.values(), "labels", "classes", "paths"]) as file:
         _check_headers(file, path)
         names = _read_strings(file.read("classes"))
-        check_class_limits(names, path)
+        check_class_limits(names, f"{path}: classes")
         classes = list(map(tidy, names))
-        check_class_names(classes, path)
+        check_class_names(classes, f"{path}: classes")
         labels = file.read("labels")
         if labels.min() < 0 or labels.max() >= len(classes):
             raise CcbmError(f"{path}: labels run from {labels.min()} to {labels.max()} for {len(classes)} classes.")
@@ -90,16 +95,22 @@ def _check_headers(file: NpzFile, path: Path) -> None:
     labels = headers["labels"]
     if len(labels.shape) != 1 or labels.dtype.kind not in "iu" or not labels.size:
         raise CcbmError(f"{path}: labels must be one whole number an image, not {labels}.")
-    limits.ROWS.check(labels.size, path)
+    limits.ROWS.check(labels.size, f"{path}: labels")
+    for name in filter(headers.__contains__, [*strings, *_MODELS]):
+        if headers[name].dtype.hasobject:
+            raise CcbmError(
+                f"{path}: {name} holds Python objects, and it must hold only numbers and strings. "
+                f"Save it as numpy.array(list({name}))."
+            )
     for name in strings:
         if headers[name].dtype.kind == "V" or (name != "classes" and headers[name].size != 1):
             wanted = "names" if name == "classes" else "one name"
             raise CcbmError(f"{path}: {name} must be {wanted}, not {headers[name]}.")
-    limits.CLASSES.check(headers["classes"].size, path)
+    limits.CLASSES.check(headers["classes"].size, f"{path}: classes")
     for name in filter(headers.__contains__, _MODELS):
         shape, dtype = headers[name]
         if len(shape) != 2 or shape[0] != labels.size or dtype.kind != "f":
-            raise CcbmError(f"{path}: {name} must be {labels.size} rows of floats, not {headers[name]}.")
+            raise CcbmError(f"{path}: {name} must be {labels.size} rows of floats, as labels has, not {headers[name]}.")
         limits.DIMENSIONS.check(shape[1], f"{path}: {name}")
 
 

@@ -1,7 +1,7 @@
 """Labelled examples, and how they are cut into tasks and splits."""
 
-from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
@@ -10,14 +10,27 @@ import numpy as np
 
 from ccbm.core import limits
 from ccbm.core.names import name_key
+from ccbm.data.options import Spellings
 from ccbm.errors import CcbmError, abbreviate, listing
 
 VALIDATION_SHARE = 0.2
 MAX_VALIDATION_PER_CLASS = 50
 Split = Literal["train", "test"]
+# Each split's own name, and the others that it goes by. Of those that can be measured on, the first counts.
+SPLIT_SPELLINGS = {
+    "train": ("train", "training", "trainval"),
+    "test": ("test", "testing"),
+    "validation": ("validation", "valid", "val"),
+    "dev": ("dev",),
+    "eval": ("eval", "evaluation"),
+    "holdout": ("holdout", "heldout"),
+    "unlabeled": ("unlabeled", "unlabelled", "pred", "predict", "prediction"),
+}
 SPLIT_NAMES: dict[Split, tuple[str, ...]] = {
-    "train": ("train", "training"),
-    "test": ("test", "validation", "valid", "val"),
+    "train": SPLIT_SPELLINGS["train"],
+    "test": tuple(
+        name for split, names in SPLIT_SPELLINGS.items() if split not in ("train", "unlabeled") for name in names
+    ),
 }
 
 
@@ -47,7 +60,9 @@ class Dataset:
 
 
 def match_split_name(split_names: Collection[str], split: Split, source: Path) -> str:
-    """Return the one among the `split_names` of `source` that stands for `split`."""
+    """Return the one among the `split_names` of `source` that stands for `split`, or the only one."""
+    if len(split_names) == 1:
+        return next(iter(split_names))
     for name in SPLIT_NAMES[split]:
         if name in split_names:
             return name
@@ -61,23 +76,37 @@ def usable(examples: Sequence[Example]) -> list[Example]:
     return [example for example in examples if example.problem is None]
 
 
-def check_class_limits(names: Collection[str], source: Path) -> None:
+def check_class_limits(names: Collection[str], source: object) -> None:
     """Refuse too many names, or too long a one. Call this before tidying them, which takes far longer."""
     limits.CLASSES.check(len(names), source)
     limits.CLASS_NAME.check_length(max(names, key=len, default=""), source)
 
 
-def check_class_names(classes: Sequence[str], source: Path) -> None:
-    """Refuse an empty name, and two names with one `name_key`, which could not be told apart."""
+def check_class_names(classes: Sequence[str], source: object) -> None:
+    """Refuse an empty name, and a name that two classes have."""
     check_class_limits(classes, source)
-    names_by_key: dict[str, str] = {}
-    for name in classes:
-        key = name_key(name)
-        if not key:
+    for name, count in Counter(classes).items():
+        if not name_key(name):
             raise CcbmError(f"{source} has a class named {name!r}. Give it a name in words.")
-        if key in names_by_key:
-            raise CcbmError(f"{source} has both {names_by_key[key]!r} and {name!r}. Merge them or rename one.")
-        names_by_key[key] = name
+        if count > 1:
+            raise CcbmError(f"{source} has {count} classes named {name!r}. Merge them or rename one.")
+
+
+def settle_spellings(labels: Iterable[str], source: object, choice: Spellings | None = None) -> dict[str, str]:
+    """Map each label to its class's name. Labels with one `name_key` need the user's `choice`.
+
+    If they merge, the first spelling names the class.
+    """
+    check_class_names(distinct := list(dict.fromkeys(labels)), source)
+    groups: dict[str, list[str]] = defaultdict(list)
+    for label in distinct:
+        groups[label if choice == "apart" else name_key(label)].append(label)
+    if not choice and (alike := [" and ".join(map(repr, group)) for group in groups.values() if len(group) > 1]):
+        raise CcbmError(
+            f"{source} has labels that differ only in case or punctuation: {listing(alike, limit=10)}. "
+            "Merge them with --spellings merge, or keep them apart with --spellings apart."
+        )
+    return {label: group[0] for group in groups.values() for label in group}
 
 
 def split_validation(examples: Sequence[Example]) -> tuple[list[Example], list[Example]]:

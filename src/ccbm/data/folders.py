@@ -1,23 +1,21 @@
-"""Images in folders, one folder a class."""
+"""Find image files in folders, and give them their keys."""
 
-import logging
 import os
 import re
 import time
-from collections.abc import Container
+from collections.abc import Callable, Container, Iterator
 from dataclasses import replace
 from functools import partial
+from itertools import islice
 from pathlib import Path
+from typing import NoReturn
 
 from ccbm.core import limits
 from ccbm.core.files import digest_bytes
-from ccbm.core.names import tidy
 from ccbm.core.threads import map_in_threads
-from ccbm.data.examples import SPLIT_NAMES, Dataset, Example, check_class_names
+from ccbm.data.examples import Example
 from ccbm.data.images import open_image, read_image_bytes
-from ccbm.errors import CcbmError, ImageError, listing
-
-log = logging.getLogger(__name__)
+from ccbm.errors import CcbmError, ImageError
 
 IMAGE_SUFFIXES = frozenset(
     f".{name}"
@@ -28,14 +26,15 @@ _IMAGE_MAGIC = re.compile(rb"\xff\xd8\xff|\x89PNG|GIF8[79]a|RIFF....WEBP|....fty
 _LEFTOVER_SUFFIXES = ("~", ".bak", ".tmp", ".part", ".crdownload", ".thm")
 _SETTLED_NANOSECONDS = 2 * 10**9  # Some file systems give the same time to changes that are this far apart.
 _FILES_PER_CHUNK = 64
+_SEARCH_DEPTH = 5
 
 
-def _is_hidden(name: str) -> bool:
+def is_hidden(name: str) -> bool:
     return name.startswith(".") or name in ("__MACOSX", "@eaDir", "$RECYCLE.BIN")
 
 
 def _is_image(path: Path) -> bool:
-    if _is_hidden(path.name) or path.name.lower().endswith(_LEFTOVER_SUFFIXES):
+    if is_hidden(path.name) or path.name.lower().endswith(_LEFTOVER_SUFFIXES):
         return False
     if path.suffix.lower() in IMAGE_SUFFIXES:
         return True
@@ -48,78 +47,63 @@ def _is_image(path: Path) -> bool:
         return False
 
 
-def _raise_unreadable(error: OSError) -> None:
+def _raise_unreadable(error: OSError) -> NoReturn:
     raise CcbmError(f"Cannot read the folder {error.filename}: {error.strerror}.") from error
 
 
-def find_images(folder: Path) -> list[Path]:
-    """Image files at any depth, in a fixed order. Links are followed, each folder once."""
-    images: list[Path] = []
+def _walk(folder: Path, onerror: Callable[[OSError], None] | None) -> Iterator[tuple[Path, list[str], list[str]]]:
+    """Walk the visible folders in a fixed order. Links are followed, each folder once."""
     visited: set[Path] = set()
-    for parent, folders, files in (
-        os.walk(folder, onerror=_raise_unreadable, followlinks=True) if folder.is_dir() else ()
-    ):
+    root = folder.resolve()
+    for parent, folders, files in os.walk(folder, onerror=onerror, followlinks=True) if folder.is_dir() else ():
         resolved = Path(parent).resolve()
-        if resolved in visited or (visited and folder.resolve().is_relative_to(resolved)):
+        if resolved in visited or (visited and root.is_relative_to(resolved)):
             folders.clear()
             continue
         visited.add(resolved)
-        folders[:] = sorted(name for name in folders if not _is_hidden(name))
-        images += filter(_is_image, (Path(parent, name) for name in sorted(files)))
-        if len(images) > limits.ROWS.most:
-            raise limits.ROWS.error(folder)
+        folders[:] = sorted(name for name in folders if not is_hidden(name))
+        yield Path(parent), folders, sorted(files)
+
+
+def walk_images(folder: Path) -> Iterator[Path]:
+    for parent, _, files in _walk(folder, _raise_unreadable):
+        yield from filter(_is_image, (parent / name for name in files))
+
+
+def has_images(folder: Path) -> bool:
+    return any(walk_images(folder))
+
+
+def find_images(folder: Path) -> list[Path]:
+    """Image files at any depth, in a fixed order."""
+    images = list(islice(walk_images(folder), limits.ROWS.most + 1))
+    if len(images) > limits.ROWS.most:
+        raise limits.ROWS.error(folder)
     return images
 
 
-def _subfolders(root: Path) -> list[Path]:
+def loose_images(folder: Path) -> list[Path]:
+    """List the images in a folder itself."""
+    return [path for path in sorted(folder.iterdir()) if _is_image(path) and not path.is_dir()]
+
+
+def search_images(folder: Path) -> Iterator[Path]:
+    """Yield the files with an image's extension. A list may lie anywhere, so this opens none and stays shallow."""
+    for parent, folders, files in _walk(folder, None):
+        if len(parent.parts) - len(folder.parts) >= _SEARCH_DEPTH:
+            folders.clear()
+        paths = (parent / name for name in files if not is_hidden(name))
+        yield from (path for path in paths if path.suffix.lower() in IMAGE_SUFFIXES)
+
+
+def subfolders(root: Path) -> list[Path]:
     """List the visible subfolders of `root`, without links back to the root or above it."""
-    folders = (path for path in root.iterdir() if path.is_dir() and not _is_hidden(path.name))
-    return sorted(path for path in folders if not root.resolve().is_relative_to(path.resolve()))
-
-
-def split_folders(root: Path) -> dict[str, Path]:
-    """Return the folders `train`, `test` and the like by name, where `root` holds those.
-
-    "train" is also a class, whose folder holds photos.
-    """
-    folders = _subfolders(root)
-    splits = {path.name.lower(): path for path in folders if any(path.name.lower() in n for n in SPLIT_NAMES.values())}
-    training = [splits[name] for name in SPLIT_NAMES["train"] if name in splits]
-    if not training:
-        return {}
-    other_folders = [path.name for path in folders if path not in splits.values() and find_images(path)]
-    if not any(map(find_images, _subfolders(training[0]))):
-        if len(splits) > 1 and not other_folders and find_images(training[0]):
-            raise CcbmError(f"{training[0]} has no class folders. Lay it out as {training[0]}/CLASS/photo.jpg.")
-        return {}
-    if other_folders and len(splits) > 1:
-        raise CcbmError(
-            f"{root} holds both splits ({listing(splits)}) and other folders of images ({listing(other_folders)}). "
-            "Name the training folder, and give the test folder with --test."
-        )
-    return {} if other_folders else {name: path for name, path in splits.items() if find_images(path)}
-
-
-def read_class_folders(root: Path) -> Dataset:
-    folders = _subfolders(root)
-    limits.CLASSES.check(len(folders), root)
-    images = {folder: find_images(folder) for folder in folders}
-    limits.ROWS.check(sum(map(len, images.values())), root)
-    if not any(images.values()):
-        raise CcbmError(f"{root} has no class folders with images. Lay it out as {root}/CLASS/photo.jpg.")
-    if empty := [folder.name for folder in folders if not images[folder]]:
-        log.warning("Passing over folders without images in %s: %s.", root, listing(empty))
-    if loose := [path.name for path in sorted(root.iterdir()) if not path.is_dir() and _is_image(path)]:
-        log.warning("Passing over images outside any class folder in %s: %s.", root, listing(loose))
-    if nested := sorted({path.parent for paths in images.values() for path in paths} - set(folders)):
-        nested_names = listing((path.relative_to(root) for path in nested), limit=3)
-        log.warning(
-            "In %s, folders inside a class folder count for that class and are no classes: %s.", root, nested_names
-        )
-    classes = sorted(tidy(folder.name) for folder in folders if images[folder])
-    check_class_names(classes, root)
-    examples = [Example(tidy(folder.name), "", path) for folder in folders for path in images[folder]]
-    return Dataset(classes, rehash_files(examples))
+    try:
+        folders = [Path(entry) for entry in os.scandir(root) if not is_hidden(entry.name) and os.path.isdir(entry)]  # noqa: PTH112
+    except OSError as error:
+        _raise_unreadable(error)
+    resolved = root.resolve()
+    return sorted(path for path in folders if not resolved.is_relative_to(path.resolve()))
 
 
 def rehash_files(examples: list[Example], stamps: Container[str] = ()) -> list[Example]:

@@ -43,9 +43,10 @@ class NpzFile:
         self.names = list(self._members)
         self.headers = {name: self._read_header(name) for name in wanted if name in self._members}
         claimed = sum(header.nbytes for header in self.headers.values())
-        limits.ARRAYS.check(claimed, path)
+        largest = max(self.headers, key=lambda name: self.headers[name].nbytes, default="")
+        limits.ARRAYS.check(claimed, f"{path}: {largest}")
         if claimed > limits.BOMB_RATIO * path.stat().st_size:
-            limits.NPZ_BOMB.check(claimed, path)
+            limits.NPZ_BOMB.check(claimed, f"{path}: {largest}")
         for name, header in self.headers.items():
             if header.nbytes > self._members[name].file_size and not header.dtype.hasobject:
                 raise CcbmError(f"{path} is damaged: {name} claims to be {header}, but holds less. Write it again.")

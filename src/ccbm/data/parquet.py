@@ -1,11 +1,10 @@
-"""Images in Parquet files, in Hugging Face's layout: a column of image bytes, and one of labels."""
+"""The images and labels in one Parquet file, in Hugging Face's layout: columns of image bytes, and of labels."""
 
-import logging
 import re
 import threading
 from bisect import bisect_right
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from itertools import accumulate
 from pathlib import Path
 from typing import Any
@@ -14,24 +13,17 @@ from ccbm.core import limits
 from ccbm.core.files import digest_bytes, file_version
 from ccbm.core.names import tidy
 from ccbm.core.nesting import parse_nested
-from ccbm.data.examples import (
-    SPLIT_NAMES,
-    Dataset,
-    Example,
-    Split,
-    check_class_limits,
-    check_class_names,
-    match_split_name,
-)
+from ccbm.data.examples import Example, check_class_limits, check_class_names
 from ccbm.data.images import open_image
-from ccbm.data.parquet_columns import ParquetColumns, open_parquet
+from ccbm.data.layout_names import name_words
+from ccbm.data.parquet_columns import open_parquet
 from ccbm.data.tables import LABEL_COLUMNS, find_column
 from ccbm.errors import CcbmError, ImageError, abbreviate, listing
 
-log = logging.getLogger(__name__)
-
 _BINARY = re.compile("(large_)?binary")
-_LABEL_TYPE = re.compile("(dictionary<values=)?((large_)?string|u?int|float|double|bool)")
+_PLAIN_TYPE = re.compile("(dictionary<values=)?((large_)?string|u?int|float|double|bool)")
+_IMAGE_COLUMNS = ("image", "img", "photo", "picture", "pixel values", "jpg", "png")
+_NOT_PHOTOS = frozenset(("mask", "masks", "segmentation", "seg", "annotation", "label", "depth", "thumbnail", "audio"))
 _READ_LOCK = threading.Lock()  # So that threads which want one row group read it once.
 
 
@@ -39,71 +31,75 @@ def is_parquet_file(path: Path) -> bool:
     return path.suffix.lower() == ".parquet" and not path.is_dir()
 
 
-def parquet_files(path: Path, split: Split) -> list[Path]:
-    """Return the file itself, or a folder's shards. Where their names tell splits apart, only those of `split`."""
-    if not path.is_dir():
-        return [path] if is_parquet_file(path) else []
-    by_split = parquet_splits(path)
-    if len(by_split) <= 1:
-        return next(iter(by_split.values()), [])
-    return by_split[match_split_name(by_split, split, path)]
-
-
-def parquet_splits(path: Path) -> dict[str, list[Path]]:
-    """A folder's shards, by the split that their names give, or under no name."""
-    by_split: dict[str, list[Path]] = {}
-    for file in sorted(path.rglob("*.parquet")):
-        parts = file.relative_to(path).parts
-        if file.is_file() and not any(part.startswith(".") for part in parts):
-            words = re.findall(r"[a-z]+", " ".join(parts).lower())
-            split_words = [word for word in words if any(word in names for names in SPLIT_NAMES.values())]
-            by_split.setdefault(split_words[-1] if split_words else "", []).append(file)
-    return by_split
-
-
 @dataclass(frozen=True)
-class _FileIndex:
-    """All of a Parquet file but its images.
+class ParquetSchema:
+    """A file's columns. `images` maps those of bytes to their fields, and the `plain` ones hold text or numbers.
 
-    `group_starts` are the first rows of the row groups. A row without a label has None.
+    `class_labels` has the names for each ClassLabel column. `group_starts` are the first rows of the row groups.
     """
 
-    image_column: str
+    names: list[str]
+    images: dict[str, str]
+    plain: list[str]
+    class_labels: dict[str, list[Any]]
     group_starts: list[int]
-    classes: list[str]
-    labels: list[str | None]
+    row_count: int
+
+    @cached_property
+    def likeliest_images(self) -> list[str]:
+        """The column of images, or several if their names do not tell."""
+        columns = list(self.images)
+        if (position := find_column(columns, _IMAGE_COLUMNS)) is not None:
+            return [columns[position]]
+        return [name for name in columns if _NOT_PHOTOS.isdisjoint(name_words(name))] or columns
+
+    @property
+    def likeliest_labels(self) -> list[str]:
+        """The column of labels, or none, or several if their names do not tell."""
+        position = find_column(self.plain, LABEL_COLUMNS)
+        return list(self.class_labels) if position is None else [self.plain[position]]
 
 
 def check_row_count(files: list[Path]) -> None:
     """Raise if the shards have too many rows between them. This reads only their metadata."""
     rows = 0
     for path in files:
-        with open_parquet(path) as file:
-            rows += sum(file.group_rows)
-        if rows > limits.ROWS.most:
+        if (rows := rows + read_schema(path).row_count) > limits.ROWS.most:
             raise limits.ROWS.error(files[0].parent)
 
 
-@lru_cache(maxsize=64)
-def _read_index(path: Path, version: tuple[int, ...]) -> _FileIndex:
+def read_schema(path: Path) -> ParquetSchema:
+    return _read_schema(path, file_version(path))
+
+
+@lru_cache(maxsize=1024)
+def _read_schema(path: Path, version: tuple[int, ...]) -> ParquetSchema:
     with open_parquet(path) as file:
         schema, (*group_starts, row_count) = file.schema, accumulate(file.group_rows, initial=0)
-        features = _read_features(schema, path)
-        image_column = next(filter(None, map(_image_column, schema)), None)
-        if image_column is None:
+        images = {field.name: column for field in schema if (column := _image_column(field))}
+        if not images:
             raise CcbmError(f"{path} has no column of image bytes. Its columns: {listing(schema.names, limit=10)}.")
-        class_label_columns = [name for name in schema.names if isinstance(features.get(name, {}).get("names"), list)]
-        position = find_column(schema.names, LABEL_COLUMNS)
-        if position is None and len(class_label_columns) == 1:
-            position = schema.names.index(class_label_columns[0])
-        if position is None or not _LABEL_TYPE.match(str(schema.field(position).type)):
-            return _FileIndex(image_column, group_starts, [], [None] * row_count)
-        column = schema.names[position]
-        values, distinct = _read_labels(file, column, path)
-    if column in class_label_columns:
-        names = list(map(str, features[column]["names"]))
+        plain = [field.name for field in schema if _PLAIN_TYPE.match(str(field.type))]
+        features = _read_features(schema, path)
+    class_labels = {name: names for name in plain if isinstance(names := features.get(name, {}).get("names"), list)}
+    return ParquetSchema(schema.names, images, plain, class_labels, group_starts, row_count)
+
+
+def read_labels(path: Path, column: str | None) -> tuple[list[str], list[str | None]]:
+    """Return a column's classes in their order, and each row's. A row without a label has None."""
+    return _read_labels(path, file_version(path), column)
+
+
+@lru_cache(maxsize=64)
+def _read_labels(path: Path, version: tuple[int, ...], column: str | None) -> tuple[list[str], list[str | None]]:
+    schema = _read_schema(path, version)
+    if column is None or column not in schema.plain:
+        return [], [None] * schema.row_count
+    values, distinct = _read_values(path, column)
+    if column in schema.class_labels:
+        names = list(map(str, schema.class_labels[column]))
         check_class_limits(names, path)
-        classes = list(map(tidy, names))
+        check_class_names(classes := list(map(tidy, names)), path)
         if invalid := [v for v in distinct if v is not None and not (isinstance(v, int) and -1 <= v < len(classes))]:
             raise CcbmError(
                 f"{path}: {column} holds {abbreviate(invalid[0])}, but there are {len(classes)} class names."
@@ -112,7 +108,16 @@ def _read_index(path: Path, version: tuple[int, ...]) -> _FileIndex:
     else:
         labels = {value: tidy(value) or None if isinstance(value, str) else None for value in distinct}
         classes = sorted(set(filter(None, labels.values())))
-    return _FileIndex(image_column, group_starts, classes, [labels[value] for value in values])
+    return classes, [labels[value] for value in values]
+
+
+def read_cells(path: Path, column: str) -> list[str]:
+    """Return a column of text or numbers as text."""
+    schema = read_schema(path)
+    if column not in schema.plain:
+        raise CcbmError(f"{path}: the column {column!r} holds neither text nor numbers.")
+    values = read_labels(path, column)[1] if column in schema.class_labels else _read_values(path, column)[0]
+    return ["" if value is None else str(value) for value in values]
 
 
 def _image_column(field: Any) -> str | None:
@@ -123,13 +128,13 @@ def _image_column(field: Any) -> str | None:
     return field.name if _BINARY.match(str(field.type)) else None
 
 
-def _read_labels(file: ParquetColumns, column: str, path: Path) -> tuple[list[Any], list[Any]]:
-    """Return each row's label, and the different ones."""
+def _read_values(path: Path, column: str) -> tuple[list[Any], list[Any]]:
+    """Return each row's value, and the different ones."""
     values: list[Any] = []
     distinct: dict[Any, Any] = {}
     names = 0
-    for group in range(len(file.group_rows)):
-        for batch in file.batches(column, group):
+    with open_parquet(path) as file:
+        for batch in (batch for group in range(len(file.group_rows)) for batch in file.batches(column, group)):
             for cell in batch:  # One by one, since every row may stand for the same huge text.
                 value = cell.as_py()
                 if isinstance(value, str) and value not in distinct:
@@ -150,37 +155,43 @@ def _read_features(schema: Any, path: Path) -> dict[str, dict[str, Any]]:
 
 
 @lru_cache(maxsize=3)
-def _read_row_group(path: Path, version: tuple[int, ...], group: int) -> list[bytes]:
+def _read_row_group(path: Path, version: tuple[int, ...], field: str, group: int) -> list[bytes]:
     """Read the images of one row group.
 
     A row that only names a file elsewhere comes out empty: a dataset must not make us open other files.
     """
-    column = _read_index(path, version).image_column
     with open_parquet(path) as file:
-        return [cell or b"" for cell in file.read(column, group)]
+        return [cell or b"" for cell in file.read(field, group)]
 
 
-def row_bytes(path: Path, row: int) -> bytes:
+def row_bytes(path: Path, row: int, column: str | None = None) -> bytes:
     """Read one row's image, or nothing past the end. Its row group stays in memory, so ask for rows in order."""
     version = file_version(path)
     with _READ_LOCK:
-        index = _read_index(path, version)
-        if row >= len(index.labels):
+        schema = _read_schema(path, version)
+        if row >= schema.row_count:
             return b""
-        group = bisect_right(index.group_starts, row) - 1
-        return _read_row_group(path, version, group)[row - index.group_starts[group]]
+        group = bisect_right(schema.group_starts, row) - 1
+        field = schema.images[column or schema.likeliest_images[0]]
+        return _read_row_group(path, version, field, group)[row - schema.group_starts[group]]
 
 
 def row_labels(path: Path) -> list[str | None]:
-    return _read_index(path, file_version(path)).labels
+    """Return each row's label, if it is clear which column has them."""
+    columns = read_schema(path).likeliest_labels
+    return read_labels(path, columns[0] if len(columns) == 1 else None)[1]
+
+
+def row_keys(path: Path, column: str | None = None) -> list[tuple[str, str | None]]:
+    """Return each row's digest, and its problem if it has one."""
+    return _hash_rows(path, file_version(path), column or read_schema(path).likeliest_images[0])
 
 
 @lru_cache(maxsize=1024)
-def _hash_rows(path: Path, version: tuple[int, ...]) -> list[tuple[str, str | None]]:
-    """Each row's digest, and its problem if it has one."""
+def _hash_rows(path: Path, version: tuple[int, ...], column: str) -> list[tuple[str, str | None]]:
     keys: list[tuple[str, str | None]] = []
-    for row in range(len(row_labels(path))):
-        data, problem = row_bytes(path, row), None
+    for row in range(_read_schema(path, version).row_count):
+        data, problem = row_bytes(path, row, column), None
         try:
             open_image(data)
         except ImageError as error:
@@ -189,34 +200,20 @@ def _hash_rows(path: Path, version: tuple[int, ...]) -> list[tuple[str, str | No
     return keys
 
 
-def row_key(path: Path, row: int) -> str | None:
-    keys = _hash_rows(path, file_version(path))
+def row_key(path: Path, row: int, column: str | None = None) -> str | None:
+    keys = row_keys(path, column)
     return keys[row][0] if row < len(keys) else None
+
+
+def find_image_column(example: Example) -> str:
+    """Name the column that an example was read from. Of several, its key tells which."""
+    schema = read_schema(example.path)
+    columns = list(dict.fromkeys([*schema.likeliest_images, *schema.images])) if len(schema.images) > 1 else []
+    found = (name for name in columns if row_key(example.path, example.row or 0, name) == example.key)
+    return next(found, None) or schema.likeliest_images[0]
 
 
 def row_examples(path: Path) -> list[Example]:
     """Return an example for every row. A row without a label gets an empty one."""
-    rows = enumerate(zip(row_labels(path), _hash_rows(path, file_version(path)), strict=True))
+    rows = enumerate(zip(row_labels(path), row_keys(path), strict=True))
     return [Example(label or "", key, path, row, problem) for row, (label, (key, problem)) in rows]
-
-
-def read_parquet(files: list[Path]) -> Dataset:
-    """Read Parquet files as one dataset. Rows without a label are passed over."""
-    check_row_count(files)
-    classes: dict[str, None] = {}
-    examples: list[Example] = []
-    for path in files:
-        index = _read_index(path, file_version(path))
-        if not any(index.labels):
-            raise CcbmError(
-                f"{path} has no labels. It needs a column named label that holds class names, "
-                "or numbers with Hugging Face's ClassLabel metadata."
-            )
-        check_class_names(index.classes, path)
-        if unlabelled := index.labels.count(None):
-            log.warning("Passing over %d rows without a label in %s.", unlabelled, path)
-        classes |= dict.fromkeys(index.classes)
-        examples += [example for example in row_examples(path) if example.label]
-    check_class_names(list(classes), files[0])
-    labels = {example.label for example in examples}
-    return Dataset([name for name in classes if name in labels], examples)

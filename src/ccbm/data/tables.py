@@ -16,8 +16,8 @@ from ccbm.errors import CcbmError
 Row = tuple[int, list[str]]
 Rows = list[Row]
 # As `name_key`s, for lists, concept files and Parquet alike. Of several that a file has, the first here counts.
-LABEL_COLUMNS = ("label", "class", "class name", "classname", "classes", "labels", "fine label", "category")
-PATH_COLUMNS = ("path", "file path", "filepath", "image path", "file name", "filename", "file", "image", "photo")
+LABEL_COLUMNS = ("label", "class", "class name", "classes", "labels", "fine label", "category")
+PATH_COLUMNS = ("path", "file path", "image path", "file name", "file", "image", "photo")
 CONCEPT_COLUMNS = ("concept", "concepts")
 ANSWER_COLUMNS = ("answer", "answers")
 YES, NO = frozenset(("yes", "y", "true", "1", "1.0")), frozenset(("no", "n", "false", "0", "0.0"))
@@ -36,9 +36,9 @@ _NOT_TEXT = re.compile(
 
 
 def find_column(header: Sequence[str], names: Sequence[str]) -> int | None:
-    """Return the position in `header` of the first of `names` that it has, matched by `name_key`."""
-    keys = [name_key(cell) if len(cell) <= limits.PHRASE.most else "" for cell in header]
-    return next((keys.index(name) for name in names if name in keys), None)
+    """Return the position in `header` of the first of `names` that it has, by `name_key` and without spaces."""
+    keys = [name_key(cell).replace(" ", "") if len(cell) <= limits.PHRASE.most else "" for cell in header]
+    return next((keys.index(key) for name in names if (key := name.replace(" ", "")) in keys), None)
 
 
 def pick_cells(cells: Sequence[str], columns: Sequence[int | None]) -> list[str]:
@@ -58,7 +58,7 @@ def unescape_from_spreadsheet(cell: str) -> str:
 
 def read_json_lines(text: str, path: Path) -> Iterator[tuple[int, object]]:
     """Yield the number and the value of each line that is not blank."""
-    for line, content in enumerate(_split_lines(text, path), start=1):
+    for line, content in enumerate(split_lines(text, path), start=1):
         if content.isspace():
             continue
         try:
@@ -94,7 +94,7 @@ def _count_cut_rows(text: str, delimiter: str, path: Path) -> int:
     return count
 
 
-def _split_lines(text: str, path: Path) -> Iterator[str]:
+def split_lines(text: str, path: Path) -> Iterator[str]:
     """Yield each line with its LF. `str.splitlines` would also cut at a U+2028 inside a string."""
     for line, match in enumerate(_LINE.finditer(text), start=1):
         if match.end() - match.start() > limits.LINE.most + 1:
@@ -103,7 +103,7 @@ def _split_lines(text: str, path: Path) -> Iterator[str]:
 
 
 def _parse_rows(text: str, delimiter: str, path: Path) -> Iterator[Row]:
-    reader = csv.reader(_split_lines(text, path), delimiter=delimiter, skipinitialspace=True)
+    reader = csv.reader(split_lines(text, path), delimiter=delimiter, skipinitialspace=True)
     try:
         for row in reader:
             cells = list(map(str.strip, row))

@@ -92,8 +92,10 @@ class ImageEmbedder:
             if is_embedding(example):
                 by_file[example.path].append(example)
         for path, rows in by_file.items():
-            vectors = read_embeddings(path).require_vectors(self._encoder.name)
-            self._check_width(vectors.shape[1], self._cache.width() or self._width(), path)
+            file = read_embeddings(path)
+            vectors = file.require_vectors(self._encoder.name)
+            array = f"the array {file.array_of(self._encoder.name)} in {path}"
+            self._check_width(vectors.shape[1], self._cache.width() or self._width(), array)
             self._cache.add([example.key for example in rows], vectors[[example.row or 0 for example in rows]])
             result.imported.update(example.key for example in rows)
         if photos := sorted((example for example in missing if not is_embedding(example)), key=read_order):
@@ -128,7 +130,7 @@ class ImageEmbedder:
     def _check_width(self, width: int, known: int | None, source: object) -> None:
         if known not in (None, width):
             raise CcbmError(
-                f"The embeddings of {source} have {width} numbers each, but the project's others from "
+                f"The vectors of {source} have {width} numbers each, but the project's others from "
                 f"{self._encoder.name} have {known}. Embed all images with that model."
             )
 

@@ -1,5 +1,6 @@
 """Data as people have it, through a project."""
 
+import csv
 import json
 import shutil
 import unicodedata
@@ -103,3 +104,33 @@ def test_embeddings_of_the_wrong_width_are_refused(project, copy, tmp_path, firs
         project.run(tmp_path / "a.npz")
     assert project.status() == before
     assert project.run(write_photos(tmp_path / "photos", ["sun"])).model.exists()
+
+
+def test_a_label_that_joins_a_class_of_another_spelling_is_named_and_can_be_kept_apart(project, tmp_path):
+    first, second = write_photos(tmp_path / "first", ["sun", "fern"]), write_photos(tmp_path / "second", ["lake"])
+    (first / "sun").rename(first / "Jersey")
+    (second / "lake").rename(second / "jersey")
+    project.add_task(first)
+    notes = cc("tasks", "add", second, "--project", project.path).err
+    assert "'jersey' for 'Jersey'. If they are other classes, give the data again with --spellings apart" in notes
+    assert [status.images for status in project.status()] == [18]
+
+    model = cc_json("run", second, "--spellings", "apart", "--project", project.path)["model"]
+    assert [status.name for status in project.list_classes()] == ["Jersey", "fern", "jersey"]
+    assert [status.images for status in project.status()] == [12, 6]
+    for folder, label in ((first, "Jersey"), (second, "jersey")):
+        assert {row["label"] for row in cc_json("predict", model, folder / label)} == {label}
+        cc_json("report", model, folder, "-o", tmp_path / "report.csv")
+        rows = list(csv.DictReader((tmp_path / "report.csv").read_text("utf-8-sig").splitlines()))
+        assert (rows[0]["label"], rows[0]["truth"]) == (label, label)
+
+
+def test_the_flags_for_reading_data_reach_the_reader(project, tmp_path):
+    photos = write_photos(tmp_path / "photos", ["sun", "fern"], count=3)
+    rows = (f"x,{p.parent.name}/{p.stem},{int(p.parent.name == 'sun')},{p.stem}" for p in sorted(photos.glob("*/*")))
+    (tmp_path / "a.csv").write_text("\n".join(["label,shot,kind,fold", *rows]))
+    (tmp_path / "a.txt").write_text("Green\nYellow")
+    flags = ["--image-column", "shot", "--label-column", "kind", "--split-column", "fold", "--test-split", "2"]
+    files = ["--labels", tmp_path / "a.csv", "--class-names", tmp_path / "a.txt"]
+    (task,) = cc_json("tasks", "add", photos, *flags, *files, "--project", project.path)
+    assert (task["classes"], task["images"], task["test_images"]) == (["Green", "Yellow"], 4, 2)

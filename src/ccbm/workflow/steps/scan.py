@@ -1,6 +1,7 @@
 """Compare a task's recorded examples with its files as they are now. A learned task keeps its examples."""
 
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -44,9 +45,8 @@ def current_examples(store: Store, task: int, recorded: TaskExamples | None = No
     )
 
 
-def follow_moves(examples: TaskExamples, incoming: TaskExamples) -> TaskExamples:
-    """Point each example that is no longer in its place to where `incoming` has the same photo."""
-    places = {example.key: example for example in usable(incoming.all)}
+def follow_moves(examples: TaskExamples, places: Mapping[str, Example]) -> TaskExamples:
+    """Point each example that is no longer in its place to where `places` has a photo with its key."""
 
     def follow(example: Example) -> Example:
         found = places.get(example.key, example)

@@ -128,16 +128,16 @@ def _place_in_drafts(
             changed[task] = kept
             corrected = {new: old for new, old in corrected.items() if old.task != task}
 
-    def select(task: int | None) -> TaskExamples:
-        return intake.new.map(
-            lambda part: [e for e in part if task == (None if e in corrected else homes.get(e.label))]
-        )
-
+    arrivals = {task: TaskExamples([], []) for task in (None, *records)}
+    for part in ("training", "test"):
+        for example in getattr(intake.new, part):
+            getattr(arrivals[None if example in corrected else homes.get(example.label)], part).append(example)
+    places = {example.key: example for example in usable(incoming.all)} if records else {}
     for task in records:
-        had, added = follow_moves(changed.get(task, drafts[task]), incoming), select(task)
+        had, added = follow_moves(changed.get(task, drafts[task]), places), arrivals[task]
         if added.all or had != drafts[task]:
             changed[task] = TaskExamples(had.training + added.training, had.test + added.test)
-    return changed, select(None), {new: old.label for new, old in corrected.items()}
+    return changed, arrivals[None], {new: old.label for new, old in corrected.items()}
 
 
 def _without(unwanted: set[Example], examples: list[Example]) -> list[Example]:

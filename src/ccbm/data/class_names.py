@@ -1,0 +1,126 @@
+"""Names for numbered classes, from a file such as `classes.txt`, `words.txt` or `label_map.json`."""
+
+import re
+from collections import Counter
+from collections.abc import Collection, Container, Iterable
+from contextlib import suppress
+from pathlib import Path
+
+from ccbm.core import limits
+from ccbm.core.files import PathLike, read_text
+from ccbm.core.names import tidy
+from ccbm.data.documents import load_json_or_yaml
+from ccbm.data.layout_names import name_words
+from ccbm.data.list_tables import names_image
+from ccbm.data.options import NONE
+from ccbm.data.tables import read_table
+from ccbm.errors import CcbmError, listing
+
+_ID = re.compile(r"n?\d{1,12}")
+_NUMBERED_LINE = re.compile(r"(n?\d{1,12})(?:\s*[:,;]\s*|\.?\s+)(.+)")
+_FILE_WORDS = frozenset(
+    "classes classnames categories labels labelmap map mapping name names signnames words".split()  # noqa: SIM905
+)
+_SUFFIXES = (".txt", ".json", ".yaml", ".yml", ".csv", ".tsv")
+
+
+class _UnnumberedError(CcbmError):
+    """A file's names could count from 0 or from 1."""
+
+
+def find_class_names(
+    labels: Collection[str], folders: Iterable[Path], choice: PathLike | None = None, known: Container[str] = ()
+) -> tuple[dict[str, str], Path | None]:
+    """Return a name for each label, and the file that gives them: the one chosen, or the only one that fits.
+
+    Unless one is chosen, labels stay as they are if they are words, or if some are `known` classes already.
+    """
+    if choice and choice != NONE:
+        names = _read_names(path := Path(choice), labels)
+        if unnamed := [label for label in labels if label not in names]:
+            raise CcbmError(f"{path} has no name for the classes {listing(unnamed)}. Give each a line: ID NAME")
+        return names, path
+    if choice or not labels or not all(_ID.fullmatch(label) and label not in known for label in labels):
+        return {}, None
+    found = {path: names for path in _find_files(folders) if (names := _read_if_fitting(path, labels))}
+    if len({tuple(names[label] for label in labels) for names in found.values()}) > 1:
+        raise CcbmError(
+            f"The classes are numbers, and {listing(found)} name them differently. "
+            "Choose with --class-names FILE, or keep the numbers with --class-names none."
+        )
+    return next(((names, path) for path, names in found.items()), ({}, None))
+
+
+def guess_class_names(labels: Collection[str], folders: Iterable[Path], known: Container[str]) -> dict[str, str]:
+    """Map each label to its class's name where that is clear, and otherwise to itself."""
+    names = {label: label for label in labels}
+    with suppress(CcbmError):
+        names |= find_class_names(labels, folders, known=known)[0]
+    return names
+
+
+def _find_files(folders: Iterable[Path]) -> list[Path]:
+    files = (path for folder in dict.fromkeys(folders) for path in folder.iterdir() if path.suffix.lower() in _SUFFIXES)
+    return sorted(path for path in files if _FILE_WORDS.intersection(name_words(path.stem)) and path.name[0] != ".")
+
+
+def _read_if_fitting(path: Path, labels: Collection[str]) -> dict[str, str]:
+    try:
+        names = _read_names(path, labels)
+    except _UnnumberedError:
+        raise
+    except CcbmError:  # It is some other file.
+        return {}
+    return names if all(label in names for label in labels) else {}
+
+
+def _read_names(path: Path, labels: Collection[str]) -> dict[str, str]:
+    """Read the names of those labels that the file names. Two ids of one name stay two classes."""
+    content = _parse(path)
+    if isinstance(content, list):
+        content = dict(enumerate(content, start=_first_number(len(content), labels, path)))
+    by_id = {_id_key(str(key)): name for key, name in content.items() if isinstance(name, str)}
+    limits.CLASS_NAME.check_length(max(by_id.values(), key=len, default=""), path)
+    # WordNet lists a name's synonyms after it.
+    by_id = {key: tidy(name.partition(",")[0] if key.startswith("n") else name) for key, name in by_id.items()}
+    names = {label: name for label in labels if (name := by_id.get(_id_key(label))) and _is_name(name)}
+    counts = Counter(name.casefold() for name in names.values())
+    return {label: f"{name} ({label})" if counts[name.casefold()] > 1 else name for label, name in names.items()}
+
+
+def _id_key(label: str) -> str:
+    return label.lstrip("0") or "0"
+
+
+def _is_name(text: str) -> bool:
+    return not _ID.fullmatch(text) and not any(map(names_image, re.split(r"[\s,;]", text)))
+
+
+def _first_number(count: int, labels: Collection[str], path: Path) -> int:
+    numbers = {int(label) for label in labels if _ID.fullmatch(label) and label.isdigit()}
+    if 0 in numbers or not numbers or max(numbers) > count:
+        return 0
+    if count in numbers:
+        return 1
+    raise _UnnumberedError(
+        f"The names in {path} could count from 0 or from 1. "
+        "Put its number before each, or keep the numbers as classes with --class-names none."
+    )
+
+
+def _parse(path: Path) -> dict[object, object] | list[object]:
+    """Return names by their ids, or in their order."""
+    text, suffix = read_text(path, limits.CONCEPTS_FILE), path.suffix.lower()
+    if suffix in (".json", ".yaml", ".yml"):
+        content = load_json_or_yaml(text, path)
+        if isinstance(content, dict) and all(_ID.fullmatch(str(value)) for value in content.values()):
+            return {value: key for key, value in content.items()}
+        return content if isinstance(content, dict | list) else {}
+    if suffix in (".csv", ".tsv"):
+        rows = [cells for _, cells in read_table(text, path, [()])[1]]
+        if any(len(cells) > 1 for cells in rows):
+            return {cells[0]: cells[1] for cells in rows if len(cells) > 1}
+        return [cells[0] for cells in rows if not _FILE_WORDS.intersection([*name_words(cells[0]), f"{cells[0]}s"])]
+    lines = [line.strip() for line in text.split("\n") if line.strip() and not line.startswith(("#", "```"))]
+    numbered = [match for line in lines if (match := _NUMBERED_LINE.fullmatch(line))]
+    return {match[1]: match[2] for match in numbered} if 2 * len(numbered) > len(lines) else [*lines]

@@ -1,0 +1,173 @@
+"""The labels and splits of a folder of images: from its folders' names, from the lists in it, or from both."""
+
+import os
+import re
+from collections.abc import Iterable
+from pathlib import Path
+
+from ccbm.core.names import name_key, tidy
+from ccbm.data.class_folders import FolderTree
+from ccbm.data.columns import COLUMN_OPTIONS, MissingColumnError
+from ccbm.data.folders import is_hidden, subfolders
+from ccbm.data.layout import Entry, Layout, group_by_split
+from ccbm.data.layout_names import container_subject, is_aside, is_usual_list_name, split_in
+from ccbm.data.list_paths import ImageFinder
+from ccbm.data.lists import ImageList, is_list_file, read_list_layout
+from ccbm.data.options import FILE_NAMES, FOLDERS, ReadOptions
+from ccbm.errors import CcbmError
+
+_MOST_LISTS = 100  # Any more, and each image has a text file of its own.
+_SERIAL_NUMBER = re.compile(r"[-_. ]*\(?\d+\)?$")
+_SETTLE = "Name the list that you mean with --labels FILE, or pass --labels folders."
+
+
+def read_folder_layout(root: Path, options: ReadOptions) -> Layout:
+    """Find what labels the images in `root`. Raise if nothing does, or if two readings differ."""
+    choice = options.get("labels")
+    if choice not in (None, FOLDERS, FILE_NAMES):
+        if not is_list_file(path := Path(choice or "").resolve()) or not path.exists():
+            raise CcbmError(f"--labels must be folders, file-names or a list such as labels.csv, not {str(choice)!r}.")
+        return read_list_layout(path, options, root)
+    tree = FolderTree(root, as_named=choice == FOLDERS)
+    entries, origins = tree.read_entries(), ["class folders"]
+    if choice == FILE_NAMES:
+        entries = [entry._replace(label=tidy(_SERIAL_NUMBER.sub("", entry.path.stem))) for entry in entries]
+        origins = ["the files' names"]
+    folders = _find_list_folders(tree)
+    lists = _Lists(tree, entries, options)
+    if not choice:
+        lists.read(folders)
+        if lists.labels and not (tree.has_clear_classes or set() < tree.labels <= lists.labels):
+            entries, origins, tree.notes = lists.label_all(), [], []
+        elif tree.doubt:
+            raise CcbmError(f"{tree.doubt}. If the folders' names are the labels, pass --labels folders.")
+        else:
+            entries = lists.complete_folders()
+    if not any(entry.label for entry in entries):
+        raise lists.missing or _no_labels_error(tree, entries)
+    origin, notes = " and ".join(origins + lists.origins), tree.notes + lists.notes
+    return Layout(root, group_by_split(entries), origin, notes, COLUMN_OPTIONS * bool(lists.origins), folders=folders)
+
+
+def _no_labels_error(tree: FolderTree, entries: list[Entry]) -> CcbmError:
+    folder = min(entries, key=lambda entry: entry.split != "train").path.parent if entries else tree.root
+    advice = f"Lay it out as {folder}/CLASS/photo.jpg"
+    if entries:
+        advice += ", or pass --labels FILE for a list, --labels file-names for names such as cat.1.jpg"
+        advice += f", --labels folders if {folder.name} is a class" if folder != tree.root else ""
+    return CcbmError(f"{folder} has no class folders with images, and no list of labels. {advice}.")
+
+
+def _is_part_of_dataset(folder: Path) -> bool:
+    return bool(split_in(folder.name)) or container_subject(folder.name) == ""
+
+
+def _find_list_folders(tree: FolderTree) -> list[Path]:
+    """List the folders that may hold lists: those above the classes, and their folders for such things."""
+    folders = [place.folder for place in [*tree.levels, *(() if tree.has_clear_classes else tree.classes)]]
+    folders += [tree.root.parent] if _is_part_of_dataset(tree.root) and os.access(tree.root.parent, os.R_OK) else []
+    return [*folders, *(child for folder in folders for child in subfolders(folder) if is_aside(child.name))]
+
+
+class _Lists:
+    """What the lists in a folder say of its images. `missing` tells what the first unfit list lacked."""
+
+    def __init__(self, tree: FolderTree, entries: list[Entry], options: ReadOptions) -> None:
+        self._tree, self._entries, self._options = tree, entries, options
+        self._listed: dict[Path, Entry] = {}
+        self._sources: dict[Path, Path] = {}
+        self._label_names: list[str] = []
+        self.labels: set[str] = set()
+        self.origins: list[str] = []
+        self.notes: list[str] = []
+        self.missing: CcbmError | None = None
+
+    def read(self, folders: list[Path]) -> None:
+        """Read the lists with usual names. Any other counts only where the images would have no classes without it."""
+        root, has_classes = self._tree.root, self._tree.has_clear_classes
+        finders = {True: ImageFinder(root), False: ImageFinder(root.parent)}
+        files = sorted(_find_lists(folders), key=lambda path: split_in(path.stem) not in ("train", ""))
+        for is_usual in (True, False):
+            for path in files if is_usual or not (has_classes or self.labels) else ():
+                is_inside = root in path.parents
+                if is_usual_list_name(path.stem) != is_usual or not (is_inside or (is_usual and not has_classes)):
+                    continue
+                guess = not has_classes and (is_usual or not self._tree.labels) and split_in(path.stem) in ("train", "")
+                try:
+                    self._read_list(path, finders[is_inside], guess)
+                except MissingColumnError as error:
+                    self.missing = self.missing or (error if any(map(self._options.get, COLUMN_OPTIONS)) else None)
+
+    def _read_list(self, path: Path, finder: ImageFinder, guess: bool) -> None:
+        root = self._tree.root
+        try:
+            image_list = ImageList(path, self._options, guess, self._label_names)
+            if image_list.has_only_ids and not split_in(path.stem):  # Such as the names of numbered classes.
+                return
+            listed = image_list.read_entries(finder)
+        except CcbmError as error:
+            if isinstance(error, MissingColumnError) or not (self._tree.labels or not is_usual_list_name(path.stem)):
+                raise
+            self.missing = self.missing or error
+            self.notes.append(f"Passing over a list that cannot be read: {error}")
+            return
+        listed = [entry._replace(path=Path(os.path.normpath(entry.path))) for entry in listed]
+        listed = [entry for entry in listed if root in entry.path.parents and (entry.label or entry.split)]
+        if not any(entry.path.exists() for entry in listed):
+            return
+        for entry in listed:
+            self._add(entry, path)
+        self.labels |= {entry.label for entry in listed} - {""}
+        self._label_names += filter(None, [image_list.label_heading])
+        self.origins.append(f"{os.path.relpath(path, root)} ({image_list.describe()})")
+
+    def _add(self, entry: Entry, source: Path) -> None:
+        earlier, first_source = self._listed.get(entry.path, entry), self._sources.setdefault(entry.path, source)
+        for one, other in ((earlier.label, entry.label), (earlier.split, entry.split)):
+            if one and other and one != other:
+                raise CcbmError(f"{entry.path} is {one!r} in {first_source}, but {other!r} in {source}. {_SETTLE}")
+        self._listed[entry.path] = Entry(entry.path, earlier.label or entry.label, earlier.split or entry.split)
+
+    def label_all(self) -> list[Entry]:
+        """Label the images as the lists do. A listed file that is missing stays, so that it will be reported."""
+        unlisted = {entry.path: entry for entry in self._entries}
+        splits = [unlisted.pop(path, entry).split for path, entry in self._listed.items()]
+        listed = [e._replace(split=e.split or split) for e, split in zip(self._listed.values(), splits, strict=True)]
+        return listed + [entry._replace(label="") for entry in unlisted.values()]
+
+    def complete_folders(self) -> list[Entry]:
+        """Add the lists' splits to the folders' labels, and their labels for the images that have none."""
+        names = self._match_labels()
+        pairs = ((entry, self._listed.get(entry.path, entry)) for entry in self._entries)
+        return [
+            Entry(entry.path, entry.label or names.get(listed.label, listed.label), listed.split or entry.split)
+            for entry, listed in pairs
+        ]
+
+    def _match_labels(self) -> dict[str, str]:
+        """Map the lists' labels to the folders' names. They may be other words or numbers, but for the same classes."""
+        names: dict[str, str] = {}
+        labels: dict[str, str] = {}
+        folder_keys = set(map(name_key, self._tree.labels))
+        seen = set()
+        for path, folder, _ in self._entries:
+            label = self._listed[path].label if folder and path in self._listed else ""
+            if not label or (folder, label) in seen:
+                continue
+            seen.add((folder, label))
+            is_other_class = name_key(label) in folder_keys - {name_key(folder)} and not label.isdigit()
+            if is_other_class or (names.setdefault(label, folder), labels.setdefault(folder, label)) != (folder, label):
+                raise CcbmError(
+                    f"The folders of {self._tree.root} and {self._sources[path]} make different classes: "
+                    f"{path} is listed as {label!r}. {_SETTLE}"
+                )
+        return names
+
+
+def _find_lists(folders: Iterable[Path]) -> list[Path]:
+    lists = []
+    for folder in dict.fromkeys(folders):
+        files = sorted(path for path in folder.iterdir() if not is_hidden(path.name) and is_list_file(path))
+        files = [path for path in files if "submission" not in path.name.lower()]  # A contest's has dummy labels.
+        lists += files if len(files) <= _MOST_LISTS else [path for path in files if path.suffix.lower() != ".txt"]
+    return lists

@@ -1,0 +1,164 @@
+"""Read labelled data: find its layout, choose the splits, settle the classes' names, and say what was understood."""
+
+import logging
+from collections.abc import Container
+from dataclasses import replace
+from pathlib import Path
+
+from ccbm.data.class_folders import FolderTree
+from ccbm.data.class_names import find_class_names
+from ccbm.data.columns import COLUMN_OPTIONS
+from ccbm.data.embeddings import read_embeddings
+from ccbm.data.examples import Dataset, Example, Split, settle_spellings
+from ccbm.data.folder_layout import read_folder_layout
+from ccbm.data.forms import data_form, holds_image_shards
+from ccbm.data.layout import Layout, describe_examples
+from ccbm.data.lists import read_list_layout
+from ccbm.data.options import FILE_NAMES, FOLDERS, ReadOptions, check_options, flag
+from ccbm.data.parquet_layout import read_parquet_layout
+from ccbm.errors import CcbmError, listing
+
+log = logging.getLogger(__name__)
+
+_FORM_NAMES = "a folder of images, a CSV, TSV, JSON Lines or text list, Parquet files or an .npz file"
+
+
+def read_dataset(path: Path, models: list[str], split: Split = "train", options: ReadOptions | None = None) -> Dataset:
+    """Read labelled data, or its `split` if it has several. An `.npz` file must hold the vectors of all `models`."""
+    options = options or {}
+    layout = find_layout(path, models, options)
+    examples = _select(layout, layout.choose(split, options.get("test_split")))
+    names, _ = find_class_names(_labels(examples), layout.folders, options.get("class_names"))
+    return _load(layout, examples, names, options)
+
+
+def read_training_and_test(
+    data: Path, test: Path | None, models: list[str], options: ReadOptions, known: Container[str] = ()
+) -> tuple[Dataset, Dataset | None]:
+    """Read the training images, and the test images of `test` or else of `data`. `known` are the project's classes."""
+    check_options(options)
+    layout, test_split = find_layout(data, models, options), options.get("test_split")
+    for option in (*COLUMN_OPTIONS, "config"):
+        if options.get(option) not in (None, "none") and option not in layout.options:
+            raise CcbmError(f"{flag(option)} does not apply to {data}, which is read by {layout.origin}. Leave it out.")
+    parts = {"Training": (layout, layout.choose("train", test_split))}
+    if test:
+        other = layout if test.resolve() == data.resolve() else find_layout(test, models, _for_test_data(options))
+        parts["Test"] = other, other.choose("test", test_split)
+    elif (own := layout.find_test_split(test_split)) and own != parts["Training"][1]:
+        parts["Test"] = layout, own
+    examples = {role: _select(*part) for role, part in parts.items()}
+    names, names_file = find_class_names(
+        _labels(examples["Training"]), layout.folders, options.get("class_names"), known
+    )
+    datasets = {role: _load(parts[role][0], examples[role], names, options) for role in parts}
+    for source in {id(source): source for source, _ in parts.values()}.values():
+        used = {role: splits for role, (own_layout, splits) in parts.items() if own_layout is source}
+        _report(source, used, datasets, names_file)
+    return datasets["Training"], datasets.get("Test")
+
+
+def find_layout(path: Path, models: list[str], options: ReadOptions) -> Layout:
+    """Find the labels and splits of the data at `path`. No image is read yet."""
+    if not path.exists():
+        raise CcbmError(f"{path} does not exist. Name {_FORM_NAMES}.")
+    if options.get("labels") and not path.is_dir():
+        raise CcbmError(f"--labels is for a folder of images, and {path} is a file. Leave it out.")
+    path = path.resolve()
+    match "folder" if options.get("labels") else data_form(path):
+        case "folder":
+            _check_not_arrow(path)
+            layout = read_folder_layout(path, options)
+            if not options.get("labels") and holds_image_shards(path):
+                raise _two_forms_error(path)
+            return layout
+        case "parquet":
+            if path.is_dir() and FolderTree(path).has_clear_classes:
+                raise _two_forms_error(path)
+            return read_parquet_layout(path, options)
+        case "list":
+            return read_list_layout(path, options)
+        case "embeddings":
+            return _read_embeddings_layout(path, models)
+    _check_not_arrow(path)
+    raise CcbmError(f"{path} is not data that ccbm reads. Name {_FORM_NAMES}.")
+
+
+def _two_forms_error(path: Path) -> CcbmError:
+    return CcbmError(
+        f"{path} holds images both as files and in Parquet files. "
+        "Name the Parquet files' folder, or for the others pass --labels folders or --labels FILE."
+    )
+
+
+def _check_not_arrow(path: Path) -> None:
+    folder = path.parent if path.suffix == ".arrow" else path
+    load = f"datasets.load_from_disk({str(folder)!r})"
+    if (folder / "dataset_dict.json").is_file():
+        convert = f"for name, split in {load}.items(): split.to_parquet(f'parquet/{{name}}.parquet')"
+    elif (folder / "state.json").is_file() and any(folder.glob("*.arrow")):
+        convert = f"{load}.to_parquet('parquet/train.parquet')"
+    else:
+        return
+    raise CcbmError(
+        f"{folder} was written by Hugging Face's save_to_disk, whose Arrow files ccbm does not read. "
+        f"Convert them in Python, then name the folder parquet: {convert}"
+    )
+
+
+def _read_embeddings_layout(path: Path, models: list[str]) -> Layout:
+    file = read_embeddings(path)
+    for model in models:
+        file.require_vectors(model)
+    dataset = file.dataset()
+    return Layout(path, {"": dataset.examples}, "its arrays", classes=dataset.classes, load=lambda examples: examples)
+
+
+def _for_test_data(options: ReadOptions) -> ReadOptions:
+    """Leave out what is said of the training data alone: its list, and the column that divides it."""
+    labels = options.get("labels")
+    return options | {"labels": labels if labels in (FOLDERS, FILE_NAMES) else None, "split_column": None}
+
+
+def _labels(examples: list[Example]) -> list[str]:
+    return list(dict.fromkeys(example.label for example in examples))
+
+
+def _select(layout: Layout, splits: list[str]) -> list[Example]:
+    """Return the labelled examples of these splits, and say how many others there are."""
+    examples = [example for split in splits for example in layout.splits.get(split, ())]
+    if not (labelled := [example for example in examples if example.label]):
+        where = f" in {listing(splits)}" if all(splits) else ""
+        raise CcbmError(f"{layout.source} has no labels{where}. It needs class folders, or the columns path and label.")
+    if unlabelled := [example for example in examples if not example.label]:
+        unit, first = "images" if layout.source.is_dir() and unlabelled[0].row is None else "rows", unlabelled[0]
+        log.warning(
+            "Passing over %d %s without a label in %s, such as %s.",
+            len(unlabelled),
+            unit,
+            layout.source,
+            first.location,
+        )
+    return labelled
+
+
+def _load(layout: Layout, examples: list[Example], names: dict[str, str], options: ReadOptions) -> Dataset:
+    """Give the examples their classes' final names, and their keys."""
+    labels = _labels(examples)
+    spelled = settle_spellings([names.get(label, label) for label in labels], layout.source, options.get("spellings"))
+    final = {label: spelled[names.get(label, label)] for label in labels}
+    if any(label != name for label, name in final.items()):
+        examples = [replace(example, label=final[example.label]) for example in examples]
+    # Where the data has no order of its own, that of its rows changes nothing.
+    order = [final[label] for label in layout.classes if label in final] or sorted(final.values())
+    return Dataset(list(dict.fromkeys(order)), layout.load(list(dict.fromkeys(examples))))
+
+
+def _report(layout: Layout, used: dict[str, list[str]], datasets: dict[str, Dataset], names_file: Path | None) -> None:
+    named = f", with the classes' names from {names_file.name}" if names_file else ""
+    parts = (f"{role}: {describe_examples(datasets[role].examples, splits)}." for role, splits in used.items())
+    log.info("Read %s by %s%s. %s", layout.source, layout.origin, named, " ".join(parts))
+    if others := [name for name in layout.splits if not any(name in splits for splits in used.values())]:
+        log.warning("Passing over the rest of %s: %s.", layout.source, layout.describe_splits(others))
+    for note in layout.notes:
+        log.warning("%s", note)

@@ -1,0 +1,34 @@
+"""Small datasets, written from a few words, and what ccbm understands of them."""
+
+import re
+from collections import Counter
+
+from ccbm.data.reading import read_training_and_test
+from tests.support.photos import png
+
+
+def expand(pattern):
+    """Expand braces as a shell does."""
+    if not (match := re.search(r"\{([^{}]*)\}", pattern)):
+        return [pattern]
+    return [name for word in match[1].split(",") for name in expand(pattern.replace(match[0], word, 1))]
+
+
+def write_dataset(root, images, texts=None):
+    """Write another photo for each path in the patterns `images`, which `|` parts, and the files of `texts`."""
+    paths = [path for pattern in images.split("|") if pattern for path in expand(pattern)]
+    contents = {path: png("sun", path) for path in paths} | {
+        name: text.encode() for name, text in (texts or {}).items()
+    }
+    for name, content in contents.items():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_bytes(content)
+    return root
+
+
+def understood(data, test=None, known=(), **options):
+    """Count the training and the test images by class, as in "fork 2, spoon 1; fork 1"."""
+    datasets = list(filter(None, read_training_and_test(data, test, [], options, known)))
+    assert not any(example.problem for dataset in datasets for example in dataset.examples)
+    counts = [Counter(example.label for example in dataset.examples) for dataset in datasets]
+    return "; ".join(", ".join(f"{name} {own[name]}" for name in sorted(own)) for own in counts)
