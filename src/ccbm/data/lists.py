@@ -84,7 +84,7 @@ class ImageList:
         """Say which columns are used, and which are not."""
         header, columns = self._table.header, self._columns
         if header is None:
-            return "lines of path and label" if any(cells[1] for cells in self._sample) else "lines of paths"
+            return "a path and a label in each" if any(cells[1] for cells in self._sample) else "a path in each"
         used = {columns.image: "images"} | ({columns.split.position: "splits"} if columns.split else {})
         parts = [f"{role} in {header[column]!r}" for column, role in used.items()]
         if columns.labels:
@@ -220,9 +220,9 @@ def read_list_layout(path: Path, options: ReadOptions, root: Path | None = None,
     entries = image_list.read_entries(ImageFinder(root))
     origin = image_list.describe() + _describe_folders(entries, root)
     if not any(entry.split for entry in entries) and (by_folder := _split_by_folders(entries, root, options)):
-        entries, origin = by_folder, f"{origin}, splits by folder"
+        entries, origin = by_folder, f"{origin}; splits by folder"
     folders = list(dict.fromkeys([path.parent, root]))
-    return Layout(path, group_by_split(entries), origin, options=COLUMN_OPTIONS, folders=folders)
+    return Layout(path, group_by_split(entries), f"its rows ({origin})", options=COLUMN_OPTIONS, folders=folders)
 
 
 def read_list_rows(path: Path, split: Split, known: Container[str] = ()) -> list[tuple[Path, str | None]]:

@@ -44,7 +44,7 @@ def read_parquet_layout(path: Path, options: ReadOptions) -> Layout:
             f"{path} has no labels. It needs a column that holds class names, or numbers with Hugging Face's "
             "ClassLabel metadata. Name it label, or pass --label-column NAME."
         )
-    origin = origins.get("train") or next(iter(origins.values()))
+    origin = f"its rows ({origins.get('train') or next(iter(origins.values()))})"
     load = partial(_load_rows, image_columns=image_columns)
     return Layout(path, splits, origin, options=(*COLUMN_OPTIONS, "config"), classes=list(classes), load=load)
 
