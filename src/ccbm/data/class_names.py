@@ -9,7 +9,7 @@ from pathlib import Path
 from ccbm.core import limits
 from ccbm.core.files import PathLike, read_text
 from ccbm.core.names import tidy
-from ccbm.data.documents import load_json_or_yaml
+from ccbm.core.nesting import parse_nested
 from ccbm.data.layout_names import name_words
 from ccbm.data.list_tables import names_image
 from ccbm.data.options import NONE
@@ -21,7 +21,7 @@ _NUMBERED_LINE = re.compile(r"(n?\d{1,12})(?:\s*[:,;]\s*|\.?\s+)(.+)")
 _FILE_WORDS = frozenset(
     "classes classnames categories labels labelmap map mapping name names signnames words".split()  # noqa: SIM905
 )
-_SUFFIXES = (".txt", ".json", ".yaml", ".yml", ".csv", ".tsv")
+_SUFFIXES = (".txt", ".json", ".csv", ".tsv")
 
 
 class _UnnumberedError(CcbmError):
@@ -111,8 +111,11 @@ def _first_number(count: int, labels: Collection[str], path: Path) -> int:
 def _parse(path: Path) -> dict[object, object] | list[object]:
     """Return names by their ids, or in their order."""
     text, suffix = read_text(path, limits.CONCEPTS_FILE), path.suffix.lower()
-    if suffix in (".json", ".yaml", ".yml"):
-        content = load_json_or_yaml(text, path)
+    if suffix == ".json":
+        try:
+            content = parse_nested(text, path)
+        except ValueError as error:
+            raise CcbmError(f"{path} is not JSON: {error}.") from error
         if isinstance(content, dict) and all(_ID.fullmatch(str(value)) for value in content.values()):
             return {value: key for key, value in content.items()}
         return content if isinstance(content, dict | list) else {}

@@ -38,5 +38,5 @@ def holds_image_shards(folder: Path) -> bool:
 def _count_images(shard: Path) -> int:
     try:
         return read_schema(shard).row_count
-    except CcbmError:  # It is a table of something else.
+    except (CcbmError, ImportError):  # A table of something else, or an install that only serves.
         return 0
