@@ -1,0 +1,1 @@
+"""A review: what waits for a person, what they decide, and learning it as one task."""
