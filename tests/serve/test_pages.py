@@ -31,11 +31,12 @@ LONG_NAME = "Cherryflavouredyoghurt"
 
 @pytest.fixture(scope="module")
 def model(trained, tmp_path_factory):
-    """With one long name, and with maps that differ more than a random encoder's."""
+    """With one long name, a class without photos, and maps that differ more than a random encoder's."""
     source = trained.path / "model.onnx"
     classes = [LONG_NAME if name == "cherry" else name for name in Predictor(source).classes]
     rows = base64.b64encode(random.Random(0).randbytes(ExportedModel(source).map_rows.size)).decode()
-    return with_metadata(source, tmp_path_factory.mktemp("served") / "model.onnx", classes=classes, map_rows=rows)
+    changes = {"classes": classes, "map_rows": rows, "classes_without_photos": ["sun"]}
+    return with_metadata(source, tmp_path_factory.mktemp("served") / "model.onnx", **changes)
 
 
 @pytest.fixture(scope="module")
@@ -105,6 +106,14 @@ def test_a_reason_that_would_be_shown_as_zero_is_left_out_as_in_python(page, ser
     page.route("**/predict?*", weaken)
     answered(page, server, lake, "lake")
     expect(page.locator("#reasons .value")).to_have_text(["+0.01"])
+
+
+def test_a_class_without_photos_is_marked(page, server, lake, sun):
+    assert server.get("/model").json()["classes_without_photos"] == ["sun"]
+    for path, label, count in ((lake, "lake", 0), (sun, "sun", 2)):
+        answered(page, server, path, label)
+        expect(page.get_by_text("Known by name only")).to_have_count(count)
+    expect(page.locator("#about")).to_contain_text("6 classes (1 without photos)")
 
 
 def test_without_an_inbox_nothing_can_be_reported(page, server, lake):

@@ -167,10 +167,14 @@ function drawModel(model) {
   fill(byId("class"), [model], () => options(classes));
   fill(byId("names"), [model], () => options(classes));
   byId("class").value = browsed;
-  fill(byId("weights"), [model, browsed], () => [classWeights(model, browsed)]);
+  fill(byId("weights"), [model, browsed], () => [
+    model.classes_without_photos.includes(browsed) && make("p", { className: "notice caution" }, "Known by name only: the model has seen no photo of it."),
+    classWeights(model, browsed),
+  ]);
   fill(byId("another"), [model], () => options(phrases));
   showLegend(model.head.concept_ids.flat().map((id) => model.concept_bases[id]));
-  write(byId("about"), `${classes.length} classes and ${phrases.length} concepts, after task ${made.task}. Strategy ${made.strategy}, `
+  const unseen = model.classes_without_photos.length ? ` (${model.classes_without_photos.length} without photos)` : "";
+  write(byId("about"), `${classes.length} classes${unseen} and ${phrases.length} concepts, after task ${made.task}. Strategy ${made.strategy}, `
     + `backbone ${made.backbone}, on ${model.provider}. Model ${model.sha256.slice(0, 12)}.`);
 }
 

@@ -2,7 +2,7 @@
 // The components that show a photo, its answer and the reasons. They hold no state: a page keeps its own in one object,
 // and draws from it after each change. Names come from users' data, so they only ever enter a page as text nodes.
 //
-// An answer is {label, probability, unknown, logit, bias, terms, rival, truth}. `rival` is {label, probability} or null,
+// An answer is {label, probability, unknown, logit, bias, terms, rival, truth, without_photos}. `rival` is {label, probability} or null,
 // and `truth` is {label, learned} where the answer is known to differ from it.
 // A term is {id, phrase, basis, value, lead, low, place, noMap}. It adds `value` to the label's logit, and `lead` to its
 // lead over the rival. It is `low` if the image shows less of the concept than the classes do on average.
@@ -166,6 +166,7 @@ function answerMarks(answer) {
   return [
     pill(truth ? "plain" : tone, `${words}, ${percent(answer.probability)}`),
     answer.unknown && pill("bad", "Unlike anything it learned"),
+    answer.without_photos && pill("caution", "Known by name only"),
     truth && (truth.learned ? pill("bad", `Should be ${truth.label}`) : pill("caution", `Really ${truth.label}, which it never learned`)),
   ];
 }
@@ -185,6 +186,7 @@ function trustNotes(answer, reasons, classCount) {
     answer.unknown
       ? note("bad", "Do not rely on it.", `The photo is unlike anything the model learned, and ${label} is only the nearest class.`)
       : note(truth ? "plain" : tone, `${words}.`, odds),
+    answer.without_photos && note("caution", `It has seen no photo of ${label},`, "and knows it by its name and concepts alone."),
     ...bases,
     note("plain", `It knows ${classCount} ${classCount > 1 ? "classes" : "class"},`, "and names one of them whatever it is shown."),
   ];
