@@ -1,3 +1,4 @@
+import errno
 import os
 import shutil
 from dataclasses import replace
@@ -107,6 +108,21 @@ def test_a_purge_takes_its_photos_from_the_inbox_for_good(copy, tmp_path):
     assert not list(inbox.folder.glob("*.json"))
 
 
+def test_a_purge_is_told_of_an_inbox_and_does_the_rest_if_that_refuses(copy, tmp_path):
+    (inbox := Inbox(tmp_path / "inbox")).report(copy.path / "train" / "cherry" / "0.png", "fern")
+    purge = ("purge", "--task", 1, "--project", copy.path, "--inbox")
+    assert "is no inbox" in cc(*purge, tmp_path).err
+
+    def refuse(event):
+        if event == "open":
+            raise PermissionError(errno.EACCES, "Permission denied")
+
+    with before_each_write(inbox.folder, refuse):
+        assert f"out of the inbox {inbox.folder}: Permission denied" in cc(*purge, inbox.folder).err
+    assert not list(copy.path.glob("tasks/1/held-out*"))
+    assert (cc(*purge[:-1]).status, inbox.photos()) == (0, [])
+
+
 def test_the_server_fills_it_behind_its_key_and_answers_without_it(trained, tmp_path):
     model, folder = shutil.copy(trained.path / "model.onnx", tmp_path), tmp_path / "inbox"
     noise = np.random.default_rng(0).integers(0, 2, (2, 32, 32, 3), np.uint8) * 255
@@ -120,7 +136,7 @@ def test_the_server_fills_it_behind_its_key_and_answers_without_it(trained, tmp_
         server.post("/predict", files=[("images", ("a.png", strange)), ("images", ("b.png", known))])
         assert contents(inbox) == {strange: None}
 
-        tensor = {"name": "images", "datatype": "UINT8", "shape": [1, 32, 32, 3], "data": noise[1].ravel().tolist()}
+        tensor = {"datatype": "UINT8", "shape": [1, 32, 32, 3], "data": noise[1].ravel().tolist()}
         tensor["name"] = server.get("/v2/models/ccbm").json()["inputs"][0]["name"]
         server.post("/v2/models/ccbm/infer", json={"inputs": [tensor]}).raise_for_status()
         assert np.array_equal(inbox_module.decode(inbox.photos()[-1].path), noise[1])

@@ -197,6 +197,15 @@ class Inbox:
 
     def shut_out(self, purged: Fingerprints) -> int:
         """Delete a project's purged photos, never keep them again, and count those that were here."""
+        try:
+            return self._shut_out(purged)
+        except OSError as error:
+            raise CcbmError(
+                f"Cannot take purged photos out of the inbox {self.folder}: {error.strerror}. "
+                "Get the right to write there, and run the command again."
+            ) from error
+
+    def _shut_out(self, purged: Fingerprints) -> int:
         known = self._purged().values
         if len(values := np.union1d(known, purged.values)) > len(known):
             buffer = io.BytesIO()

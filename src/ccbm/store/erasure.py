@@ -29,7 +29,8 @@ class Erasure:
         """Erase the traces, and count the examples, files, vectors or models that each kind took."""
         counts: Counter[Traces] = Counter()
         # Examples come first, since they tell which tasks and which cached vectors are affected.
-        for item in sorted(Item, key=lambda item: item.traces is not Traces.EXAMPLES):
+        # Inboxes come last, since one may be another user's, and refuse.
+        for item in sorted(Item, key=lambda item: (item.traces is not Traces.EXAMPLES, item.traces is Traces.INBOX)):
             if item.base is Base.TASK:
                 counts[item.traces] += sum(self._erase_in_task(*place, item) for place in self._store.every_task())
             else:

@@ -5,6 +5,7 @@ import os
 from pathlib import Path
 
 from ccbm.core.files import digest, read_json, write_json
+from ccbm.errors import CcbmError
 from ccbm.serve.inbox import Inbox, is_inbox
 from ccbm.store.fingerprints import PurgedPhotos
 from ccbm.store.layout import Item, is_project
@@ -16,7 +17,10 @@ def register_inbox(root: Path, inbox: Inbox) -> None:
     """Leave an inbox's address in the project in `root`, and tell the inbox which photos are purged."""
     # An inbox inside the project moves with it.
     address = str(inbox.folder).removeprefix(f"{root.resolve()}{os.sep}")
-    inbox.shut_out(PurgedPhotos(root / Item.FINGERPRINTS.pattern))
+    try:
+        inbox.shut_out(PurgedPhotos(root / Item.FINGERPRINTS.pattern))
+    except CcbmError as error:  # An inbox that can only be read can still be reviewed.
+        log.warning("%s", error)
     if not (path := root / Item.INBOXES.pattern.format(digest(address))).exists():
         write_json(path, address)
 
