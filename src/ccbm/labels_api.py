@@ -4,10 +4,14 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from ccbm.core.files import PathLike
+from ccbm.conceptbank.sources.chat import LanguageModel
+from ccbm.core.files import PathLike, optional_path
+from ccbm.review import Review
 from ccbm.store.migrations import writing
 from ccbm.workflow.labels.check import find_suspects
 from ccbm.workflow.labels.next import rank_unlabelled, read_unlabelled
+from ccbm.workflow.review.state import ReviewState
+from ccbm.workflow.steps.concepts import ConceptSource
 from ccbm.workflow.steps.status import require_model
 from ccbm.workflow.steps.workspace import Workspace
 
@@ -65,3 +69,18 @@ class Labels:
             for best, *rest in [photo.guesses]
         ]
         return NextLabels(photos, [[example.location for example in group] for group in ranking.groups])
+
+    def review(
+        self,
+        data: PathLike | None = None,
+        *,
+        per_class: int = 3,
+        file: PathLike | None = None,
+        llm: LanguageModel | None = None,
+    ) -> Review:
+        """Open a review of the training labels, of `per_class` questions, and of an inbox or other unlabelled `data`.
+
+        The concepts of new classes come from `file`, from `llm`, or with neither from the built-in vocabulary.
+        """
+        state = ReviewState(self._open_workspace, optional_path(data), per_class)
+        return Review(state, ConceptSource(optional_path(file), llm))

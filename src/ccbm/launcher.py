@@ -20,6 +20,7 @@ COMMANDS = (
     "serve",
     "classes",
     "labels",
+    "review",
     "purge",
     "doctor",
     "run",

@@ -16,7 +16,7 @@ from ccbm.cli.version import VERSION_LINE
 COMMANDS = (
     *("run", "demo", "init"),
     *("tasks", "concepts", "cache", "cbm", "controller", "bench"),
-    *("classes", "labels", "purge"),
+    *("classes", "labels", "review", "purge"),
     *("predict", "report", "serve"),
     *("status", "doctor", "version"),
 )

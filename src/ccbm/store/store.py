@@ -154,7 +154,8 @@ class Store(LearnedStore):
 
     def holds_out(self, task: int) -> bool:
         """Say whether validation images stand in for missing test data. Once a task is learned, that stays as it is."""
-        return self.record(task).hold_out if self.is_learned(task) else self.settings.learning.hold_out
+        record = self.record(task)
+        return not record.learns_all and (record.hold_out if self.is_learned(task) else self.settings.learning.hold_out)
 
     def save_task(self, task: int, record: TaskRecord) -> None:
         write_json(self.path(Item.TASK_RECORD, task), record.model_dump())

@@ -26,7 +26,8 @@ def choose_limit(store: Store, task: int, requested: int | None) -> tuple[int, i
 
 def warn_of_fixed_split(store: Store, task: int) -> None:
     record = store.task(task)
-    if record.images and not record.test_images and store.holds_out(task) != store.settings.learning.hold_out:
+    is_split = record.images and not (record.test_images or record.learns_all)
+    if is_split and store.holds_out(task) != store.settings.learning.hold_out:
         log.warning("Task %d keeps the split that it was first learned with. hold_out applies to new tasks.", task)
 
 

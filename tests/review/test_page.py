@@ -1,0 +1,175 @@
+"""The review's page in a browser."""
+
+import httpx
+import numpy as np
+import pytest
+from playwright.sync_api import expect
+
+from ccbm.serve.inbox import Inbox
+from tests.support import history
+from tests.support.browser import PHONE, accessibility_faults, fits_a_phone, watched_page
+from tests.support.photos import png, snapshot, write_photos
+from tests.support.review import WRONG, copy_shop
+from tests.support.server import serving, wait_until
+
+NAME = "</script><img src=x onerror=alert(1)>"
+LONG = 120_000  # Milliseconds, for learning on a busy machine.
+
+
+@pytest.fixture(scope="module", autouse=True)
+def few_steps():
+    with history.few_steps(60):
+        yield
+
+
+@pytest.fixture
+def shop(new_project, tmp_path):
+    return copy_shop(new_project, tmp_path)
+
+
+def decide(page, *keys):
+    """Press keys, and wait for the decision that the last one makes or undoes."""
+    before = page.locator("#decided-title").inner_text()
+    for key in keys:
+        page.keyboard.press(key)
+    expect(page.locator("#decided-title")).not_to_have_text(before)
+
+
+def open_list(page, title):
+    (tab := page.locator("#tabs button", has_text=title)).click()
+    expect(tab).to_have_attribute("aria-current", "true")
+
+
+def test_from_a_served_photo_through_the_inbox_and_the_review_to_a_right_answer(page, shop, tmp_path):
+    shop.export(shop.path / "model.onnx")
+    inbox, sun = tmp_path / "inbox", write_photos(tmp_path / "live", ["sun"], 1) / "sun" / "0.png"
+    with serving(shop.path, "--inbox", inbox, "--inbox-below", 0.9, "--api-key", "k") as server:
+        server.headers["X-API-Key"] = "k"
+
+        def label_of(content):
+            return server.post("/predict", content=content).json()[0]["label"]
+
+        assert "Snow" not in [label_of(png("snow", seed)) for seed in range(6)]
+        page.goto(server.url)
+        page.fill("#key", "k")
+        page.keyboard.press("Enter")
+        expect(page.locator("#browse")).to_be_visible()
+        page.set_input_files("#file", sun)
+        page.fill("#label", "Sun")
+        page.keyboard.press("Enter")
+        expect(page.locator("#reported")).to_contain_text("Kept as Sun")
+        assert [kept.label for kept in Inbox(inbox).photos()] == [None] * 6 + ["Sun"]
+
+        with shop.labels.review(inbox, file=shop.path / "phrases.txt").serving() as url:
+            page.goto(url)
+            expect(page.locator("#verdict")).to_have_text("Sun?")
+            expect(page.locator("#pictures img")).to_have_js_property("naturalWidth", 48)
+            decide(page, "Enter")
+            open_list(page, "New groups")
+            expect(page.locator("#pictures img")).to_have_count(6)
+            decide(page, "/", *"Snow", "Enter")
+            page.click("#learn")
+            expect(page.locator("#job-title")).to_have_text("Learned as task 2", timeout=LONG)
+            expect(page.locator("#outcome")).to_contain_text("7 of 7 labelled photos now come out right")
+            assert accessibility_faults(page) == []
+        wait_until(lambda: server.get("/ready").json()["task"] == 2)
+        assert Inbox(inbox).photos() == []
+        photos = (sun.read_bytes(), png("snow", 0), png("snow", "never seen"), png("lake"))
+        assert list(map(label_of, photos)) == ["Sun", "Snow", "Snow", "lake"]
+
+
+def test_one_key_a_decision_with_undo_and_all_still_there_after_a_restart(page, shop):
+    review, files = shop.labels.review(shop.path / "new"), snapshot(shop.path / "new")
+    with review.serving() as url:
+        page.goto(url)
+        expect(page.locator("#pictures figcaption")).to_have_text(WRONG.removeprefix("train/"))
+        assert accessibility_faults(page) == []
+        decide(page, "1")
+        open_list(page, "Questions")
+        decide(page, "z")
+        expect(page.locator("#verdict")).to_have_text("cherry?")
+        banned = page.locator("#reasons .name").first.inner_text().removeprefix("NOT ")
+        decide(page, "a")
+        expect(page.locator("#reasons li").first).to_contain_text("Banned")
+        decide(page, "2")
+        open_list(page, "Unlabelled")
+        page.keyboard.press("ArrowRight")
+        expect(page.locator("#position")).to_have_text("2 of 7")
+        decide(page, "/", *"AK", "Enter")
+        page.fill("#search", NAME)
+        decide(page, "Enter")
+        decide(page, "x")
+        page.dispatch_event("#stage", "keydown", {"key": "1", "repeat": True})
+        open_list(page, "Questions")
+        expect(page.locator("#pictures img")).to_have_count(6)
+        question = page.locator("#verdict").inner_text()
+        assert accessibility_faults(page) == []
+        decide(page, "n")
+    page.keyboard.press("y")
+    expect(page.locator("#problem")).to_contain_text("cannot be reached")
+    with (again := shop.labels.review(shop.path / "new")).serving() as url:
+        page.goto(url)
+        expect(page.locator("#decisions li")).to_have_count(6)
+        expect(page.locator("#decisions")).to_contain_text(NAME)
+    ban, *labels, _, answer = again.pending()
+    assert (ban.concept, [own.class_name for own in labels]) == (banned, ["fern", "lake", NAME])
+    assert (question, answer.yes) == (f"Does {answer.class_name} show “{answer.concept}”?", False)
+    assert snapshot(shop.path / "new") == files
+
+
+def test_by_touch_a_group_is_named_without_a_photo_that_does_not_belong(browser, shop):
+    review = shop.labels.review(shop.path / "new")
+    (group,) = review.groups()
+    with review.serving() as url, watched_page(browser, **PHONE) as page:
+        page.goto(url)
+        page.locator("#tabs button", has_text="New groups").tap()
+        page.locator(".member").first.tap()
+        expect(page.locator("#prompt")).to_have_text(f"What are these {len(group) - 1}?")
+        page.fill("#search", "la")
+        expect(page.locator("#matches .name")).to_have_text(["laA new class", "lake"])
+        assert (accessibility_faults(page), fits_a_phone(page)) == ([], True)
+        page.locator("#matches button").first.tap()
+        expect(page.locator("#learn")).to_have_text("Learn 1 decision")
+    (decision,) = review.pending()
+    assert [own.key for own in decision.photos] == [own.example.key for own in group[1:]]
+
+
+def test_it_says_what_has_no_picture_and_follows_other_commands(page, shop, tmp_path):
+    rows = np.random.default_rng(0).normal(size=(1200, 48))
+    np.savez(tmp_path / "new.npz", embeddings=rows, labels=np.zeros(1200, int), classes=["a"], encoder=shop.encoder)
+    with shop.labels.review(tmp_path / "new.npz").serving() as url:
+        page.goto(url)
+        open_list(page, "Unlabelled")
+        expect(page.locator("#position")).to_have_text("1 of 1,200")
+        expect(page.locator("#pictures")).to_contain_text("is an embedding")
+        with shop._store.locked():
+            page.keyboard.press("1")
+            expect(page.locator("#problem")).to_contain_text("Another command is changing")
+        shop.rename_class("cherry", "Morello")
+        page.click("#retry")
+        open_list(page, "Doubtful labels")
+        expect(page.locator("#verdict")).to_have_text("Morello?")
+
+
+def test_only_its_own_page_can_write(shop):
+    review = shop.labels.review()
+    with review.serving() as url, httpx.Client(base_url=url, trust_env=False) as client:
+        assert url.startswith("http://127.0.0.1:")
+        token = client.get("/").text.partition('data-token="')[2].partition('"')[0]
+        own = {"Origin": url, "X-Review-Token": token}
+        key = client.get("/state").json()["item"]["photos"][0]["key"]
+        command = {"action": "label", "place": {}, "photos": [key], "name": "fern"}
+        strangers = [
+            {"Origin": url},
+            {"X-Review-Token": token},
+            own | {"X-Review-Token": token[::-1]},
+            own | {"Origin": "http://127.0.0.1:1"},
+            own | {"Host": "shop.example", "Origin": "http://shop.example"},
+        ]
+        assert [client.post("/do", json=command, headers=headers).status_code for headers in strangers] == [403] * 5
+        assert client.get(f"/photos/{key}", headers={"Host": "shop.example"}).status_code == 403
+        assert client.get(f"/photos/{key[::-1]}").status_code == 404
+        for change in ({"action": "purge"}, {"photos": ["0"]}, {"name": ""}, {"action": "undo"}):
+            assert client.post("/do", json=command | change, headers=own).status_code == 422
+        assert client.get("/state").json()["pending"] == 0
+        assert client.post("/do", json=command, headers=own).json()["pending"] == 1
