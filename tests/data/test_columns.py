@@ -31,6 +31,7 @@ def write(root, header, row, *columns, name="a.csv"):
         ("a.csv", "id,species,width", "{0},{1},640"),
         ("a.csv", ",snapshot,kind", "{0},{0}.JPG,{1}"),
         ("a.csv", "id,shot,label,note", "9{0},img/{0}.jpg,{1},"),
+        ("a.csv", "id,target,sold,new", "{0}.0,{1},1,0"),
         ("a.csv", "foo,bar", "{0},{1}"),
         ("a.csv", "path,label", "C:\\Users\\me\\data\\img\\{0}.jpg,{1}"),
         ("a.csv", "path,label", "../input/cutlery/img/{0}.jpg,{1}"),
@@ -59,10 +60,12 @@ def test_a_label_after_a_space_may_be_a_number_or_several_words(root):
 
 
 def test_each_class_may_have_a_column(root):
-    path = write(root, "image,fork,spoon,is_valid", "{0},{2},{3},{4}", "1.0 0.0 1 0", "0.0 1.0 0 1", "0 0 1 1")
+    path = write(root, "image,fork,spoon,is_valid", "{0},{2},{3},{4}", "1.0 0.0 1e0 0", "0.0 1.0 0 1", "0 0 1 1")
     assert understood(path) == HALVES
     with pytest.raises(CcbmError, match="line 5: an image has one class, but this has fork, spoon"):
         understood(write(root, "image,fork,spoon", "{0},{2},{3}", "1 0 1 1", "0 1 0 1"))
+    with pytest.raises(CcbmError, match="line 2: 'n/a' under 'fork' is neither 1 nor 0"):
+        understood(write(root, "image,fork,spoon", "{0},{2},{3}", "n/a 0 1 0", "0 1 0 1"))
 
 
 @pytest.mark.parametrize(

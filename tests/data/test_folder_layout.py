@@ -266,5 +266,6 @@ def test_prediction_takes_the_test_split_with_the_labels_of_training(tmp_path):
     root = write_dataset(tmp_path / "root", *LAYOUTS["Tiny ImageNet"][:2])
     assert locate_split(root, "test") == ("folder", [root / "test"])
     assert find_labels(root / "test", ()) == {}
+    assert locate_split(write_dataset(tmp_path / "new", "0.jpg|test/0.jpg"), "test")[1] == [tmp_path / "new"]
     assert list(find_labels(root / "val", ()).values()) == ["fork", "spoon"]
     assert list(find_labels(root / "val", {"n01"}).values()) == ["n01", "n02"]

@@ -102,7 +102,7 @@ class FolderTree:
         others = [child for child in children if child not in splits and not is_aside(child.name)]
         if splits and not others:
             return splits
-        if len(set(splits.values())) > 1 and any(map(self._children, splits)):
+        if {"train"} < set(splits.values()) and any(map(self._children, splits)):
             raise CcbmError(
                 f"{folder} holds both splits ({listing(child.name for child in splits)}) and other folders of images "
                 f"({listing(child.name for child in others)}). "

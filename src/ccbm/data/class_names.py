@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Collection, Container, Iterable
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from ccbm.core import limits
 from ccbm.core.files import PathLike, read_text
@@ -13,7 +14,7 @@ from ccbm.core.nesting import parse_nested
 from ccbm.data.layout_names import name_words
 from ccbm.data.list_tables import names_image
 from ccbm.data.options import NONE
-from ccbm.data.tables import read_table
+from ccbm.data.tables import read_table, strip_decimal_zeros
 from ccbm.errors import CcbmError, listing
 
 _ID = re.compile(r"n?\d{1,12}")
@@ -89,7 +90,7 @@ def _read_names(path: Path, labels: Collection[str]) -> dict[str, str]:
 
 
 def _id_key(label: str) -> str:
-    return label.lstrip("0") or "0"
+    return strip_decimal_zeros(label).lstrip("0") or "0"
 
 
 def _is_name(text: str) -> bool:
@@ -108,7 +109,7 @@ def _first_number(count: int, labels: Collection[str], path: Path) -> int:
     )
 
 
-def _parse(path: Path) -> dict[object, object] | list[object]:
+def _parse(path: Path) -> dict[Any, Any] | list[Any]:
     """Return names by their ids, or in their order."""
     text, suffix = read_text(path, limits.CONCEPTS_FILE), path.suffix.lower()
     if suffix == ".json":
@@ -121,8 +122,8 @@ def _parse(path: Path) -> dict[object, object] | list[object]:
         return content if isinstance(content, dict | list) else {}
     if suffix in (".csv", ".tsv"):
         rows = [cells for _, cells in read_table(text, path, [()])[1]]
-        if any(len(cells) > 1 for cells in rows):
-            return {cells[0]: cells[1] for cells in rows if len(cells) > 1}
+        if pairs := [cells[:2] for cells in rows if len(cells) > 1]:
+            return dict(pair[::-1] if pair[1].isdigit() and not pair[0].isdigit() else pair for pair in pairs)
         return [cells[0] for cells in rows if not _FILE_WORDS.intersection([*name_words(cells[0]), f"{cells[0]}s"])]
     lines = [line.strip() for line in text.split("\n") if line.strip() and not line.startswith(("#", "```"))]
     numbered = [match for line in lines if (match := _NUMBERED_LINE.fullmatch(line))]

@@ -8,7 +8,7 @@ from ccbm.core.names import name_key
 from ccbm.data.layout import split_key
 from ccbm.data.layout_names import name_words, split_in, split_named
 from ccbm.data.options import NONE, ReadOptions, flag
-from ccbm.data.tables import NO, YES, find_column
+from ccbm.data.tables import find_column, read_truth
 from ccbm.errors import CcbmError, listing, suggestion
 
 COLUMN_OPTIONS = ("image_column", "label_column", "split_column")
@@ -43,7 +43,7 @@ def choice_error(source: Path, role: str, candidates: Sequence[str]) -> CcbmErro
 
 
 def is_boolean(values: Collection[str]) -> bool:
-    return any(values) and all(not value or value.casefold() in YES | NO for value in values)
+    return any(values) and all(not value or read_truth(value) is not None for value in values)
 
 
 def may_name_splits(heading: str) -> bool:
@@ -60,8 +60,8 @@ class SplitColumn:
 
     def read(self, cell: str, place: str) -> str:
         """Return the split that a cell stands for."""
-        if self.when_true and cell.casefold() in YES | NO:
-            return self.when_true if cell.casefold() in YES else "test" if self.when_true == "train" else "train"
+        if self.when_true and (truth := read_truth(cell)) is not None:
+            return self.when_true if truth else "test" if self.when_true == "train" else "train"
         if self.is_free and not self.when_true:
             return split_key(cell)
         if self.when_true or not (split := split_in(cell)):

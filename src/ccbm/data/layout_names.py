@@ -4,7 +4,7 @@ import re
 from functools import lru_cache
 from typing import NamedTuple
 
-from ccbm.core.names import plain_name
+from ccbm.core.names import name_key, plain_name
 from ccbm.data.examples import SPLIT_SPELLINGS
 
 
@@ -34,7 +34,7 @@ class SplitName(NamedTuple):
 @lru_cache(maxsize=4096)
 def name_words(name: str) -> tuple[str, ...]:
     """Cut a name into words in lower case, without its numbers: `TrainSet_2017` and `trainset` have the same."""
-    words = re.findall(r"[^\W\d_]+", plain_name(name[:200]).casefold())
+    words = re.findall(r"[^\W\d_]+", name_key(plain_name(name[:200])))
     return tuple(part for word in words for part in _JOINED.sub(r"\1 \2", word).split())
 
 

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from ccbm.core.names import LIST_MARKER, name_key
 from ccbm.data.folders import search_images
 from ccbm.data.layout_names import is_aside, split_in
+from ccbm.data.tables import strip_decimal_zeros
 from ccbm.errors import CcbmError, listing
 
 _SAMPLE_ROWS = 200
@@ -131,7 +132,7 @@ class ImageFinder:
 
 def _spellings(listed_path: str) -> list[str]:
     with_slashes = listed_path.replace("\\", "/")
-    return list(dict.fromkeys([with_slashes, LIST_MARKER.sub("", with_slashes)]))
+    return list(dict.fromkeys([with_slashes, strip_decimal_zeros(LIST_MARKER.sub("", with_slashes))]))
 
 
 def _rank(match: _Match, row: Listed, hits: int) -> tuple[int, ...]:

@@ -26,7 +26,7 @@ from ccbm.data.layout_names import UNLABELED, is_aside, name_words, split_in, sp
 from ccbm.data.list_paths import ImageFinder, Listed
 from ccbm.data.list_tables import ID_COLUMNS, IMAGE_COLUMNS, LIST_SUFFIXES, NESTED, names_image, read_list_table
 from ccbm.data.options import ReadOptions
-from ccbm.data.tables import LABEL_COLUMNS, YES, find_column, pick_cells
+from ccbm.data.tables import LABEL_COLUMNS, find_column, pick_cells, read_truth
 from ccbm.errors import CcbmError, listing
 
 _LIKELY_LABEL_COLUMNS = (
@@ -36,6 +36,7 @@ _LIKELY_LABEL_COLUMNS = (
 _NEVER_IN_PATHS = re.compile("[\0\ud800-\udc7f\udd00-\udfff]")  # The other surrogates stand for undecodable bytes.
 _DISTINCT_CELLS = 100  # Enough to know a column of splits, or of ones and zeros.
 _SAMPLE_ROWS = 100
+_OR_NAME = "Mend it, or if one column has the labels, name it with --label-column NAME."
 
 
 def is_list_file(path: Path) -> bool:
@@ -123,12 +124,14 @@ class ImageList:
         others = [column for column, name in enumerate(header) if name and column not in (image, label)]
         if self._table.header is None and not self._sample[0][2]:
             others = []
+        if label is None and len(likely := self._find_likely_labels(others)) == 1:
+            label = others.pop(others.index(likely[0]))
         one_hot = [] if label is not None else self._find_class_columns(others)
         others = [column for column in others if column not in one_hot]
         split = choose_split_column(header, others, lambda column: self._values[column], options, self.path)
         others = [column for column in others if not split or column != split.position]
-        if label is None and not one_hot:
-            label = self._guess_label_column(others, guess)
+        if label is None and not one_hot and guess:
+            label = self._guess_label_column(others)
         return _Columns(image, one_hot if label is None else [label], split)
 
     def _choose_image_column(self) -> int:
@@ -148,27 +151,27 @@ class ImageList:
             )
         return column
 
+    def _find_likely_labels(self, candidates: list[int]) -> list[int]:
+        return [c for c in candidates if find_column([self._header[c]], _LIKELY_LABEL_COLUMNS) is not None]
+
     def _find_class_columns(self, candidates: list[int]) -> list[int]:
-        """Return the columns of ones and zeros, if most rows have a 1 in just one of them."""
+        """Return the columns that are mostly ones and zeros, if most rows have a 1 in just one of them."""
+        truths = {c: [read_truth(*pick_cells(cells, [c])) for cells in self._sample] for c in candidates}
         columns = [
             column
-            for column in candidates
-            if is_boolean(self._values[column])
+            for column, own in truths.items()
+            if (2 * own.count(None) < len(own) or is_boolean(self._values[column]))
             and not (name_words(self._header[column])[:1] == ("is",) and split_named(self._header[column]))
         ]
-        if len(columns) < 2:
-            return []
-        marks = [sum(cell.casefold() in YES for cell in pick_cells(cells, columns)) for cells in self._sample]
-        return columns if 2 * marks.count(1) > len(marks) - marks.count(0) else []
+        ones = [row.count(True) for row in zip(*map(truths.__getitem__, columns), strict=True)]
+        return columns if len(columns) > 1 and 2 * ones.count(1) > len(ones) - ones.count(0) else []
 
-    def _guess_label_column(self, candidates: list[int], guess: bool) -> int | None:
-        header = self._header
-        candidates = [c for c in candidates if name_key(header[c]) not in ("id", "index", "split", "subset")]
-        likely = [c for c in candidates if find_column([header[c]], _LIKELY_LABEL_COLUMNS) is not None]
-        likely = likely or (candidates if guess else [])
-        if len(likely) > 1 and guess:
-            raise choice_error(self.path, "label", [header[column] for column in likely])
-        return likely[0] if len(likely) == 1 else None
+    def _guess_label_column(self, candidates: list[int]) -> int | None:
+        candidates = [c for c in candidates if name_key(self._header[c]) not in ("id", "index", "split", "subset")]
+        if len(candidates) > 1:
+            likely = self._find_likely_labels(candidates) or candidates
+            raise choice_error(self.path, "label", [self._header[column] for column in likely])
+        return next(iter(candidates), None)
 
     def _read_rows(self) -> Iterator[Listed]:
         columns, width, own_split = self._columns, len(self._header), split_in(self.path.stem)
@@ -201,9 +204,17 @@ class ImageList:
             yield Listed(line, path, labels[label], splits[split])
 
     def _read_marks(self, marks: list[str], place: str) -> str:
-        names = [self._header[c] for c, mark in zip(self._columns.labels, marks, strict=True) if mark.casefold() in YES]
+        """Return the class whose column has a 1."""
+        names = []
+        for column, mark in zip(self._columns.labels, marks, strict=True):
+            if mark and (truth := read_truth(mark)) is not False:
+                if truth is None:
+                    raise CcbmError(
+                        f"{place}: {mark!r:.60} under {self._header[column]!r} is neither 1 nor 0. {_OR_NAME}"
+                    )
+                names.append(self._header[column])
         if len(names) > 1:
-            raise CcbmError(f"{place}: an image has one class, but this has {listing(names)}. Keep one.")
+            raise CcbmError(f"{place}: an image has one class, but this has {listing(names)}. {_OR_NAME}")
         return "" if not names or split_named(names[0]) == UNLABELED else names[0]
 
 

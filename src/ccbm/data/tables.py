@@ -2,8 +2,10 @@
 
 import csv
 import re
+import unicodedata
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from functools import lru_cache
 from itertools import islice
 from pathlib import Path
 
@@ -20,7 +22,7 @@ LABEL_COLUMNS = ("label", "class", "class name", "classes", "labels", "fine labe
 PATH_COLUMNS = ("path", "file path", "image path", "file name", "file", "image", "photo")
 CONCEPT_COLUMNS = ("concept", "concepts")
 ANSWER_COLUMNS = ("answer", "answers")
-YES, NO = frozenset(("yes", "y", "true", "1", "1.0")), frozenset(("no", "n", "false", "0", "0.0"))
+_TRUTHS = dict.fromkeys(("yes", "y", "true"), True) | dict.fromkeys(("no", "n", "false"), False)
 _DELIMITERS = "\t;,"
 _HEADER_ROWS = 100  # A header may stand below a title, but no further down than this.
 _SAMPLE_ROWS = 10_000
@@ -44,6 +46,20 @@ def find_column(header: Sequence[str], names: Sequence[str]) -> int | None:
 def pick_cells(cells: Sequence[str], columns: Sequence[int | None]) -> list[str]:
     """Return a row's cell in each of `columns`, which is empty where the table or the row lacks that column."""
     return ["" if column is None or column >= len(cells) else cells[column] for column in columns]
+
+
+@lru_cache(maxsize=256)
+def read_truth(cell: str) -> bool | None:
+    """Return what a cell of yes or no, true or false, or 1 or 0 says, and None for any other."""
+    word = unicodedata.normalize("NFKC", cell[:30]).casefold().rstrip(".")
+    with suppress(ValueError):
+        return {0.0: False, 1.0: True}.get(float(word.replace(",", ".")))
+    return _TRUTHS.get(word)
+
+
+def strip_decimal_zeros(cell: str) -> str:
+    """Return an id as it was before a program made a float of it."""
+    return re.sub(r"^(\d+)\.0+$", r"\1", cell)
 
 
 def escape_for_spreadsheet(value: object) -> object:

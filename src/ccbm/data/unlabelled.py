@@ -22,7 +22,7 @@ def locate_split(path: Path, split: Split) -> tuple[DataForm, list[Path]]:
         return form, shards[match_split_name(shards, split, path)]
     folders = FolderTree(path).split_folders if form == "folder" else {}
     found = next((folders[name] for name in SPLIT_NAMES[split] if name in folders), [])
-    return form, found if len(found) == 1 else [path]
+    return form, found if len(found) == 1 and "train" in folders else [path]
 
 
 def find_labels(folder: Path, known: Container[str]) -> dict[Path, str]:

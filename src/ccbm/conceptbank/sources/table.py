@@ -8,13 +8,12 @@ from ccbm.data.tables import (
     ANSWER_COLUMNS,
     CONCEPT_COLUMNS,
     LABEL_COLUMNS,
-    NO,
-    YES,
     Row,
     Rows,
     find_column,
     pick_cells,
     read_table,
+    read_truth,
 )
 from ccbm.errors import CcbmError
 
@@ -38,7 +37,7 @@ def parse_concept_table(text: str, path: Path, classes: Container[str]) -> dict[
 
 
 def _refuse_denial(row: Row, column: int, path: Path) -> Row:
-    if (answer := pick_cells(row[1], [column])[0]) and answer.casefold() not in YES:
+    if (answer := pick_cells(row[1], [column])[0]) and not read_truth(answer):
         raise _answers_error(path, row[0], answer)
     return row
 
@@ -98,7 +97,7 @@ def _read_class_rows(rows: Rows, path: Path) -> dict[str, list[str]]:
     table: dict[str, list[str]] = {}
     for line, (name, *phrases) in rows:
         for phrase in phrases:
-            if phrase.casefold() in YES | NO or phrase.rstrip("%").replace(".", "").isdigit():
+            if read_truth(phrase) is not None or phrase.rstrip("%").replace(".", "").isdigit():
                 raise _answers_error(path, line, phrase)
             _add(table, name, phrase, path=path, line=line)
     return table

@@ -129,9 +129,11 @@ def _place_in_drafts(
             corrected = {new: old for new, old in corrected.items() if old.task != task}
 
     arrivals = {task: TaskExamples([], []) for task in (None, *records)}
-    for part in ("training", "test"):
-        for example in getattr(intake.new, part):
-            getattr(arrivals[None if example in corrected else homes.get(example.label)], part).append(example)
+    destinations = {e: arrivals[None if e in corrected else homes.get(e.label)] for e in intake.new.all}
+    for example in intake.new.training:
+        destinations[example].training.append(example)
+    for example in intake.new.test:
+        destinations[example].test.append(example)
     places = {example.key: example for example in usable(incoming.all)} if records else {}
     for task in records:
         had, added = follow_moves(changed.get(task, drafts[task]), places), arrivals[task]
