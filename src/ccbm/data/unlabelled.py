@@ -28,12 +28,12 @@ def locate_split(path: Path, split: Split) -> tuple[DataForm, list[Path]]:
 def find_labels(folder: Path, known: Container[str]) -> dict[Path, str]:
     """Return the labels that training would give to a folder's images, or none if it would not know them."""
     try:
-        layout = read_folder_layout(folder, {})
+        layout = read_folder_layout(root := folder.resolve(), {})
     except CcbmError:
         return {}
     examples = [example for split in layout.splits.values() for example in split if example.label]
     names = guess_class_names({example.label for example in examples}, layout.folders, known)
-    return {example.path: names[example.label] for example in examples}
+    return {folder / example.path.relative_to(root): names[example.label] for example in examples}
 
 
 def read_any_images(path: Path) -> list[Example]:
