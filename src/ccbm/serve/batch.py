@@ -14,6 +14,7 @@ from ccbm.data.folders import find_images
 from ccbm.data.images import decode, read_image_bytes
 from ccbm.data.lists import read_list_rows
 from ccbm.data.parquet import row_bytes, row_labels
+from ccbm.data.unlabelled import find_labels
 from ccbm.errors import CcbmError, ImageError, stop_if_strict
 from ccbm.onnx_io.contract import PATCHES_OUTPUT
 from ccbm.plots.pages import thumbnail
@@ -119,7 +120,7 @@ class BatchPredictor:
     def _list_photos(self, form: DataForm, path: Path) -> list[_PhotoItem]:
         rows: list[tuple[Path, str | None]] = [(path, None)]
         if form == "list":
-            rows = [*read_list_rows(path, "test")]
+            rows = [*read_list_rows(path, "test", self.model.metadata.spellings())]
         elif form == "folder":
             if not (photos := find_images(path)):
                 raise CcbmError(f"{path} holds no images.")
@@ -127,7 +128,10 @@ class BatchPredictor:
             rows = [(photo, photo.relative_to(path).parts[0] if photo.parent != path else None) for photo in photos]
             # Among class folders, the ones that the model lacks are classes that it has not learned.
             if not any(folder and folder in spellings for folder in {folder for _, folder in rows}):
-                rows = [(photo, spellings.get(path.resolve().name)) for photo in photos]
+                labels = find_labels(path, spellings)
+                if not any(label in spellings for label in set(labels.values())):
+                    labels = {}
+                rows = [(photo, labels.get(photo) or spellings.get(path.resolve().name)) for photo in photos]
         truths = self._match_spellings(name for _, name in rows)
         return [(photo, str(photo), truths[name]) for photo, name in rows]
 

@@ -1,6 +1,7 @@
 import csv
 import json
 import shutil
+from pathlib import Path
 
 import pytest
 from pyarrow import parquet
@@ -71,3 +72,12 @@ def test_a_failed_report_leaves_the_old_one(trained, photos, tmp_path, suffix):
         result = cc("report", trained.path / "model.onnx", data, "-o", path, *flags)
         assert (result.status, path.read_text()) == (2, "old")
         assert "empty.png" in result.err
+
+
+def test_a_list_beside_the_photos_gives_the_truth(trained, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(trained.path / "test" / "sun", "contest/images")
+    Path("contest/labels.csv").write_text("id,label\n0,0\n1,1")
+    Path("contest/classes.txt").write_text("sun\nlake")
+    counts = cc_json("report", trained.path / "model.onnx", "contest", "-o", "report.csv")
+    assert (counts["labelled"], counts["correct"]) == (2, 1)

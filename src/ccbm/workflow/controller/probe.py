@@ -87,7 +87,7 @@ def embed_probe(embedders: Embedders, examples: list[Example], preprocessing: Pr
 def naming_concepts(store: Store, last: int | None, file: Path | None = None) -> list[str]:
     """List the concepts of `file`, or else of the banks up to task `last` with their edits, or else the vocabulary."""
     if file:
-        content = read_concepts_file(file)
+        content = read_concepts_file(file, store.catalogue().spellings())
         return content if isinstance(content, list) else all_concepts(content)
     return all_concepts(edited_ownership(store, last).owned) or list(vocabulary().phrases)
 
