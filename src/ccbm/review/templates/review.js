@@ -232,6 +232,8 @@ function drawDesk(view) {
   write(byId("search-title"), item?.kind === "group" ? "Name them" : "Something else");
   fill(byId("choices"), [item], () => (item ? choices(view, state.classes) : []));
   byId("finder").hidden = !isLabelled;
+  const first = byId(item?.kind === "group" ? "finder" : "choices"); // A group more likely needs a new name.
+  if (byId("prompt").nextElementSibling !== first) byId("prompt").after(first);
   if (isLabelled) drawFinder();
   const discard = () => act({ action: "discard", photos: chosenKeys() }, "Saved: discarded.");
   fill(byId("others"), [item], () => [isLabelled && item.kind !== "suspect" && choice("x", "Discard", "Of no use: do not learn it", discard)]);
