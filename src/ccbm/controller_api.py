@@ -2,10 +2,12 @@
 
 from collections.abc import Callable
 from pathlib import Path
+from typing import TypedDict, Unpack
 
 from ccbm.cbm.evaluation.metrics import Evaluation
 from ccbm.controller.dissection import Dissection
 from ccbm.controller.evolution import Evolution
+from ccbm.core.arguments import check_arguments
 from ccbm.core.files import PathLike, optional_path
 from ccbm.store.migrations import writing
 from ccbm.workflow.controller.dissect import NamingData, NetworkChoice, dissect, report_evolution
@@ -16,6 +18,17 @@ from ccbm.workflow.steps.status import evaluation_of
 from ccbm.workflow.steps.workspace import Workspace
 
 
+class _Overrides(TypedDict, total=False):
+    """The settings under `[controller]` that a call may replace."""
+
+    strategy: str | None
+    network: str | None
+    pretrained: bool | None
+    image_size: int | None
+    epochs: int | None
+
+
+@check_arguments
 class Controller:
     """Concept Controller on a project's tasks, concepts and cache. Its networks stand beside the concept models.
 
@@ -30,46 +43,24 @@ class Controller:
         self,
         task: int,
         *,
-        strategy: str | None = None,
-        network: str | None = None,
-        pretrained: bool | None = None,
-        image_size: int | None = None,
-        epochs: int | None = None,
         probe: PathLike | None = None,
+        **overrides: Unpack[_Overrides],
     ) -> NetworkSummary:
         """Train the last task's network on this one, whose images must be there. Earlier ones' need not."""
-        overrides = {
-            "strategy": strategy,
-            "network": network,
-            "pretrained": pretrained,
-            "image_size": image_size,
-            "epochs": epochs,
-        }
         workspace = self._open_workspace()
         with writing(workspace.store):
-            return train_task(workspace, task, overrides, optional_path(probe))
+            return train_task(workspace, task, dict(overrides), optional_path(probe))
 
     def train(
         self,
         *,
-        strategy: str | None = None,
-        network: str | None = None,
-        pretrained: bool | None = None,
-        image_size: int | None = None,
-        epochs: int | None = None,
         probe: PathLike | None = None,
+        **overrides: Unpack[_Overrides],
     ) -> list[NetworkSummary]:
         """Train every task that is new or stale. Another strategy or network than before trains all again."""
-        overrides = {
-            "strategy": strategy,
-            "network": network,
-            "pretrained": pretrained,
-            "image_size": image_size,
-            "epochs": epochs,
-        }
         workspace = self._open_workspace()
         with writing(workspace.store):
-            return train(workspace, overrides, optional_path(probe))
+            return train(workspace, dict(overrides), optional_path(probe))
 
     def evaluate(self, task: int | None = None) -> Evaluation:
         """Return accuracy and forgetting as of a task, by default the latest trained."""

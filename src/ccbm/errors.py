@@ -12,6 +12,14 @@ class CcbmError(Exception):
     """Bad input or a step out of order. The message gives the fault, the value and what to do."""
 
 
+class ArgumentError(CcbmError, TypeError, ValueError):
+    """A Python call got an argument of the wrong type or shape. It is also what Python and scikit-learn raise then."""
+
+
+class NothingNewError(CcbmError):
+    """The project has all of the data that it was given."""
+
+
 class ImageError(CcbmError):
     """One image cannot be used. Batch jobs skip it and go on."""
 
@@ -37,6 +45,14 @@ def abbreviate(value: object, length: int = 60) -> str:
     except ValueError:  # Python declines to write out a number of thousands of digits.
         return "a number too long to show"
     return text if len(text) <= length else f"{text[:length]}..."
+
+
+def describe(value: object) -> str:
+    """Say what a wrong argument is: its type with its shape, or with the start of its value."""
+    kind = type(value).__name__
+    if shape := getattr(value, "shape", None):
+        return f"the {kind} of shape {tuple(shape)}"
+    return "None" if value is None else f"the {kind} {abbreviate(value, 40)}"
 
 
 def listing(items: Iterable[object], limit: int = 5) -> str:

@@ -1,8 +1,12 @@
 """How long jobs report their progress."""
 
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import Any
+
+_SECONDS_BEFORE_BAR = 2
 
 
 @dataclass(frozen=True)
@@ -21,6 +25,33 @@ OnProgress = Callable[[Progress], None]
 
 def silent(progress: Progress) -> None:
     """The callback for callers who want no progress."""
+
+
+class ProgressBars:
+    """The callback of a Python program that gives none. In a notebook or a terminal, a long stage gets a bar."""
+
+    def __init__(self) -> None:
+        self._bar: Any = None
+
+    def __call__(self, progress: Progress) -> None:
+        if progress.done == 0:
+            self._close()
+            if "ipykernel" in sys.modules or (sys.stderr and sys.stderr.isatty()):
+                from tqdm import tqdm
+
+                unit = f" {progress.unit}"
+                self._bar = tqdm(
+                    desc=progress.stage, total=progress.total, unit=unit, leave=False, delay=_SECONDS_BEFORE_BAR
+                )
+        if self._bar is not None:
+            self._bar.update(progress.done - self._bar.n)
+        if progress.done == progress.total:
+            self._close()
+
+    def _close(self) -> None:
+        if self._bar is not None:
+            self._bar.close()
+            self._bar = None
 
 
 @contextmanager

@@ -1,5 +1,6 @@
-"""Predictions for data of any kind, as a stream: images, folders, lists, Parquet files and embeddings files."""
+"""Predictions for data of any kind, as a stream: images, folders, lists, Parquet files, embeddings and arrays."""
 
+import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby, islice, tee
@@ -12,14 +13,15 @@ from ccbm.data.datasets import DataForm, locate_split
 from ccbm.data.embeddings import read_embeddings
 from ccbm.data.folders import find_images
 from ccbm.data.images import decode, read_image_bytes
+from ccbm.data.in_memory import Data, is_one_image, is_path, read_rows
 from ccbm.data.lists import read_list_rows
 from ccbm.data.parquet import row_bytes, row_labels
 from ccbm.data.unlabelled import find_labels
 from ccbm.errors import CcbmError, ImageError, stop_if_strict
 from ccbm.onnx_io.contract import PATCHES_OUTPUT
 from ccbm.plots.pages import thumbnail
+from ccbm.serve.inference import Failure, check_takes_images, run_embeddings, run_images
 from ccbm.serve.model import ExportedModel, Outputs
-from ccbm.serve.predictor import Failure, check_takes_images, run_embeddings, run_images
 from ccbm.serve.reasoning import Prediction, Reasoner
 
 _THUMBNAIL_SIZE = 192
@@ -112,6 +114,37 @@ class BatchPredictor:
             for form, path in group:
                 yield from self._predict_parquet(path) if form == "parquet" else self._predict_embeddings(path)
 
+    def cases_of(self, data: Data) -> Iterator[ImageResult]:
+        """Yield a result for each image or embedding of a Python program's data, which may be a path too."""
+        if is_path(data):
+            if not Path(data).exists():
+                raise CcbmError(f"{data} does not exist.")
+            yield from self.cases([Path(data)])
+            return
+        rows = read_rows([data] if is_one_image(data) else data)
+        labels = rows.labels or [None] * len(rows)
+        truths = self._match_spellings(labels)
+        if rows.embeddings is None:
+            results = self.predict_images(rows.images)
+        else:
+            results = ((self.reasoner.explain(row, None), row) for row in run_embeddings(self.model, rows.embeddings))
+        with track_progress(self.on_progress, "Predicting", len(rows), "images", "") as advance:
+            for label, (result, outputs) in zip(labels, results, strict=True):
+                advance()
+                yield ImageResult(result, truths[label], outputs)
+
+    def predict_images(self, images: Iterable[object]) -> Iterator[tuple[Prediction | Failure, Outputs | None]]:
+        """Yield the result and the outputs of each image that a program gave, reading a batch at a time."""
+        check_takes_images(self.model)
+        remaining = iter(images)
+        while batch := list(islice(remaining, self.model.image_batch_size)):
+            for image, outputs in zip(batch, run_images(self.model, batch, self.reasoner.where), strict=True):
+                path = os.fspath(image) if isinstance(image, str | os.PathLike) else None
+                if isinstance(outputs, str):
+                    yield Failure(path, outputs), None
+                else:
+                    yield self.reasoner.explain(outputs, path), outputs
+
     def _match_spellings(self, names: Iterable[str | None]) -> dict[str | None, str | None]:
         """Map each name to the model's spelling, where it has that class."""
         spellings = self.model.metadata.spellings()
@@ -145,7 +178,7 @@ class BatchPredictor:
         check_takes_images(self.model)
         items_to_run, items_to_report = tee(items)
         photos = (photo for photo, _, _ in items_to_run)
-        batches = iter(lambda: list(islice(photos, self.model.batch_size)), [])
+        batches = iter(lambda: list(islice(photos, self.model.image_batch_size)), [])
         if self.cluster:
             payloads = (([_read_for_worker(photo) for photo in batch], self.thumbnails) for batch in batches)
             batch_results = self.cluster.map(_run_on_worker, ExportedModel, self.model.path, payloads)

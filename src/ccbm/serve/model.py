@@ -1,11 +1,13 @@
 """An exported file, opened in onnxruntime."""
 
 import json
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 from numpy.typing import NDArray
 
+from ccbm.core.arrays import Floats
 from ccbm.errors import CcbmError, check_format_version
 from ccbm.onnx_io.checksum import verify_checksum
 from ccbm.onnx_io.contract import (
@@ -24,10 +26,21 @@ from ccbm.onnx_io.session import open_session
 Outputs = dict[str, Any]
 
 
+class ImageEncoding(Protocol):
+    """What turns images into the embeddings that a head-only model takes, best `batch_size` at a time."""
+
+    @property
+    def batch_size(self) -> int: ...
+
+    def embed(self, images: Iterable[object]) -> Iterator[Floats | str]:
+        """Yield each image's embedding, or its problem."""
+
+
 class ExportedModel:
     """An exported concept model. `sha256` is the whole file's. `preprocessing` is None for a head-only file.
 
-    `map_rows` is None in a file without maps. `concept_ids` has the last id of each phrase.
+    `map_rows` is None in a file without maps. `concept_ids` has the last id of each phrase. A head-only model
+    that is given an `encoder` takes images too.
     """
 
     def __init__(self, path: Path) -> None:
@@ -35,7 +48,8 @@ class ExportedModel:
             raise CcbmError(
                 f"There is no model file {path}. Make one with: cc cbm export -o {path.name or 'model.onnx'}"
             )
-        self.path, self.sha256 = path, verify_checksum(path)
+        self.path, self.name, self.sha256 = path, str(path), verify_checksum(path)
+        self.encoder: ImageEncoding | None = None
         try:
             self.session = open_session(path)
         except Exception as error:  # onnxruntime's errors share no base class.
@@ -54,6 +68,10 @@ class ExportedModel:
     @property
     def batch_size(self) -> int:
         return 1024 if self.preprocessing is None else 8 if self.provider == "CPUExecutionProvider" else 64
+
+    @property
+    def image_batch_size(self) -> int:
+        return self.encoder.batch_size if self.encoder else self.batch_size
 
     def run(self, batch: NDArray[Any], where: bool = False) -> list[Outputs]:
         """Return each row's outputs. Those for maps are large, and come only with `where`."""

@@ -1,36 +1,27 @@
 """Labels with their reasons, from an exported file alone."""
 
-import os
 from collections.abc import Iterable, Iterator
-from dataclasses import asdict, dataclass
-from itertools import islice
 from pathlib import Path
-from typing import Any
 
-import numpy as np
-from numpy.typing import ArrayLike
-
-from ccbm.core.arrays import Pixels
+from ccbm.core.arguments import check_arguments
 from ccbm.core.files import PathLike
-from ccbm.data.images import MAX_PIXELS, ImageSource, decode
-from ccbm.data.preprocessing import Box, Preprocessing
-from ccbm.errors import CcbmError, ImageError
-from ccbm.serve.maps import BOX, ConceptMaps
-from ccbm.serve.model import ExportedModel, Outputs
+from ccbm.core.progress import OnProgress, ProgressBars
+from ccbm.data.frames import is_frame
+from ccbm.data.in_memory import Data, is_one_image, is_path, read_inputs
+from ccbm.errors import ArgumentError, describe
+from ccbm.serve.batch import BatchPredictor
+from ccbm.serve.inference import Failure as Failure  # Released under this module's name.
+from ccbm.serve.inference import check_takes_images, require_prediction
+from ccbm.serve.inference import prepare_image as prepare_image
+from ccbm.serve.inference import run_embeddings as run_embeddings
+from ccbm.serve.inference import run_images as run_images
+from ccbm.serve.maps import ConceptMaps
+from ccbm.serve.model import ExportedModel
+from ccbm.serve.predictions import Predictions
 from ccbm.serve.reasoning import Overrides, Prediction, Reasoner
 
 
-@dataclass(frozen=True)
-class Failure:
-    """An image that could not be used, and why."""
-
-    path: str | None
-    error: str
-
-    def to_dict(self) -> dict[str, Any]:
-        return asdict(self)
-
-
+@check_arguments
 class Predictor:
     """A classifier that gives its reasons, from a file that `cc cbm export` wrote. It needs no torch.
 
@@ -64,7 +55,7 @@ class Predictor:
 
     def predict(
         self,
-        image: ImageSource,
+        image: Data,
         *,
         top: int = 5,
         overrides: Overrides | None = None,
@@ -83,14 +74,14 @@ class Predictor:
         Raises:
             CcbmError: The image cannot be used, the model lacks a named concept or class, or it is head-only.
         """
+        if is_frame(image) or isinstance(image, list | tuple) or getattr(image, "ndim", 0) > 3:
+            raise ArgumentError(f"predict() takes one image, not {describe(image)}. For many, call predict_all(data).")
         (result,) = self.predict_many([image], top=top, overrides=overrides, versus=versus, where=where)
-        if isinstance(result, Failure):
-            raise ImageError(f"{result.path or 'The image'}: {result.error}.")
-        return result
+        return require_prediction(result)
 
     def predict_many(
         self,
-        images: Iterable[ImageSource],
+        images: Data,
         *,
         top: int = 5,
         overrides: Overrides | None = None,
@@ -101,18 +92,26 @@ class Predictor:
 
         Args:
             images: Any number of images, each in a form that `predict` takes. They are read a batch at a time.
+                A DataFrame or a Hugging Face dataset stands for its column of images.
             top: The number of reasons to give with each label.
             overrides: Scores to set for every image, by the concept's name: a number, "present" or "absent".
             versus: Also say why not the runner-up (True), or why not the class of this name.
             where: Give each reason its map and peak as `where`, or as `no_map` the cause of having none.
         """
-        reasoner = Reasoner(self.metadata, top, overrides, versus, ConceptMaps(self._model) if where else None)
+        reasoner = self._reasoner(top, overrides, versus, where)
+        if is_path(images) or is_one_image(images) or _is_embeddings(images) or not _is_iterable(images):
+            raise ArgumentError(
+                f"predict_many() takes a list of images, not {describe(images)}. "
+                "For one image, call predict(image). For a folder or embeddings, call predict_all(data)."
+            )
         check_takes_images(self._model)
-        return self._predict_in_batches(iter(images), reasoner)
+        if is_frame(images):
+            return (case.result for case in BatchPredictor(self._model, reasoner).cases_of(images))
+        return (result for result, _ in BatchPredictor(self._model, reasoner).predict_images(images))
 
     def predict_embeddings(
         self,
-        embeddings: ArrayLike,
+        embeddings: Data,
         *,
         top: int = 5,
         overrides: Overrides | None = None,
@@ -128,52 +127,42 @@ class Predictor:
             versus: Also say why not the runner-up (True), or why not the class of this name.
             where: Give each reason its map and peak as `where`, or as `no_map` the cause of having none.
         """
-        reasoner = Reasoner(self.metadata, top, overrides, versus, ConceptMaps(self._model) if where else None)
+        reasoner = self._reasoner(top, overrides, versus, where)
+        embeddings = read_inputs(embeddings, "embeddings").embeddings if is_frame(embeddings) else embeddings
         return [reasoner.explain(row, None) for row in run_embeddings(self._model, embeddings)]
 
-    def _predict_in_batches(self, images: Iterator[ImageSource], reasoner: Reasoner) -> Iterator[Prediction | Failure]:
-        while batch := list(islice(images, self._model.batch_size)):
-            for image, outputs in zip(batch, run_images(self._model, batch, reasoner.where), strict=True):
-                path = os.fspath(image) if isinstance(image, str | os.PathLike) else None
-                yield Failure(path, outputs) if isinstance(outputs, str) else reasoner.explain(outputs, path)
+    def predict_all(
+        self,
+        data: Data,
+        *,
+        top: int = 5,
+        overrides: Overrides | None = None,
+        versus: bool | str = False,
+        where: bool = False,
+        on_progress: OnProgress | None = None,
+    ) -> Predictions:
+        """Label a whole dataset, and give the reasons, all probabilities and all concept scores.
+
+        Args:
+            data: What `cc predict` takes, as a path; or images, embeddings, a DataFrame, a Hugging Face dataset, or a
+                pair (X, y). Where it has labels, the result has their accuracy.
+            top: The number of reasons to give with each label.
+            overrides: Scores to set for every image, by the concept's name: a number, "present" or "absent".
+            versus: Also say why not the runner-up (True), or why not the class of this name.
+            where: Give each reason its map and peak as `where`, or as `no_map` the cause of having none.
+            on_progress: A callback in place of the progress bar.
+        """
+        reasoner = self._reasoner(top, overrides, versus, where)
+        batch = BatchPredictor(self._model, reasoner, on_progress=on_progress or ProgressBars())
+        return Predictions(self.metadata, reasoner, batch.cases_of(data))
+
+    def _reasoner(self, top: int, overrides: Overrides | None, versus: bool | str, where: bool) -> Reasoner:
+        return Reasoner(self.metadata, top, overrides, versus, ConceptMaps(self._model) if where else None)
 
 
-def check_takes_images(model: ExportedModel) -> None:
-    if model.preprocessing is None:
-        raise CcbmError(
-            f"{model.path} is head-only: it takes embeddings, not images. Export again without --head-only."
-        )
+def _is_embeddings(value: object) -> bool:
+    return getattr(value, "ndim", 0) == 2 and "float" in str(getattr(value, "dtype", ""))
 
 
-def prepare_image(
-    image: ImageSource, preprocessing: Preprocessing, max_pixels: int = MAX_PIXELS
-) -> tuple[Pixels, Box] | str:
-    """Return the pixels that the model takes and the part of the upright photo that they show, or the problem."""
-    try:
-        photo = decode(image, max_pixels)
-    except ImageError as error:
-        return str(error)
-    return preprocessing.resize(photo), preprocessing.seen_box(*photo.size)
-
-
-def run_images(model: ExportedModel, images: Iterable[ImageSource], where: bool = False) -> list[Outputs | str]:
-    """Run the model on images, and return each one's outputs or its problem. With `where`, they serve for maps."""
-    assert model.preprocessing is not None
-    # Resizing here lets images of any sizes share a batch; the graph then has nothing to resize.
-    prepared = [prepare_image(image, model.preprocessing) for image in images]
-    usable = [image[0] for image in prepared if not isinstance(image, str)]
-    outputs = iter(model.run(np.stack(usable), where) if usable else [])
-    return [image if isinstance(image, str) else next(outputs) | {BOX: image[1]} for image in prepared]
-
-
-def run_embeddings(model: ExportedModel, embeddings: ArrayLike) -> Iterator[Outputs]:
-    if model.preprocessing is not None:
-        raise CcbmError(f"{model.path} takes images. For embeddings, run: cc cbm export --head-only -o FILE")
-    rows, width = np.asarray(embeddings), model.input.shape[1]
-    if rows.ndim != 2 or rows.shape[1] != width:
-        raise CcbmError(f"{model.path} takes N x {width} embeddings, not the shape {rows.shape}.")
-    for start in range(0, len(rows), model.batch_size):
-        batch = rows[start : start + model.batch_size].astype(np.float32)
-        if not np.isfinite(batch).all():
-            raise CcbmError("The embeddings hold NaN or infinity.")
-        yield from model.run(batch)
+def _is_iterable(value: object) -> bool:
+    return isinstance(value, Iterable) or hasattr(value, "__getitem__")

@@ -1,0 +1,112 @@
+"""Check the types of a public method's arguments against its annotations, and name the call that would work."""
+
+import inspect
+import os
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache, wraps
+from numbers import Integral
+from types import UnionType
+from typing import Any, TypeVar, Union, get_args, get_origin
+
+from ccbm.core.python_terms import note_python_terms
+from ccbm.errors import ArgumentError, CcbmError, describe, suggestion
+
+_Class = TypeVar("_Class", bound=type)
+_WORDS: dict[object, str] = {
+    int: "a whole number",
+    str: "text",
+    os.PathLike: "a path",
+    Sequence: "a list",
+    Callable: "a function",
+    type(None): "None",
+}
+
+
+def check_arguments(cls: _Class) -> _Class:
+    """Make a class's constructor and public methods raise `ArgumentError` for an argument of the wrong type.
+
+    An argument whose annotation has many forms, such as data, is left to the code that reads it. Any error that
+    names a command gets a note with the call.
+    """
+    for name, member in list(vars(cls).items()):
+        if name.startswith("_") and name != "__init__":
+            continue
+        call = cls.__name__ if name == "__init__" else name
+        if isinstance(member, classmethod):
+            setattr(cls, name, classmethod(_checked(member.__func__, call)))
+        elif inspect.isfunction(member):
+            setattr(cls, name, _checked(member, call))
+    return cls
+
+
+def _checked(method: Callable[..., Any], call: str) -> Callable[..., Any]:
+    read_signature = cache(lambda: inspect.signature(method))
+
+    @wraps(method)
+    def checked(*args: object, **kwargs: object) -> Any:
+        signature = read_signature()
+        # NumPy's integers, as a loop over an array gives them, cannot be stored as JSON.
+        args, kwargs = tuple(map(_plain, args)), {name: _plain(value) for name, value in kwargs.items()}
+        if fault := _find_fault(signature, args, kwargs):
+            raise ArgumentError(f"{call}() {fault} The call is: {call}({_show_parameters(signature)})")
+        try:
+            return method(*args, **kwargs)
+        except CcbmError as error:
+            note_python_terms(error)
+            raise
+
+    return checked
+
+
+def _plain(value: object) -> object:
+    return int(value) if isinstance(value, Integral) and not isinstance(value, int) else value
+
+
+def _find_fault(signature: inspect.Signature, args: tuple[object, ...], kwargs: dict[str, object]) -> str | None:
+    keywords = _list_keywords(signature)
+    for name in kwargs if keywords is not None else ():
+        if keywords is not None and name not in keywords:
+            return f"has no argument {name!r}.{suggestion(name, keywords)}"
+    try:
+        arguments = signature.bind(*args, **kwargs).arguments
+    except TypeError as error:
+        return f"cannot take these arguments: {error}."
+    for name, value in arguments.items():
+        forms = _list_forms(signature.parameters[name].annotation)
+        if not any(_fits(value, form) for form in forms):
+            kinds = [get_origin(form) or form for form in forms]
+            kinds = [kind for kind in kinds if not (kind is str and os.PathLike in kinds)]
+            wanted = " or ".join(_WORDS.get(kind) or f"a {kind.__name__}" for kind in kinds)
+            return f"takes {wanted} as {name}, not {describe(value)}."
+    return None
+
+
+def _list_keywords(signature: inspect.Signature) -> list[str] | None:
+    """List the names that a method takes, those of an unpacked `TypedDict` too. None stands for any name."""
+    names = []
+    for name, parameter in list(signature.parameters.items())[1:]:
+        if parameter.kind is not parameter.VAR_KEYWORD:
+            names.append(name)
+        elif unpacked := get_args(parameter.annotation):
+            names += unpacked[0].__annotations__
+        else:
+            return None
+    return names
+
+
+def _list_forms(annotation: Any) -> tuple[Any, ...]:
+    return get_args(annotation) if get_origin(annotation) in (Union, UnionType) else (annotation,)
+
+
+def _fits(value: object, form: Any) -> bool:
+    kind = get_origin(form) or form
+    if kind is Sequence:  # A string is one too, of letters.
+        return isinstance(value, Iterable) and not isinstance(value, str | bytes)
+    if kind is bool:
+        return not isinstance(value, str)
+    return kind in (Any, inspect.Parameter.empty) or not isinstance(kind, type) or isinstance(value, kind)
+
+
+def _show_parameters(signature: inspect.Signature) -> str:
+    bare = [parameter.replace(annotation=parameter.empty) for parameter in list(signature.parameters.values())[1:]]
+    return str(inspect.Signature(bare))[1:-1]
