@@ -8,7 +8,17 @@ import os
 import sys
 
 __version__ = "0.1.0"
-__all__ = ["CcbmError", "LanguageModel", "Prediction", "Predictor", "Project"]
+__all__ = [
+    "CcbmError",
+    "ConceptClassifier",
+    "Failure",
+    "LanguageModel",
+    "Prediction",
+    "Predictions",
+    "Predictor",
+    "Project",
+    "embed",
+]
 
 # onnxruntime reads this when it is imported, and otherwise reports usage to its maker.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
@@ -17,18 +27,26 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from importlib.machinery import ModuleSpec
 
+    from ccbm.api.embed import embed
     from ccbm.conceptbank.sources.chat import LanguageModel
     from ccbm.errors import CcbmError
+    from ccbm.estimator import ConceptClassifier
     from ccbm.project import Project
+    from ccbm.serve.inference import Failure
+    from ccbm.serve.predictions import Predictions
     from ccbm.serve.predictor import Predictor
     from ccbm.serve.reasoning import Prediction
 
 _HOMES = {
     "CcbmError": "ccbm.errors",
+    "ConceptClassifier": "ccbm.estimator",
+    "Failure": "ccbm.serve.inference",
     "LanguageModel": "ccbm.conceptbank.sources.chat",
     "Prediction": "ccbm.serve.reasoning",
+    "Predictions": "ccbm.serve.predictions",
     "Predictor": "ccbm.serve.predictor",
     "Project": "ccbm.project",
+    "embed": "ccbm.api.embed",
 }
 
 

@@ -1,0 +1,250 @@
+"""`ConceptClassifier`: the concept model as a scikit-learn estimator."""
+
+import logging
+import tempfile
+from collections.abc import Mapping
+from numbers import Integral
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.base import BaseEstimator, ClassifierMixin, TransformerMixin
+from sklearn.utils import check_random_state
+from sklearn.utils.multiclass import check_classification_targets, unique_labels
+from sklearn.utils.validation import check_consistent_length, check_is_fitted, column_or_1d, validate_data
+
+from ccbm.api.staging import Answers, Concepts, has_subjects
+from ccbm.cbm.strategies import strategy_named
+from ccbm.conceptbank.sources.chat import LanguageModel
+from ccbm.core.arrays import Floats
+from ccbm.core.files import PathLike
+from ccbm.core.progress import ProgressBars
+from ccbm.data.frames import is_frame, label_text
+from ccbm.data.in_memory import Data, is_matrix, read_inputs
+from ccbm.embedding.encoders import SentenceEncoder, open_encoder
+from ccbm.embedding.encoders.revisions import current_revision
+from ccbm.errors import ArgumentError, NothingNewError, describe, listing
+from ccbm.project import Project
+from ccbm.serve.predictions import Predictions, name_concepts
+from ccbm.serve.reasoning import Overrides
+from ccbm.settings import DEFAULT_ENCODER, LearningSettings, Settings
+from ccbm.store.snapshot import Snapshot
+from ccbm.store.store import Store
+from ccbm.workflow.cbm.class_concepts import ClassConcepts, read_class_concepts
+
+log = logging.getLogger(__name__)
+
+_DEFAULTS = LearningSettings()
+_CENTRED = 1e-3  # An encoder's embeddings share a direction, so their mean is a large part of their length.
+
+
+class ConceptClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):  # type: ignore[misc]
+    """A classifier that decides by named concepts, gives its reasons, and learns new classes without the old rows.
+
+    It runs a project's own steps, in a folder that lasts only as long as each fit, and learns from all its rows.
+    X is either N x D embeddings, exactly as `encoder` gives them, or N images in any form that `ccbm.embed` takes.
+
+    Args:
+        concepts: A dict of each class's phrases, a list of phrases, a DataFrame, a file or a `LanguageModel`.
+            Without any, they come from the built-in vocabulary.
+        encoder: The image and text model, by hub id or folder.
+        strategy: The learner.
+        concepts_per_class: The most concepts that a class may use.
+        exact: Use the concepts as they are, without filtering them or topping them up.
+        settings: Any other settings, as `Project.configure` takes them.
+        random_state: The learner's seed.
+
+    Attributes:
+        classes_: The labels so far, sorted. The columns of `predict_proba` follow them.
+        n_tasks_: The number of tasks learned.
+
+    Example:
+        model = ConceptClassifier({"lemon": ["yellow peel"], "lime": ["green peel"]}).fit(X, y)
+        model.explain(X_test)[0].concepts
+    """
+
+    def __init__(
+        self,
+        concepts: Concepts = None,
+        *,
+        encoder: str = DEFAULT_ENCODER,
+        strategy: str = _DEFAULTS.strategy,
+        concepts_per_class: int = _DEFAULTS.concepts_per_class,
+        exact: bool = False,
+        settings: Mapping[str, Any] | None = None,
+        random_state: Any = _DEFAULTS.seed,
+    ) -> None:
+        self.concepts = concepts
+        self.encoder = encoder
+        self.strategy = strategy
+        self.concepts_per_class = concepts_per_class
+        self.exact = exact
+        self.settings = settings
+        self.random_state = random_state
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.transformer_tags.preserves_dtype = ["float32"]
+        return tags
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "classes_")
+
+    def fit(self, X: Data, y: Any, answers: Answers = None) -> Self:
+        """Learn from the start, as one task.
+
+        `answers` say which concepts the classes really have, in a form that `Project.teach` takes. Or they are a
+        DataFrame with a row for each row of X, and a column a concept.
+        """
+        return self._learn(X, y, answers, first=True)
+
+    def partial_fit(self, X: Data, y: Any, classes: Any = None, answers: Answers = None) -> Self:
+        """Learn one more task: new classes, more rows of known ones, or both. No earlier row is needed.
+
+        The classes need not be known beforehand. If `classes` are given, y must be among them.
+        """
+        if classes is not None and len(outside := np.setdiff1d(y, classes)):
+            raise ArgumentError(f"y has {listing(outside)}, which classes= lacks. Leave out classes=.")
+        return self._learn(X, y, answers, first=not self.__sklearn_is_fitted__())
+
+    def predict(self, X: Data) -> NDArray[Any]:
+        """Return each row's label."""
+        columns = self.predict_proba(X).argmax(axis=1)
+        labels: NDArray[Any] = self.classes_[columns]
+        return labels
+
+    def predict_proba(self, X: Data) -> Floats:
+        """Return N x C calibrated probabilities, along `classes_`."""
+        probabilities = self._compute(X, "probabilities")[:, self._class_ids].astype(np.float64)
+        normalised: Floats = probabilities / probabilities.sum(axis=1, keepdims=True)
+        return normalised
+
+    def transform(self, X: Data) -> Floats:
+        """Return N x K concept scores, along `get_feature_names_out()`. The labels depend on nothing else."""
+        return self._compute(X, "concept_scores")
+
+    def get_feature_names_out(self, input_features: Any = None) -> NDArray[Any]:
+        """Return the concepts' phrases."""
+        check_is_fitted(self)
+        return np.array(name_concepts(self._model.metadata), object)
+
+    def explain(
+        self, X: Data, y: Any = None, *, top: int = 5, overrides: Overrides | None = None, versus: Any = False
+    ) -> Predictions:
+        """Return each row's label with its `top` reasons, beside any true labels `y`.
+
+        `overrides` and `versus` are as for `Predictor.predict`.
+        """
+        check_is_fitted(self)
+        rival = versus if isinstance(versus, bool) else label_text(versus, "versus") or False
+        inputs = self._read(X, reset=False)
+        return self._model.predict_all(inputs if y is None else (inputs, y), top, overrides, rival, ProgressBars())
+
+    def class_concepts(self, label: Any) -> ClassConcepts:
+        """Return the concepts and weights of a class."""
+        check_is_fitted(self)
+        return read_class_concepts(self._model.metadata, label_text(label, "label") or "")
+
+    def to_project(self, path: PathLike) -> Project:
+        """Write what was learned as a new project, which can be edited, exported, served and given more tasks."""
+        check_is_fitted(self)
+        Store.create(Path(path), Settings())  # Refuses a folder that is in use.
+        self._snapshot.restore(Path(path))
+        return Project(path)
+
+    def _learn(self, X: Data, y: Any, answers: Answers, first: bool) -> Self:
+        if y is None:
+            raise ArgumentError("ConceptClassifier requires y to be passed, but the target y is None.")
+        inputs, y = self._read(X, reset=first), column_or_1d(y, warn=True)
+        check_consistent_length(inputs, y)
+        check_classification_targets(y)
+        _warn_if_centred(inputs)
+        classes = unique_labels(y) if first else unique_labels(self.classes_, y)
+        with tempfile.TemporaryDirectory() as folder:
+            if not first:
+                self._snapshot.restore(Path(folder))
+            project = Project.open_or_create(folder, encoder=str(self.encoder), **self._list_settings())
+            _pin_models(project._store)
+            self._add_and_train(project, inputs, y, answers)
+            self._keep(project, classes)
+        return self
+
+    def _list_settings(self) -> dict[str, Any]:
+        seed = self.random_state
+        seed = seed if isinstance(seed, Integral) else check_random_state(seed).randint(2**31)
+        own = {
+            "strategy": self.strategy,
+            "concepts_per_class": self.concepts_per_class,
+            "seed": seed,
+            "hold_out": False,
+        }
+        if not isinstance(settings := self.settings or {}, Mapping):
+            raise ArgumentError(f"settings must be a dict such as {{'min_per_class': 3}}, not {describe(settings)}.")
+        if taken := [name for name in settings if name in (*own, "learning", "encoder", "backbone")]:
+            raise ArgumentError(f"settings must not hold {taken[0]!r}, which the estimator's own parameters decide.")
+        return own | dict(settings)
+
+    def _add_and_train(self, project: Project, inputs: Data, y: Any, answers: Answers) -> None:
+        try:
+            project.add_task((inputs, y), strict=True, spellings="apart")
+        except NothingNewError:
+            log.warning("The model has learned all of these rows before.")
+        if answers is not None:
+            project.teach(answers, about=inputs if is_frame(answers) and not has_subjects(answers) else None)
+        if any(status.bank == "missing" for status in project.status()):
+            source = {"llm" if isinstance(self.concepts, LanguageModel) else "concepts": self.concepts}
+            project.build_concepts(exact=self.exact, **source)
+        for status in project.status():
+            if status.model == "missing":
+                project.train_task(status.task, strategy=self.strategy)
+
+    def _keep(self, project: Project, classes: NDArray[Any]) -> None:
+        """Take over a project's state. Its rows' embeddings stay only if a later task will be learned from them."""
+        store = project._store
+        catalogue, tasks = store.catalogue(), store.tasks()
+        class_ids = [catalogue.id_of(label_text(label) or "") for label in classes.tolist()]
+        if len(set(class_ids)) < len(class_ids):
+            alike = [
+                label
+                for label, class_id in zip(classes.tolist(), class_ids, strict=True)
+                if class_ids.count(class_id) > 1
+            ]
+            raise ArgumentError(f"The labels {listing(map(repr, alike))} name one class. Spell them alike.")
+        taught = any(answer.photo for task in tasks for answer in store.answers(task))
+        relearns = not strategy_named(self.strategy, store.settings).changes_classes
+        self._snapshot, self._model = Snapshot.take(store, taught or relearns), project._live_model(None)
+        self.classes_, self._class_ids, self.n_tasks_ = classes, class_ids, len(tasks)
+
+    def _read(self, X: Data, reset: bool) -> Data:
+        """Return X as a list of images, or as an array of embeddings."""
+        rows = None if is_matrix(X) else read_inputs(X, "X")
+        if rows is None or rows.embeddings is not None:
+            return validate_data(self, rows.embeddings if rows else X, reset=reset, dtype=[np.float32, np.float16])
+        if reset:
+            for name in ("n_features_in_", "feature_names_in_"):
+                self.__dict__.pop(name, None)
+        return list(rows.images)
+
+    def _compute(self, X: Data, output: str) -> Floats:
+        check_is_fitted(self)
+        if isinstance(inputs := self._read(X, reset=False), list):
+            inputs = self._model.embedder.embed_all(inputs, "X", ProgressBars())
+        return self._model.compute(inputs, output)
+
+
+def _pin_models(store: Store) -> None:
+    """Spare a new project its question to the model hub. A model that an earlier task used keeps its revision."""
+    models = {store.settings.encoder: open_encoder, store.settings.concepts.sentence_model: SentenceEncoder}
+    for name in models.keys() - store.revisions().keys():
+        store.pin(name, current_revision(models[name], name))
+
+
+def _warn_if_centred(inputs: Data) -> None:
+    if isinstance(inputs, list):
+        return
+    if np.linalg.norm(inputs.mean(axis=0, dtype=np.float32)) < _CENTRED * np.linalg.norm(inputs[0].astype(np.float32)):
+        log.warning(
+            "X is centred, as a scaler or PCA leaves it. The concepts' words then no longer describe it, "
+            "and the reasons will be wrong. Give the embeddings as the encoder gave them."
+        )

@@ -1,0 +1,1 @@
+from tests.support.arrays import quick_learner as quick_learner

@@ -1,0 +1,130 @@
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.base import clone
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import Normalizer, StandardScaler
+from sklearn.utils.estimator_checks import check_estimator
+
+import ccbm
+from ccbm import CcbmError, ConceptClassifier
+from ccbm.core.arrays import unit_length
+from tests.support.arrays import CONCEPTS, WIDTH, embeddings, images
+from tests.support.arrays import quick_learner as quick_learner
+
+pytestmark = pytest.mark.usefixtures("quick_learner")
+
+
+@pytest.fixture(scope="module")
+def make(models):
+    options = {"encoder": str(models.clip), "exact": True, "settings": {"sentence_model": str(models.sentences)}}
+    return lambda concepts=CONCEPTS, kind=ConceptClassifier, **own: kind(concepts, **options | own)
+
+
+@pytest.fixture(scope="module")
+def fitted(make):
+    return make().fit(*embeddings(["sun", "fern", "lake"]))
+
+
+def test_it_learns_the_same_model_as_a_project_from_task_to_task(make, project):
+    model = make(exact=False)
+    for classes in (["sun", "lake"], ["fern", "sun"]):
+        training, test = embeddings(classes, seed=len(project.status())), embeddings(classes, seed=9)
+        model.partial_fit(*training)
+        project.add_task(training, test)
+        project.build_concepts(concepts=CONCEPTS)
+        project.train()
+    X, y = embeddings(["sun", "lake", "fern"], seed=7)
+    theirs = project.predict(X)
+    assert (list(model.classes_), theirs.classes, model.n_tasks_) == (sorted(set(y)), ["lake", "sun", "fern"], 2)
+    np.testing.assert_array_equal(model.transform(X), theirs.concept_scores)
+    np.testing.assert_allclose(model.predict_proba(X), theirs.to_frame("probabilities")[model.classes_], atol=1e-6)
+    assert list(model.explain(X)) == list(theirs)
+    assert model.score(X, y) == 1
+
+
+def test_it_learns_from_all_rows_keeps_none_and_becomes_a_project(fitted, tmp_path):
+    X, _ = embeddings(["sun", "fern", "lake"])
+    pickled = pickle.dumps(fitted)
+    assert not any(row.astype(kind).tobytes() in pickled for row in (*X, *unit_length(X)) for kind in "ef")
+    project = pickle.loads(pickled).to_project(tmp_path / "shop")
+    assert project._store.checkpoint(1, project._store.model(1)).memory.counts.tolist() == [10, 10, 10]
+    head = ccbm.Predictor(project.export(tmp_path / "head.onnx", head_only=True))
+    assert head.predict_embeddings(X) == list(fitted.explain(X))
+    project.add_task(embeddings(["plum"]))
+    project.build_concepts(concepts=CONCEPTS, exact=True)
+    project.train()
+    assert project.evaluate(data=embeddings(["sun", "plum"], seed=3)).last_accuracy == 100
+    with pytest.raises(CcbmError, match="project already"):
+        fitted.to_project(tmp_path / "shop")
+
+
+def test_scores_have_their_concepts_names(fitted):
+    X, _ = embeddings(["sun"], seed=1)
+    scores = pickle.loads(pickle.dumps(fitted)).set_output(transform="pandas").transform(X)
+    reason = fitted.explain(X, top=1)[0].concepts[0]
+    assert scores.loc[0, reason.name] == pytest.approx(reason.score)
+    assert {weight.concept for weight in fitted.class_concepts("sun").concepts} <= set(CONCEPTS["sun"])
+
+
+def test_a_grid_search_over_a_pipeline_applies_each_parameter(make):
+    X, y = embeddings(["sun", "fern"])
+    pipeline = make_pipeline(Normalizer(), make({10: CONCEPTS["sun"], 9: CONCEPTS["fern"]}))
+    grid = {"conceptclassifier__concepts_per_class": np.array([1, 3])}
+    search = GridSearchCV(pipeline, grid, cv=2, error_score="raise").fit(X, np.where(y == "sun", 10, 9))
+    assert (search.best_score_, search.predict(X[[0, -1]]).tolist()) == (1, [10, 9])
+    assert len(search.best_estimator_[-1].class_concepts(10).concepts) == 1
+
+
+def test_it_takes_images_and_their_embeddings_alike(make, models):
+    photos, y = images(["sun", "lake"])
+    model = make().fit(np.stack(photos), y)
+    new, truth = images(["lake", "sun"], seed=1)
+    assert list(model.predict(new)) == truth == list(model.predict(pd.DataFrame({"image": new})))
+    np.testing.assert_allclose(model.transform(new), model.transform(ccbm.embed(new, models.clip)), atol=1e-5)
+    with pytest.raises(CcbmError, match="Row 1 of X: an image is"):
+        model.predict([new[0], None])
+
+
+def test_answers_about_each_row_teach_a_concept(make):
+    X, y = embeddings(["sun", "fern"], count=20)
+    model = make().fit(X, y, answers=pd.DataFrame({"round shape": X[:, 0] > np.median(X[:, 0])}))
+    bases = {
+        weight.concept: weight.basis for label in model.classes_ for weight in model.class_concepts(label).concepts
+    }
+    assert bases["round shape"] == "photos"
+
+
+def test_what_cannot_be_applied_is_said_and_loses_nothing(fitted, make, caplog):
+    model, (X, y) = pickle.loads(pickle.dumps(fitted)), embeddings(["sun", "fern", "lake"])
+    assert model.partial_fit(X, y).n_tasks_ == 1
+    assert "has learned all of these rows" in caplog.text
+    with pytest.raises(CcbmError, match="which lg-cbm cannot go on from"):
+        model.set_params(strategy="lg-cbm").partial_fit(*embeddings(["plum"]))
+    assert list(model.predict(X)) == list(y)
+    with pytest.raises(CcbmError, match=f"has 5 numbers a row, but the embeddings of .* have {WIDTH}"):
+        clone(fitted).fit(X[:, :5], y)
+    with pytest.raises(CcbmError, match="Did you mean 'min_per_class'"):
+        make(settings={"min_per_clas": 1}).fit(X, y)
+    make().fit(StandardScaler().fit_transform(X), y)
+    assert "X is centred" in caplog.text
+
+
+class OnAnyColumns(ConceptClassifier):
+    """The checks' data has a few columns, which no encoder gives. A fixed map takes it to the encoder's width."""
+
+    def _read(self, X, reset):
+        X = super()._read(X, reset)
+        random = np.random.default_rng(0)
+        return (20 * random.normal(size=WIDTH) + X @ random.normal(size=(X.shape[1], WIDTH))).astype(np.float32)
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.SkipTestWarning", "ignore:invalid value encountered in cast")
+def test_check_estimator(make):
+    results = check_estimator(make(CONCEPTS["sun"] + CONCEPTS["fern"], OnAnyColumns))
+    # scikit-learn itself skips that one, unless SciPy's array API is turned on.
+    assert {result["check_name"] for result in results if result["status"] != "passed"} <= {"check_array_api_input"}
+    assert len(results) > 50
