@@ -125,7 +125,7 @@ def test_by_touch_a_group_is_named_without_a_photo_that_does_not_belong(browser,
         page.locator("#tabs button", has_text="New groups").tap()
         page.locator(".member").first.tap()
         expect(page.locator("#prompt")).to_have_text(f"What are these {len(group) - 1}?")
-        page.fill("#search", "la")
+        page.fill("#prompt + #finder #search", "la")
         expect(page.locator("#matches .name")).to_have_text(["laA new class", "lake"])
         assert (accessibility_faults(page), fits_a_phone(page)) == ([], True)
         page.locator("#matches button").first.tap()
