@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 
 from ccbm import CcbmError, LanguageModel
@@ -5,6 +7,7 @@ from ccbm.bench.plan import PLAN_FILE, Plan, claim_folder
 from ccbm.bench.record import RECORD_FILE
 from ccbm.core.files import digest, write_json
 from ccbm.settings import FORMAT_VERSION, Settings
+from tests.support.datasets import write_dataset
 from tests.support.photos import write_photos
 
 
@@ -38,3 +41,10 @@ def test_a_damaged_plan_is_named(tmp_path, stored):
     write_json(tmp_path / PLAN_FILE, stored)
     with pytest.raises(CcbmError, match=f"{PLAN_FILE} is damaged"):
         claim_folder(tmp_path, {})
+
+
+def test_the_options_for_reading_and_exact_concepts_are_part_of_a_plan(tmp_path):
+    data = write_dataset(tmp_path / "data", "{train,val,test}/{Q,q}/0.jpg", {"a.csv": "Q,q\nlarge,small"})
+    plan = Plan(data, None, Settings(), tasks=2, file=data / "a.csv", options={"spellings": "apart"})
+    other = replace(plan, exact=True, options={"spellings": "apart", "test_split": "val"})
+    assert [name for name, value in plan.describe().items() if other.describe()[name] != value] == ["test", "concepts"]

@@ -31,7 +31,7 @@ def test_a_name_that_is_plain_stays_as_it_is(name):
 def test_a_name_is_found_under_any_spelling_that_fits_only_it():
     names = ["Q", "q", "Red-Apple", "001.Grey_Heron", "SaltMarsh", "002.Crane", "003.Crane", "1-10"]
     index = NameIndex((name, name) for name in names)
-    spellings = ["Q", " q", "red apple.", "grey heron", "salt marsh", "002.crane"]
+    spellings = ["Q", " q", "07_red apple.", "grey heron", "salt marsh", "002.crane"]
     assert [index[name] for name in spellings] == names[:6]
     assert not any(name in index for name in ("Q.", "crane", "004.Grey_Heron", "110"))
     index["Grey Heron"] = "another"

@@ -96,6 +96,7 @@ def test_splits_may_stand_in_lines_without_a_header_or_in_the_paths(root):
     ("header", "row", "message", "options", "expected"),
     [
         ("path,label,split", "img/{0}.jpg,{1},{2}", "'0' is none of.*--test-split", {"test_split": "1"}, HALVES),
+        ("path,label,data_split", "img/{0}.jpg,{1},{2}", "'0' is none of", {"test_split": "1"}, HALVES),
         ("path,label,valid", "img/{0}.jpg,{1},{2}", "--split-column valid or", {"split_column": "valid"}, HALVES),
         ("path,label,is_val,is_test", "img/{0}.jpg,{1},0,{2}", "--split-column", {"split_column": "is_test"}, HALVES),
         ("path,kind,size", "img/{0}.jpg,{1},{2}", "--label-column", {"label_column": "Kind"}, ALL),
@@ -110,6 +111,12 @@ def test_a_flag_settles_which_column_is_meant(root, header, row, message, option
         with pytest.raises(CcbmError, match=message):
             understood(path)
     assert understood(path, **options) == expected
+
+
+def test_an_unknown_split_beside_a_known_one_is_refused(root):
+    with pytest.raises(CcbmError, match="line 2: the split 'learn' is none of"):
+        understood(path := write(root, "path,label,data set", "img/{0}.jpg,{1},{2}", "learn learn test test"))
+    assert understood(path, test_split="test") == HALVES
 
 
 def test_a_column_that_is_not_there_is_named_with_the_nearest(root):

@@ -54,8 +54,11 @@ def test_embeddings_file_has_the_classes_that_occur(tmp_path):
         ({"embeddings": np.ones((2, 4))}, "3 rows"),
         ({"labels": [0, 1, 3]}, "0 to 3 for 3 classes"),
         ({"labels": ["a", "b", "c"]}, "whole number"),
+        ({"classes": ["a", "b", "a"]}, "classes has 2 classes named 'a'"),
+        ({"embeddings": np.array([[1.0], [1.0, 2.0], [3.0]], dtype=object)}, "embeddings holds Python objects"),
+        ({"features": np.zeros((3, 2)), "backbone": "net"}, "row 0 of features"),
         ({"features": np.ones((3, 2))}, "lacks backbone"),
-        ({"classes": np.array(["a", "b", {}], dtype=object)}, "only numbers and strings"),
+        ({"classes": np.array(["a", "b", {}], dtype=object)}, "classes holds Python objects.*only numbers and strings"),
     ],
 )
 def test_bad_embeddings_files_are_refused(tmp_path, change, message):

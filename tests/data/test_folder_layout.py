@@ -24,6 +24,7 @@ LAYOUTS = {
     "doubled root": (f"cutlery/cutlery/{TWO}", {}, TRAINING),
     "packed twice": (f"x/{{,x/}}train/{TWO}|x/{{,x/}}test/{ONE}", {}, BOTH),
     "test before validation": (f"train/{TWO}|valid/{TWO}|test/{ONE}", {}, BOTH),
+    "further splits": (f"train/{TWO}|test/{ONE}|test_blurred/{TWO}|extra/{TWO}|train_unlabeled/0.jpg", {}, BOTH),
     "unlabelled test images": (f"train/{TWO}|val/{ONE}|test/{FLAT}", {}, BOTH),
     "splits in each class": ("{fork,spoon}/{train/0,train/1,test/2}.jpg", {}, BOTH),
     "wrapped": (f"archive/cutlery_photos/{TWO}|archive/preview.png", {}, TRAINING),
@@ -175,7 +176,7 @@ def test_labels_and_splits_are_found(tmp_path, images, texts, expected):
             TRAINING,
         ),
         (
-            FLAT,
+            f"shots/{FLAT}",
             {"labels.csv": "path,kind,metal\n" + ROWS.replace("\n", ",steel\n")},
             "'kind', 'metal'. Name one with --label-column",
             {"label_column": "kind"},
@@ -213,6 +214,11 @@ def test_what_was_understood_is_said(tmp_path, caplog):
     assert "Training: 4 images in train, of 2 classes (fork: 2, spoon: 2). Test: 2 images in validation" in caplog.text
     assert "1 images without a label" in caplog.text
     assert "test (4, no labels)" in caplog.text
+
+
+def test_labels_from_file_names_go_with_splits_from_lists(tmp_path):
+    lists = {"annotations/test.txt": "fork_2 1 1\nspoon_2 2 1"}
+    assert understood(write_dataset(tmp_path, "images/{fork,spoon}_{0,1,2}.jpg", lists), labels="file-names") == BOTH
 
 
 def test_a_split_s_folder_finds_its_list_beside_it_and_no_other_split_s(tmp_path):

@@ -34,10 +34,6 @@ def as_words(name: str) -> str:
     return tidy(re.sub(r"[-_]", " ", name))
 
 
-def is_numbered(name: str) -> bool:
-    return bool(_SERIAL_NUMBER.match(name))
-
-
 def plain_name(name: str) -> str:
     """Return a class's name as people say it: `Grey Heron` for `001.Grey_Heron`, `Salt Marsh` for `SaltMarsh`.
 
@@ -73,7 +69,8 @@ class NameIndex(Mapping[str, Value]):
     """Values by class name, found under any spelling that fits only one of them.
 
     The closest fit counts: the very name, then its `name_key`, then its plain name, with or without spaces. So `q`
-    finds `Q` unless there is a `q` too, and `grey heron` finds `001.Grey_Heron`, which `002.Grey_Heron` does not.
+    finds `Q` unless there is a `q` too, and `grey heron` and `001.Grey_Heron` find each other. Two serial numbers
+    are two classes.
     """
 
     def __init__(self, items: Iterable[tuple[str, Value]] = ()) -> None:
@@ -96,6 +93,9 @@ class NameIndex(Mapping[str, Value]):
                 self._by_letters.setdefault(letters, []).append(known)
         self._unindexed = []
         fits = self._by_key.get(name_key(name)) or self._by_letters.get(_letters_key(name), [])
+        if not fits and _SERIAL_NUMBER.match(name):
+            plain = self._by_letters.get(_letters_key(plain_name(name)), [])
+            fits = [known for known in plain if not _SERIAL_NUMBER.match(known)]
         if len({self._values[known] for known in fits}) != 1:
             raise KeyError(name)
         return self._values[fits[0]]

@@ -12,7 +12,7 @@ from ccbm.core import limits
 from ccbm.core.names import name_key, tidy
 from ccbm.data.folders import find_images, has_images, loose_images, subfolders
 from ccbm.data.layout import Entry
-from ccbm.data.layout_names import container_subject, is_aside, parse_split_name, split_named
+from ccbm.data.layout_names import container_subject, is_aside, parse_split_name, split_in, split_named
 from ccbm.errors import CcbmError, listing
 
 
@@ -100,9 +100,10 @@ class FolderTree:
             return {}
         splits = _find_splits(children)
         others = [child for child in children if child not in splits and not is_aside(child.name)]
-        if splits and not others:
+        is_divided = {"train"} < set(splits.values())
+        if splits and all(is_divided and split_in(child.name) for child in others):  # Such as `test_blurred`.
             return splits
-        if {"train"} < set(splits.values()) and any(map(self._children, splits)):
+        if is_divided and any(map(self._children, splits)):
             raise CcbmError(
                 f"{folder} holds both splits ({listing(child.name for child in splits)}) and other folders of images "
                 f"({listing(child.name for child in others)}). "

@@ -100,6 +100,8 @@ def choose_split_column(
 
 def _holds_splits(heading: str, values: Collection[str]) -> bool:
     if is_boolean(values):
-        return bool(split_named(heading))
-    splits = {(split_in if may_name_splits(heading) else split_named)(value) for value in values}
+        return bool(split_named(heading)) or "split" in name_words(heading)
+    if may_name_splits(heading):  # One known name is enough, since the others will be refused.
+        return len(values) > 1 and (any(map(split_in, values)) or "split" in name_words(heading))
+    splits = set(map(split_named, values))
     return "train" in splits and len(splits - {""}) > 1

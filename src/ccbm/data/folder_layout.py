@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterable
+from functools import cache
 from pathlib import Path
 
 from ccbm.core.names import name_key, tidy
@@ -30,21 +31,19 @@ def read_folder_layout(root: Path, options: ReadOptions) -> Layout:
         return read_list_layout(path, options, root)
     tree = FolderTree(root, as_named=choice == FOLDERS)
     entries, origins = tree.read_entries(), ["class folders"]
-    if choice == FILE_NAMES:
-        entries = [entry._replace(label=tidy(_SERIAL_NUMBER.sub("", entry.path.stem))) for entry in entries]
-        origins = ["the files' names"]
-    folders = _find_list_folders(tree)
-    lists = _Lists(tree, entries, options)
-    if not choice:
+    folders, lists = _find_list_folders(tree), _Lists(tree, entries, options)
+    if choice != FOLDERS:
         lists.read(folders)
-        if lists.labels and not (tree.has_clear_classes or set() < tree.labels <= lists.labels):
-            entries, origins, tree.notes = lists.label_all(), [], []
-        elif tree.doubt:
-            raise CcbmError(f"{tree.doubt}. If the folders' names are the labels, pass --labels folders.")
-        else:
-            entries = lists.complete_folders()
+    if choice == FILE_NAMES:
+        entries, origins = lists.label_by_file_names(), ["the files' names"]
+    elif lists.labels and not (tree.has_clear_classes or set() < tree.labels <= lists.labels):
+        entries, origins, tree.notes = lists.label_all(), [], []
+    elif tree.doubt:
+        raise CcbmError(f"{tree.doubt}. If the folders' names are the labels, pass --labels folders.")
+    else:
+        entries = lists.complete_folders()
     if not any(entry.label for entry in entries):
-        raise lists.missing or _no_labels_error(tree, entries)
+        raise lists.fault or _no_labels_error(tree, entries)
     origin, notes = " and ".join(origins + lists.origins), tree.notes + lists.notes
     return Layout(root, group_by_split(entries), origin, notes, COLUMN_OPTIONS * bool(lists.origins), folders=folders)
 
@@ -70,47 +69,53 @@ def _find_list_folders(tree: FolderTree) -> list[Path]:
 
 
 class _Lists:
-    """What the lists in a folder say of its images. `missing` tells what the first unfit list lacked."""
+    """What the lists in a folder say of its images. `fault` is that of the first one that could not be used."""
 
     def __init__(self, tree: FolderTree, entries: list[Entry], options: ReadOptions) -> None:
         self._tree, self._entries, self._options = tree, entries, options
+        self._finder = cache(lambda is_inside: ImageFinder(tree.root if is_inside else tree.root.parent))
         self._listed: dict[Path, Entry] = {}
         self._sources: dict[Path, Path] = {}
         self._label_names: list[str] = []
         self.labels: set[str] = set()
         self.origins: list[str] = []
         self.notes: list[str] = []
-        self.missing: CcbmError | None = None
+        self.fault: CcbmError | None = None
 
     def read(self, folders: list[Path]) -> None:
         """Read the lists with usual names. Any other counts only where the images would have no classes without it."""
         root, has_classes = self._tree.root, self._tree.has_clear_classes
-        finders = {True: ImageFinder(root), False: ImageFinder(root.parent)}
-        files = sorted(_find_lists(folders), key=lambda path: split_in(path.stem) not in ("train", ""))
-        for is_usual in (True, False):
-            for path in files if is_usual or not (has_classes or self.labels) else ():
-                is_inside = root in path.parents
-                if is_usual_list_name(path.stem) != is_usual or not (is_inside or (is_usual and not has_classes)):
-                    continue
-                guess = not has_classes and (is_usual or not self._tree.labels) and split_in(path.stem) in ("train", "")
-                try:
-                    self._read_list(path, finders[is_inside], guess)
-                except MissingColumnError as error:
-                    self.missing = self.missing or (error if any(map(self._options.get, COLUMN_OPTIONS)) else None)
+        # Training lists come first, since they show which column the others have their labels in.
+        files = sorted(_find_lists(folders), key=lambda path: not _may_be_training(path))
+        usual = [path for path in files if is_usual_list_name(path.stem)]
+        for path in usual:
+            if root in path.parents or not has_classes:
+                self._try_list(path, guess=not has_classes, is_needed=not has_classes)
+        if not (has_classes or self.labels):
+            for path in files:
+                if path not in usual and root in path.parents:
+                    self._try_list(path, guess=not self._tree.labels, is_needed=False)
 
-    def _read_list(self, path: Path, finder: ImageFinder, guess: bool) -> None:
-        root = self._tree.root
+    def _try_list(self, path: Path, guess: bool, is_needed: bool) -> None:
+        """Take what a file says, if it is a list of images. A fault in it stops the reading only if it `is_needed`."""
         try:
-            image_list = ImageList(path, self._options, guess, self._label_names)
+            image_list = ImageList(path, self._options, guess and _may_be_training(path), self._label_names)
             if image_list.has_only_ids and not split_in(path.stem):  # Such as the names of numbered classes.
                 return
-            listed = image_list.read_entries(finder)
+            listed = image_list.read_entries(self._finder(self._tree.root in path.parents))
+        except MissingColumnError as error:
+            if any(map(self._options.get, COLUMN_OPTIONS)):
+                self.fault = self.fault or error
         except CcbmError as error:
-            if isinstance(error, MissingColumnError) or not (self._tree.labels or not is_usual_list_name(path.stem)):
+            if is_needed:
                 raise
-            self.missing = self.missing or error
+            self.fault = self.fault or error
             self.notes.append(f"Passing over a list that cannot be read: {error}")
-            return
+        else:
+            self._take(image_list, listed)
+
+    def _take(self, image_list: ImageList, listed: list[Entry]) -> None:
+        root, path = self._tree.root, image_list.path
         listed = [entry._replace(path=Path(os.path.normpath(entry.path))) for entry in listed]
         listed = [entry for entry in listed if root in entry.path.parents and (entry.label or entry.split)]
         if not any(entry.path.exists() for entry in listed):
@@ -134,6 +139,13 @@ class _Lists:
         splits = [unlisted.pop(path, entry).split for path, entry in self._listed.items()]
         listed = [e._replace(split=e.split or split) for e, split in zip(self._listed.values(), splits, strict=True)]
         return listed + [entry._replace(label="") for entry in unlisted.values()]
+
+    def label_by_file_names(self) -> list[Entry]:
+        """Label each image by its name, and take only the splits from the lists."""
+        return [
+            Entry(path, tidy(_SERIAL_NUMBER.sub("", path.stem)), self._listed.get(path, Entry(path)).split or split)
+            for path, _, split in self._entries
+        ]
 
     def complete_folders(self) -> list[Entry]:
         """Add the lists' splits to the folders' labels, and their labels for the images that have none."""
@@ -162,6 +174,10 @@ class _Lists:
                     f"{path} is listed as {label!r}. {_SETTLE}"
                 )
         return names
+
+
+def _may_be_training(path: Path) -> bool:
+    return split_in(path.stem) in ("train", "")
 
 
 def _find_lists(folders: Iterable[Path]) -> list[Path]:

@@ -17,8 +17,8 @@ _SPLITS = {word: split for split, words in SPLIT_SPELLINGS.items() for word in w
 _CONTAINERS = _words("images image imgs img photos pictures pics jpg jpeg png data dataset datasets files archive")
 _FILLERS = _CONTAINERS | _words("set sets split part partial seg is in all raw list")
 _ASIDES = _words(
-    "annotation annotations assets attributes depth docs figures imagesets labels lists masks meta metadata papers "
-    "parts segmentation segmentations splits"
+    "annotation annotations assets attributes depth docs extra figures imagesets labels lists masks meta metadata "
+    "papers parts segmentation segmentations splits"
 )
 _LISTS = _words("metadata labels label classes annotations annotation groundtruth truth gt data dataset split splits")
 _JOINED = re.compile(rf"^({'|'.join(_SPLITS)})({'|'.join(sorted(_FILLERS - {'in', 'is'}))}|labels)$")

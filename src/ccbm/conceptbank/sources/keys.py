@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping
 from difflib import get_close_matches
 
-from ccbm.core.names import is_numbered, name_key, plain_name
+from ccbm.core.names import name_key, plain_name
 from ccbm.errors import CcbmError, listing, suggestion
 
 _KEYS_NAMED = 20
@@ -16,7 +16,7 @@ def select_classes(
     keys: dict[str, list[str]] = {name: [] for name in classes}
     unmatched = []
     for key in content:
-        if (name := _find_class(key, spellings)) is None:
+        if (name := spellings.get(key)) is None:
             unmatched.append(key)
         elif name in keys:
             keys[name].append(key)
@@ -37,14 +37,6 @@ def select_classes(
     if joined := [f"{' and '.join(map(repr, own))} for {name}" for name, own in keys.items() if len(own) > 1]:
         notices.append(f"Several keys of {source} count for one class: {listing(joined, limit=_KEYS_NAMED)}.")
     return selected, notices
-
-
-def _find_class(key: str, spellings: Mapping[str, str]) -> str | None:
-    """Find a key's class. A numbered key also fits a class that has no number, but not one that has another."""
-    if key in spellings:
-        return spellings[key]
-    name = spellings.get(plain_name(key))
-    return name if name and not is_numbered(name) else None
 
 
 def _describe(unmatched: list[str], lacking: list[str], classes: Collection[str]) -> str:
