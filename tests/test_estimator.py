@@ -91,7 +91,7 @@ def test_it_takes_images_and_their_embeddings_alike(make, models):
 
 def test_answers_about_each_row_teach_a_concept(make):
     X, y = embeddings(["sun", "fern"], count=20)
-    model = make().fit(X, y, answers=pd.DataFrame({"round shape": X[:, 0] > np.median(X[:, 0])}))
+    model = make().fit(X, y, answers=pd.DataFrame({"label": y, "round shape": X[:, 0] > np.median(X[:, 0])}))
     bases = {
         weight.concept: weight.basis for label in model.classes_ for weight in model.class_concepts(label).concepts
     }
@@ -109,6 +109,8 @@ def test_what_cannot_be_applied_is_said_and_loses_nothing(fitted, make, caplog):
         clone(fitted).fit(X[:, :5], y)
     with pytest.raises(CcbmError, match="Did you mean 'min_per_class'"):
         make(settings={"min_per_clas": 1}).fit(X, y)
+    with pytest.raises(CcbmError, match="inconsistent numbers of samples"):
+        clone(fitted).fit(X, y[1:])
     make().fit(StandardScaler().fit_transform(X), y)
     assert "X is centred" in caplog.text
 

@@ -2,7 +2,8 @@
 
 import logging
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from numbers import Integral
 from pathlib import Path
 from typing import Any, Self
@@ -14,13 +15,14 @@ from sklearn.utils import check_random_state
 from sklearn.utils.multiclass import check_classification_targets, unique_labels
 from sklearn.utils.validation import check_consistent_length, check_is_fitted, column_or_1d, validate_data
 
-from ccbm.api.staging import Answers, Concepts, has_subjects
+from ccbm.api.concept_forms import Answers, Concepts, is_about_rows
 from ccbm.cbm.strategies import strategy_named
 from ccbm.conceptbank.sources.chat import LanguageModel
+from ccbm.core.arguments import checked
 from ccbm.core.arrays import Floats
 from ccbm.core.files import PathLike
 from ccbm.core.progress import ProgressBars
-from ccbm.data.frames import is_frame, label_text
+from ccbm.data.frames import label_text
 from ccbm.data.in_memory import Data, is_matrix, read_inputs
 from ccbm.embedding.encoders import SentenceEncoder, open_encoder
 from ccbm.embedding.encoders.revisions import current_revision
@@ -129,6 +131,7 @@ class ConceptClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):  # ty
         check_is_fitted(self)
         return np.array(name_concepts(self._model.metadata), object)
 
+    @checked
     def explain(
         self, X: Data, y: Any = None, *, top: int = 5, overrides: Overrides | None = None, versus: Any = False
     ) -> Predictions:
@@ -146,6 +149,7 @@ class ConceptClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):  # ty
         check_is_fitted(self)
         return read_class_concepts(self._model.metadata, label_text(label, "label") or "")
 
+    @checked
     def to_project(self, path: PathLike) -> Project:
         """Write what was learned as a new project, which can be edited, exported, served and given more tasks."""
         check_is_fitted(self)
@@ -156,11 +160,13 @@ class ConceptClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):  # ty
     def _learn(self, X: Data, y: Any, answers: Answers, first: bool) -> Self:
         if y is None:
             raise ArgumentError("ConceptClassifier requires y to be passed, but the target y is None.")
-        inputs, y = self._read(X, reset=first), column_or_1d(y, warn=True)
-        check_consistent_length(inputs, y)
-        check_classification_targets(y)
+        inputs = self._read(X, reset=first)
+        with _as_argument_error():
+            y = column_or_1d(y, warn=True)
+            check_consistent_length(inputs, y)
+            check_classification_targets(y)
+            classes = unique_labels(y) if first else unique_labels(self.classes_, y)
         _warn_if_centred(inputs)
-        classes = unique_labels(y) if first else unique_labels(self.classes_, y)
         with tempfile.TemporaryDirectory() as folder:
             if not first:
                 self._snapshot.restore(Path(folder))
@@ -191,7 +197,7 @@ class ConceptClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):  # ty
         except NothingNewError:
             log.warning("The model has learned all of these rows before.")
         if answers is not None:
-            project.teach(answers, about=inputs if is_frame(answers) and not has_subjects(answers) else None)
+            project.teach(answers, about=inputs if is_about_rows(answers, len(y), len(np.unique(y))) else None)
         if any(status.bank == "missing" for status in project.status()):
             source = {"llm" if isinstance(self.concepts, LanguageModel) else "concepts": self.concepts}
             project.build_concepts(exact=self.exact, **source)
@@ -220,7 +226,8 @@ class ConceptClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):  # ty
         """Return X as a list of images, or as an array of embeddings."""
         rows = None if is_matrix(X) else read_inputs(X, "X")
         if rows is None or rows.embeddings is not None:
-            return validate_data(self, rows.embeddings if rows else X, reset=reset, dtype=[np.float32, np.float16])
+            with _as_argument_error():
+                return validate_data(self, rows.embeddings if rows else X, reset=reset, dtype=[np.float32, np.float16])
         if reset:
             for name in ("n_features_in_", "feature_names_in_"):
                 self.__dict__.pop(name, None)
@@ -231,6 +238,15 @@ class ConceptClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):  # ty
         if isinstance(inputs := self._read(X, reset=False), list):
             inputs = self._model.embedder.embed_all(inputs, "X", ProgressBars())
         return self._model.compute(inputs, output)
+
+
+@contextmanager
+def _as_argument_error() -> Iterator[None]:
+    """Make scikit-learn's complaints a `CcbmError` too."""
+    try:
+        yield
+    except (TypeError, ValueError) as error:
+        raise ArgumentError(str(error)) from error
 
 
 def _pin_models(store: Store) -> None:

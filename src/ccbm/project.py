@@ -9,10 +9,11 @@ from pathlib import Path
 from typing import Any, Unpack
 
 from ccbm.api.classes import ClassMethods
+from ccbm.api.concept_forms import Concepts
 from ccbm.api.concepts import ConceptMethods
 from ccbm.api.models import ModelMethods
 from ccbm.api.settings import apply_settings
-from ccbm.api.staging import Concepts, Staging
+from ccbm.api.staging import Staging
 from ccbm.api.tasks import TaskMethods
 from ccbm.conceptbank.sources.chat import LanguageModel
 from ccbm.controller_api import Controller

@@ -1,5 +1,6 @@
 """Wrong types, settings as keywords, and arguments that a finished project cannot apply."""
 
+import subprocess
 import sys
 
 import numpy as np
@@ -34,6 +35,8 @@ def predictor(trained):
         (lambda p: p.build_concepts(llm="gpt"), "takes a LanguageModel or None as llm"),
         (lambda p: p.teach([True]), "a DataFrame or a dict such as"),
         (lambda p: p.predict(X[:, :5]), r"The model takes N x 48 embeddings, not the shape \(10, 5\)"),
+        (lambda p: p.predict(X, overrides=["round"]), "takes a dict or None as overrides"),
+        (lambda p: p.predict(X, versus=3), "takes True or False or text as versus"),
         (lambda p: p.controller.train(epoch=1), "Did you mean 'epochs'"),
         (lambda p: p.configure(min_per_class=0), "min_per_class=0: Input should be greater"),
         (lambda p: p.configure(sparsity=1), "lg_cbm={'sparsity': ...}"),
@@ -58,6 +61,14 @@ def test_the_predictor_tells_one_image_from_many(predictor):
     for many in (FRAME, FRAME["image"], iter([np.asarray(FRAME["image"][0]), 3])):
         first, second = predictor.predict_many(many, top=np.int64(1))
         assert (first.label, type(second)) == ("sun", Failure)
+
+
+def test_the_predictor_and_its_tables_load_no_training_library(trained):
+    script = """import sys, ccbm
+ccbm.Predictor(sys.argv[1]).predict_all([sys.argv[2]])._repr_html_()
+print(*sorted({"torch", "pandas", "sklearn", "matplotlib", "yaml"} & sys.modules.keys()), end="none else")"""
+    arguments = [trained.path / "model.onnx", trained.path / "test" / "sun" / "0.png"]
+    assert subprocess.check_output([sys.executable, "-c", script, *arguments], text=True) == "none else"
 
 
 def test_settings_are_keywords_and_the_file_is_read_again(new_project, tmp_path):

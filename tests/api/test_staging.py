@@ -55,10 +55,11 @@ def test_a_failed_or_removed_task_leaves_no_copy(project):
         {name: np.array(phrases) for name, phrases in CONCEPTS.items()},
         PAIRS,
         PAIRS.set_index("class"),
+        PAIRS.set_index("class")["concept"],
         PAIRS.groupby("class")["concept"].apply(list),
         PAIRS.groupby("class").agg(list),
     ],
-    ids=range(5),
+    ids=range(6),
 )
 def test_every_form_of_concepts_reads_alike(trained, concepts):
     with Staging(trained._workspace()) as staging:

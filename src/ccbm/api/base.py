@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from ccbm.api.settings import apply_settings, save_changes
-from ccbm.core.arguments import check_arguments
+from ccbm.core.arguments import checked
 from ccbm.core.files import PathLike
 from ccbm.core.progress import OnProgress, ProgressBars
 from ccbm.settings import Settings
@@ -17,7 +17,6 @@ from ccbm.workflow.steps.embedders import Embedders
 from ccbm.workflow.steps.workspace import Workspace
 
 
-@check_arguments
 class ProjectBase:
     def __init__(self, path: PathLike, on_progress: OnProgress | None) -> None:
         self._on_progress = on_progress or ProgressBars()
@@ -59,6 +58,7 @@ class ProjectBase:
     def backbone(self) -> str | None:
         return self.settings.backbone
 
+    @checked
     def configure(self, **settings: Any) -> None:
         """Change settings in `ccbm.toml`, for whatever is built or learned from now on.
 

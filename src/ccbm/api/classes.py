@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 
 from ccbm.api.base import ProjectBase
-from ccbm.api.staging import Concepts, Staging
+from ccbm.api.concept_forms import Concepts
+from ccbm.api.staging import Staging
 from ccbm.conceptbank.sources.chat import LanguageModel
 from ccbm.core.arguments import check_arguments
 from ccbm.workflow.cbm.classes import ClassStatus, change_classes, list_classes

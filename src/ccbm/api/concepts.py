@@ -4,7 +4,8 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from ccbm.api.base import ProjectBase
-from ccbm.api.staging import Answers, Concepts, Staging
+from ccbm.api.concept_forms import Answers, Concepts
+from ccbm.api.staging import Staging
 from ccbm.conceptbank.answers.file import write_questions
 from ccbm.conceptbank.bank import Bank, Concept
 from ccbm.conceptbank.sources.chat import LanguageModel

@@ -1,11 +1,12 @@
 """The methods of `Project` that learn, use, judge and export its concept models."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, overload
 
 from ccbm.api.base import ProjectBase
-from ccbm.api.staging import Answers, Staging
+from ccbm.api.concept_forms import Answers
+from ccbm.api.staging import Staging
 from ccbm.cbm.evaluation.metrics import Evaluation
 from ccbm.core.arguments import check_arguments
 from ccbm.core.files import PathLike, optional_path
@@ -20,7 +21,6 @@ from ccbm.workflow.steps.status import evaluation_of, require_model
 if TYPE_CHECKING:  # These bring in onnx, onnxruntime or matplotlib, which few commands need.
     from matplotlib.figure import Figure
 
-    from ccbm.serve.reasoning import Overrides
     from ccbm.workflow.cbm.predict import LiveModel
 
 
@@ -46,7 +46,7 @@ class ModelMethods(ProjectBase):
         task: int | None = None,
         *,
         top: int = 5,
-        overrides: "Overrides | None" = None,
+        overrides: Mapping[str, float | str] | None = None,
         versus: bool | str = False,
     ) -> Any:
         """Label images or embeddings with a task's model, by default the latest, and give `top` reasons each.

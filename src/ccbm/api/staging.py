@@ -1,35 +1,29 @@
 """Hand a program's data, concepts and answers to the workflow as files, so that one set of readers judges all."""
 
-import csv
 import json
 import logging
 import os
 import tempfile
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
 from ccbm.api.aliases import Aliases
+from ccbm.api.concept_forms import Answers, Concepts, answers_as_frame, concepts_as_json
 from ccbm.conceptbank.sources.chat import LanguageModel
 from ccbm.core.files import digest_bytes, optional_path
 from ccbm.core.progress import track_progress
-from ccbm.data.frames import as_frame, is_frame, label_text
+from ccbm.data.frames import as_frame, is_frame
 from ccbm.data.in_memory import Data, Rows, as_image, as_image_file, is_path, read_inputs, read_splits, read_test_rows
 from ccbm.data.options import ReadOptions
-from ccbm.data.tables import CONCEPT_COLUMNS, LABEL_COLUMNS, PATH_COLUMNS, find_column
-from ccbm.errors import ArgumentError, CcbmError, ImageError, abbreviate, describe, listing, stop_if_strict
+from ccbm.errors import ArgumentError, CcbmError, ImageError, describe, stop_if_strict
 from ccbm.store.copies import embedding_key, erase_unused_copies, save_embeddings, save_image
 from ccbm.workflow.steps.concepts import ConceptSource
 from ccbm.workflow.steps.new_data import NewData
 from ccbm.workflow.steps.workspace import Workspace
 
 log = logging.getLogger(__name__)
-
-# A path, a dict or a DataFrame, as `Staging` describes them. Concepts may be a plain list too.
-Concepts = Any
-Answers = Any
-_SUBJECT_COLUMNS = (*LABEL_COLUMNS, *PATH_COLUMNS)
 
 
 class Staging(ExitStack):
@@ -44,11 +38,6 @@ class Staging(ExitStack):
         self._aliases = self.enter_context(Aliases())
         self._copies: list[Path] = []
         self._folder: Path | None = None
-
-    def __exit__(self, *details: Any) -> None:
-        if self._copies:
-            erase_unused_copies(self._store, self._copies)
-        super().__exit__(*details)
 
     def data(self, data: Data, test: Data, strict: bool, options: ReadOptions) -> NewData:
         """Return the training data and any test data as files."""
@@ -70,45 +59,24 @@ class Staging(ExitStack):
         if concepts is not None and file is not None:
             raise ArgumentError("concepts= and file= mean the same. Leave out one.")
         concepts = file if concepts is None else concepts
-        is_file = concepts is None or is_path(concepts)
-        return ConceptSource(optional_path(concepts) if is_file else self._write_concepts(concepts), llm, exact)
-
-    def _write_concepts(self, concepts: Concepts) -> Path:
-        if is_frame(concepts) and not isinstance(concepts, Mapping):
-            frame = _with_index_as_classes(as_frame(concepts))
-            if frame.shape[1] > 1 and not _has_column(frame, CONCEPT_COLUMNS):
-                raise ArgumentError(
-                    f"concepts has no column 'concept', only {listing(frame.columns)}. "
-                    "A table with a column for each concept holds answers: project.teach(table)"
-                )
-            if frame.shape[1] > 1:
-                column = frame.columns[find_column(list(map(str, frame.columns)), CONCEPT_COLUMNS)]
-                return self._write_frame(frame.explode(column), "concepts")
-            concepts = frame.iloc[:, 0].dropna().tolist()
-        if hasattr(concepts, "items") and (isinstance(concepts, Mapping) or not all(map(is_path, concepts))):
-            content: object = {label_text(name, "concepts"): _list_phrases(own) for name, own in concepts.items()}
-        else:
-            content = _list_phrases(concepts)
-        (path := self._new_file("concepts", ".json")).write_text(json.dumps(content, default=lambda value: None))
-        return path
+        if concepts is None or is_path(concepts):
+            return ConceptSource(optional_path(concepts), llm, exact)
+        # What JSON cannot hold becomes null, which the reader refuses as no phrase.
+        content = json.dumps(concepts_as_json(concepts), default=lambda value: None)
+        (path := self._new_file("concepts", ".json")).write_text(content)
+        return ConceptSource(path, llm, exact)
 
     def answers(self, answers: Answers, about: Data, name: str) -> Path:
-        """Return the file of answers: a dict, or a table, which may have a row for each of the images `about`."""
-        if about is not None:
-            if not is_frame(answers):
-                raise ArgumentError(f"With about=, {name} is a DataFrame with a row an image, not {describe(answers)}.")
-            return self._write_frame(self._with_paths(as_frame(answers), read_inputs(about, "about"), name), name)
-        if is_path(answers):
+        """Return the file of answers. With `about`, they are a table with a row for each of those images."""
+        if about is None and is_path(answers):
             return Path(answers)
-        if not isinstance(answers, Mapping):
-            if not is_frame(answers):
-                raise ArgumentError(
-                    f"{name} is a path, a DataFrame or a dict such as {{'Lemon': {{'yellow peel': True}}}}, "
-                    f"not {describe(answers)}."
-                )
-            return self._write_frame(_with_index_as_classes(as_frame(answers)), name)
-        with (path := self._new_file(name, ".csv")).open("w", encoding="utf-8", newline="") as file:
-            csv.writer(file).writerows([("class", "concept", "answer"), *_list_answers(answers, name)])
+        if about is None:
+            frame = answers_as_frame(answers, name)
+        elif is_frame(answers):
+            frame = self._with_paths(as_frame(answers), read_inputs(about, "about"), name)
+        else:
+            raise ArgumentError(f"With about=, {name} is a DataFrame with a row an image, not {describe(answers)}.")
+        frame.to_csv(path := self._new_file(name, ".csv"), index=False)
         return path
 
     def _save_rows(self, rows: Rows, name: str, strict: bool, options: ReadOptions) -> Path:
@@ -131,8 +99,7 @@ class Staging(ExitStack):
             (path := self._new_file(name, ".jsonl")).write_text(text)
             return path
         self._check_width(rows.embeddings.shape[1], name)
-        self._copies.append(path := save_embeddings(self._store, rows.embeddings, labels))
-        self._aliases.add(path, name)
+        self._keep_copy(path := save_embeddings(self._store, rows.embeddings, labels), name)
         return path
 
     def _save_images(self, rows: Rows, name: str, strict: bool) -> Iterator[tuple[Path, str | None]]:
@@ -142,13 +109,18 @@ class Staging(ExitStack):
                     if isinstance(image := as_image(given), str | os.PathLike):
                         yield Path(image).absolute(), label
                     else:
-                        self._copies.append(path := save_image(self._store, as_image_file(image)))
-                        self._aliases.add(path, f"{name}#{position}")
+                        self._keep_copy(path := save_image(self._store, as_image_file(image)), f"{name}#{position}")
                         yield path, label
                 except ImageError as error:
                     stop_if_strict(strict, f"Row {position} of {name}", str(error))
                     log.warning("Skipped row %d of %s: %s.", position, name, error)
                 advance()
+
+    def _keep_copy(self, path: Path, alias: str) -> None:
+        if not self._copies:
+            self.callback(erase_unused_copies, self._store, self._copies)
+        self._copies.append(path)
+        self._aliases.add(path, alias)
 
     def _check_width(self, width: int, name: str) -> None:
         settings = self._store.settings
@@ -173,54 +145,10 @@ class Staging(ExitStack):
             raise ArgumentError(f"The project lacks row {paths.index(None)} of about. Give it as add_task got it.")
         return frame.assign(path=paths)
 
-    def _write_frame(self, frame: Any, name: str) -> Path:
-        frame.to_csv(path := self._new_file(name, ".csv"), index=False)
-        return path
-
     def _new_file(self, name: str, suffix: str) -> Path:
         self._folder = self._folder or Path(self.enter_context(tempfile.TemporaryDirectory())).resolve()
         self._aliases.add(path := self._folder / (name + suffix), name)
         return path
-
-
-def _has_column(frame: Any, names: Sequence[str]) -> bool:
-    return find_column(list(map(str, frame.columns)), names) is not None
-
-
-def has_subjects(table: Any) -> bool:
-    """Say whether a table of answers names the class or the photo that each row is about, in a column or its index."""
-    return _has_column(_with_index_as_classes(as_frame(table)), _SUBJECT_COLUMNS)
-
-
-def _with_index_as_classes(frame: Any) -> Any:
-    """Make a column of a table's index where that names its rows, as after `groupby` or `crosstab`."""
-    if _has_column(frame, _SUBJECT_COLUMNS):
-        return frame
-    if find_column(list(map(str, frame.index.names)), _SUBJECT_COLUMNS) is not None:
-        return frame.reset_index()
-    return frame.reset_index(names="class") if frame.index.inferred_type in ("string", "categorical") else frame
-
-
-def _list_phrases(phrases: Any) -> list[object]:
-    if is_path(phrases) or isinstance(phrases, Mapping | bytes) or not isinstance(phrases, Iterable):
-        raise ArgumentError(
-            "concepts is a path, a DataFrame, a list of phrases or a dict such as {'Lemon': ['yellow peel']}. "
-            f"In place of a list, it has {describe(phrases)}."
-        )
-    return sorted(phrases, key=str) if isinstance(phrases, set | frozenset) else list(phrases)
-
-
-def _list_answers(answers: Mapping[Any, Any], name: str) -> Iterator[tuple[str | None, object, object]]:
-    for key, value in answers.items():
-        if isinstance(key, tuple) and len(key) == 2:
-            key, value = key[0], {key[1]: value}
-        elif is_path(value) or not isinstance(value, Iterable):
-            raise ArgumentError(
-                f"{name} maps (class, concept) to True or False, or a class to such a dict by concept, or to a list "
-                f"of its concepts. It maps {abbreviate(key)} to {describe(value)}."
-            )
-        pairs = value.items() if hasattr(value, "items") else ((concept, True) for concept in value)
-        yield from ((label_text(key, name), concept, answer) for concept, answer in pairs)
 
 
 def _image_key(image: object) -> str | None:

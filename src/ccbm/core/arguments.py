@@ -2,21 +2,24 @@
 
 import inspect
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from functools import cache, wraps
 from numbers import Integral
 from types import UnionType
-from typing import Any, TypeVar, Union, get_args, get_origin
+from typing import Any, TypeVar, Union, cast, get_args, get_origin
 
 from ccbm.core.python_terms import note_python_terms
 from ccbm.errors import ArgumentError, CcbmError, describe, suggestion
 
 _Class = TypeVar("_Class", bound=type)
+_Method = TypeVar("_Method", bound=Callable[..., Any])
 _WORDS: dict[object, str] = {
     int: "a whole number",
     str: "text",
     os.PathLike: "a path",
     Sequence: "a list",
+    Mapping: "a dict",
+    bool: "True or False",
     Callable: "a function",
     type(None): "None",
 }
@@ -31,21 +34,21 @@ def check_arguments(cls: _Class) -> _Class:
     for name, member in list(vars(cls).items()):
         if name.startswith("_") and name != "__init__":
             continue
-        call = cls.__name__ if name == "__init__" else name
         if isinstance(member, classmethod):
-            setattr(cls, name, classmethod(_checked(member.__func__, call)))
+            setattr(cls, name, classmethod(checked(member.__func__)))
         elif inspect.isfunction(member):
-            setattr(cls, name, _checked(member, call))
+            setattr(cls, name, checked(member))
     return cls
 
 
-def _checked(method: Callable[..., Any], call: str) -> Callable[..., Any]:
+def checked(method: _Method) -> _Method:
+    """Do for one method what `check_arguments` does for a class."""
+    call = method.__qualname__.removesuffix(".__init__").rpartition(".")[2]
     read_signature = cache(lambda: inspect.signature(method))
 
     @wraps(method)
-    def checked(*args: object, **kwargs: object) -> Any:
+    def check_and_call(*args: object, **kwargs: object) -> Any:
         signature = read_signature()
-        # NumPy's integers, as a loop over an array gives them, cannot be stored as JSON.
         args, kwargs = tuple(map(_plain, args)), {name: _plain(value) for name, value in kwargs.items()}
         if fault := _find_fault(signature, args, kwargs):
             raise ArgumentError(f"{call}() {fault} The call is: {call}({_show_parameters(signature)})")
@@ -55,18 +58,19 @@ def _checked(method: Callable[..., Any], call: str) -> Callable[..., Any]:
             note_python_terms(error)
             raise
 
-    return checked
+    return cast(_Method, check_and_call)
 
 
 def _plain(value: object) -> object:
-    return int(value) if isinstance(value, Integral) and not isinstance(value, int) else value
+    """Make an `int` of a whole number of another type, as an array or a grid gives it and JSON cannot store it."""
+    is_whole = isinstance(value, Integral) or (isinstance(value, float) and value.is_integer())
+    return int(cast(int, value)) if is_whole and not isinstance(value, int) else value
 
 
 def _find_fault(signature: inspect.Signature, args: tuple[object, ...], kwargs: dict[str, object]) -> str | None:
     keywords = _list_keywords(signature)
-    for name in kwargs if keywords is not None else ():
-        if keywords is not None and name not in keywords:
-            return f"has no argument {name!r}.{suggestion(name, keywords)}"
+    if keywords is not None and (unknown := [name for name in kwargs if name not in keywords]):
+        return f"has no argument {unknown[0]!r}.{suggestion(unknown[0], keywords)}"
     try:
         arguments = signature.bind(*args, **kwargs).arguments
     except TypeError as error:
@@ -103,7 +107,7 @@ def _fits(value: object, form: Any) -> bool:
     if kind is Sequence:  # A string is one too, of letters.
         return isinstance(value, Iterable) and not isinstance(value, str | bytes)
     if kind is bool:
-        return not isinstance(value, str)
+        return value is None or (isinstance(value, Hashable) and value in {True, False})
     return kind in (Any, inspect.Parameter.empty) or not isinstance(kind, type) or isinstance(value, kind)
 
 

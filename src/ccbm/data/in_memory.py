@@ -67,6 +67,8 @@ def as_image(value: Any) -> ImageSource:
     """Return an image in a form that the decoder takes, or raise `ImageError`. Nothing is read or decoded."""
     if isinstance(value, Mapping) and {"bytes", "path"} & value.keys():  # As Hugging Face stores an image.
         value = value.get("bytes") or value.get("path")
+    if isinstance(value, Image.Image) and not all(value.size):
+        raise ImageError("the image has no pixels")
     if isinstance(value, str | os.PathLike | bytes | Image.Image):
         return value
     if isinstance(value, bytearray | memoryview):

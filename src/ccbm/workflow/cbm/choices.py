@@ -7,6 +7,13 @@ from ccbm.store.store import Store
 
 log = logging.getLogger(__name__)
 
+_RELEARNING = {
+    "concepts_per_class": "cc cbm train-task 1 --concepts-per-class {0}, then cc cbm train. "
+    "In Python: train_task(1, concepts_per_class={0}), then train()",
+    "strategy": "cc cbm train --strategy {0}. In Python: train(strategy={0!r})",
+    "seed": "cc cbm train-task 1, then cc cbm train. In Python: train_task(1), then train()",
+}
+
 
 def choose_limit(store: Store, task: int, requested: int | None) -> tuple[int, int | None]:
     """Return a task's `concepts_per_class`, and the setting that it overrides, if any.
@@ -43,9 +50,7 @@ def warn_of_unapplied(store: Store, concepts_per_class: int | None) -> None:
         differing.append(("strategy", learning))
     for name, settings in [*differing, ("seed", learning)]:
         if (wanted := getattr(settings, name)) != getattr(last, name):
-            flag = "" if name == "seed" else f" --{name.replace('_', '-')} {wanted}"
-            command = f"cc cbm train{flag}" if name == "strategy" else f"cc cbm train-task 1{flag}, then cc cbm train"
             log.warning(
                 "%s = %s was not applied: every task is learned, and the model keeps %s. To learn them again, run: %s",
-                *(name, wanted, getattr(last, name), command),
+                *(name, wanted, getattr(last, name), _RELEARNING[name].format(wanted)),
             )
