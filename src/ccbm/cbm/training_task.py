@@ -54,6 +54,7 @@ class FitOptions:
     """The settings of one fit. `texts` maps each of the strategy's prompts to its text embedding.
 
     `descriptions` has, for each class, the embedding of its name and the mean embedding of its concepts, 2 x E.
+    `corrections` are images, under the model's labels, that a person has put right and that must come out right.
     """
 
     texts: dict[str, Floats]
@@ -62,6 +63,7 @@ class FitOptions:
     seed: int = 0
     teaching: Teaching = field(default_factory=Teaching)
     descriptions: dict[str, Floats] = field(default_factory=dict)
+    corrections: EmbeddedImages | None = None
 
     def describe(self, classes: Iterable[str]) -> Floats:
         """Stack the descriptions of C classes, C x 2 x E."""

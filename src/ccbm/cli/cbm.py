@@ -12,7 +12,7 @@ from ccbm.cli import flags
 from ccbm.cli.base import Invocation, Panel, command, make_group
 from ccbm.cli.console import Result, count, figure, table
 from ccbm.cli.flags import PathOption
-from ccbm.cli.summaries import describe_comparison, present_evaluation, present_export
+from ccbm.cli.summaries import describe_comparison, describe_look_alikes, present_evaluation, present_export
 from ccbm.errors import listing
 
 if TYPE_CHECKING:
@@ -52,12 +52,13 @@ def train(
 
 
 def _describe_training(summary: "TrainingSummary") -> str:
-    return (
+    learned = (
         f"Learned task {summary.task}: {count(summary.classes, 'class')} so far, {count(summary.concepts, 'concept')} "
         f"({summary.new_concepts} new), accuracy {figure(summary.accuracy, unit='%')}"
         f"{' (in part estimated)' * summary.estimated}, "
         f"fidelity {figure(summary.validation_fidelity, 3)}."
     )
+    return "\n".join([learned, *describe_look_alikes(summary.look_alikes)])
 
 
 @command(app, "eval", "cc cbm eval --task 2 --json")
@@ -109,6 +110,8 @@ def audit(
         table(["measure", "value"], measures),
         table(["classifier", "accuracy", "fidelity", "method"], classifiers),
         _describe_unknown(report),
+        "\n".join(describe_look_alikes(report.look_alikes, len(report.look_alikes)))
+        or "No two classes are often confused.",
         table(["concept", "basis", "fidelity", "within classes", "classes", "flags"], rows),
     ]
     if len(shown) < len(report.concepts):

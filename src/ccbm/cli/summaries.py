@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from ccbm.onnx_io.contract import Agreement
     from ccbm.project import RunSummary
     from ccbm.workflow.cbm.diff import Comparison
+    from ccbm.workflow.cbm.look_alikes import LookAlikes
 
 _NOTABLE_WEIGHT = 0.25
 _SLIGHT_WEIGHT = 0.05
@@ -64,14 +65,24 @@ def present_export(path: Path, agreement: "Agreement | None" = None) -> Result:
 def present_run(summary: "RunSummary") -> Result:
     """Present what `cc run` or `cc demo` learned, and the files that it left."""
     value = {"tasks": summary.tasks, "source": summary.source, "model": summary.model, "report": summary.report}
-    value["learned"] = summary.learned
+    value |= {"learned": summary.learned, "look_alikes": list(map(asdict, summary.look_alikes))}
     lines = ["Nothing to do: there is no new class, photo or label."]
     if summary.learned:
         lines = [f"{name_tasks(summary.learned).capitalize()} learned, with concepts from: {summary.source}."]
     if summary.evaluation:
         value |= asdict(summary.evaluation)
         lines.append(_format_headline(summary.evaluation))
+    lines += describe_look_alikes(summary.look_alikes)
     return Result(value, "\n".join([*lines, f"Model:  {summary.model}", f"Report: {summary.report}"]))
+
+
+def describe_look_alikes(pairs: "list[LookAlikes]", shown: int = 3) -> list[str]:
+    """Name the classes that are confused most, with what would help."""
+    lines = []
+    for pair in pairs[:shown]:
+        lines.append(f"Confused: {' and '.join(pair.classes)}, in {pair.mistakes} of their {pair.images} images.")
+        lines += [f"  {advice}" for advice in pair.advice]
+    return lines + ["For more such pairs, run: cc cbm audit --quick"] * (len(pairs) > shown)
 
 
 def describe_comparison(comparison: "Comparison") -> list[str]:

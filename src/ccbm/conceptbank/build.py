@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from ccbm.conceptbank import filters
 from ccbm.conceptbank.bank import FILTER_SETTINGS, Concept, Filter, Proposals, Source, concepts_by_class
 from ccbm.conceptbank.closeness import Closeness, phrase_blocks
+from ccbm.conceptbank.contrasts import Suggest, find_contrasts
 from ccbm.conceptbank.dedup import find_merges
 from ccbm.conceptbank.evidence import Evidence
 from ccbm.conceptbank.matching import rank_offers
@@ -29,9 +30,16 @@ _CAUSES: dict[Filter, str] = {
 
 
 def build_concepts(
-    proposals: Proposals | None, source: Source, evidence: Evidence, settings: ConceptSettings
+    proposals: Proposals | None,
+    source: Source,
+    evidence: Evidence,
+    settings: ConceptSettings,
+    suggest: Suggest | None = None,
 ) -> tuple[list[Concept], list[str]]:
-    """Return every candidate with its verdicts, and notices for the user. The vocabulary stands in for no proposals."""
+    """Return every candidate with its verdicts, and notices for the user. The vocabulary stands in for no proposals.
+
+    A class whose concepts hardly tell it from a look-alike gets those of the phrases from `suggest` that do.
+    """
     pool = _CandidatePool(evidence, settings)
     if proposals is None:
         ranked = suggest_phrases(evidence, list(range(len(evidence.classes))))
@@ -45,6 +53,10 @@ def build_concepts(
             pool.add(proposals.offered.get(name, []), None, source)
             pool.add(phrases, name, source)
     pool.withdraw(find_doubts(evidence, proposals.own))
+    if suggest:
+        owned = concepts_by_class(pool.judge(), evidence.classes)
+        for name, phrases in find_contrasts(evidence, owned, suggest).items():
+            pool.add([phrase for phrase in phrases if not pool.has(phrase, name)], name, source)
 
     notices = []
     if gains := _top_up(pool, evidence, settings):

@@ -20,6 +20,7 @@ class Evidence:
     `embed_text` is the encoder's text tower and `embed_sentence` the sentence model.
     `cut_short` picks the phrases of which the encoder reads only the start.
     `load_patches` gives the patches of a label's sample of photos. Data given as embeddings has none.
+    `centroid_names` are the classes of the rows of `earlier_centroids`.
     """
 
     classes: list[str]
@@ -33,6 +34,7 @@ class Evidence:
     earlier_classes: list[str] = field(default_factory=list)
     earlier_concepts: list[str] = field(default_factory=list)
     earlier_centroids: list[Floats] = field(default_factory=list)
+    centroid_names: list[str] = field(default_factory=list)
     banned: list[str] = field(default_factory=list)
 
     @cached_property

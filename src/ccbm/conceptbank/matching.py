@@ -66,7 +66,10 @@ def rank_offers(evidence: Evidence, offers: dict[str, list[str]], other_phrases:
     texts = evidence.embed_text(phrases)
     confirmed = {}
     for label, name in enumerate(evidence.classes):
-        offered = np.isin(phrases, offers.get(name, []))
+        if name not in offers:
+            confirmed[name] = []
+            continue
+        offered = np.isin(phrases, offers[name])
         confirmed[name] = rank_phrases(
             evidence, label, phrases, np.where(offered, visibility_scores(evidence, label, texts), 0)
         )

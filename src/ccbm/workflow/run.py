@@ -8,6 +8,7 @@ from ccbm.cbm.evaluation.metrics import Evaluation
 from ccbm.cbm.strategies import strategy_named
 from ccbm.errors import CcbmError
 from ccbm.store.layout import Item
+from ccbm.workflow.cbm.look_alikes import LookAlikes
 from ccbm.workflow.cbm.train import train
 from ccbm.workflow.steps.concepts import ConceptSource, build_bank, propose, request_digest, require_bank
 from ccbm.workflow.steps.new_data import NewData
@@ -24,6 +25,7 @@ class RunSummary:
     """What a run left. `tasks` hold the data that was given. `evaluation` is None when no image could be held out.
 
     `learned` lists the tasks that this run learned, and is empty if there was nothing to do.
+    `look_alikes` are the classes that the model which it learned still confuses.
     """
 
     tasks: list[int]
@@ -32,6 +34,7 @@ class RunSummary:
     report: Path
     evaluation: Evaluation | None
     learned: list[int] = field(default_factory=list)
+    look_alikes: list[LookAlikes] = field(default_factory=list)
 
 
 def run(workspace: Workspace, new_data: NewData, source: ConceptSource, strategy: str | None) -> RunSummary:
@@ -47,7 +50,7 @@ def run(workspace: Workspace, new_data: NewData, source: ConceptSource, strategy
     warn_of_held_out(store, added.new)
     try:
         _renew_banks(workspace, [] if added.new else added.existing, source)
-        learned = [summary.task for summary in train(workspace, strategy, None)]
+        summaries = train(workspace, strategy, None)
     except CcbmError:
         take_back(store, added)  # Otherwise a failed call would leave a task in the way of the next.
         raise
@@ -56,7 +59,9 @@ def run(workspace: Workspace, new_data: NewData, source: ConceptSource, strategy
     tasks, record = sorted({*added.new, *added.revised}) or added.existing, require_model(store, None)[1]
     origins = (require_bank(store, task).origin for task in reversed(tasks))
     evaluation = evaluation_of(store, record) if any(record.images) else None
-    return RunSummary(tasks, next(filter(None, origins), "earlier tasks"), model, report, evaluation, learned)
+    learned, look_alikes = [summary.task for summary in summaries], summaries[-1].look_alikes if summaries else []
+    origin = next(filter(None, origins), "earlier tasks")
+    return RunSummary(tasks, origin, model, report, evaluation, learned, look_alikes)
 
 
 def _renew_banks(workspace: Workspace, repeated: list[int], source: ConceptSource) -> None:

@@ -51,7 +51,15 @@ _SENTENCE_PROMPTS = {
 }
 _SENTENCE_COUNT = 5
 _SAMPLES_PER_PROMPT = 2
-LIST_PROMPTS = tuple(_VISUAL_PROMPTS)
+CONTRAST_PROMPT = "contrast"
+_CONTRAST = Prompt(
+    "What can be seen on {}? Name only what the first has.",
+    {
+        '"flamingo" and not on "stork"': ["pink feathers", "a hooked bill", "a long curved neck"],
+        '"accordion" and not on "harmonica"': ["pleated bellows", "rows of round buttons", "leather straps"],
+    },
+)
+LIST_PROMPTS = (*_VISUAL_PROMPTS, CONTRAST_PROMPT)
 PROMPT_NAMES = (*_VISUAL_PROMPTS, *_SENTENCE_PROMPTS)
 
 
@@ -63,9 +71,10 @@ def domain_hint(domain: str | None) -> str:
 def conversations(prompt_name: str, class_name: str, domain: str | None, visual_only: bool) -> list[list[Message]]:
     """The messages of each request that a prompt makes about a class."""
     hint = domain_hint(domain)
-    if prompt_name in LIST_PROMPTS:
+    if prompt_name in _VISUAL_PROMPTS:
+        prompt = _ANY_FEATURES_PROMPT if prompt_name == "features" and not visual_only else _VISUAL_PROMPTS[prompt_name]
         return [
-            _few_shot_messages(prompt_name, class_name, sample, hint, visual_only)
+            _few_shot_messages(prompt, plain_name(class_name), sample, hint, visual_only)
             for sample in range(_SAMPLES_PER_PROMPT)
         ]
     subject, aspects = _SENTENCE_PROMPTS[prompt_name]
@@ -76,9 +85,14 @@ def conversations(prompt_name: str, class_name: str, domain: str | None, visual_
     ]
 
 
-def _few_shot_messages(prompt_name: str, class_name: str, sample: int, hint: str, visual_only: bool) -> list[Message]:
+def contrast_conversation(class_name: str, look_alike: str, domain: str | None) -> list[Message]:
+    """Ask what a class shows that its look-alike does not."""
+    subject = f'"{plain_name(class_name)}" and not on "{plain_name(look_alike)}"'
+    return _few_shot_messages(_CONTRAST, subject, 0, domain_hint(domain), True)
+
+
+def _few_shot_messages(prompt: Prompt, subject: str, sample: int, hint: str, visual_only: bool) -> list[Message]:
     """Build a few-shot conversation. Each `sample` rotates the examples, so even a greedy model varies."""
-    prompt = _ANY_FEATURES_PROMPT if prompt_name == "features" and not visual_only else _VISUAL_PROMPTS[prompt_name]
     rules = (
         "You describe classes for an image classifier. Answer with a list of at most eight items, one a line. "
         "Keep each item under 30 characters, and never use the name of the class."
@@ -91,4 +105,4 @@ def _few_shot_messages(prompt_name: str, class_name: str, sample: int, hint: str
     for example, items in examples[rotation:] + examples[:rotation]:
         messages.append({"role": "user", "content": prompt.question.format(example)})
         messages.append({"role": "assistant", "content": "\n".join(f"- {item}" for item in items)})
-    return [*messages, {"role": "user", "content": hint + prompt.question.format(plain_name(class_name))}]
+    return [*messages, {"role": "user", "content": hint + prompt.question.format(subject)}]

@@ -15,7 +15,7 @@ from ccbm.cbm.memory import ClassMemory
 from ccbm.cbm.model import Bottleneck, ConceptModel, Head
 from ccbm.cbm.strategies import strategy_named
 from ccbm.cbm.strategies.base import Strategy
-from ccbm.cbm.training_task import EmbeddedImages, FitOptions, concatenate_images
+from ccbm.cbm.training_task import EmbeddedImages, FitOptions
 from ccbm.conceptbank.closeness import Closeness
 from ccbm.conceptbank.filters import reject_class_names
 from ccbm.conceptbank.sources.vocabulary import reference_phrases
@@ -28,7 +28,8 @@ from ccbm.plots.tables import Table, Tabular
 from ccbm.store.records import ModelRecord
 from ccbm.store.store import Store
 from ccbm.workflow.cbm.descriptions import describe_classes
-from ccbm.workflow.cbm.measure import with_model_labels
+from ccbm.workflow.cbm.look_alikes import LookAlikes, name_look_alikes
+from ccbm.workflow.cbm.measure import held_out_images, join_tasks
 from ccbm.workflow.cbm.training_data import embed_prompts
 from ccbm.workflow.cbm.truth import read_judge
 from ccbm.workflow.steps.answers import current_answers
@@ -85,6 +86,7 @@ class Audit(Tabular):
     concepts: list[ConceptAudit]
     answers: int = 0
     truth: Truth | None = None
+    look_alikes: list[LookAlikes] = field(default_factory=list)
     unknown: list[UnknownSetting] = field(default_factory=list)
 
     def _table(self) -> Table:
@@ -105,19 +107,17 @@ class Audit(Tabular):
 def audit(workspace: Workspace, task: int | None, quick: bool, truth_file: Path | None = None) -> Audit:
     store, embedders = workspace.store, workspace.embedders
     task, record = require_model(store, task)
-    standing = StandingExamples(store, task)
-    parts = {number: standing.held_out(number)[0] for number in range(1, task + 1)}
-    count = sum(min(total, len(parts[number])) for number, total in enumerate(record.images, start=1))
-    if count < _FEWEST_IMAGES:
+    images = held_out_images(store, task)
+    if len(images) < _FEWEST_IMAGES:
         raise CcbmError(
-            f"An audit needs {_FEWEST_IMAGES} held-out images or more, and there are {count}. "
+            f"An audit needs {_FEWEST_IMAGES} held-out images or more, and there are {len(images)}. "
             "Run: cc tasks add DATA --test TEST_DATA"
         )
-    model = store.checkpoint(task, record).model.marking(store.settings.unknown.share)
+    checkpoint = store.checkpoint(task, record)
+    model = checkpoint.model.marking(store.settings.unknown.share)
     head = model.head
     if not head.weights.any():
         raise CcbmError(f"The model of task {task} weights no concept, so it has no reasons to audit.")
-    images = _concatenate_tasks(store, task, parts)
     truth = judge_reasons(model, images.features, read_judge(store, task, truth_file)) if truth_file else None
     scores = model.bottleneck.scores(images.features)
     logits = head.logits(scores)
@@ -146,19 +146,9 @@ def audit(workspace: Workspace, task: int | None, quick: bool, truth_file: Path 
         concepts=concepts,
         answers=len(current_answers(store, task)),
         truth=truth,
+        look_alikes=name_look_alikes(workspace, task, checkpoint),
         unknown=try_shares(model.novelty, images, store.settings.unknown.share),
     )
-
-
-def _concatenate_tasks(store: Store, task: int, parts: dict[int, EmbeddedImages]) -> EmbeddedImages:
-    """Join the images of some tasks, labelled as the model of `task` labels them."""
-    catalogue = store.catalogue(task)
-    relabelled = [
-        with_model_labels(catalogue, store.task(n).image_classes, part)
-        for n, part in parts.items()
-        if part.features.shape[1]
-    ]
-    return concatenate_images(relabelled)
 
 
 def _accuracy(labels: Integers, images: EmbeddedImages) -> float:
@@ -245,6 +235,6 @@ def _fit_linear_probe(workspace: Workspace, task: int, record: ModelRecord, imag
         if split.final:
             final = embedders.load(split.final, split.classes)
             fitting[number], validation[number] = final[: len(split.fitting)], final[len(split.fitting) :]
-    all_fitting, all_validation = (_concatenate_tasks(store, task, parts) for parts in (fitting, validation))
+    all_fitting, all_validation = (join_tasks(store, task, parts) for parts in (fitting, validation))
     labels = baselines.linear_probe(all_fitting, all_validation, images.features)
     return Baseline(_accuracy(labels, images), "logistic regression on all training images at once")

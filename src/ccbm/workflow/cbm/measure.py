@@ -7,7 +7,7 @@ import numpy as np
 from ccbm.cbm.catalogue import Catalogue
 from ccbm.cbm.checkpoint import Checkpoint
 from ccbm.cbm.evaluation.estimates import AccuracyEstimator
-from ccbm.cbm.training_task import EmbeddedImages
+from ccbm.cbm.training_task import EmbeddedImages, concatenate_images
 from ccbm.store.records import AccuracyRow
 from ccbm.store.store import Store
 from ccbm.workflow.steps.relabelling import StandingExamples
@@ -17,6 +17,21 @@ def with_model_labels(catalogue: Catalogue, classes: list[str], images: Embedded
     """Relabel images whose labels count along `classes` as the model does, and drop those of retired classes."""
     images = images.relabel(catalogue.labels(classes))
     return images[images.labels >= 0]
+
+
+def join_tasks(store: Store, task: int, parts: dict[int, EmbeddedImages]) -> EmbeddedImages:
+    """Join the images of some tasks, labelled as the model of `task` labels them."""
+    catalogue = store.catalogue(task)
+    relabelled = [
+        with_model_labels(catalogue, store.task(n).image_classes, part) for n, part in parts.items() if len(part)
+    ]
+    return concatenate_images(relabelled or list(parts.values())[:1])
+
+
+def held_out_images(store: Store, task: int) -> EmbeddedImages:
+    """Return all images that the saved model of `task` is measured on, under its labels."""
+    standing = StandingExamples(store, task)
+    return join_tasks(store, task, {number: standing.held_out(number)[0] for number in range(1, task + 1)})
 
 
 def counts_by_label(catalogue: Catalogue, counts: dict[str, int]) -> dict[int, int]:

@@ -1,7 +1,7 @@
 """Learn tasks in order, and measure each model on everything held out so far."""
 
 import logging
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from ccbm.cbm.evaluation.metrics import percent
 from ccbm.cbm.strategies import strategies_that, strategy_named
@@ -14,6 +14,7 @@ from ccbm.store.store import Store
 from ccbm.workflow.cbm.choices import choose_limit, warn_of_fixed_split, warn_of_unapplied
 from ccbm.workflow.cbm.descriptions import describe_classes
 from ccbm.workflow.cbm.fit import fit_task
+from ccbm.workflow.cbm.look_alikes import LookAlikes, name_look_alikes
 from ccbm.workflow.cbm.measure import measure
 from ccbm.workflow.cbm.teaching import apply_answers
 from ccbm.workflow.steps.concepts import require_bank
@@ -29,6 +30,7 @@ class TrainingSummary:
 
     `accuracy` is over the held-out images of all tasks so far, in part `estimated` after a purge. The validation
     figures are this task's. `seconds` is what the strategy took, without embedding and measuring.
+    The project's last task names the `look_alikes` that are still confused.
     """
 
     task: int
@@ -41,6 +43,7 @@ class TrainingSummary:
     validation_accuracy: float | None
     validation_fidelity: float | None
     seconds: float
+    look_alikes: list[LookAlikes] = field(default_factory=list)
 
 
 def train(workspace: Workspace, strategy_name: str | None, concepts_per_class: int | None) -> list[TrainingSummary]:
@@ -117,6 +120,7 @@ def train_task(
         validation_accuracy=fitted.validation_accuracy,
         validation_fidelity=fitted.validation_fidelity,
         seconds=fitted.seconds,
+        look_alikes=name_look_alikes(workspace, task, fitted.checkpoint) if task == store.tasks()[-1] else [],
     )
 
 

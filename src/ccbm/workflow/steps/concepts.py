@@ -13,7 +13,7 @@ from ccbm.conceptbank.look_alikes import find_look_alikes
 from ccbm.conceptbank.sources.chat import LanguageModel
 from ccbm.conceptbank.sources.file import ConceptsFile, read_concepts_file
 from ccbm.conceptbank.sources.keys import select_classes
-from ccbm.conceptbank.sources.llm import read_replies, request_replies
+from ccbm.conceptbank.sources.llm import ContrastAsker, read_replies, request_replies, wants_contrasts
 from ccbm.core.files import digest
 from ccbm.errors import CcbmError
 from ccbm.store.layout import Item
@@ -48,6 +48,7 @@ class Candidates:
     replies: list[Reply] = field(default_factory=list)
     notices: list[str] = field(default_factory=list)
     exact: bool = False
+    contrasts: ContrastAsker | None = None
 
 
 def build_banks(workspace: Workspace, task: int | None, source: ConceptSource) -> dict[int, Bank]:
@@ -77,7 +78,10 @@ def propose(workspace: Workspace, tasks: list[int], source: ConceptSource) -> di
             photos, look_alikes = _gather_photos(workspace, task) if llm.show_photos else (None, None)
             replies = request_replies(llm, names, store.path(Item.REPLIES), workspace.on_progress, photos, look_alikes)
             phrases, notices = read_replies(replies, llm.visual_only)
-            candidates[task] = Candidates("llm", llm.model, phrases, replies, notices)
+            asker = (
+                ContrastAsker(llm, store.path(Item.REPLIES), workspace.on_progress) if wants_contrasts(llm) else None
+            )
+            candidates[task] = Candidates("llm", llm.model, phrases, replies, notices, contrasts=asker)
         return candidates
     if file is None:
         return dict.fromkeys(tasks, Candidates("vocabulary", "built-in vocabulary", None))
@@ -143,7 +147,7 @@ def build_bank(workspace: Workspace, task: int, candidates: Candidates) -> Bank:
     if candidates.exact and phrases:
         concepts = keep_concepts(phrases, source, evidence, settings.picks_per_class)
     else:
-        concepts, notices = build_concepts(phrases, source, evidence, settings)
+        concepts, notices = build_concepts(phrases, source, evidence, settings, candidates.contrasts)
     if source == "file":  # Of a model's or the vocabulary's many phrases, nobody misses one.
         notices = describe_drops(concepts, source, settings) + notices
     bank = Bank(
@@ -151,7 +155,7 @@ def build_bank(workspace: Workspace, task: int, candidates: Candidates) -> Bank:
         origin=candidates.origin,
         concepts=concepts,
         notices=candidates.notices + notices,
-        replies=candidates.replies,
+        replies=candidates.replies + (candidates.contrasts.replies if candidates.contrasts else []),
         request=request_digest(store, candidates),
         earlier=digest(earlier),
     )

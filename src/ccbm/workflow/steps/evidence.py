@@ -18,8 +18,9 @@ def gather_evidence(workspace: Workspace, task: int, earlier_concepts: list[str]
     # A predicted centroid is no guide to what photos look like.
     photographed = [n for n in range(1, task) if store.task(n).classes and not store.task(n).by_name]
     earlier_centroids = [store.centroids(number) for number in photographed]
+    catalogue = store.catalogue(task - 1)
+    earlier_names = [catalogue.current(name) for number in photographed for name in store.task(number).classes]
     if store.task(task).by_name:
-        earlier_names = [name for number in photographed for name in store.task(number).classes]
         images, load_patches = _imagine_images(embedders.texts, classes, earlier_names, earlier_centroids), None
     else:
         training = workspace.split(task).training
@@ -34,9 +35,10 @@ def gather_evidence(workspace: Workspace, task: int, earlier_concepts: list[str]
         embed_text=embedders.texts,
         embed_sentence=embedders.sentences,
         cut_short=embedders.texts.cut_short,
-        earlier_classes=store.catalogue(task - 1).classes,
+        earlier_classes=catalogue.classes,
         earlier_concepts=earlier_concepts,
         earlier_centroids=earlier_centroids,
+        centroid_names=earlier_names,
         banned=[edit.concept for edit in store.edits() if edit.class_name is None],
     )
 

@@ -35,11 +35,8 @@ def new_anchors(
     """Return the anchors of those `concepts` that have no row in `frozen`, or whose row the answers have outdated."""
     teaching, ids = options.teaching, frozen.latest_ids()
     open_concepts = [text for text in concepts if text not in ids or text in teaching.class_targets]
-    if not open_concepts:
-        return {}
-    words = anchor_rows(memory, space, np.stack([options.texts[text] for text in open_concepts]))
     anchors = {}
-    for text, words_row in zip(open_concepts, words, strict=True):
+    for text, words in word_anchors(memory, space, open_concepts, options).items():
         old = Anchor(unit_length(frozen.rows[ids[text]] @ space.root), frozen.basis(ids[text])) if text in ids else None
         photos = teaching.photo_targets.get(text)
         if photos and min(photos.yes.sum(), (1 - photos.yes).sum()) < _FEWEST_PHOTOS:
@@ -50,14 +47,22 @@ def new_anchors(
                 continue
             anchor = Anchor(unit_length(old.row + _fit_photos(space, photos)), "photos")
         elif photos:
-            anchor = _mix_with_words(_fit_photos(space, photos), words_row, "photos")
+            anchor = _mix_with_words(_fit_photos(space, photos), words.row, "photos")
         elif np.ptp(targets := teaching.class_targets.get(text, np.zeros(1))) >= _LEAST_CONTRAST:
-            anchor = _mix_with_words(unit_length((targets - targets.mean()) @ space.means), words_row, "classes")
+            anchor = _mix_with_words(unit_length((targets - targets.mean()) @ space.means), words.row, "classes")
         else:
-            anchor = Anchor(words_row, "words")
+            anchor = words
         if old is None or (anchor.basis != "words" and (anchor.basis != old.basis or anchor.row @ old.row < _SAME_ROW)):
             anchors[text] = anchor
     return anchors
+
+
+def word_anchors(
+    memory: ClassMemory, space: WhitenedClasses, concepts: list[str], options: FitOptions
+) -> dict[str, Anchor]:
+    """Return the anchors of `concepts` as the encoder reads their words."""
+    rows = anchor_rows(memory, space, np.stack([options.texts[text] for text in concepts])) if concepts else []
+    return {text: Anchor(row, "words") for text, row in zip(concepts, rows, strict=True)}
 
 
 def _mix_with_words(taught: Floats, words: Floats, basis: Basis) -> Anchor:

@@ -8,9 +8,11 @@ import torch
 from torch.nn import functional
 from torch.optim.adam import adam
 
+from ccbm.cbm.strategies.anchored.corrections import CorrectionLoss
 from ccbm.cbm.strategies.anchored.sampler import choose_sampler
 from ccbm.cbm.strategies.anchored.schedule import Schedule
 from ccbm.cbm.strategies.anchored.whitening import WhitenedClasses
+from ccbm.cbm.training_task import EmbeddedImages
 from ccbm.core.arrays import Floats, Integers
 
 _PRUNING = (0.2, 0.6)  # The part of the run in which classes shed concepts.
@@ -74,6 +76,7 @@ def fit_rows_and_head(
     schedule: Schedule,
     seed: int,
     on_step: Callable[[], None],
+    corrections: EmbeddedImages | None = None,
 ) -> Solution:
     """Fit the head and one new row for each of `anchors`. The new rows follow the model's `frozen` ones.
 
@@ -100,12 +103,16 @@ def fit_rows_and_head(
     ]
     generator = torch.Generator().manual_seed(seed)
     sampler = choose_sampler(space, frozen, ids.masked_fill(~active, -1), schedule.samples_per_class, generator)
+    corrected = CorrectionLoss(space, frozen, ids, corrections) if corrections else None
     for step in range(schedule.steps):
         if classes > 1:
             rows = functional.normalize(anchor_rows + drift, dim=1)
             anchor_loss = (1 - (rows * anchor_rows).sum(dim=1)).sum() / concepts
             decay = weights.square().sum() / classes
             error = sampler.loss(weights * active, rows, shifts)
+            if corrected:
+                biases = sampler.even_biases(weights * active, rows) + shifts
+                error = error + corrected(weights * active, rows, biases)
             loss = error + schedule.anchor * anchor_loss + schedule.weight_decay * decay
             gradients = torch.autograd.grad(loss, (weights, shifts, drift))
             with torch.no_grad():

@@ -1,6 +1,6 @@
 """The default learner: statistics in place of images, own concepts only, rows tied to their words."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from itertools import compress
 
@@ -12,8 +12,9 @@ from ccbm.cbm.large_arrays import append_rows, sparse_zeros
 from ccbm.cbm.memory import ClassMemory, update_memory
 from ccbm.cbm.model import Bottleneck, Head
 from ccbm.cbm.priors import expected_means, predict_missing_means
-from ccbm.cbm.strategies.anchored.anchors import new_anchors
+from ccbm.cbm.strategies.anchored.anchors import new_anchors, word_anchors
 from ccbm.cbm.strategies.anchored.parallel_fit import parallel_fit
+from ccbm.cbm.strategies.anchored.renewal import find_outdated
 from ccbm.cbm.strategies.anchored.schedule import Schedule
 from ccbm.cbm.strategies.anchored.whitening import whiten
 from ccbm.cbm.strategies.base import Fit, Strategy
@@ -40,12 +41,16 @@ class Anchored(Strategy):
         """Learn from `task.final`, and beside it once more without the validation images, to calibrate on them."""
         old_memory, old_model = (earlier.memory, earlier.model) if earlier else (None, None)
         owned = (kept_concepts(old_model.bottleneck, old_model.head) if old_model else {}) | task.owned
+        frozen, changed = (
+            old_model.bottleneck if old_model else None,
+            task.model_labels(len(owned) - len(task.owned)).tolist(),
+        )
 
         def fit_images(images: EmbeddedImages, on_step: Callable[[], None]) -> tuple[ClassMemory, Fit]:
             memory = update_memory(old_memory, images, len(task.owned), task.known_labels)
             if not memory.counts.all():
                 memory = predict_missing_means(memory, task.options.describe(owned))
-            return memory, self.fit(memory, old_model.bottleneck if old_model else None, owned, task.options, on_step)
+            return memory, self.fit(memory, frozen, owned, task.options, on_step, changed)
 
         def fit_and_validate(on_step: Callable[[], None]) -> Validation:
             return validate(earlier, task, fit_images(task.fitting, on_step)[1])
@@ -79,11 +84,12 @@ class Anchored(Strategy):
         owned: dict[str, list[str]],
         options: FitOptions,
         on_step: Callable[[], None] = lambda: None,
+        changed: Sequence[int] = (),
     ) -> Fit:
         """Refit the head for all of `memory`'s classes, each on some of the concepts that it has `owned`.
 
         Where answers bear on a class, their choice takes the place of those. A concept gets a new row if `frozen` lacks
-        it or the answers have outdated its row, and if a class keeps it.
+        it, or if the answers or the photos of the `changed` classes have outdated its row, and if a class keeps it.
         """
         from ccbm.cbm.strategies.anchored.solver import ConceptChoice, fit_rows_and_head
 
@@ -93,13 +99,18 @@ class Anchored(Strategy):
         ownership = apply_edits(owned | options.teaching.owned, options.edits).require_concepts()
         space = whiten(memory)
         anchors = new_anchors(memory, space, frozen, all_concepts(ownership.owned), options)
+        if frozen_count and changed:
+            outdated = find_outdated(space, frozen, anchors, list(ownership.owned.values()), changed)
+            anchors |= word_anchors(memory, space, outdated, options)
         ids = frozen.latest_ids() | {text: index for index, text in enumerate(anchors, start=frozen_count)}
         candidates = [[ids[text] for text in texts] for texts in ownership.owned.values()]
         choice = ConceptChoice(candidates, list(map(len, ownership.required.values())), options.concepts_per_class)
         starts = np.array([anchor.row for anchor in anchors.values()], np.float32).reshape(-1, width)
         if options.descriptions:
             space = replace(space, means=space.place(expected_means(memory, options.describe(owned)[:, 0])))
-        solution = fit_rows_and_head(space, frozen.rows, starts, choice, self.schedule, options.seed, on_step)
+        solution = fit_rows_and_head(
+            space, frozen.rows, starts, choice, self.schedule, options.seed, on_step, options.corrections
+        )
 
         kept = np.arange(frozen_count + len(anchors)) < frozen_count
         kept[solution.ids] = True

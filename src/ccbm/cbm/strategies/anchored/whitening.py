@@ -45,6 +45,11 @@ class WhitenedClasses:
         scaled = self.memory.directions[labels] * self.scales[labels]
         return (self.spread * scaled.reshape(-1, len(self.root)) @ self.inverse_root).reshape(scaled.shape)
 
+    def covariance(self) -> Floats:
+        """Return the covariance within a typical class, before `spread`."""
+        within = add_ridge(self.memory.within(PRIOR_IMAGES), _UNSEEN_VARIANCE).astype(np.float32)
+        return self.inverse_root @ within @ self.inverse_root
+
     def place(self, features: Floats) -> Floats:
         """Return unit-length features, or their means, in these coordinates."""
         return (features - self.memory.centre) @ self.inverse_root
