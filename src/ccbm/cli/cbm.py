@@ -104,14 +104,14 @@ def audit(
         ]
         for c in shown
     )
+    confused = describe_look_alikes(report.look_alikes, len(report.look_alikes))
     parts = [
         f"The model of task {report.task}, on {report.images} {' and '.join(sorted(set(report.measured_on)))} images.",
         _describe_truth(report),
         table(["measure", "value"], measures),
         table(["classifier", "accuracy", "fidelity", "method"], classifiers),
         _describe_unknown(report),
-        "\n".join(describe_look_alikes(report.look_alikes, len(report.look_alikes)))
-        or "No two classes are often confused.",
+        "\n".join(confused) or "No two classes are often confused.",
         table(["concept", "basis", "fidelity", "within classes", "classes", "flags"], rows),
     ]
     if len(shown) < len(report.concepts):

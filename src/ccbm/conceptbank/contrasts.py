@@ -1,6 +1,6 @@
 """Where a class's concepts hardly tell it from a look-alike, look for phrases that do."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 import numpy as np
 
@@ -32,7 +32,7 @@ def find_contrasts(evidence: Evidence, owned: dict[str, list[str]], suggest: Sug
     suggestions = suggest({name: list(offsets) for name, offsets in confusions.items()})
     chosen = {
         name: choose_contrasts(
-            evidence.embed_text, covariance, owned[name], suggestions.get(name, []), [*offsets.values()]
+            evidence.embed_text, covariance, owned[name], suggestions.get(name, []), offsets.values()
         )
         for name, offsets in confusions.items()
     }
@@ -62,7 +62,7 @@ def _find_confusions(
 
 
 def choose_contrasts(
-    embed: Embed, covariance: Floats, owned: list[str], suggested: list[str], offsets: list[Floats]
+    embed: Embed, covariance: Floats, owned: list[str], suggested: list[str], offsets: Iterable[Floats]
 ) -> list[str]:
     """Choose the `suggested` phrases that add most to a class's own against any look-alike, as a stepwise discriminant.
 

@@ -64,10 +64,9 @@ def rank_offers(evidence: Evidence, offers: dict[str, list[str]], other_phrases:
         dict.fromkeys([*(phrase for class_offers in offers.values() for phrase in class_offers), *other_phrases])
     )
     texts = evidence.embed_text(phrases)
-    confirmed = {}
+    confirmed: dict[str, list[str]] = {name: [] for name in evidence.classes}
     for label, name in enumerate(evidence.classes):
         if name not in offers:
-            confirmed[name] = []
             continue
         offered = np.isin(phrases, offers[name])
         confirmed[name] = rank_phrases(

@@ -24,4 +24,4 @@ def nearest_rivals(means: Floats, covariance: Floats, labels: Sequence[int]) -> 
 def best_gap(leads: Floats, covariance: Floats) -> float:
     """Return the gap along the best mix of K scores, from the differences of their means and their K x K covariance."""
     steadied = covariance + np.diag(_SHRINKAGE * np.diag(covariance) + TINY)
-    return float(leads @ np.linalg.solve(steadied, leads)) ** 0.5
+    return float(np.sqrt(leads @ np.linalg.solve(steadied, leads)))

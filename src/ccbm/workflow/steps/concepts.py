@@ -73,14 +73,12 @@ def propose(workspace: Workspace, tasks: list[int], source: ConceptSource) -> di
     if classless := [task for task, names in classes.items() if not names]:
         raise CcbmError(f"Task {classless[0]} brings no new class, so it has no concepts of its own.")
     if llm:
-        candidates = {}
+        candidates, folder = {}, store.path(Item.REPLIES)
         for task, names in classes.items():
             photos, look_alikes = _gather_photos(workspace, task) if llm.show_photos else (None, None)
-            replies = request_replies(llm, names, store.path(Item.REPLIES), workspace.on_progress, photos, look_alikes)
+            replies = request_replies(llm, names, folder, workspace.on_progress, photos, look_alikes)
             phrases, notices = read_replies(replies, llm.visual_only)
-            asker = (
-                ContrastAsker(llm, store.path(Item.REPLIES), workspace.on_progress) if wants_contrasts(llm) else None
-            )
+            asker = ContrastAsker(llm, folder, workspace.on_progress) if wants_contrasts(llm) else None
             candidates[task] = Candidates("llm", llm.model, phrases, replies, notices, contrasts=asker)
         return candidates
     if file is None:

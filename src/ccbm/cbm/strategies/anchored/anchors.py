@@ -61,7 +61,9 @@ def word_anchors(
     memory: ClassMemory, space: WhitenedClasses, concepts: list[str], options: FitOptions
 ) -> dict[str, Anchor]:
     """Return the anchors of `concepts` as the encoder reads their words."""
-    rows = anchor_rows(memory, space, np.stack([options.texts[text] for text in concepts])) if concepts else []
+    if not concepts:
+        return {}
+    rows = anchor_rows(memory, space, np.stack([options.texts[text] for text in concepts]))
     return {text: Anchor(row, "words") for text, row in zip(concepts, rows, strict=True)}
 
 
