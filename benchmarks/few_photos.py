@@ -86,7 +86,7 @@ class Trial:
         return extended
 
     def right(self, project: ccbm.Project, names: list[str] | None = None) -> NDArray[np.bool_]:
-        """Say which test images the exported model labels rightly. The project may call the classes by other `names`."""
+        """Mark the test images that the exported model gets right. The project may use other class `names`."""
         import onnxruntime
 
         session = onnxruntime.InferenceSession(project.export(project.path / "head.onnx", head_only=True))

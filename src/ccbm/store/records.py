@@ -69,8 +69,8 @@ class AnswerSummary(BaseModel):
 class TaskRecord(BaseModel):
     """A task brings new `classes`, more photos of the known classes in `extended`, one `change`, or only `answers`.
 
-    The classes of a task `by_name` come without any photo. A review's task `learns_all` its photos, whatever
-    `hold_out` says, since a person wants each of them to come out right.
+    The classes of a task `by_name` come without any photo. A review's task, or one that the model got mostly wrong,
+    `learns_all` its photos, whatever `hold_out` says, since a person wants each of them to come out right.
     Any task may bring answers too. `data` is the digest of its examples, which never change once it is learned.
     `relabelled` counts, by their former class, the photos that an earlier task has under another label.
     A task is `partly_purged` if the purge of another task took some of its photos. `hold_out` is the setting of that

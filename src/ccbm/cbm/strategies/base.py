@@ -34,8 +34,8 @@ class Strategy(ABC):
     changes_classes: ClassVar[bool] = False
     # It obeys `FitOptions.teaching`. To any other strategy, only a no counts, as a ban.
     learns_from_answers: ClassVar[bool] = False
-    # It uses `FitOptions.descriptions`, and can learn a class that has no image.
-    learns_from_names: ClassVar[bool] = False
+    # It uses `FitOptions.descriptions` and `corrections`, and can learn a class that has no image.
+    learns_from_few: ClassVar[bool] = False
     # It has `select_concepts`, which takes the place of the bank's filters.
     selects_concepts: ClassVar[bool] = False
     # Its tasks must bring the images of all earlier classes again.

@@ -27,9 +27,9 @@ from ccbm.onnx_io.contract import Basis
 from ccbm.plots.tables import Table, Tabular
 from ccbm.store.records import ModelRecord
 from ccbm.store.store import Store
-from ccbm.workflow.cbm.descriptions import describe_classes
 from ccbm.workflow.cbm.look_alikes import LookAlikes, name_look_alikes
 from ccbm.workflow.cbm.measure import held_out_images, join_tasks
+from ccbm.workflow.cbm.options import describe_classes
 from ccbm.workflow.cbm.training_data import embed_prompts
 from ccbm.workflow.cbm.truth import read_judge
 from ccbm.workflow.steps.answers import current_answers
@@ -194,7 +194,7 @@ def _learn_controls(
     banked = bank_ownership(store, task)
     owned = {name: banked[name] for name in store.catalogue(task).classes}
     phrases = all_concepts(owned)
-    descriptions = describe_classes(workspace, task, strategy)
+    descriptions = describe_classes(workspace, task) if strategy.learns_from_few else {}
     options = FitOptions({}, [], record.concepts_per_class, record.seed, descriptions=descriptions)
     options = embed_prompts(workspace.embedders, options, phrases)
     controls = {

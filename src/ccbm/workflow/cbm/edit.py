@@ -7,16 +7,13 @@ from ccbm.cbm.checkpoint import Checkpoint
 from ccbm.cbm.edits import Edit, Ownership
 from ccbm.cbm.evaluation.diff import class_weights, diff_models
 from ccbm.cbm.strategies import strategy_named
-from ccbm.cbm.training_task import FitOptions
 from ccbm.core.names import phrase_key, plain_name, tidy
 from ccbm.errors import CcbmError, suggestion
-from ccbm.settings import task_seed
 from ccbm.store.records import replace_last_accuracy
 from ccbm.store.store import Store
-from ccbm.workflow.cbm.descriptions import describe_classes
 from ccbm.workflow.cbm.diff import Comparison, build_comparison
 from ccbm.workflow.cbm.measure import measure
-from ccbm.workflow.cbm.teaching import apply_answers
+from ccbm.workflow.cbm.options import gather_options
 from ccbm.workflow.cbm.training_data import embed_prompts
 from ccbm.workflow.steps.answers import current_answers
 from ccbm.workflow.steps.ownership import bank_ownership, edited_ownership
@@ -134,11 +131,8 @@ def _apply_edit(workspace: Workspace, edit: Edit) -> EditSummary:
     before = after = store.checkpoint(task, record)
     revised = record
     if record.edits != edits:  # A repeat, as after a kill, must leave the same model.
-        current_edits = store.catalogue(task).update_edit_names(edits)
-        strategy, seed = strategy_named(record.strategy, store.settings), task_seed(record.seed, task)
-        descriptions = describe_classes(workspace, task, strategy)
-        options = FitOptions({}, current_edits, record.concepts_per_class, seed, descriptions=descriptions)
-        options = apply_answers(workspace, task, strategy, options)
+        strategy = strategy_named(record.strategy, store.settings)
+        options = gather_options(workspace, task, strategy, edits, record.concepts_per_class, record.seed)
         after = strategy.revise(before, embed_prompts(workspace.embedders, options, []))
         accuracy = replace_last_accuracy(record, measure(store, task, after))
         revised = record.model_copy(update={"edits": edits} | accuracy)

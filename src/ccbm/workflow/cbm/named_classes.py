@@ -42,7 +42,7 @@ def _require_addable(store: Store, classes: list[str]) -> None:
     if last and not store.model(last):
         raise CcbmError(f"Classes are added to the latest model, and task {last} is not learned yet. Run: cc cbm train")
     strategy = first.strategy if first else store.settings.learning.strategy
-    if strategy not in (capable := strategies_that(lambda strategy: strategy.learns_from_names)):
+    if strategy not in (capable := strategies_that(lambda strategy: strategy.learns_from_few)):
         raise CcbmError(f"{strategy} cannot learn a class without photos. Only {listing(capable)} can.")
     if store.settings.backbone and not last:
         raise CcbmError(

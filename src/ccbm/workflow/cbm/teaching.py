@@ -19,7 +19,7 @@ from ccbm.store.store import Store
 from ccbm.workflow.steps.answers import current_answers, with_denials
 from ccbm.workflow.steps.centroids import class_centroids
 from ccbm.workflow.steps.ownership import bank_ownership
-from ccbm.workflow.steps.split import split_task
+from ccbm.workflow.steps.split import split_as_recorded
 from ccbm.workflow.steps.workspace import Workspace
 
 log = logging.getLogger(__name__)
@@ -84,7 +84,7 @@ def _load_photo_targets(
         if any(example.key in keys for example in examples.training):
             if workspace.can_retrain(number):
                 workspace.split(number)  # Embeds what the cache lacks.
-            final = split_task([], examples, store.holds_out(number)).final
+            final = split_as_recorded(store, number, examples).final
             photos |= {example.key: example for example in final if example.key in keys}
     for example in embedder.missing(list(photos.values())):
         del photos[example.key]

@@ -6,17 +6,15 @@ from dataclasses import dataclass, field
 from ccbm.cbm.evaluation.metrics import percent
 from ccbm.cbm.strategies import strategies_that, strategy_named
 from ccbm.cbm.strategies.base import Strategy
-from ccbm.cbm.training_task import FitOptions
 from ccbm.errors import CcbmError, listing
-from ccbm.settings import task_seed
 from ccbm.store.records import ModelRecord, append_accuracy
 from ccbm.store.store import Store
 from ccbm.workflow.cbm.choices import choose_limit, warn_of_fixed_split, warn_of_unapplied
-from ccbm.workflow.cbm.descriptions import describe_classes
+from ccbm.workflow.cbm.corrections import note_corrections
 from ccbm.workflow.cbm.fit import fit_task
 from ccbm.workflow.cbm.look_alikes import LookAlikes, name_look_alikes
 from ccbm.workflow.cbm.measure import measure
-from ccbm.workflow.cbm.teaching import apply_answers
+from ccbm.workflow.cbm.options import gather_options
 from ccbm.workflow.steps.concepts import require_bank
 from ccbm.workflow.steps.status import pending_tasks, task_statuses
 from ccbm.workflow.steps.workspace import Workspace
@@ -85,10 +83,9 @@ def train_task(
     warn_of_fixed_split(store, task)
     strategy_name = _choose_strategy(store, previous, strategy_name)
     strategy, origin = _require_strategy(store, strategy_name, [task]), require_bank(store, task).origin
-    edits = store.catalogue(task).update_edit_names(store.edits())
-    seed = task_seed(settings.learning.seed, task)
-    options = FitOptions({}, edits, concepts_per_class, seed, descriptions=describe_classes(workspace, task, strategy))
-    options = apply_answers(workspace, task, strategy, options)
+    if strategy.learns_from_few:
+        note_corrections(workspace, task)
+    options = gather_options(workspace, task, strategy, store.edits(), concepts_per_class, settings.learning.seed)
     fitted = fit_task(workspace, task, strategy, options)
     accuracy = measure(store, task, fitted.checkpoint, fitted.held_out)
     record = ModelRecord(

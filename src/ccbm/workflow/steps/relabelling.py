@@ -9,7 +9,7 @@ from ccbm.cbm.training_task import EmbeddedImages
 from ccbm.data.examples import Example, usable
 from ccbm.errors import CcbmError, listing
 from ccbm.store.store import Store
-from ccbm.workflow.steps.split import TaskSplit, split_task
+from ccbm.workflow.steps.split import TaskSplit, split_as_recorded
 from ccbm.workflow.steps.task_keys import tasks_with
 
 
@@ -29,8 +29,7 @@ class StandingExamples:
 
     def split(self, task: int, split: TaskSplit | None = None) -> TaskSplit:
         """Return a task's split, by default that of its recorded examples, without the void examples."""
-        store = self._store
-        split = split or split_task(store.record(task).image_classes, store.examples(task), store.holds_out(task))
+        split = split or split_as_recorded(self._store, task, self._store.examples(task))
 
         def standing(examples: list[Example], latest: dict[str, int]) -> list[Example]:
             return [example for example in examples if latest.get(example.key, task) <= task]

@@ -34,12 +34,22 @@ class TaskSplit:
         """The examples that the final model learns from. `training` starts with them."""
         return self.training if self.measured_on == "test" else self.fitting
 
+    def without_validation(self) -> "TaskSplit":
+        return TaskSplit(self.classes, self.training, [], self.test, "test")
+
 
 def split_task(classes: list[str], examples: TaskExamples, hold_out: bool = True) -> TaskSplit:
     """Split a task's examples. Without `hold_out`, a task that has no test data is measured on nothing."""
     # Ordered by content, so that neither file names nor the order of rows can change the model.
     training, test = sorted(usable(examples.training), key=lambda example: example.key), usable(examples.test)
     return TaskSplit(classes, *split_validation(training), test, "validation" if hold_out and not test else "test")
+
+
+def split_as_recorded(store: Store, task: int, examples: TaskExamples) -> TaskSplit:
+    """Split a task's examples as its record and the settings say. Corrections are no sample, so none validates."""
+    record = store.record(task)
+    split = split_task(record.image_classes, examples, store.holds_out(task))
+    return split.without_validation() if record.learns_all else split
 
 
 def warn_of_held_out(store: Store, tasks: list[int]) -> None:

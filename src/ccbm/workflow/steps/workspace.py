@@ -5,7 +5,7 @@ from ccbm.store.store import Store
 from ccbm.workflow.steps.embed import embed_task
 from ccbm.workflow.steps.embedders import Embedders
 from ccbm.workflow.steps.scan import TaskScan, scan_task
-from ccbm.workflow.steps.split import TaskSplit, split_task
+from ccbm.workflow.steps.split import TaskSplit, split_as_recorded
 
 
 class Workspace:
@@ -31,8 +31,12 @@ class Workspace:
     def split(self, task: int) -> TaskSplit:
         """Return a task's usable examples, all of them in the cache."""
         if task not in self._splits:
-            classes = self.store.task(task).image_classes
             examples = embed_task(self.store, self.embedders, self._scan(task)).examples
-            self._splits[task] = split_task(classes, examples, self.store.holds_out(task))
+            self._splits[task] = split_as_recorded(self.store, task, examples)
             del self._scans[task]
         return self._splits[task]
+
+    def learn_all(self, task: int) -> None:
+        """Record that a task's photos are corrections, of which none is held out."""
+        self._splits[task] = self.split(task).without_validation()
+        self.store.save_task(task, self.store.task(task).model_copy(update={"learns_all": True}))

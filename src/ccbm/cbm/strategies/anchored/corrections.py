@@ -8,8 +8,8 @@ from ccbm.cbm.strategies.anchored.whitening import WhitenedClasses
 from ccbm.cbm.training_task import EmbeddedImages
 from ccbm.core.arrays import Floats, unit_length
 
-_WEIGHT = 0.1  # Of one photo, where all samples of one class weigh 1.
-_MARGIN = 0.5  # In logits.
+_WEIGHT = 0.05  # Of one photo, where all samples of one class weigh 1.
+_MARGIN = 0.2  # In logits.
 
 
 class CorrectionLoss:

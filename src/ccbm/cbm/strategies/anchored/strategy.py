@@ -31,7 +31,7 @@ class Anchored(Strategy):
     refits_from_statistics = True
     changes_classes = True
     learns_from_answers = True
-    learns_from_names = True
+    learns_from_few = True
 
     schedule: Schedule = Schedule()
 
