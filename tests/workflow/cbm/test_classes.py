@@ -45,7 +45,7 @@ def test_a_known_class_takes_new_photos_of_another_look(shop, tmp_path):
     before, old = outputs(shop), exported(shop).predict(dark[0])
     assert shop.run(tmp_path / "april").tasks == [4]
     assert (shop.status()[3].classes, shop.status()[3].extended) == ([], ["cherry"])
-    assert memory(shop).counts.tolist() == [16, 6, 6, 6, 6, 6]
+    assert memory(shop).counts.tolist() == [18, 6, 6, 6, 6, 6]  # The model got them wrong, so none is held out.
     new = exported(shop).predict(dark[0])
     assert (new.label, labels(shop)) == ("cherry", list(COLOURS))
     assert new.probability > old.probability or old.label != "cherry"

@@ -71,7 +71,7 @@ def wants_contrasts(llm: LanguageModel) -> bool:
 def _extract_phrases(reply: Reply) -> list[str]:
     if reply.outcome == "refused":
         return []
-    if reply.prompt in (*LIST_PROMPTS, PHOTO_PROMPT):
+    if reply.prompt in (*LIST_PROMPTS, CONTRAST_PROMPT, PHOTO_PROMPT):
         return phrases_in_reply(reply.text, reply.outcome == "truncated")
     return concepts_in_sentences(reply.text, reply.class_name, reply.outcome == "truncated")
 

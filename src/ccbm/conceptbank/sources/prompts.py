@@ -59,7 +59,7 @@ _CONTRAST = Prompt(
         '"accordion" and not on "harmonica"': ["pleated bellows", "rows of round buttons", "leather straps"],
     },
 )
-LIST_PROMPTS = (*_VISUAL_PROMPTS, CONTRAST_PROMPT)
+LIST_PROMPTS = tuple(_VISUAL_PROMPTS)
 PROMPT_NAMES = (*_VISUAL_PROMPTS, *_SENTENCE_PROMPTS)
 
 
@@ -71,7 +71,7 @@ def domain_hint(domain: str | None) -> str:
 def conversations(prompt_name: str, class_name: str, domain: str | None, visual_only: bool) -> list[list[Message]]:
     """The messages of each request that a prompt makes about a class."""
     hint = domain_hint(domain)
-    if prompt_name in _VISUAL_PROMPTS:
+    if prompt_name in LIST_PROMPTS:
         prompt = _ANY_FEATURES_PROMPT if prompt_name == "features" and not visual_only else _VISUAL_PROMPTS[prompt_name]
         return [
             _few_shot_messages(prompt, plain_name(class_name), sample, hint, visual_only)

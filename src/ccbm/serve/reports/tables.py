@@ -23,17 +23,17 @@ def _make_row(case: ImageResult) -> dict[str, Any]:
 
 def _write_csv(cases: Iterable[ImageResult], model: ExportedModel, path: Path, top: int) -> None:
     top = min(top, len(model.metadata.concepts))
-    # The bases come last, so that the other columns stand where programs that count them expect.
+    # Later additions come last, so that the other columns stand where programs that count them expect.
     columns = [(field, rank) for rank in range(top) for field in ("name", "score", "contribution")]
     columns += [("basis", rank) for rank in range(top)]
     headings = [f"{'concept' if field == 'name' else field}_{rank + 1}" for field, rank in columns]
     with path.open("w", encoding="utf-8-sig", newline="") as file:  # Excel needs the mark to read UTF-8.
         writer = csv.writer(file)
-        writer.writerow(["row", *_FIELDS, "error", *headings])
+        writer.writerow(["row", *_FIELDS, "error", *headings, "without_photos"])
         for number, row in enumerate(map(_make_row, cases), start=1):
             reasons = row.get("concepts", [])
             values = [reasons[rank][field] if rank < len(reasons) else None for field, rank in columns]
-            cells = [number, *map(row.get, _FIELDS), row.get("error"), *values]
+            cells = [number, *map(row.get, _FIELDS), row.get("error"), *values, row.get("without_photos")]
             writer.writerow(map(escape_for_spreadsheet, cells))
 
 
@@ -51,7 +51,8 @@ def _write_parquet(cases: Iterable[ImageResult], model: ExportedModel, path: Pat
     reason = {"name": text, "score": real, "contribution": real, "basis": text, "absent": pyarrow.bool_()}
     reasons = pyarrow.list_(pyarrow.struct(reason))
     metadata = {"model_sha256": model.sha256, "provenance": model.metadata.provenance.model_dump_json()}
-    schema = pyarrow.schema(types | {"concepts": reasons, "error": text, "against": reasons}, metadata)
+    types |= {"concepts": reasons, "error": text, "against": reasons, "without_photos": pyarrow.bool_()}
+    schema = pyarrow.schema(types, metadata)
     rows = map(_make_row, cases)
     with path.open("wb") as file, pyarrow.parquet.ParquetWriter(file, schema) as writer:
         while group := list(islice(rows, _ROWS_PER_GROUP)):
