@@ -93,11 +93,12 @@ def describe_comparison(comparison: "Comparison") -> list[str]:
         "Classes removed": comparison.classes_removed,
         "Concepts added": comparison.concepts_added,
         "Concepts taught": comparison.concepts_taught,
+        "Concepts with a new row beside the old one": comparison.concepts_renewed,
         "Concepts removed": comparison.concepts_removed,
         "Shared concepts that score differently": comparison.rows_changed,
     }
     lines = [f"{title} ({len(items)}): {listing(items, limit=12)}" for title, items in lists.items() if items]
-    lines += [] if comparison.rows_changed else ["Every shared concept scores the same."]
+    lines += [] if comparison.rows_changed or comparison.concepts_renewed else ["Every shared concept scores the same."]
     lines += [
         f"Accuracy on task {task}: {figure(before, unit='%')} -> {figure(after, unit='%')}"
         for task, (before, after) in enumerate(comparison.accuracy, start=1)

@@ -23,6 +23,7 @@ class Difference:
     """What changed between two models.
 
     `rows_changed` are shared concepts that score differently, and `concepts_taught` have a new row from answers.
+    `concepts_renewed` have a new row for the same words, to tell look-alikes apart. Their earlier rows stay.
     """
 
     classes_added: list[str]
@@ -32,6 +33,7 @@ class Difference:
     rows_changed: list[str]
     classes_changed: list[ClassChange]
     concepts_taught: list[str] = field(default_factory=list, kw_only=True)
+    concepts_renewed: list[str] = field(default_factory=list, kw_only=True)
 
 
 def heaviest_first(weights: Floats) -> list[int]:
@@ -66,6 +68,7 @@ def diff_models(before: ConceptModel, after: ConceptModel) -> Difference:
     added_rows = list(rows)[len(before.bottleneck.concepts) :]
     return Difference(
         concepts_taught=list(dict.fromkeys(text for text, basis in added_rows if basis != "words")),
+        concepts_renewed=list(dict.fromkeys(t for t, basis in added_rows if basis == "words" and t in old_rows)),
         classes_added=[name for name in new if name not in old],
         classes_removed=[name for name in old if name not in new],
         concepts_added=[text for text in new_rows if text not in old_rows],
