@@ -125,8 +125,9 @@ class OnAnyColumns(ConceptClassifier):
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.SkipTestWarning", "ignore:invalid value encountered in cast")
-def test_check_estimator(make):
-    results = check_estimator(make(CONCEPTS["sun"] + CONCEPTS["fern"], OnAnyColumns))
+@pytest.mark.parametrize(("legacy", "fewest"), [(False, 10), pytest.param(True, 50, marks=pytest.mark.slow)])
+def test_check_estimator(make, legacy, fewest):
+    results = check_estimator(make(CONCEPTS["sun"] + CONCEPTS["fern"], OnAnyColumns), legacy=legacy)
     # scikit-learn itself skips that one, unless SciPy's array API is turned on.
     assert {result["check_name"] for result in results if result["status"] != "passed"} <= {"check_array_api_input"}
-    assert len(results) > 50
+    assert len(results) > fewest

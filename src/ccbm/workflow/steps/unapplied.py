@@ -2,6 +2,8 @@
 
 import logging
 from contextlib import suppress
+from functools import partial
+from itertools import chain
 
 from ccbm.data.examples import cut_into_tasks
 from ccbm.errors import CcbmError, listing
@@ -46,8 +48,10 @@ def warn_of_unused_cut(store: Store, new_data: NewData, tasks: list[int]) -> Non
     if (new_data.first, new_data.increment, new_data.seed) == (None, None, None):
         return
     had = [store.task(task).classes for task in tasks if store.task(task).classes]
+    cut = partial(cut_into_tasks, first=new_data.first, increment=new_data.increment, seed=new_data.seed)
     with suppress(CcbmError):
-        if cut_into_tasks(read_new_data(store, new_data)[0], new_data.first, new_data.increment, new_data.seed) == had:
+        # Most data has its classes in the order of their names, and then need not be read again.
+        if cut(sorted(chain.from_iterable(had))) == had or cut(read_new_data(store, new_data)[0]) == had:
             return
     log.warning(
         "first, increment and seed were not applied: the data's classes are in task %s already.", listing(tasks)
