@@ -24,9 +24,9 @@ from ccbm.core.arrays import Pixels
 from ccbm.data.images import decode
 from ccbm.onnx_io.contract import MAP_ROWS, MAPS_OUTPUT, PATCHES_OUTPUT
 from ccbm.onnx_io.image_graph import drop_unused
+from ccbm.serve.inference import run_images
 from ccbm.serve.maps import ConceptMaps, Where
 from ccbm.serve.model import ExportedModel, Outputs
-from ccbm.serve.predictor import run_images
 
 NEAR = 0.15  # A peak is on a part within this share of the bird's box's diagonal.
 

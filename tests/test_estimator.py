@@ -13,7 +13,6 @@ import ccbm
 from ccbm import CcbmError, ConceptClassifier
 from ccbm.core.arrays import unit_length
 from tests.support.arrays import CONCEPTS, WIDTH, embeddings, images
-from tests.support.arrays import quick_learner as quick_learner
 
 pytestmark = pytest.mark.usefixtures("quick_learner")
 

@@ -8,8 +8,6 @@ import pytest
 from IPython.core.formatters import DisplayFormatter
 from nbclient import NotebookClient
 
-from tests.support.arrays import quick_learner as quick_learner
-
 NOTEBOOK = Path(__file__).parents[2] / "examples" / "arrays_to_explanations.ipynb"
 
 

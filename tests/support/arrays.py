@@ -1,13 +1,9 @@
 """Data in memory, for the tiny encoder."""
 
 import zlib
-from functools import partial
 
 import numpy as np
-import pytest
 
-from ccbm.cbm.strategies.anchored.schedule import Schedule
-from ccbm.cbm.strategies.anchored.strategy import Anchored
 from tests.support.photos import photo
 
 WIDTH = 48
@@ -33,11 +29,3 @@ def images(classes, count=4, seed=0):
     """Return Pillow images and their labels."""
     labels = [name for name in classes for _ in range(count)]
     return [photo(name, f"{seed}-{index}") for index, name in enumerate(labels)], labels
-
-
-@pytest.fixture(scope="module")
-def quick_learner(trained):
-    """A tenth of the solver's steps, for tests that are not about accuracy. The shared project is learned first."""
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("ccbm.cbm.strategies.Anchored", partial(Anchored, Schedule(steps=20)))
-        yield

@@ -9,10 +9,10 @@ from ccbm.core.cluster import Cluster
 from ccbm.core.progress import OnProgress, silent
 from ccbm.errors import CcbmError
 from ccbm.serve.batch import BatchPredictor, ImageResult, Photo, list_passed_over
+from ccbm.serve.inference import Failure
 from ccbm.serve.maps import ConceptMaps
 from ccbm.serve.model import ExportedModel
 from ccbm.serve.picture import MAX_PHOTOS, check_picture_path, draw_maps
-from ccbm.serve.predictor import Failure
 from ccbm.serve.reasoning import Overrides, Prediction, Reasoner
 
 log = logging.getLogger(__name__)

@@ -11,10 +11,7 @@ from ccbm.data.in_memory import Data, is_one_image, is_path, read_inputs
 from ccbm.errors import ArgumentError, describe
 from ccbm.serve.batch import BatchPredictor
 from ccbm.serve.inference import Failure as Failure  # Released under this module's name.
-from ccbm.serve.inference import check_takes_images, require_prediction
-from ccbm.serve.inference import prepare_image as prepare_image
-from ccbm.serve.inference import run_embeddings as run_embeddings
-from ccbm.serve.inference import run_images as run_images
+from ccbm.serve.inference import check_takes_images, require_prediction, run_embeddings
 from ccbm.serve.maps import ConceptMaps
 from ccbm.serve.model import ExportedModel
 from ccbm.serve.predictions import Predictions

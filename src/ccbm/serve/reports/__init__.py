@@ -7,8 +7,8 @@ from pathlib import Path
 from ccbm.core.files import atomic_write
 from ccbm.errors import CcbmError, listing
 from ccbm.serve.batch import ImageResult
+from ccbm.serve.inference import Failure
 from ccbm.serve.model import ExportedModel
-from ccbm.serve.predictor import Failure
 from ccbm.serve.reports.gallery import SecondPass
 from ccbm.serve.reports.page import write_html
 from ccbm.serve.reports.tables import TABLE_WRITERS

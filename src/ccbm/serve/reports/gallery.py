@@ -11,9 +11,9 @@ import numpy as np
 from ccbm.core.progress import OnProgress, silent, track_progress
 from ccbm.onnx_io.contract import MAPS_OUTPUT
 from ccbm.serve.batch import ImageResult, Photo, make_thumbnail
+from ccbm.serve.inference import run_images
 from ccbm.serve.maps import ConceptMaps, Where
 from ccbm.serve.model import ExportedModel, Outputs
-from ccbm.serve.predictor import run_images
 from ccbm.serve.reasoning import Prediction
 from ccbm.serve.reports.backgrounds import Backgrounds
 from ccbm.serve.reports.evidence import Evidence

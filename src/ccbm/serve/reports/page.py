@@ -17,9 +17,9 @@ from urllib.parse import quote
 from ccbm.onnx_io.contract import BASIS_MEANINGS
 from ccbm.plots.pages import write_page
 from ccbm.serve.batch import ImageResult, make_thumbnail
+from ccbm.serve.inference import Failure
 from ccbm.serve.maps import ConceptMaps
 from ccbm.serve.model import ExportedModel
-from ccbm.serve.predictor import Failure
 from ccbm.serve.reasoning import Prediction
 from ccbm.serve.reports.evidence import Weigher, pack_term
 from ccbm.serve.reports.findings import Findings

@@ -17,8 +17,8 @@ from ccbm.errors import CcbmError
 from ccbm.onnx_io.contract import BASIS_MEANINGS
 from ccbm.plots.pages import render
 from ccbm.serve.inbox import check_label
+from ccbm.serve.inference import Failure
 from ccbm.serve.maps import ConceptMaps, explain_no_maps
-from ccbm.serve.predictor import Failure
 from ccbm.serve.reasoning import Prediction, Reasoner
 from ccbm.serve.web import kserve, requests
 from ccbm.serve.web.gate import ASSETS, Gate, refusal_response

@@ -14,9 +14,9 @@ from numpy.typing import NDArray
 from ccbm.core.threads import core_count
 from ccbm.errors import CcbmError
 from ccbm.serve.inbox import Inbox
+from ccbm.serve.inference import prepare_image
 from ccbm.serve.maps import BOX
 from ccbm.serve.model import Outputs
-from ccbm.serve.predictor import prepare_image
 from ccbm.serve.reasoning import Overrides, Prediction
 from ccbm.serve.web import decision_log
 from ccbm.serve.web.batching import Batcher

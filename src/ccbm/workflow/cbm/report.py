@@ -10,8 +10,8 @@ from ccbm.core.arrays import Floats
 from ccbm.data.datasets import find_photo, read_order
 from ccbm.data.examples import Example
 from ccbm.serve.batch import ImageResult, make_thumbnail
+from ccbm.serve.inference import run_embeddings
 from ccbm.serve.model import ExportedModel
-from ccbm.serve.predictor import run_embeddings
 from ccbm.serve.reasoning import Reasoner
 from ccbm.serve.reports import write_report
 from ccbm.serve.reports.gallery import SecondPass

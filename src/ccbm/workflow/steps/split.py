@@ -59,6 +59,7 @@ def warn_of_held_out(store: Store, tasks: list[int]) -> None:
     if held_out := sum(len(split.validation) for split in splits):
         log.warning(
             "There is no test data, so %d of the %d images are held out to measure on, and are not learned from. "
-            "To learn from all, give test data, or set hold_out = false under [learning] in ccbm.toml.",
+            "To learn from all, give test data, or set hold_out = false under [learning] in ccbm.toml. "
+            "In Python: configure(hold_out=False)",
             *(held_out, sum(len(split.training) for split in splits)),
         )

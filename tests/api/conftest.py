@@ -1,1 +1,0 @@
-from tests.support.arrays import quick_learner as quick_learner
