@@ -12,6 +12,7 @@ __all__ = [
     "CcbmError",
     "ConceptClassifier",
     "Failure",
+    "Inbox",
     "LanguageModel",
     "Prediction",
     "Predictions",
@@ -32,6 +33,7 @@ if TYPE_CHECKING:
     from ccbm.errors import CcbmError
     from ccbm.estimator import ConceptClassifier
     from ccbm.project import Project
+    from ccbm.serve.inbox import Inbox
     from ccbm.serve.inference import Failure
     from ccbm.serve.predictions import Predictions
     from ccbm.serve.predictor import Predictor
@@ -41,6 +43,7 @@ _HOMES = {
     "CcbmError": "ccbm.errors",
     "ConceptClassifier": "ccbm.estimator",
     "Failure": "ccbm.serve.inference",
+    "Inbox": "ccbm.serve.inbox",
     "LanguageModel": "ccbm.conceptbank.sources.chat",
     "Prediction": "ccbm.serve.reasoning",
     "Predictions": "ccbm.serve.predictions",
