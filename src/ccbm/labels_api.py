@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ccbm.conceptbank.sources.chat import LanguageModel
+from ccbm.core.arguments import check_arguments
 from ccbm.core.files import PathLike, optional_path
 from ccbm.review import Review
 from ccbm.store.migrations import writing
@@ -44,6 +45,7 @@ class NextLabels:
     groups: list[list[str]]
 
 
+@check_arguments
 class Labels:
     """Wrong and missing labels. `check` and `next` change no task and no model."""
 

@@ -18,7 +18,9 @@ _NOISIEST = 3.0  # The most photos that it may take for a mean's signal to equal
 _EQUAL_LENGTHS_PRIOR = 30  # Photos, at which a mean's own length counts as much as the usual one.
 _USUAL_LEAD = 3.0  # Of a class along its word direction, in standard deviations. It counts as two classes' evidence.
 _KERNEL_RIDGE = 0.1
-_PREDICTION_GAIN = 1.15  # Regression draws its predictions towards the centre.
+# A predicted mean is far from the real one, and would lose most of its photos to the look-alikes that have photos.
+# So it is drawn towards the centre, where it asks less of them, and its logit gets a head start.
+_PREDICTION_GAIN, HEAD_START = 0.6, 1.0
 
 
 class _WordSpace:

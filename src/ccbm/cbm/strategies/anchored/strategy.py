@@ -11,7 +11,7 @@ from ccbm.cbm.edits import all_concepts, apply_edits
 from ccbm.cbm.large_arrays import append_rows, sparse_zeros
 from ccbm.cbm.memory import ClassMemory, update_memory
 from ccbm.cbm.model import Bottleneck, Head
-from ccbm.cbm.priors import expected_means, predict_missing_means
+from ccbm.cbm.priors import HEAD_START, expected_means, predict_missing_means
 from ccbm.cbm.strategies.anchored.anchors import new_anchors, word_anchors
 from ccbm.cbm.strategies.anchored.parallel_fit import parallel_fit
 from ccbm.cbm.strategies.anchored.renewal import find_outdated
@@ -129,7 +129,8 @@ class Anchored(Strategy):
         np.add.at(weights, places, solution.weights / deviations[solution.ids])
         marks[places] = True
         concept_means = bottleneck.rows @ memory.centre + bottleneck.offsets
-        return bottleneck, Head(list(owned), weights, marks, solution.biases, concept_means)
+        biases = solution.biases + np.float32(HEAD_START) * (memory.counts == 0)
+        return bottleneck, Head(list(owned), weights, marks, biases, concept_means)
 
 
 def kept_concepts(bottleneck: Bottleneck, head: Head) -> dict[str, list[str]]:
