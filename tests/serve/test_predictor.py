@@ -44,6 +44,7 @@ def test_predict_gives_the_documented_json_without_torch(model, trained, tmp_pat
         "remainder",
         "concepts",
         "against",
+        "without_photos",
     ]
     assert [list(reason) for reason in results[1]["concepts"]] == [
         ["name", "score", "contribution", "basis", "absent"]

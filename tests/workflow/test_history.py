@@ -61,7 +61,7 @@ def test_more_photos_make_a_task_that_a_rollback_takes_back(project):
     before = logits(project)
     move("o/sun", "o/fern")
     assert "Task 2 learned" in do("run o").out
-    assert (logits(project, 1), counts(project)["fern"]) == (before, 10)
+    assert (logits(project, 1), counts(project)["fern"]) == (before, 11)  # Mistakes, so none is held out.
     do("tasks rollback 1")
     assert (logits(project), counts(project)) == (before, M)
 

@@ -164,6 +164,10 @@ class History(RuleBasedStateMachine):
         }
         self.command("classes", action, *words[action])
 
+    @rule(name=st.sampled_from(["lake", "sun", "snow"]))
+    def add_by_name(self, name):
+        self.command("classes", "add", name, "--from", "phrases.txt")
+
     @rule(index=picks, action=st.sampled_from(["ban", "add"]))
     def edit(self, index, action):
         name, phrase = pick(self.store.catalogue().classes, index), pick(history.PHRASES.splitlines(), index // 3)
@@ -270,7 +274,7 @@ class History(RuleBasedStateMachine):
         counted = Counter(
             catalogue.current(name) for name in labels.values() if name and not catalogue.is_retired(name)
         )
-        assert history.counts(self.project) == counted
+        assert Counter(history.counts(self.project)) == counted
 
 
 WORDS = {"run", "tasks", "add", "remove", "rollback", "redo", "purge", "cbm", "train", "train-task", "export"}

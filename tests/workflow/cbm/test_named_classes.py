@@ -85,7 +85,7 @@ def test_bad_names_and_sources_change_nothing(copy, chat, tmp_path):
     for names, options, message in [
         ("lime", {}, "a list"),
         ([], {}, "a list"),
-        (["Lime", "lime"], {}, "both"),
+        (["Lime", "lime"], {}, "differ only in case"),
         (["lime", " "], {}, "in words"),
         (["lime", "Cherry"], {}, "stands for the class cherry"),
         (["x" * 5000], {}, "limit"),

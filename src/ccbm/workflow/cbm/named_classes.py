@@ -1,10 +1,9 @@
 """Add classes that have no photo yet, as a task of their own."""
 
 from collections.abc import Sequence
-from pathlib import Path
 
 from ccbm.cbm.strategies import strategies_that
-from ccbm.core.names import tidy
+from ccbm.core.names import name_key, tidy
 from ccbm.data.examples import check_class_names
 from ccbm.errors import CcbmError, listing
 from ccbm.store.records import TaskExamples, TaskRecord
@@ -17,9 +16,11 @@ from ccbm.workflow.steps.workspace import Workspace
 def add_classes(workspace: Workspace, names: Sequence[str], source: ConceptSource) -> int:
     """Learn classes from their names and concepts, and return the task. A repeat, as after a kill, finishes it."""
     store = workspace.store
-    if isinstance(names, str) or not names or not all(isinstance(name, str) for name in names):
+    if not names:
         raise CcbmError("Give the classes as a list of one name or more.")
-    check_class_names(names, Path("The list of names"))
+    check_class_names(names, "The list of names")
+    if len(set(map(name_key, names))) < len(names):
+        raise CcbmError(f"Some of these names differ only in case or punctuation: {listing(names, limit=10)}.")
     if source.llm and source.llm.show_photos:
         raise CcbmError("These classes have no photo to show. Leave out --show-photos.")
     classes, task = list(map(tidy, names)), len(store.tasks())
