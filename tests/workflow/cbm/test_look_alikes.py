@@ -18,7 +18,7 @@ def write_twins(root, count):
     return root
 
 
-@pytest.mark.parametrize(("photos", "advice"), [(4, "Add photos of cherry (4 so far) and ruby"), (12, "The encoder")])
+@pytest.mark.parametrize(("photos", "advice"), [(4, "Add photos of cherry (4 so far) and ruby"), (12, "concepts")])
 def test_training_names_what_is_still_confused(project, tmp_path, photos, advice):
     project.add_task(write_twins(tmp_path / "train", photos), write_twins(tmp_path / "test", 10))
     project.build_concepts()

@@ -67,8 +67,8 @@ def _advise(checkpoint: Checkpoint, confusion: Confusion, concepts: dict[str, li
         )
     elif not few:
         advice.append(
-            "The encoder sees them much alike. Look for wrong labels (cc labels check), label more photos "
-            "(cc labels next DATA), or merge them."
+            "They are confused without concepts too. Look for wrong labels (cc labels check), add photos like those "
+            "that fail (cc labels next DATA), or merge them."
         )
     return advice
 
