@@ -22,6 +22,10 @@ class Confusion(NamedTuple):
     images: int
     avoidable: int
 
+    @property
+    def lacks_concepts(self) -> bool:
+        return 2 * self.avoidable >= self.mistakes
+
 
 def find_confusions(checkpoint: Checkpoint, images: EmbeddedImages) -> list[Confusion]:
     """List the pairs that are often confused among held-out `images`, the one with most mistakes first."""

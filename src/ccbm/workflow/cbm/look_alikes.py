@@ -1,6 +1,5 @@
 """Name the classes that a model still confuses, and what would help."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -45,13 +44,13 @@ def name_look_alikes(workspace: Workspace, task: int, checkpoint: Checkpoint) ->
     if not images or not (confusions := find_confusions(checkpoint, images)[:_MOST_PAIRS]):
         return []
     classes, named = checkpoint.model.head.classes, []
-    find_phrases = _phrase_finder(workspace, task, checkpoint, sorted({n for c in confusions for n in c.labels}))
+    pairs = [pair for c in confusions if c.lacks_concepts for pair in (c.labels, c.labels[::-1])]
+    found = _find_phrases(workspace, task, checkpoint, pairs)
     for confusion in confusions:
-        first, second = confusion.labels
-        found = {classes[first]: find_phrases(first, second), classes[second]: find_phrases(second, first)}
-        concepts = {name: phrases for name, phrases in found.items() if phrases}
-        advice = _advise(checkpoint, confusion, concepts)
-        named.append(LookAlikes(list(found), confusion.mistakes, confusion.images, advice, concepts))
+        both_ways = confusion.labels, confusion.labels[::-1]
+        concepts = {classes[pair[0]]: found[pair] for pair in both_ways if found.get(pair)}
+        names, advice = [classes[label] for label in confusion.labels], _advise(checkpoint, confusion, concepts)
+        named.append(LookAlikes(names, confusion.mistakes, confusion.images, advice, concepts))
     return named
 
 
@@ -59,7 +58,7 @@ def _advise(checkpoint: Checkpoint, confusion: Confusion, concepts: dict[str, li
     classes, counts, advice = checkpoint.model.head.classes, checkpoint.memory.counts, []
     if few := [f"{classes[n]} ({counts[n]} so far)" for n in confusion.labels if counts[n] < _FEW_PHOTOS]:
         advice.append(f"Add photos of {' and '.join(few)}.")
-    if 2 * confusion.avoidable >= confusion.mistakes:
+    if confusion.lacks_concepts:
         guesses = "; ".join(f"{listing(map(repr, phrases))} for {name}" for name, phrases in concepts.items())
         advice.append(
             "The encoder tells them apart better than their concepts do. Add one that only one of them shows: "
@@ -73,31 +72,34 @@ def _advise(checkpoint: Checkpoint, confusion: Confusion, concepts: dict[str, li
     return advice
 
 
-def _phrase_finder(
-    workspace: Workspace, task: int, checkpoint: Checkpoint, labels: list[int]
-) -> Callable[[int, int], list[str]]:
-    """Return a function from one of `labels` and a rival to the phrases that would separate them.
+def _find_phrases(
+    workspace: Workspace, task: int, checkpoint: Checkpoint, pairs: list[tuple[int, int]]
+) -> dict[tuple[int, int], list[str]]:
+    """Find, for each pair of labels, the phrases that would help to tell the first from the second.
 
-    They come from the banks, and from the vocabulary if that is a source. They are never added unasked: on groceries,
-    most of the vocabulary's were false, and they gained a fifth of a point.
+    They come from the vocabulary if that is a source, and otherwise from the banks. They are never added unasked: on
+    groceries, most of the vocabulary's were false, and they gained a fifth of a point.
     """
     store, embedders, memory, model = workspace.store, workspace.embedders, checkpoint.memory, checkpoint.model
-    if memory.cross_scatter is not None:  # The statistics are a backbone's, and cannot be compared with words.
-        return lambda label, rival: []
+    if not pairs or memory.cross_scatter is not None:  # A backbone's statistics cannot be compared with words.
+        return {}
     classes, banks = model.head.classes, [require_bank(store, number) for number in range(1, task + 1)]
     evidence = Evidence(classes, np.arange(len(classes)), memory.means, embedders.texts, embedders.sentences)
-    banked = [c.text for bank in banks for c in bank.concepts if c.verdicts.keys() <= {"unassigned"}]
-    ranked = rank_offers(evidence, {classes[label]: banked for label in labels}, [])
-    further = suggest_phrases(evidence, labels) if any(bank.source == "vocabulary" for bank in banks) else {}
+    labels = sorted({label for label, _ in pairs})
+    if any(bank.source == "vocabulary" for bank in banks):
+        ranked = suggest_phrases(evidence, labels)
+    else:
+        banked = [c.text for bank in banks for c in bank.concepts if c.verdicts.keys() <= {"unassigned"}]
+        ranked = rank_offers(evidence, {classes[label]: banked for label in labels}, [])
     edits = with_denials(store.catalogue(task).update_edit_names(store.edits()), current_answers(store, task))
     bans = {(edit.class_name, phrase_key(edit.concept)) for edit in edits if edit.action == "ban"}
     owned, covariance = kept_concepts(model.bottleneck, model.head), memory.within(PRIOR_IMAGES)
 
     def find_phrases(label: int, rival: int) -> list[str]:
         name = classes[label]
-        likely = (further or ranked)[name][:_DEPTH]
+        likely = ranked[name][:_DEPTH]
         allowed = [text for text in likely if bans.isdisjoint({(name, phrase_key(text)), (None, phrase_key(text))})]
         offsets = [memory.means[label] - memory.means[rival]]
         return choose_contrasts(embedders.texts, covariance, owned[name], allowed, offsets)
 
-    return find_phrases
+    return {pair: find_phrases(*pair) for pair in pairs}
