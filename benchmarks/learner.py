@@ -35,8 +35,7 @@ ROWS = {
     "five-concepts": ("Five concepts a class", {"most": 5}),
     "vocabulary": ("Built-in vocabulary", {"concepts": None}),
     "backbone": ("Separate backbone", {"backbone": True}),
-    "five-photos": ("Five photos a class", {"thinning": "five"}),
-    "fiftyfold": ("Class sizes differ fiftyfold", {"thinning": "fiftyfold"}),
+    "fiftyfold": ("Class sizes differ fiftyfold", {"thinning": True}),
     "unknown": ("Half the classes learned", {"half": True}),
 }
 COLUMNS = {
@@ -72,7 +71,7 @@ class Run:
     tasks: int | None = None
     most: int = 10
     backbone: bool = False
-    thinning: str | None = None
+    thinning: bool = False
     half: bool = False
 
 
@@ -85,8 +84,6 @@ def training_file(run: Run, folder: Path) -> Path:
     if run.half:
         shuffled = cut_into_tasks(data.classes, None, None, run.order)[0]
         sizes = sizes * np.isin(data.classes, shuffled[: len(shuffled) // 2])
-    elif run.thinning == "five":
-        sizes = np.minimum(sizes, 5)
     else:  # From the largest class down to a fiftieth of it, in equal ratios, dealt at random.
         ladder = np.geomspace(sizes.max(), sizes.max() / 50, len(sizes))
         sizes[np.argsort(random.random(len(sizes)) - sizes)] = np.maximum(ladder.round(), 1)
