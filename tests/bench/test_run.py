@@ -60,6 +60,7 @@ def test_seeds_order_the_classes_and_all_runs_share_one_cache(finished):
     assert list(folder.rglob("cache")) == [folder / "cache"]
 
 
+@pytest.mark.slow
 def test_it_goes_on_from_the_task_where_it_stopped(finished, command, tmp_path):
     folder = shutil.copytree(finished[0], tmp_path / "again")
     stopped = folder / "seed-2" / "finetune-cbm"
@@ -122,6 +123,7 @@ def test_a_folder_of_other_files_is_refused(inputs):
     assert "has other files" in cc(*inputs, "--tasks", 2, "-o", Path(inputs[1])).err
 
 
+@pytest.mark.slow
 def test_a_plan_that_never_got_to_a_run_can_be_mended_and_whole_networks_run_too(inputs, models, tmp_path):
     (tmp_path / "wrong.json").write_text('{"zebra": ["stripes"]}')
     network = ["--strategies", "freeze-part", "--network", models.backbone, "--epochs", 1]

@@ -51,6 +51,7 @@ def test_the_cache_equals_the_local_one_also_when_a_worker_dies(cluster, project
         assert np.array_equal(embeddings(folder), embeddings(project.path))
 
 
+@pytest.mark.slow
 def test_the_report_equals_the_local_one_also_when_a_worker_dies(cluster, trained, photos, tmp_path, monkeypatch):
     def report(name, *flags):
         cc_json("report", trained.path / "model.onnx", photos, "-o", tmp_path / name, *flags)

@@ -96,6 +96,7 @@ def test_a_dataset_that_is_not_to_be_had(name, message, tmp_path):
     assert not list(tmp_path.rglob("*.parquet"))
 
 
+@pytest.mark.slow
 def test_a_benchmark_by_name(models, tmp_path, monkeypatch):
     write_cifar(torchvision.datasets.CIFAR10, tmp_path / "root", monkeypatch)
     (tmp_path / "s.toml").write_text(

@@ -8,6 +8,7 @@ import shutil
 from pathlib import Path
 
 import numpy as np
+import pytest
 from PIL import Image
 
 from ccbm import Predictor, Project
@@ -59,6 +60,7 @@ def fill_inbox(inbox):
     picture("Tomato", "query").save(inbox / "query.png")
 
 
+@pytest.mark.slow
 def test_twelve_months(new_project, tmp_path, monkeypatch):
     monkeypatch.chdir(new_project(tmp_path / "shop").path)
     settings = Path("ccbm.toml")  # A random encoder sees nothing in words, so it cannot judge them.

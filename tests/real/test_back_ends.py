@@ -69,6 +69,7 @@ def open_clip_name(tmp_path_factory):
     shutil.rmtree(folder)
 
 
+@pytest.mark.slow
 def test_both_back_ends_see_the_same_and_see_it_rightly(open_clip_name, tmp_path):
     names = ["Alpha", "Beta", "Gamma", "Delta"]
     images = [decode(write_images(tmp_path, 1) / name / "01.png") for name in names]

@@ -58,6 +58,7 @@ def test_the_top_three_reasons_are_true_of_the_drawings(demo, tmp_path):
     assert sum(truths) / len(truths) >= 0.9
 
 
+@pytest.mark.slow
 def test_taught_scores_follow_the_attribute_on_combinations_that_no_class_has(demo, tmp_path):
     """A row that only recognised the classes would fail here."""
     project = Project(

@@ -223,6 +223,7 @@ def test_a_report_without_images_says_so(page, trained, tmp_path):
     expect(page.locator("#model")).to_contain_text("anchored")
 
 
+@pytest.mark.slow
 def test_of_50000_images_one_screenful_is_drawn(page, trained, tmp_path):
     images = trained._store.held_out(1)[0]
     rows = np.arange(50_000) % len(images)

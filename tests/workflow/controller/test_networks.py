@@ -37,6 +37,7 @@ def copy(first_trained, tmp_path):
     return Project(shutil.copytree(first_trained, tmp_path / "copy"))
 
 
+@pytest.mark.slow
 def test_task_2_is_trained_in_a_new_process_without_the_old_photos_then_reported_and_exported(copy, tmp_path):
     shutil.rmtree(copy.path / "cache")
     for name in copy.status()[0].classes:
