@@ -13,6 +13,7 @@ from ccbm.core.arrays import Floats, Integers, class_means, unit_length
 DIRECTIONS = 32
 # Pretend images that vary in every direction, which steady the covariance of a small task.
 PRIOR_IMAGES = 100
+FEW_PHOTOS = 10  # Below this, users are told that a class needs more.
 # The variance assumed in every direction before any was seen: that of images with cosines near 0.85.
 _PRIOR_TRACE = 0.15
 

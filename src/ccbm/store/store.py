@@ -157,6 +157,10 @@ class Store(LearnedStore):
         record = self.record(task)
         return not record.learns_all and (record.hold_out if self.is_learned(task) else self.settings.learning.hold_out)
 
+    def mark_learns_all(self, task: int) -> None:
+        """Record that a task's photos are corrections, of which none is held out."""
+        self.save_task(task, self.record(task).model_copy(update={"learns_all": True}))
+
     def save_task(self, task: int, record: TaskRecord) -> None:
         write_json(self.path(Item.TASK_RECORD, task), record.model_dump())
 

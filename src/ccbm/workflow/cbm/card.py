@@ -12,6 +12,7 @@ from ccbm import __version__
 from ccbm.cbm.checkpoint import Checkpoint
 from ccbm.cbm.evaluation.diff import heaviest_first
 from ccbm.cbm.evaluation.metrics import Evaluation
+from ccbm.cbm.memory import FEW_PHOTOS
 from ccbm.core.files import write_bytes
 from ccbm.errors import CcbmError
 from ccbm.onnx_io.contract import BASIS_MEANINGS
@@ -22,7 +23,6 @@ from ccbm.workflow.steps.status import evaluation_of, require_model
 from ccbm.workflow.steps.workspace import Workspace
 
 _CONCEPTS_SHOWN = 3
-_FEW_PHOTOS = 10
 # What could start markup, HTML, a link, an emoji or a formula within a line. An underscore inside a word cannot.
 _MARKUP = re.compile(r"[\\`*\[\]<>|&~$#!:@{}]|(?<![^\W_])_|_(?![^\W_])|(?<=www)\.", re.IGNORECASE)
 _USE = """\
@@ -195,8 +195,8 @@ def _list_limits(checkpoint: Checkpoint, evaluation: Evaluation | None) -> list[
             f"{unchecked} of the {counts.total()} concepts rest on the encoder's reading of their words. Such a reason "
             "can be false of a photo even when the label is right, above all among classes that look alike."
         )
-    if few := int((checkpoint.memory.counts < _FEW_PHOTOS).sum()):
-        limits.append(f"{few} of the classes were learned from fewer than {_FEW_PHOTOS} images.")
+    if few := int((checkpoint.memory.counts < FEW_PHOTOS).sum()):
+        limits.append(f"{few} of the classes were learned from fewer than {FEW_PHOTOS} images.")
     if unseen := checkpoint.classes_without_photos:
         limits.append(f"These classes have no image, and are known by name alone: {_escape(', '.join(unseen))}.")
     if evaluation and "validation" in _name_splits(evaluation):

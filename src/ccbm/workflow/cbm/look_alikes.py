@@ -6,7 +6,7 @@ import numpy as np
 
 from ccbm.cbm.checkpoint import Checkpoint
 from ccbm.cbm.evaluation.confusions import Confusion, find_confusions
-from ccbm.cbm.memory import PRIOR_IMAGES
+from ccbm.cbm.memory import FEW_PHOTOS, PRIOR_IMAGES
 from ccbm.cbm.strategies.anchored.strategy import kept_concepts
 from ccbm.conceptbank.contrasts import choose_contrasts
 from ccbm.conceptbank.evidence import Evidence
@@ -20,7 +20,6 @@ from ccbm.workflow.steps.concepts import require_bank
 from ccbm.workflow.steps.workspace import Workspace
 
 _MOST_PAIRS = 10
-_FEW_PHOTOS = 10
 _DEPTH = 18  # Of the phrases that a class's photos show most. Further down, they are rarely true.
 
 
@@ -56,7 +55,7 @@ def name_look_alikes(workspace: Workspace, task: int, checkpoint: Checkpoint) ->
 
 def _advise(checkpoint: Checkpoint, confusion: Confusion, concepts: dict[str, list[str]]) -> list[str]:
     classes, counts, advice = checkpoint.model.head.classes, checkpoint.memory.counts, []
-    if few := [f"{classes[n]} ({counts[n]} so far)" for n in confusion.labels if counts[n] < _FEW_PHOTOS]:
+    if few := [f"{classes[n]} ({counts[n]} so far)" for n in confusion.labels if counts[n] < FEW_PHOTOS]:
         advice.append(f"Add photos of {' and '.join(few)}.")
     if confusion.lacks_concepts:
         guesses = "; ".join(f"{listing(map(repr, phrases))} for {name}" for name, phrases in concepts.items())

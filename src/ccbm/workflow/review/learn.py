@@ -95,7 +95,7 @@ def _learn_new_task(
         _store_decisions(workspace, decisions, pending)
         if task not in store.tasks():
             return None
-        store.save_task(task, store.task(task).model_copy(update={"learns_all": True}))
+        store.mark_learns_all(task)
         if store.task(task).classes:
             with track_progress(workspace.on_progress, "Choosing concepts", 1, "tasks", "") as advance:
                 build_banks(workspace, task, source)

@@ -37,6 +37,6 @@ class Workspace:
         return self._splits[task]
 
     def learn_all(self, task: int) -> None:
-        """Record that a task's photos are corrections, of which none is held out."""
+        """Make corrections of a task's photos, in its record and in the split that is kept here."""
         self._splits[task] = self.split(task).without_validation()
-        self.store.save_task(task, self.store.task(task).model_copy(update={"learns_all": True}))
+        self.store.mark_learns_all(task)

@@ -40,11 +40,9 @@ class Anchored(Strategy):
     ) -> tuple[Checkpoint, ValidationResult]:
         """Learn from `task.final`, and beside it once more without the validation images, to calibrate on them."""
         old_memory, old_model = (earlier.memory, earlier.model) if earlier else (None, None)
-        owned = (kept_concepts(old_model.bottleneck, old_model.head) if old_model else {}) | task.owned
-        frozen, changed = (
-            old_model.bottleneck if old_model else None,
-            task.model_labels(len(owned) - len(task.owned)).tolist(),
-        )
+        frozen = old_model.bottleneck if old_model else None
+        kept = kept_concepts(old_model.bottleneck, old_model.head) if old_model else {}
+        owned, changed = kept | task.owned, task.model_labels(len(kept)).tolist()
 
         def fit_images(images: EmbeddedImages, on_step: Callable[[], None]) -> tuple[ClassMemory, Fit]:
             memory = update_memory(old_memory, images, len(task.owned), task.known_labels)
