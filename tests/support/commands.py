@@ -9,12 +9,13 @@ from unittest import mock
 
 from ccbm.cli import main
 from ccbm.cli.base import Command
+from ccbm.core.display import Display
 
 
 def cc(*arguments):
-    """Run the command line in this process."""
+    """Run the command line in this process, without the lines that depend on how long it takes."""
     out, err = io.StringIO(), io.StringIO()
-    with redirect_stdout(out), redirect_stderr(err):
+    with redirect_stdout(out), redirect_stderr(err), mock.patch.object(Display, "_write_after"):
         try:
             status = main([str(argument) for argument in arguments])
         except SystemExit as exit:

@@ -4,18 +4,13 @@ import json
 import logging
 import os
 import sys
-import time
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Never
 
-from tqdm import tqdm
-
+from ccbm.core.display import Display
 from ccbm.core.progress import Progress
+from ccbm.core.status_line import StatusLine
 from ccbm.errors import listing
-
-_METER = "{desc}: {n_fmt}/{total_fmt}{unit}, {rate_noinv_fmt}, {remaining} left"
-_LOG_SECONDS = 10.0
 
 
 @dataclass(frozen=True)
@@ -39,55 +34,36 @@ class Console(logging.Handler):
         self._quiet = quiet
         self.repeats = False
         self._shown_notices: set[str] = set()
-        self._meter: tqdm[Never] | None = None
-        self._started = self._last_shown = 0.0
+        self._display = Display(StatusLine(in_place=sys.stderr.isatty()))
 
     def __enter__(self) -> None:
         if self._quiet:
             os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+        else:
+            self._display.start()
         logging.getLogger("ccbm").addHandler(self)
         logging.getLogger("ccbm").setLevel(logging.INFO)
 
     def __exit__(self, *error: object) -> None:
         logging.getLogger("ccbm").removeHandler(self)
-        self._close_meter()
+        self._display.stop()
 
     def emit(self, record: logging.LogRecord) -> None:
         message = record.getMessage()
         if message not in self._shown_notices:  # Several stages may meet the same bad file.
             self._shown_notices.update([] if self.repeats else [message])
-            tqdm.write(f"note: {message}", file=sys.stderr)
+            self._display.write_notice(f"note: {message}")
 
     def progress(self, progress: Progress) -> None:
-        if self._quiet or not progress.total:
-            return
-        now, unit = time.monotonic(), f" {progress.unit}"
-        title = f"{progress.stage} on {progress.device}" if progress.device else progress.stage
-        if progress.done == 0:
-            self._close_meter()
-            self._started = self._last_shown = now
-            if sys.stderr.isatty():
-                self._meter = tqdm(
-                    desc=title, total=progress.total, unit=unit, bar_format=f"{_METER} {{bar}}", leave=False
-                )
-        elif self._meter is not None:
-            self._meter.update(progress.done - self._meter.n)
-        elif now - self._last_shown > _LOG_SECONDS or progress.done == progress.total:
-            self._last_shown = now
-            line = tqdm.format_meter(
-                progress.done, progress.total, now - self._started, prefix=title, unit=unit, bar_format=_METER
-            )
-            print(line, file=sys.stderr, flush=True)
-        if progress.done == progress.total:
-            self._close_meter()
-
-    def _close_meter(self) -> None:
-        if self._meter is not None:
-            self._meter.close()
-            self._meter = None
+        if not self._quiet:
+            self._display(progress)
 
     def show(self, result: Result) -> None:
-        """Print a result as JSON or as text, with escapes for what the terminal cannot encode."""
+        """Print a result as JSON or as text, with escapes for what the terminal cannot encode.
+
+        A command that goes on after this, as a server does, is waiting and no longer says that it is at work.
+        """
+        self._display.stop()
         text = json.dumps(result.value, indent=2, default=str) if self._as_json else result.text
         encoding = sys.stdout.encoding or "utf-8"
         print(text.encode(encoding, "backslashreplace").decode(encoding), flush=True)

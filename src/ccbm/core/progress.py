@@ -2,11 +2,14 @@
 
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Any
 
-_SECONDS_BEFORE_BAR = 2
+from ccbm.core.display import Display
+from ccbm.core.status_line import StatusLine
+
+_call: ContextVar[ExitStack | None] = ContextVar("call", default=None)
 
 
 @dataclass(frozen=True)
@@ -28,30 +31,45 @@ def silent(progress: Progress) -> None:
 
 
 class ProgressBars:
-    """The callback of a Python program that gives none. In a notebook or a terminal, a long stage gets a bar."""
+    """The callback of a Python program that gives none. In a notebook or a terminal, a long step gets a bar."""
+
+    _display: Display | None = None
+    _is_watching = False
 
     def __init__(self) -> None:
-        self._bar: Any = None
+        self.watch_call()
+
+    def __getstate__(self) -> dict[str, object]:
+        """Leave the bar out of a pickled project."""
+        return {}
 
     def __call__(self, progress: Progress) -> None:
-        if progress.done == 0:
-            self._close()
-            if "ipykernel" in sys.modules or (sys.stderr and sys.stderr.isatty()):
-                from tqdm import tqdm
+        self.watch_call()
+        if self._display is not None:
+            self._display(progress)
 
-                unit = f" {progress.unit}"
-                self._bar = tqdm(
-                    desc=progress.stage, total=progress.total, unit=unit, leave=False, delay=_SECONDS_BEFORE_BAR
-                )
-        if self._bar is not None:
-            self._bar.update(progress.done - self._bar.n)
-        if progress.done == progress.total:
-            self._close()
+    def watch_call(self) -> None:
+        """Keep the bar going until the current `public_call` ends, also between the stages that report."""
+        call = _call.get()
+        if "ipykernel" in sys.modules or (sys.stderr and sys.stderr.isatty()):
+            self._display = self._display or Display(StatusLine(in_place=True))
+            if call and not self._is_watching:
+                self._is_watching = True
+                self._display.start()
+                call.callback(self._end_call, self._display)
 
-    def _close(self) -> None:
-        if self._bar is not None:
-            self._bar.close()
-            self._bar = None
+    def _end_call(self, display: Display) -> None:
+        display.stop()
+        self._display, self._is_watching = None, False
+
+
+@contextmanager
+def public_call() -> Iterator[None]:
+    """Mark a call of the Python API. `ProgressBars` go on by themselves until the outermost one ends."""
+    with ExitStack() as call:
+        if _call.get() is None:
+            call.callback(_call.reset, _call.set(call))
+        yield
 
 
 @contextmanager

@@ -7,9 +7,12 @@ from typing import Any
 
 import onnxruntime
 
+from ccbm.core.stages import stage
+
 CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
 
 
+@stage("Loading the model into onnxruntime")
 def open_session(model: Path | bytes, *, gpu: bool = True, threads: int = 0) -> Any:
     """Open a model, on CUDA where that works. Without `threads`, one run uses every core."""
     options = onnxruntime.SessionOptions()

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from ccbm.core.arrays import Floats
 from ccbm.core.files import digest
+from ccbm.core.stages import stage
 from ccbm.embedding.encoders.weights import Weights
 from ccbm.errors import CcbmError
 
@@ -55,7 +56,8 @@ class Encoder(PinnedModel):
         """Load a fresh copy of the model, in float32 on the CPU."""
         folder = self.weights.folder(self.revision)
         try:
-            return self._load(folder)
+            with stage(f"Loading {self.weights.short_name}"):
+                return self._load(folder)
         except CcbmError:
             raise
         except Exception as error:  # Each library has its own errors for files that it cannot use.
@@ -146,16 +148,17 @@ class SentenceEncoder(PinnedModel):
 
     @cached_property
     def _model(self) -> Any:
-        from sentence_transformers import SentenceTransformer
-
-        from ccbm.embedding.encoders.from_transformers import quiet_loading
-
         folder = self.weights.folder(self.revision)
-        try:
-            with quiet_loading():
-                return SentenceTransformer(str(folder))
-        except Exception as error:  # As in `Encoder.load`.
-            raise CcbmError(f"Cannot load the sentence model {self.name}: {error}") from error
+        with stage(f"Loading {self.weights.short_name}"):
+            from sentence_transformers import SentenceTransformer
+
+            from ccbm.embedding.encoders.from_transformers import quiet_loading
+
+            try:
+                with quiet_loading():
+                    return SentenceTransformer(str(folder))
+            except Exception as error:  # As in `Encoder.load`.
+                raise CcbmError(f"Cannot load the sentence model {self.name}: {error}") from error
 
     @property
     def device_name(self) -> str:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ccbm.core.files import digest, digest_file
+from ccbm.core.stages import stage
 from ccbm.errors import CcbmError
 
 _SMALL_FILES = ["*.json", "*.txt", "*.model"]
@@ -22,13 +23,18 @@ class Weights:
     def is_local(self) -> bool:
         return Path(self.source).is_dir()
 
+    @property
+    def short_name(self) -> str:
+        return Path(self.source).name
+
     def revision(self) -> str:
         """The hub's commit, or for a folder the digest of its files."""
         if not self.is_local:
             return self.folder(None).name
         root = Path(self.source)
         files = sorted(path for path in root.rglob("*") if path.suffix in _HASHED_SUFFIXES and path.is_file())
-        return digest([(path.relative_to(root).as_posix(), digest_file(path)) for path in files])
+        with stage(f"Hashing the files of {self.short_name}"):
+            return digest([(path.relative_to(root).as_posix(), digest_file(path)) for path in files])
 
     def folder(self, revision: str | None) -> Path:
         """The folder that holds this revision, downloaded if need be."""
@@ -49,7 +55,10 @@ class Weights:
         errors = {}
         for offline in (False, True) if revision is None else (True, False):
             try:
-                return self._snapshot(revision, offline)
+                with stage(
+                    f"Finding {self.short_name} on disk" if offline else f"Fetching {self.short_name} from the hub"
+                ):
+                    return self._snapshot(revision, offline)
             except CcbmError as fault:
                 errors[offline] = fault
         raise errors[False]

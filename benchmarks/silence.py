@@ -1,0 +1,62 @@
+"""The longest silence of a command: the time between two things that it writes, or before the first.
+
+It runs `cc run PHOTOS` with any further arguments, in a new project and with an empty user cache, so that every model
+is loaded and traced. Its output goes to a pipe, or with --terminal to a pseudo-terminal.
+"""
+
+import argparse
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from measuring import verdict
+
+
+def timed_output(command: list[str], environment: dict[str, str], terminal: bool) -> list[tuple[float, str]]:
+    """Run a command. Return each piece of its output with the seconds of silence before it."""
+    reader, writer = os.openpty() if terminal else os.pipe()
+    if terminal:
+        import termios
+
+        termios.tcsetwinsize(writer, (24, 120))
+    pieces, last = [], time.perf_counter()
+    process = subprocess.Popen(command, stdout=writer, stderr=writer, env=environment)
+    os.close(writer)
+    while piece := read(reader):
+        now = time.perf_counter()
+        pieces.append((now - last, piece.decode(errors="replace").strip()))
+        last = now
+    if process.wait():
+        sys.exit("\n".join(text for _, text in pieces[-5:]))
+    return pieces
+
+
+def read(descriptor: int) -> bytes:
+    try:
+        return os.read(descriptor, 65536)
+    except OSError:  # How a pseudo-terminal ends.
+        return b""
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("photos", type=Path)
+    parser.add_argument("--terminal", action="store_true")
+    parser.add_argument("--show", action="store_true", help="print all output, each piece after its silence")
+    options, further = parser.parse_known_args()
+    with tempfile.TemporaryDirectory() as folder:
+        command = [sys.executable, "-m", "ccbm", "run", str(options.photos), "--project", f"{folder}/project", *further]
+        pieces = timed_output(command, os.environ | {"CCBM_CACHE_DIR": f"{folder}/cache"}, options.terminal)
+    if options.show:
+        print(*(f"{silence:4.1f}  {text}" for silence, text in pieces if text), sep="\n")
+    longest = max(range(len(pieces)), key=lambda index: pieces[index][0])
+    before = next((text for _, text in reversed(pieces[:longest]) if text), "the start")
+    print(f"The run took {sum(silence for silence, _ in pieces):.0f} s. Its longest silence came after: {before}")
+    verdict("Longest silence in seconds", pieces[longest][0], most=5)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,193 @@
+"""The clock here is a number, and each tick is called by the test, except where an event waits for the thread."""
+
+import io
+import pickle
+import sys
+import threading
+from types import SimpleNamespace
+
+import pytest
+
+from ccbm.cli.console import Console, Result
+from ccbm.core import display
+from ccbm.core.display import Display
+from ccbm.core.progress import Progress, ProgressBars, public_call, track_progress
+from ccbm.core.stages import stage, stage_listeners
+from ccbm.core.status_line import StatusLine
+
+
+class Line(StatusLine):
+    """Keeps each text with the time at which it was written."""
+
+    def __init__(self, in_place, clock):
+        super().__init__(in_place)
+        self.clock, self.written = clock, []
+
+    def write(self, text, share=None):
+        self.written.append((self.clock(), text))
+        super().write(text, share)
+
+
+@pytest.fixture
+def shown(request, monkeypatch):
+    monkeypatch.setattr(Display, "_keep_ticking", lambda self, stop: None)
+    state = SimpleNamespace(now=0.0)
+    line = Line(getattr(request, "param", "log") == "terminal", lambda: state.now)
+    state.display, state.written, state.line = Display(line, line.clock), line.written, line
+
+    def wait(seconds):
+        for _ in range(int(seconds * 4)):
+            state.now += 0.25
+            state.display.tick()
+
+    state.wait = wait
+    state.display.start()
+    yield state
+    state.display.stop()
+
+
+@pytest.mark.parametrize("shown", ["log", "terminal"], indirect=True)
+def test_no_step_is_silent_and_the_innermost_is_named(shown):
+    shown.wait(7)
+    with track_progress(shown.display, "Exporting", 2, "files", "") as advance:
+        shown.wait(7)
+        with stage("Tracing"):
+            shown.wait(85)
+        advance()
+        shown.wait(7)
+    times, texts = zip(*shown.written, strict=True)
+    assert max(later - earlier for earlier, later in zip((0, *times), (*times, shown.now), strict=True)) <= 3
+    assert {"Working (00:06)", "Exporting (00:05)", "Tracing (01:24)"} <= set(texts)
+    assert any(text.startswith("Exporting: 1/2 files, ") and "left (01:3" in text for text in texts)
+
+
+@pytest.mark.parametrize("shown", ["log", "terminal"], indirect=True)
+def test_quick_steps_and_steady_notices_add_nothing(shown):
+    with stage("Loading"):
+        shown.wait(0.5)
+    for _ in range(9):
+        shown.display.write_notice("note")
+        shown.wait(1.5)
+    assert shown.written == []
+
+
+def test_a_log_gets_a_line_every_few_seconds_and_one_at_the_end(shown):
+    with track_progress(shown.display, "Encoding", 40, "images") as advance:
+        for _ in range(40):
+            shown.wait(0.25)
+            advance()
+    assert [time for time, _ in shown.written] == [3, 6, 9, 10]
+    assert shown.written[-1][1] == "Encoding on cpu: 40/40 images,  4.00 images/s, 00:00 left (00:10)"
+
+
+def test_a_call_that_keeps_the_gil_is_named_before_it_begins(shown):
+    shown.wait(2.5)
+    with stage("Loading"):
+        assert shown.written == [(2.5, "Loading (00:00)")]
+
+
+def test_a_stage_that_fails_is_no_longer_named(shown):
+    with pytest.raises(ZeroDivisionError), stage("Tracing"):
+        raise ZeroDivisionError
+    shown.wait(3)
+    assert shown.written == [(3, "Working (00:03)")]
+
+
+def test_the_library_that_is_being_imported_is_named(shown, tmp_path, monkeypatch):
+    (tmp_path / "slow_library.py").write_text("import its_part")
+    (tmp_path / "its_part.py").write_text("import sys; sys.modules['waiting']()")
+    monkeypatch.syspath_prepend(tmp_path)
+
+    def wait_for_another_thread():
+        thread = threading.Thread(target=shown.wait, args=(3,))
+        thread.start()
+        thread.join()
+
+    monkeypatch.setitem(sys.modules, "waiting", wait_for_another_thread)
+    with stage("Loading"):
+        exec("import slow_library", {"__name__": "ccbm.something"})
+    assert shown.written == [(3, "Loading: importing slow_library (00:03)")]
+
+
+class Stream(io.StringIO):
+    """A standard error on which a test can wait for words."""
+
+    def __init__(self, is_terminal):
+        super().__init__()
+        self.isatty, self._changed = lambda: is_terminal, threading.Condition()
+
+    def write(self, text):
+        with self._changed:
+            self._changed.notify_all()
+            return super().write(text)
+
+    def wait_for(self, words):
+        with self._changed:
+            assert self._changed.wait_for(lambda: words in self.getvalue(), 30)
+
+
+@pytest.fixture
+def stderr(monkeypatch, capsys):
+    """Make the display impatient, and return a function that replaces standard error."""
+    for name in ("_SECONDS_BEFORE_BAR", "_SECONDS_BETWEEN_LINES", "_TICK_SECONDS"):
+        monkeypatch.setattr(display, name, 0.001)
+
+    def replace(is_terminal):
+        monkeypatch.setattr(sys, "stderr", Stream(is_terminal))
+        return sys.stderr
+
+    yield replace
+    monkeypatch.undo()  # Before capsys puts its own stream back.
+
+
+@pytest.mark.parametrize("is_terminal", [True, False])
+def test_a_command_speaks_until_it_shows_a_result_as_a_server_does(stderr, capsys, is_terminal):
+    stream, console = stderr(is_terminal), Console(as_json=True, quiet=False)
+    with console:
+        with stage("Loading"):
+            stream.wait_for("Loading (00:0")
+        console.show(Result({"url": "here"}, ""))
+        said = stream.getvalue()
+        for thread in threading.enumerate():
+            if thread.name == "ccbm-progress":
+                thread.join(30)
+                assert not thread.is_alive()
+        with stage("Loading another"):
+            assert stream.getvalue() == said
+    assert capsys.readouterr().out == '{\n  "url": "here"\n}\n'
+    assert ("\n" in said, "\r" in said) == (not is_terminal, is_terminal)
+
+
+def test_a_quiet_command_says_nothing(stderr):
+    stream, console = stderr(True), Console(as_json=False, quiet=True)
+    with console, stage("Loading"):
+        console.progress(Progress("Encoding", 1, 1, "images"))
+        assert not stage_listeners
+    assert not stream.getvalue()
+
+
+def test_pythons_bars_go_on_for_the_length_of_a_call_even_one_that_fails(stderr):
+    stream, bars = stderr(True), ProgressBars()
+
+    @public_call()
+    def call():
+        with public_call():
+            bars(Progress("Exporting", 0, 1, "files"))
+        with stage("Tracing"):
+            stream.wait_for("Tracing (00:0")
+        assert pickle.loads(pickle.dumps(bars)).__dict__ == {}
+        raise KeyboardInterrupt
+
+    assert not stage_listeners
+    with pytest.raises(KeyboardInterrupt):
+        call()
+    assert not stage_listeners
+    assert stream.getvalue().endswith(" \r")  # The line is wiped.
+
+
+def test_pythons_bars_stay_out_of_a_log(stderr):
+    stream = stderr(False)
+    with public_call():
+        ProgressBars()(Progress("Encoding", 1, 1, "images"))
+        assert not stage_listeners
+    assert not stream.getvalue()
