@@ -21,7 +21,7 @@ from ccbm.conceptbank.sources.chat import LanguageModel
 from ccbm.core.arguments import checked
 from ccbm.core.arrays import Floats
 from ccbm.core.files import PathLike
-from ccbm.core.progress import ProgressBars
+from ccbm.core.progress import ProgressBars, public_call
 from ccbm.data.frames import label_text
 from ccbm.data.in_memory import Data, is_matrix, read_inputs
 from ccbm.embedding.encoders import SentenceEncoder, open_encoder
@@ -233,6 +233,7 @@ class ConceptClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):  # ty
                 self.__dict__.pop(name, None)
         return list(rows.images)
 
+    @public_call()
     def _compute(self, X: Data, output: str) -> Floats:
         check_is_fitted(self)
         if isinstance(inputs := self._read(X, reset=False), list):

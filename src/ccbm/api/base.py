@@ -27,6 +27,8 @@ class ProjectBase:
 
     def _workspace(self) -> Workspace:
         """Start a call. It sees `ccbm.toml` as it is now, and keeps the loaded models unless that names others."""
+        if isinstance(self._on_progress, ProgressBars):
+            self._on_progress.watch_call()
         current = Store(self._store.root)
         if _name_models(current.settings) == _name_models(self._store.settings):
             self._store.settings = current.settings

@@ -1,7 +1,7 @@
 """`ccbm.embed`: images as the arrays that the estimator and scikit-learn take."""
 
 from ccbm.core.arrays import Floats
-from ccbm.core.progress import OnProgress, ProgressBars
+from ccbm.core.progress import OnProgress, ProgressBars, public_call
 from ccbm.data.in_memory import Data, is_one_image, is_path, read_inputs
 from ccbm.embedding.encoders import canonical_name, open_encoder
 from ccbm.embedding.encoders.revisions import current_revision
@@ -10,6 +10,7 @@ from ccbm.errors import ArgumentError, describe
 from ccbm.settings import DEFAULT_ENCODER
 
 
+@public_call()
 def embed(images: Data, encoder: str = DEFAULT_ENCODER, *, on_progress: OnProgress | None = None) -> Floats:
     """Return the N x D embeddings of N images, as a project with that encoder would compute them. None is cached.
 
@@ -24,6 +25,6 @@ def embed(images: Data, encoder: str = DEFAULT_ENCODER, *, on_progress: OnProgre
     """
     if is_path(images) or is_one_image(images) or (rows := read_inputs(images, "images")).embeddings is not None:
         raise ArgumentError(f"embed() takes a list of images, as in embed([image]), not {describe(images)}.")
-    name = canonical_name(str(encoder))
+    name, on_progress = canonical_name(str(encoder)), on_progress or ProgressBars()
     embedder = open_embedder(name, current_revision(open_encoder, name))
-    return embedder.embed_all(rows.images, "images", on_progress or ProgressBars())
+    return embedder.embed_all(rows.images, "images", on_progress)

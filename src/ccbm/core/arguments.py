@@ -8,6 +8,7 @@ from numbers import Integral
 from types import UnionType
 from typing import Any, TypeVar, Union, cast, get_args, get_origin
 
+from ccbm.core.progress import public_call
 from ccbm.core.python_terms import note_python_terms
 from ccbm.errors import ArgumentError, CcbmError, describe, suggestion
 
@@ -53,7 +54,8 @@ def checked(method: _Method) -> _Method:
         if fault := _find_fault(signature, args, kwargs):
             raise ArgumentError(f"{call}() {fault} The call is: {call}({_show_parameters(signature)})")
         try:
-            return method(*args, **kwargs)
+            with public_call():
+                return method(*args, **kwargs)
         except CcbmError as error:
             note_python_terms(error)
             raise

@@ -47,5 +47,6 @@ def seed_torch(seed: int, device: torch.device | None = None) -> Iterator[None]:
     with torch.random.fork_rng(devices=[device] if on_gpu else []):
         torch.default_generator.manual_seed(seed)
         if on_gpu:
-            torch.cuda.manual_seed(seed)
+            with torch.cuda.device(device):  # Which need not be the first.
+                torch.cuda.manual_seed(seed)
         yield

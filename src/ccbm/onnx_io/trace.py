@@ -10,6 +10,7 @@ import onnx
 import torch
 from onnx import numpy_helper
 
+from ccbm.core.stages import stage
 from ccbm.errors import UntraceableError
 from ccbm.onnx_io.image_graph import TOWER_INPUT, TOWER_OUTPUT
 from ccbm.onnx_io.nodes import OPSET
@@ -17,6 +18,7 @@ from ccbm.onnx_io.nodes import OPSET
 _MAX_WEIGHT_BYTES = 2**31 - 2**27  # One ONNX file holds 2 GiB, and the head needs some.
 
 
+@stage("Tracing the network for ONNX")
 def trace(module: torch.nn.Module, size: int, outputs: Sequence[str] = (TOWER_OUTPUT,)) -> onnx.ModelProto:
     """Export `module` (from N x 3 x size x size to N x D, or to several `outputs`) with a dynamic batch."""
     weight_bytes = sum(tensor.numel() * tensor.element_size() for tensor in module.state_dict().values())

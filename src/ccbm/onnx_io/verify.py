@@ -12,6 +12,7 @@ from PIL import Image
 from ccbm import __version__
 from ccbm.core.arrays import Floats, Pixels
 from ccbm.core.files import write_bytes
+from ccbm.core.stages import stage
 from ccbm.errors import CcbmError
 from ccbm.onnx_io.checksum import append_checksum
 from ccbm.onnx_io.session import open_session
@@ -38,12 +39,14 @@ def probe_images(size: int) -> list[Pixels]:
     return [np.stack([blur(2 * size + 5, size + 31)]), np.stack([blur(size // 2, size - 3) for _ in range(2)])]
 
 
+@stage("Checking the exported model")
 def open_graph(graph: onnx.ModelProto, gpu: bool = False) -> Run:
     session = open_session(graph.SerializeToString(), gpu=gpu)
     output_names, input_name = [output.name for output in session.get_outputs()], session.get_inputs()[0].name
     return lambda batch: dict(zip(output_names, session.run(None, {input_name: batch}), strict=True))
 
 
+@stage("Writing the model")
 def write_model(graph: onnx.ModelProto, metadata: dict[str, str], path: Path) -> None:
     graph.producer_name, graph.producer_version = "ccbm", __version__
     graph.ClearField("doc_string")

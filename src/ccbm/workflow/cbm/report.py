@@ -7,6 +7,7 @@ from pathlib import Path
 
 from ccbm.cbm.catalogue import Catalogue
 from ccbm.core.arrays import Floats
+from ccbm.core.stages import stage
 from ccbm.data.datasets import find_photo, read_order
 from ccbm.data.examples import Example
 from ccbm.serve.batch import ImageResult, make_thumbnail
@@ -25,6 +26,7 @@ _TOP = 5
 _MAPPED = 24  # Each costs a pass through the backbone.
 
 
+@stage("Writing the report")
 def report_held_out(workspace: Workspace, path: Path, exported: Path) -> Path:
     """Explain every task's held-out images from their stored embeddings. The `exported` model maps a few of them."""
     store = workspace.store

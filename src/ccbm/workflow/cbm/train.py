@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from ccbm.cbm.evaluation.metrics import percent
 from ccbm.cbm.strategies import strategies_that, strategy_named
 from ccbm.cbm.strategies.base import Strategy
+from ccbm.core.stages import stage
 from ccbm.errors import CcbmError, listing
 from ccbm.store.records import ModelRecord, append_accuracy
 from ccbm.store.store import Store
@@ -71,6 +72,7 @@ def train(workspace: Workspace, strategy_name: str | None, concepts_per_class: i
     ]
 
 
+@stage("Learning a task")
 def train_task(
     workspace: Workspace, task: int, strategy_name: str | None = None, concepts_per_class: int | None = None
 ) -> TrainingSummary:

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from ccbm.core.files import PathLike
 from ccbm.core.names import NameIndex, phrase_key, tidy
-from ccbm.core.progress import OnProgress
+from ccbm.core.progress import OnProgress, public_call
 from ccbm.data.datasets import read_verified_bytes
 from ccbm.data.examples import Example
 from ccbm.errors import CcbmError, abbreviate
@@ -133,6 +133,7 @@ class ReviewSession:
             self._decisions.remove(pending[-1])
             return pending[-1]
 
+    @public_call()
     def learn(self, on_progress: OnProgress | None = None) -> Learned:
         """Learn all pending decisions as one new task, renew the project's `model.onnx`, and say what changed.
 

@@ -15,6 +15,7 @@ from ccbm.conceptbank.sources.file import ConceptsFile, read_concepts_file
 from ccbm.conceptbank.sources.keys import select_classes
 from ccbm.conceptbank.sources.llm import ContrastAsker, read_replies, request_replies, wants_contrasts
 from ccbm.core.files import digest
+from ccbm.core.stages import stage
 from ccbm.errors import CcbmError
 from ccbm.store.layout import Item
 from ccbm.store.store import Store
@@ -136,6 +137,7 @@ def request_digest(store: Store, candidates: Candidates) -> str:
     return digest([*request, "exact"] if candidates.exact else request)
 
 
+@stage("Choosing concepts")
 def build_bank(workspace: Workspace, task: int, candidates: Candidates) -> Bank:
     store = workspace.store
     earlier = earlier_concepts(store, task)

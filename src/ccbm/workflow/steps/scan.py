@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 
+from ccbm.core.stages import stage
 from ccbm.data.datasets import still_exists
 from ccbm.data.examples import Example, usable
 from ccbm.data.folders import rehash_files
@@ -56,6 +57,7 @@ def follow_moves(examples: TaskExamples, places: Mapping[str, Example]) -> TaskE
     return examples.map(lambda part: [follow(example) for example in part])
 
 
+@stage("Checking the files")
 def scan_task(store: Store, embedders: Embedders, task: int) -> TaskScan:
     """Find the files that have changed or gone. This embeds nothing, and changes no task."""
     recorded = store.examples(task)

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from ccbm.cbm.catalogue import Catalogue
+from ccbm.core.stages import stage
 from ccbm.data.datasets import image_bytes, is_embedding, read_order
 from ccbm.data.examples import Example, cut_into_tasks, usable
 from ccbm.data.images import decode
@@ -34,6 +35,7 @@ class AddedTasks:
     revised: dict[int, TaskExamples]
 
 
+@stage("Reading the data")
 def add_tasks(store: Store, new_data: NewData) -> AddedTasks:
     """Make tasks of the classes, photos and labels that the project lacks. No learned task changes."""
     classes, incoming = read_new_data(store, new_data)
