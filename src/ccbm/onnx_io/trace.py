@@ -38,7 +38,7 @@ def trace(module: torch.nn.Module, size: int, outputs: Sequence[str] = (TOWER_OU
                 (torch.zeros(2, 3, size, size),),
                 input_names=[TOWER_INPUT],
                 output_names=list(outputs),
-                dynamic_shapes=({0: torch.export.Dim("batch")},),
+                dynamic_shapes=({0: "batch"},),  # With a named `Dim`, torch 2.9 refuses CLIP for a batch of one.
                 opset_version=OPSET,
                 dynamo=True,
                 verbose=False,
