@@ -9,6 +9,9 @@ from contextlib import contextmanager
 
 import httpx
 
+JSON_LENGTH = "Inference-Header-Content-Length"
+RAW = {JSON_LENGTH: "0"}
+
 
 @contextmanager
 def serving(*arguments, python=sys.executable, prelude=None):
@@ -50,6 +53,13 @@ def serving(*arguments, python=sys.executable, prelude=None):
 def metric(client, name):
     lines = client.get("/metrics").text.splitlines()
     return sum(float(line.rpartition(" ")[2]) for line in lines if line.startswith((f"{name} ", f"{name}{{")))
+
+
+def triton_result(reply):
+    """Read a reply with binary outputs as tritonclient does."""
+    from tritonclient.http import InferResult
+
+    return InferResult.from_response_body(reply.content, header_length=int(reply.headers[JSON_LENGTH]))
 
 
 def wait_until(condition):

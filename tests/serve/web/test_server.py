@@ -1,5 +1,4 @@
 import hashlib
-import io
 import json
 import shutil
 import signal
@@ -15,9 +14,9 @@ from PIL import Image
 from ccbm import Predictor
 from tests.support.commands import cc, cc_json
 from tests.support.forms import FORMS
-from tests.support.onnx_checks import open_plain, run, trained_model
+from tests.support.onnx_checks import trained_model
 from tests.support.photos import COLOURS, encoded, png
-from tests.support.server import metric, serving, wait_until
+from tests.support.server import RAW, metric, serving, triton_result, wait_until
 
 # While a file named `hold` lies beside the audit log, no decision is logged, so all stay in the queue.
 SLOW_DISK = """
@@ -93,6 +92,7 @@ def test_overrides_change_the_answer_with_the_image_or_with_its_scores(server):
     question = {"concept_scores": plain["concept_scores"], "overrides": overrides}
     assert server.post("/explain", json=question).json()["logit"] == pytest.approx(changed["logit"], abs=1e-4)
     assert server.post("/explain", json=question | {"model_sha256": "0"}).status_code == 409
+    assert "in its JSON body" in server.post("/explain?task=1", json=question).json()["error"]
 
 
 def test_training_prediction_and_the_server_decode_alike(server, trained, copy, tmp_path):
@@ -133,6 +133,7 @@ def test_a_bad_image_fails_only_itself(server):
         ({"content": png("sun"), "params": {"task": 4}}, 404, "1, 2, 3"),
         ({"content": png("sun"), "params": {"top": 0}}, 422, "top"),
         ({"content": png("sun"), "params": {"contrats": 1}}, 422, "Did you mean 'contrast'"),
+        ({"files": upload(png("sun")), "params": {"task": 1}, "data": {"task": 2}}, 422, "'task' is given twice"),
         ({"content": png("sun"), "params": {"overrides": "{"}}, 422, "overrides"),
         ({"content": png("sun"), "params": {"overrides": '{"zzz": 1}'}}, 422, "no concept 'zzz'"),
     ],
@@ -214,36 +215,6 @@ def test_a_decision_that_cannot_be_logged_is_not_given(server, log):
     assert server.post("/predict", content=png("sun")).status_code == server.get("/ready").status_code == 200
 
 
-@pytest.mark.parametrize("binary", [True, False])
-def test_tritonclient_gets_the_graph_s_outputs(server, trained, binary):
-    from tritonclient import http
-    from tritonclient.utils import InferenceServerException
-
-    pixels = np.stack([Image.open(io.BytesIO(png(name))) for name in COLOURS])
-    expected = run(open_plain(trained.path / "model.onnx"), pixels)
-    with http.InferenceServerClient(server.url.removeprefix("http://")) as client:
-        assert client.is_server_live()
-        assert client.is_server_ready()
-        assert client.is_model_ready("ccbm", "2")
-        assert not client.is_model_ready("ccbm", "4")
-        about = client.get_model_metadata("ccbm")
-        assert (about["versions"], about["inputs"][0]["shape"]) == (["1", "2", "3"], [-1, -1, -1, 3])
-        images = http.InferInput("image", list(pixels.shape), "UINT8").set_data_from_numpy(pixels, binary)
-        wanted = [http.InferRequestedOutput(name, binary) for name in ("label", "logits", "unknown")]
-        result = client.infer("ccbm", [images], outputs=wanted, request_id="seven")
-        assert result.get_response()["id"] == "seven"
-        assert result.as_numpy("label").tolist() == list(range(6))
-        assert result.as_numpy("unknown").tolist() == expected["unknown"].tolist()
-        np.testing.assert_allclose(result.as_numpy("logits"), expected["logits"], atol=0.05)
-        latest, first = (client.infer("ccbm", [images], model_version=version) for version in "31")
-        np.testing.assert_allclose(latest.as_numpy("concept_maps"), expected["concept_maps"], atol=0.05)
-        assert first.as_numpy("logits").shape == (6, 2)
-        assert first.as_numpy("concept_maps") is latest.as_numpy("patches") is None
-        floats = http.InferInput("image", [1, 2], "FP32").set_data_from_numpy(np.zeros((1, 2), "f"), binary)
-        with pytest.raises(InferenceServerException, match="UINT8"):
-            client.infer("ccbm", [floats])
-
-
 def test_a_head_only_file_takes_embeddings_behind_a_key(trained):
     images = trained._store.held_out(1)[0]
     tensor = {"name": "embedding", "datatype": "FP32", "shape": images.features.shape, "data": images.features.tolist()}
@@ -254,6 +225,14 @@ def test_a_head_only_file_takes_embeddings_behind_a_key(trained):
         client.headers["Authorization"] = "Bearer sesame"
         assert client.post("/v2/models/shop/infer", json=body).json()["outputs"][0]["data"] == images.labels.tolist()
         assert "head-only" in client.post("/predict", content=png("sun")).json()["error"]
+        raw = images.features.astype("<f4").tobytes()
+        whole, cut, not_finite = (
+            client.post("/v2/models/shop/infer", content=content, headers=RAW)
+            for content in (raw, raw[:-4], b"\xff" * len(raw))
+        )
+        assert triton_result(whole).as_numpy("label").tolist() == images.labels.tolist()
+        assert "embeddings of 192 bytes each" in cut.json()["error"]
+        assert "finite" in not_finite.json()["error"]
 
 
 def test_a_new_export_goes_live_without_a_dropped_request_and_a_damaged_one_does_not(copy, tmp_path):

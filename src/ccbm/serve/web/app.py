@@ -20,8 +20,9 @@ from ccbm.serve.inbox import check_label
 from ccbm.serve.inference import Failure
 from ccbm.serve.maps import ConceptMaps, explain_no_maps
 from ccbm.serve.reasoning import Prediction, Reasoner
-from ccbm.serve.web import kserve, requests
+from ccbm.serve.web import requests
 from ccbm.serve.web.gate import ASSETS, Gate, refusal_response
+from ccbm.serve.web.kserve.routes import protocol_routes
 from ccbm.serve.web.limits import Refusal
 from ccbm.serve.web.service import Service
 from ccbm.serve.web.versions import Version
@@ -43,7 +44,7 @@ def build_app(service: Service, name: str, key: str | None) -> FastAPI:
     )
     for routes in (_prediction_routes, _inbox_routes, _description_routes):
         app.include_router(routes(service))
-    app.include_router(kserve.routes(service, name))
+    app.include_router(protocol_routes(service, name))
     for error_type in (CcbmError, HTTPException, RequestValidationError):
         app.add_exception_handler(error_type, _on_error)
     app.add_middleware(Gate, service=service, key=key)
@@ -107,6 +108,8 @@ def _prediction_routes(service: Service) -> APIRouter:
     @router.post("/explain", response_model=Prediction, openapi_extra=explain_body)
     async def explain(request: Request) -> Response:
         """The answer for given concept scores, without running the backbone. It is no decision, and is not logged."""
+        if misplaced := [name for name in request.query_params if name in requests.WhatIf.model_fields]:
+            raise Refusal(422, f"/explain takes {misplaced[0]!r} in its JSON body, not in the query.")
         what_if = await service.run_in_thread(requests.parse_request, requests.WhatIf, await request.body())
         version, scores = service.versions.get(what_if.task), np.array(what_if.concept_scores)
         metadata = version.head.metadata

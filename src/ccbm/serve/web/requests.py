@@ -7,7 +7,7 @@ from starlette.datastructures import UploadFile
 from starlette.formparsers import MultiPartException, MultiPartParser
 from starlette.requests import Request
 
-from ccbm.errors import InvalidField, suggestion
+from ccbm.errors import InvalidField, abbreviate, suggestion
 from ccbm.serve.web.limits import Limits, Refusal
 
 _Model = TypeVar("_Model", bound=BaseModel)
@@ -61,9 +61,9 @@ async def read_images(
     request: Request, limits: Limits, option_class: type[_Model]
 ) -> tuple[list[tuple[str | None, bytes]], _Model]:
     """Each image's file name and content, and the options of the query and of the form."""
-    values: dict[str, Any] = dict(request.query_params)
+    values = request.query_params.multi_items()
     if not request.headers.get("content-type", "").lower().startswith("multipart/"):
-        return [(None, await request.body())], parse_request(option_class, values)
+        return [(None, await request.body())], _parse_options(option_class, values)
     parser = MultiPartParser(request.headers, request.stream(), max_files=limits.images_per_request, max_fields=32)
     parser.spool_max_size = int(limits.max_body_mb * 1e6)  # No photo may reach the disk but by the inbox.
     try:
@@ -82,14 +82,21 @@ async def read_images(
             if isinstance(value, UploadFile):
                 images.append((value.filename or None, await value.read()))
             else:
-                values[name] = value
+                values.append((name, value))
     finally:
         await form.close()
     if not images:
         raise Refusal(
             422, f"The request holds no image. Upload files in the field {_IMAGES_FIELD!r}, or one as the body."
         )
-    return images, parse_request(option_class, values)
+    return images, _parse_options(option_class, values)
+
+
+def _parse_options(option_class: type[_Model], values: list[tuple[str, str]]) -> _Model:
+    options = dict(values)
+    if repeated := [name for name, value in values if options[name] != value]:
+        raise Refusal(422, f"The option {abbreviate(repeated[0])} is given twice, with different values. Keep one.")
+    return parse_request(option_class, options)
 
 
 def upload_description(option_class: type[BaseModel]) -> dict[str, Any]:
