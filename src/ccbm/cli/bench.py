@@ -80,7 +80,7 @@ def bench(
     class_names: flags.ClassNames = None,
     spellings: flags.Spellings = None,
 ) -> Result:
-    """Compare strategies over a protocol and several seeds."""
+    """Compare strategies on one dataset, over several class orders."""
     from ccbm.bench.inputs import locate_data, resolve_settings
     from ccbm.bench.plan import Plan, Runs
     from ccbm.bench.results import tabulate_results

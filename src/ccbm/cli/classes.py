@@ -81,7 +81,7 @@ def merge(
 
 @command(app, "retire", "cc classes retire Plum Cherry")
 def retire(invocation: Invocation, names: _ClassNames) -> Result:
-    """Never give these labels again."""
+    """Stop giving these labels, until they are restored."""
     project = invocation.open_project()
     return _present_change(project, project.retire_classes(names))
 

@@ -48,7 +48,7 @@ def build(
     max_tokens: flags.MaxTokens = None,
     show_photos: flags.ShowPhotos = False,
 ) -> Result:
-    """Generate, filter and dedup concepts."""
+    """Choose the concepts of new tasks, from a file, a language model or the vocabulary."""
     project = invocation.open_project()
     language_model = flags.build_language_model(
         llm, base_url, domain, prompts, any_features, concurrency, timeout, show_photos, max_tokens
@@ -69,7 +69,7 @@ def list_concepts(
     task: flags.TaskOrAll = None,
     dropped: Annotated[bool, Option("--dropped", help="Show the dropped concepts, with the reasons.")] = False,
 ) -> Result:
-    """Show the bank."""
+    """Show the concepts, with their classes and sources."""
     values: list[dict[str, Any]] = [
         {"task": number, **concept.model_dump(), "reason": concept.reason or None, "settings": concept.settings}
         for number, concept in invocation.open_project().list_concepts(task)
@@ -93,7 +93,7 @@ def questions(
         Path | None, PathOption("--output", "-o", metavar="FILE", help="A .csv file to fill in and give to teach.")
     ] = None,
 ) -> Result:
-    """Show the open questions that help most."""
+    """Ask the yes-or-no questions that would most improve the reasons."""
     chosen = invocation.open_project().questions(per_class, file=output)
     if output:
         text = f"Wrote {count(len(chosen), 'question')} to {output}.\nAnswer yes or no, then: cc concepts teach FILE"

@@ -41,10 +41,10 @@ _TrainingProbe = Annotated[
 ]
 _Probe = Annotated[
     Path | None,
-    PathOption("--probe", metavar="DATA", help="Any images to name units by (default: the held-out images)."),
+    PathOption("--probe", metavar="DATA", help="Any images to name units by (default: the project's photos)."),
 ]
 _ConceptsFile = Annotated[
-    Path | None, PathOption("--from", metavar="FILE", help="The concepts to name units after (default: the bank's).")
+    Path | None, PathOption("--from", metavar="FILE", help="The concepts to name units after (default: the project's).")
 ]
 
 

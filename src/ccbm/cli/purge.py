@@ -19,14 +19,13 @@ app = Typer()
 def purge(
     invocation: Invocation,
     task: Annotated[int, Option("--task", metavar="N", help="A learned or rolled-back task.")],
-    undone: Annotated[
-        bool, Option("--undone", help="Take the rolled-back task N, where there is a new one too.")
-    ] = False,
+    undone: Annotated[bool, Option("--undone", help="Purge the rolled-back task N, and not the present one.")] = False,
     inbox: Annotated[
-        Path | None, PathOption("--inbox", metavar="DIR", help="A server's inbox that the project does not know yet.")
+        Path | None,
+        PathOption("--inbox", metavar="DIR", help="Also purge this inbox, if the project does not know it."),
     ] = None,
 ) -> Result:
-    """Remove every trace of a task's single images."""
+    """Forget a task's photos for good, and keep its classes."""
     ask = partial(confirm, "Purge all the same?", err=True) if sys.stdin.isatty() and sys.stderr.isatty() else None
     summary = invocation.open_project().purge(task, undone=undone, confirm=ask, inbox=inbox)
     removed, remains = ("".join(f"\n- {line}." for line in part) for part in (summary.removed, summary.remains))
