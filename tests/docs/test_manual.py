@@ -127,7 +127,7 @@ def test_the_table_of_commands_is_whole_and_its_python_calls_exist(project):
 def documented_defaults():
     """Map each section to its settings' defaults, from the tables whose header has "under `[section]`"."""
     found = defaultdict(dict)
-    for header, section, body in re.findall(r"(?m)^(\|.*[Uu]nder `\[(\w+)\]`.*)\n((?:\|.*\n)+)", MANUAL):
+    for header, section, body in re.findall(r"(?m)^(\|.*[Uu]nder `\[(\w+)\]`.*)\n\|-.*\n((?:\|.*\n)+)", MANUAL):
         if "| Default |" not in header:
             found[section].update(re.findall(r"`(\w+) = ([^`]+)`", body))
             continue
