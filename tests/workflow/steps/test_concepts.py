@@ -52,6 +52,12 @@ def test_exact_concepts_are_neither_filtered_nor_topped_up(land):
     assert "vocabulary" in {concept.source for concept in land.concepts(2).kept}
 
 
+def test_a_phrase_that_a_later_task_shares_keeps_its_source_in_that_task_s_list(land):
+    content = {"Grey Heron": ["long legs"], "salt marsh": ["wet grass"], "orchard": ["wet grass"]}
+    land.build_concepts(file=write(land, content), exact=True)
+    assert [(c.text, c.source) for _, c in land.list_concepts(2) if c.kept] == [("wet grass", "file")]
+
+
 def test_every_phrase_of_an_exact_plain_list_finds_a_class(land):
     phrases = [f"shape {letter}" for letter in "abcdefghijklmnopqrst"]
     cc_json("concepts", "build", "--from", write(land, phrases), "--exact", "--project", land.path)

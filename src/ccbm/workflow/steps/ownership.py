@@ -1,7 +1,7 @@
 """Which class owns which concept, across all of a project's banks."""
 
 from ccbm.cbm.edits import Edit, Ownership, all_concepts, apply_edits
-from ccbm.conceptbank.bank import Concept, concepts_by_class
+from ccbm.conceptbank.bank import Concept, Source, concepts_by_class
 from ccbm.core.names import phrase_key
 from ccbm.errors import CcbmError
 from ccbm.store.store import Store
@@ -56,8 +56,11 @@ def list_concepts(store: Store, task: int | None) -> list[tuple[int, Concept]]:
             concept.verdicts["banned"] = "banned"
     listed_texts = {concept.text for _, concept in listed if concept.kept}
     task_of = {catalogue.current(name): number for number in tasks for name in store.task(number).classes}
-    added = {edit.concept for edit in store.edits() if edit.action == "add"}
+    sources: dict[str, Source] = {edit.concept: "edit" for edit in store.edits() if edit.action == "add"}
+    sources |= {
+        concept.text: concept.source for bank in map(store.bank, store.tasks()) if bank for concept in bank.kept
+    }
     for text, names in owners.items():
         if text not in listed_texts and (homes := [task_of[name] for name in names if name in task_of]):
-            listed.append((min(homes), Concept(text=text, owners=names, source="edit" if text in added else "answer")))
+            listed.append((min(homes), Concept(text=text, owners=names, source=sources.get(text, "answer"))))
     return listed
