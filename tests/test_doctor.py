@@ -1,9 +1,14 @@
+import os
+import shutil
+import subprocess
 from importlib import metadata
 
 import pytest
 
 from ccbm import doctor
+from ccbm.core.cuda_driver import Driver
 from tests.support.commands import cc, cc_json
+from tests.support.gpus import ONE_CARD
 
 
 def install(folder, name):
@@ -22,17 +27,78 @@ def test_it_says_what_runs_where():
 def test_it_spots_a_double_install(tmp_path, monkeypatch, second):
     install(tmp_path, second)
     monkeypatch.syspath_prepend(tmp_path)
-    monkeypatch.setattr(doctor, "_probe_library", lambda library: ("", None))
+    monkeypatch.setattr(doctor, "_probe_library", lambda library: doctor.Probe())
     result = cc("doctor")
     assert result.status == 2
     assert f"and {second} overwrite each other's files. Run: pip uninstall" in result.out
 
 
-def test_a_broken_build_is_named_and_an_idle_gpu_gets_the_swap(monkeypatch):
-    monkeypatch.setattr(doctor, "installed_builds", lambda library: {library: "1"})
-    probes = {"torch": "print('A GPU')", "faiss": "raise ImportError('no libfaiss')", "onnxruntime": "print()"}
-    monkeypatch.setattr(doctor, "_PROBES", probes)
+@pytest.fixture
+def machine(monkeypatch):
+    """Return a function that diagnoses a made-up machine."""
+
+    def diagnose(driver, system="Linux x86_64", builds=("torch", "faiss", "onnxruntime"), **probes):
+        monkeypatch.setattr(doctor, "find_driver", lambda: driver)
+        monkeypatch.setattr(doctor.platform, "system", lambda: system.split()[0])
+        monkeypatch.setattr(doctor.platform, "machine", lambda: system.split()[1])
+        monkeypatch.setattr(doctor, "installed_builds", lambda library: {b: "1" for b in builds if library in b})
+        monkeypatch.setattr(doctor, "_probe_library", lambda library: probes.get(library, doctor.Probe()))
+        return doctor.diagnose()
+
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    return diagnose
+
+
+def test_it_tells_no_driver_from_no_gpu_and_from_a_card_that_goes_unused(machine, monkeypatch):
+    assert machine(None).driver == "There is no NVIDIA driver."
+    assert "cannot start (mismatch)" in machine(Driver("13.0", fault="mismatch")).driver
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "-1")
+    found = machine(Driver("13.0"), builds=["onnxruntime-gpu"])
+    assert found.driver.endswith("finds no GPU, with CUDA_VISIBLE_DEVICES='-1'.")
+    assert found.hints == ["The GPU build of onnxruntime finds no GPU, and uses the CPU."]
+    machine(ONE_CARD, torch=doctor.Probe(obstacles=["The driver is too old."]))
+    result = cc("doctor")
+    assert "finds Tesla V100 (compute capability 7.0)" in result.out
+    assert "Warning: The driver is too old." in result.out
+    assert (result.status, "No problem found" in result.out) == (0, False)
+
+
+def test_images_take_every_gpu_and_other_work_one_or_none(machine):
+    found = machine(ONE_CARD, torch=doctor.Probe(["A", "B"]), onnxruntime=doctor.Probe(["B"]))
+    assert [place.device[:4] for place in found.places] == ["A, B", "A", "CPU,", "CPU,", "B"]
+
+
+@pytest.mark.parametrize(
+    ("system", "driver", "torch", "offered"),
+    [
+        ("Linux x86_64", "13.0", "13.0", ["onnxruntime", "faiss"]),
+        ("Linux aarch64", "13.0", "13.0", ["onnxruntime"]),
+        ("Windows AMD64", "13.1", "", ["onnxruntime"]),
+        ("Windows ARM64", "13.0", "", []),
+        ("Linux x86_64", "12.4", "13.0", ["faiss"]),
+        ("Linux x86_64", "13.0", "12.6", ["faiss"]),
+    ],
+)
+def test_only_the_gpu_builds_that_suit_the_machine_are_offered(machine, system, driver, torch, offered):
+    found = machine(Driver(driver, ONE_CARD.cards), system, torch=doctor.Probe(cuda=torch))
+    assert [hint.partition("run: ")[2] for hint in found.hints] == [doctor.GPU_BUILDS[name].command for name in offered]
+
+
+@pytest.mark.skipif(not shutil.which("sh"), reason="needs a POSIX shell")
+@pytest.mark.parametrize("build", doctor.GPU_BUILDS.values(), ids=doctor.GPU_BUILDS)
+def test_the_manuals_commands_remove_nothing_where_there_is_no_gpu_build(build):
+    for status, calls in ((1, ["install"]), (0, ["install", "uninstall", "install"])):
+        script = f'pip() {{ echo "$1"; return {status}; }}; {build.command}'
+        assert subprocess.run(["sh", "-c", script], capture_output=True, text=True).stdout.split() == calls
+
+
+def test_a_build_that_cannot_be_imported_is_told_from_one_that_crashes_on_the_gpu(tmp_path, monkeypatch):
+    (tmp_path / "faiss.py").write_text("raise ImportError('no libfaiss')")
+    (tmp_path / "torch.py").write_text("")
+    (tmp_path / "crashing.py").write_text("import os; os._exit(134)")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
+    monkeypatch.setitem(doctor._TRIALS, "torch", "crashing")
+    monkeypatch.setattr(doctor, "installed_builds", lambda library: {} if library == "onnxruntime" else {library: "1"})
     found = doctor.diagnose()
-    assert found.places[0].device == "A GPU"
-    assert "faiss cannot be imported (ImportError: no libfaiss)" in found.problems[0]
-    assert found.hints[0].endswith(doctor.GPU_SWAP)
+    assert any("faiss cannot be imported (ImportError: no libfaiss)" in problem for problem in found.problems)
+    assert found.warnings[0].startswith("torch crashes on the GPU (exit status 134)")

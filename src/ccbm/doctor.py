@@ -1,23 +1,61 @@
 """What will run where on this machine, and what is wrong with the install."""
 
+import json
+import os
+import platform
 import subprocess
 import sys
 from dataclasses import dataclass, field
 from importlib import metadata
 
+from ccbm.core.cuda_driver import Driver, find_driver
+from ccbm.core.stages import stage
 from ccbm.core.threads import core_count
 
-GPU_SWAP = "pip uninstall -y onnxruntime onnxruntime-gpu faiss-cpu faiss-gpu && pip install onnxruntime-gpu faiss-gpu"
 _BUILDS = {
     "onnxruntime": ("onnxruntime", "onnxruntime-gpu", "onnxruntime-directml", "onnxruntime-openvino"),
     "faiss": ("faiss-cpu", "faiss-gpu", "faiss-gpu-cu11", "faiss-gpu-cu12", "faiss-gpu-cuvs"),
     "torch": ("torch",),
 }
-# Each prints where the library really runs, or nothing for the CPU. They run apart, as a broken build may crash.
-_PROBES = {
-    "torch": "import torch; print(', '.join(map(torch.cuda.get_device_name, range(torch.cuda.device_count()))))",
-    "faiss": "import faiss; print('GPU' * bool(faiss.get_num_gpus()))",
-    "onnxruntime": "from ccbm.onnx_io.session import cuda_works; print('GPU' * cuda_works())",
+_TRIALS = {
+    "onnxruntime": "ccbm.onnx_io.session",
+    "faiss": "ccbm.conceptbank.faiss_gpus",
+    "torch": "ccbm.embedding.torch_gpus",
+}
+# Each library is tried apart, as a broken build may crash.
+_PROBE = """
+import json, ccbm, {library}
+print("imported", flush=True)
+from {module} import gpu_trials
+trials = gpu_trials()
+print(json.dumps(dict(gpus=[card.name for card in trials.usable()], obstacles=trials.obstacles, cuda=trials.cuda)))
+"""
+
+
+@dataclass(frozen=True)
+class GpuBuild:
+    """A library's GPU build, with the version of CUDA and the systems and machines that it has wheels for."""
+
+    requirement: str
+    replaces: str
+    cuda: str
+    platforms: tuple[str, ...]
+
+    @property
+    def command(self) -> str:
+        """Both builds write the same files, so the old must go first. It stays if the new one cannot be had."""
+        wanted = f'"{self.requirement}"'
+        return f"pip install --dry-run {wanted} && pip uninstall -y {self.replaces} && pip install {wanted}"
+
+
+GPU_BUILDS = {
+    "onnxruntime": GpuBuild(
+        "onnxruntime-gpu[cuda,cudnn]",
+        "onnxruntime onnxruntime-gpu",
+        "13",
+        ("Linux x86_64", "Linux aarch64", "Windows AMD64"),
+    ),
+    "faiss": GpuBuild("faiss-gpu", "faiss-cpu faiss-gpu", "12", ("Linux x86_64",)),
 }
 
 
@@ -30,9 +68,23 @@ class Placement:
 
 @dataclass
 class Diagnosis:
+    """`problems` stop some command from working. `warnings` say why a GPU that is there goes unused."""
+
     places: list[Placement] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
     hints: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    driver: str = ""
+
+
+@dataclass(frozen=True)
+class Probe:
+    """The GPUs that a library computes on, why not others, the CUDA that it was built for, and any error at import."""
+
+    gpus: list[str] = field(default_factory=list)
+    obstacles: list[str] = field(default_factory=list)
+    cuda: str = ""
+    import_error: str = ""
 
 
 def installed_builds(library: str) -> dict[str, str]:
@@ -41,51 +93,87 @@ def installed_builds(library: str) -> dict[str, str]:
     return {name: distribution.version for name, distribution in distributions.items() if distribution}
 
 
-def _probe_library(library: str) -> tuple[str, str | None]:
-    """Return the GPU that `library` uses, if any, and the error if it cannot be imported."""
-    process = subprocess.run([sys.executable, "-c", _PROBES[library]], capture_output=True, text=True, check=False)
-    if process.returncode:
-        return "", (process.stderr.strip().splitlines() or [f"exit status {process.returncode}"])[-1]
-    return process.stdout.rstrip("\n").rpartition("\n")[2], None
+def _probe_library(library: str) -> Probe:
+    command = [sys.executable, "-c", _PROBE.format(library=library, module=_TRIALS[library])]
+    with stage(f"Trying {library}"):
+        process = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
+    lines = process.stdout.splitlines()
+    if not process.returncode:
+        return Probe(**json.loads(lines[-1]))
+    error = (process.stderr.strip().splitlines() or [f"exit status {process.returncode}"])[-1]
+    if "imported" not in lines:
+        return Probe(import_error=error)
+    return Probe(obstacles=[f"{library} crashes on the GPU ({error}). Set CUDA_VISIBLE_DEVICES=-1 to use the CPU."])
 
 
 def diagnose() -> Diagnosis:
-    diagnosis, cpu = Diagnosis(), f"CPU, {core_count()} cores"
-    builds = {library: installed_builds(library) for library in _BUILDS}
-    gpus, devices = dict.fromkeys(_BUILDS, ""), dict.fromkeys(_BUILDS, "not installed")
-    for library, versions in builds.items():
-        reinstall = f"Run: pip uninstall -y {' '.join(versions)} && pip install"
-        if len(versions) > 1:
-            diagnosis.problems.append(f"{' and '.join(versions)} overwrite each other's files. {reinstall} ONE_OF_THEM")
-        if versions:
-            gpus[library], import_error = _probe_library(library)
-            devices[library] = "nothing" if import_error else gpus[library] or cpu
-            if import_error:
-                diagnosis.problems.append(
-                    f"{library} cannot be imported ({import_error}). {reinstall} {next(iter(versions))}"
-                )
-            elif any("gpu" in name for name in versions) and not gpus[library]:
-                diagnosis.hints.append(
-                    f"The GPU build of {library} finds no GPU or no CUDA libraries, and uses the CPU."
-                )
-    descriptions = {
-        library: ", ".join(f"{name} {version}" for name, version in versions.items()) or "-"
-        for library, versions in builds.items()
-    }
-    image_library = "torch" if gpus["torch"] or not builds["torch"] else "onnxruntime"
-    diagnosis.places = [
-        Placement(
-            "Encoding images",
-            cpu if image_library == "onnxruntime" else devices[image_library],
-            descriptions[image_library],
-        ),
-        Placement("Encoding phrases, activations, whole networks", devices["torch"], descriptions["torch"]),
-        Placement("Learning concept models", cpu if builds["torch"] else devices["torch"], descriptions["torch"]),
-        Placement("Finding duplicate phrases", devices["faiss"], descriptions["faiss"]),
-        Placement("Predicting, reports, the server", devices["onnxruntime"], descriptions["onnxruntime"]),
+    driver, builds = find_driver(), {library: installed_builds(library) for library in _BUILDS}
+    probes = {library: _probe_library(library) if versions else Probe() for library, versions in builds.items()}
+    return Diagnosis(
+        places=_place_work(builds, probes),
+        problems=[
+            problem for library in builds for problem in _find_problems(library, builds[library], probes[library])
+        ],
+        hints=_suggest_builds(driver, builds, probes["torch"]),
+        warnings=[obstacle for probe in probes.values() for obstacle in probe.obstacles],
+        driver=_describe_driver(driver),
+    )
+
+
+def _describe_driver(driver: Driver | None) -> str:
+    if driver is None:
+        return "There is no NVIDIA driver."
+    if driver.fault:
+        return f"The NVIDIA driver cannot start ({driver.fault})."
+    cards = ", ".join(f"{card.name} (compute capability {card.capability})" for card in driver.cards)
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    choice = "" if visible is None else f", with CUDA_VISIBLE_DEVICES={visible!r}"
+    return f"The NVIDIA driver runs CUDA up to {driver.cuda}, and finds {cards or 'no GPU'}{choice}."
+
+
+def _find_problems(library: str, versions: dict[str, str], probe: Probe) -> list[str]:
+    problems, reinstall = [], f"Run: pip uninstall -y {' '.join(versions)} && pip install"
+    if len(versions) > 1:
+        problems.append(f"{' and '.join(versions)} overwrite each other's files. {reinstall} ONE_OF_THEM")
+    if probe.import_error:
+        problems.append(f"{library} cannot be imported ({probe.import_error}). {reinstall} {next(iter(versions))}")
+    if library == "onnxruntime" and not versions:
+        problems.append("onnxruntime is not installed. Run: pip install onnxruntime")
+    return problems
+
+
+def _place_work(builds: dict[str, dict[str, str]], probes: dict[str, Probe]) -> list[Placement]:
+    def place(work: str, library: str, most_gpus: int | None = 1) -> Placement:
+        device = ", ".join(probes[library].gpus[:most_gpus]) or f"CPU, {core_count()} cores"
+        if not builds[library] or probes[library].import_error:
+            device = "nothing" if builds[library] else "not installed"
+        versions = ", ".join(f"{name} {version}" for name, version in builds[library].items())
+        return Placement(work, device, versions or "-")
+
+    in_torch = probes["torch"].gpus or not builds["torch"]
+    return [
+        place("Encoding images", "torch", None) if in_torch else place("Encoding images", "onnxruntime", 0),
+        place("Encoding phrases, activations, whole networks", "torch"),
+        place("Learning concept models", "torch", 0),
+        place("Finding duplicate phrases", "faiss"),
+        place("Predicting, reports, the server", "onnxruntime"),
     ]
-    if not builds["onnxruntime"]:
-        diagnosis.problems.append("onnxruntime is not installed. Run: pip install onnxruntime")
-    if gpus["torch"] and not any("gpu" in name for versions in builds.values() for name in versions):
-        diagnosis.hints.append(f"To use the GPU for predicting and for FAISS too, run: {GPU_SWAP}")
-    return diagnosis
+
+
+def _suggest_builds(driver: Driver | None, builds: dict[str, dict[str, str]], torch: Probe) -> list[str]:
+    """Suggest the GPU builds that exist for this machine and suit its driver, and name those that have no GPU."""
+    hints = []
+    for library, build in GPU_BUILDS.items():
+        if any("gpu" in name for name in builds[library]):
+            if not (driver and driver.cards):
+                hints.append(f"The GPU build of {library} finds no GPU, and uses the CPU.")
+        elif builds[library] and driver and driver.cards and _suits(build, driver, torch):
+            hints.append(f"For {library} to use the GPU, run: {build.command}")
+    return hints
+
+
+def _suits(build: GpuBuild, driver: Driver, torch: Probe) -> bool:
+    # The cuDNN packages for two versions of CUDA write the same files, so another would break torch's.
+    clashes = "cudnn" in build.requirement and torch.cuda.partition(".")[0] not in ("", build.cuda)
+    exists = f"{platform.system()} {platform.machine()}" in build.platforms
+    return exists and not driver.is_older_than(build.cuda) and not clashes

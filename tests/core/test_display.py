@@ -57,7 +57,7 @@ def test_no_step_is_silent_and_the_innermost_is_named(shown):
         shown.wait(7)
     times, texts = zip(*shown.written, strict=True)
     assert max(later - earlier for earlier, later in zip((0, *times), (*times, shown.now), strict=True)) <= 3
-    assert {"Working (00:06)", "Exporting (00:05)", "Tracing (01:24)"} <= set(texts)
+    assert {"Working (00:06)", "Exporting: 0/2 files (00:05)", "Tracing (01:24)"} <= set(texts)
     assert any(text.startswith("Exporting: 1/2 files, ") and "left (01:3" in text for text in texts)
 
 

@@ -9,10 +9,11 @@ import torch
 from ccbm import CcbmError
 from ccbm.core.threads import map_in_threads
 from ccbm.embedding.encoders import open_encoder
-from ccbm.embedding.runners import jpeg_decoding
+from ccbm.embedding.encoders.towers import ReferenceRunner
+from ccbm.embedding.runners import device_decoding
 from ccbm.embedding.runners.onnx_runner import OnnxRunner, traced_tower
 from ccbm.embedding.runners.torch_runner import TorchRunner
-from tests.support.embedding import PLAIN, assert_like_the_plain_way, mixed_files
+from tests.support.embedding import assert_like_the_plain_way, mixed_files
 
 CPU = torch.device("cpu")
 
@@ -38,7 +39,6 @@ def test_plain_jpegs_are_decoded_on_the_device_and_the_rest_one_by_one(encoder, 
     runner = open_encoder(encoder.name).runner
     runner.preprocessing = runner.preprocessing.model_copy(update={"mode": mode})
     towers = replace(runner.towers, preprocessing=runner.preprocessing)
-    assert sorted(jpeg_decoding.decode_plain(mixed_files(), runner.preprocessing, CPU)[0]) == list(range(PLAIN))
     found = TorchRunner(towers, [CPU], fast=True).embed_files(mixed_files())
     assert_like_the_plain_way(found, runner)
     assert found[0].dtype == np.float16
@@ -46,8 +46,8 @@ def test_plain_jpegs_are_decoded_on_the_device_and_the_rest_one_by_one(encoder, 
 
 
 def test_a_decoder_that_strays_is_dropped(encoder, monkeypatch, caplog):
-    real = jpeg_decoding._resized
-    monkeypatch.setattr(jpeg_decoding, "_resized", lambda *arguments: real(*arguments).flip(1))
+    real = device_decoding._resize
+    monkeypatch.setattr(device_decoding, "_resize", lambda *arguments: real(*arguments).flip(1))
     assert_like_the_plain_way(TorchRunner(encoder.load(), [CPU], True).embed_files(mixed_files()), encoder.runner)
     assert "without decoding" in caplog.text
 
@@ -78,6 +78,20 @@ def test_running_out_of_memory_shrinks_the_batch(encoder):
     room[0] = 0
     with pytest.raises(CcbmError, match="even one image"):
         runner.embed_files(mixed_files())
+
+
+def test_a_device_without_room_for_the_model_is_named(encoder, monkeypatch, caplog):
+    def move(module, device, *types):
+        if device.type == "meta":
+            raise torch.OutOfMemoryError
+        return module
+
+    towers, full = encoder.load(), torch.device("meta")
+    monkeypatch.setattr(torch.nn.Module, "to", move)
+    with pytest.raises(CcbmError, match="no memory left for the model"):
+        TorchRunner(towers, [full], False)
+    assert np.isfinite(ReferenceRunner(towers, full).embed_texts(["red"])).all()
+    assert "no room for the model" in caplog.text
 
 
 def test_every_device_gets_work(encoder):

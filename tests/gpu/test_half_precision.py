@@ -12,13 +12,15 @@ from ccbm.data.preprocessing import Preprocessing
 from ccbm.embedding.activations import compute_activations
 from ccbm.embedding.encoders import Backbone, open_encoder
 from ccbm.embedding.encoders.from_transformers import _SiglipImageTower
-from ccbm.embedding.encoders.towers import ReferenceRunner, Towers
+from ccbm.embedding.encoders.towers import ReferenceRunner, Towers, best_device
 from ccbm.embedding.images import ImageEmbedder
 from ccbm.embedding.runners.torch_runner import TorchRunner
+from ccbm.embedding.torch_gpus import gpu_trials
 from tests.support.embedding import assert_like_the_plain_way, mixed_files
+from tests.support.gpus import NEEDS_A_GPU
 from tests.support.photos import write_photos
 
-pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")]
+pytestmark = NEEDS_A_GPU
 
 
 def least_cosine(first, second):
@@ -31,8 +33,8 @@ def test_the_cache_is_filled_on_the_gpu_in_half_precision(models, tmp_path, kind
     examples, devices = read_dataset(write_photos(tmp_path / "photos", count=100), []).examples, set()
     embedder = ImageEmbedder(encoder, tmp_path, lambda progress: devices.add(progress.device))
     assert len(embedder.fill(examples).encoded) == 600
-    assert devices == {torch.cuda.get_device_name()}
-    assert {np.load(path).dtype.name for path in tmp_path.glob("images/*/*.npy") if "keys" not in path.name} == {
+    assert [device.partition(" x ")[0] for device in devices] == [torch.cuda.get_device_name(best_device())]
+    assert {np.load(path).dtype.name for path in tmp_path.glob(f"{encoder.key}/*.npy") if "keys" not in path.name} == {
         "float16"
     }
     cpu = ReferenceRunner(encoder.load(), torch.device("cpu"))
@@ -46,14 +48,14 @@ def test_a_full_size_siglip_tower_keeps_its_embeddings_with_every_shortcut(compi
     towers = Towers(
         tower, Preprocessing(size=224, mode="squash", interpolation="bicubic", mean=(0.5,) * 3, std=(0.5,) * 3)
     )
-    devices = [torch.device("cuda", index) for index in range(torch.cuda.device_count())]
+    devices = [torch.device("cuda", card.index) for card in gpu_trials().usable()]
     runner = TorchRunner(towers, devices, fast=True, compiled=compiled)
     for _ in devices:
         assert_like_the_plain_way(runner.embed_files(mixed_files()), ReferenceRunner(towers, torch.device("cpu")))
     found = runner.embed_patches(mixed_files())[:-2]
     exact = TorchRunner(towers, [torch.device("cpu")], fast=False).embed_patches(mixed_files())[:-2]
     assert least_cosine(np.concatenate(found), np.concatenate(exact)) > 0.95
-    assert "Going on without" not in caplog.text
+    assert [record.message for record in caplog.records if record.name.startswith("ccbm")] == []
 
 
 def test_activations_on_the_gpu_are_exact():

@@ -1,16 +1,17 @@
 import numpy as np
 import pytest
-import torch
 
 from ccbm.controller.freezing import frozen_masks
+from ccbm.embedding.encoders.towers import best_device
 from tests.controller.test_training import SECOND, accuracy, two_tasks
+from tests.support.gpus import NEEDS_A_GPU
 
-pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")]
+pytestmark = NEEDS_A_GPU
 
 
 @pytest.mark.parametrize("name", ["freeze-part-gem", "freeze-part-mir"])
 def test_frozen_weights_stay_on_the_gpu(name):
-    network, first, second = two_tasks(name, tau=0.9, device="cuda", weight_decay=0.01)
+    network, first, second = two_tasks(name, tau=0.9, device=best_device(), weight_decay=0.01)
     for key, mask in frozen_masks(network.body, first.frozen, "part").items():
         before, after = first.weights[f"body.{key}"], second.weights[f"body.{key}"]
         held = np.broadcast_to(mask.cpu().numpy(), before.shape)
@@ -19,4 +20,4 @@ def test_frozen_weights_stay_on_the_gpu(name):
 
 @pytest.mark.parametrize("name", ["ewc", "si", "lwf"])
 def test_the_baselines_learn_on_the_gpu(name):
-    assert accuracy(two_tasks(name, device="cuda", epochs=25)[0], SECOND) > 0.9
+    assert accuracy(two_tasks(name, device=best_device(), epochs=25)[0], SECOND) > 0.9

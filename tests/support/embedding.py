@@ -12,19 +12,34 @@ from tests.support.photos import encoded
 PLAIN = 20
 
 
+def picture(random, size=(300, 240)):
+    return Image.fromarray(random.integers(256, size=(6, 6, 3), dtype=np.uint8)).resize(size)
+
+
+def turned(orientation):
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    return exif
+
+
 @cache
 def mixed_files():
     """`PLAIN` ordinary JPEGs, and then files that a device must leave to Pillow."""
     random = np.random.default_rng(0)
-
-    def picture(size=(300, 240)):
-        return Image.fromarray(random.integers(256, size=(6, 6, 3), dtype=np.uint8)).resize(size)
-
-    turned = Image.Exif()
-    turned[0x0112] = 6
-    plain = [encoded(picture((300 + 41 * (i % 3), 330)), "JPEG", progressive=i == 5) for i in range(PLAIN)]
-    others = [encoded(picture().convert(mode), "JPEG") for mode in ("L", "CMYK")]
-    others += [encoded(picture(), "JPEG", exif=turned), encoded(picture((20, 20)), "JPEG"), encoded(picture())]
+    plain = [
+        encoded(
+            picture(random, (300 + 41 * (i % 3), 330)),
+            "JPEG",
+        )
+        for i in range(PLAIN - 1)
+    ]
+    plain.append(encoded(picture(random), "JPEG", exif=turned(6)))
+    others = [encoded(picture(random).convert(mode), "JPEG") for mode in ("L", "CMYK")]
+    others += [
+        encoded(picture(random), "JPEG", progressive=True),
+        encoded(picture(random, (20, 20)), "JPEG"),
+        encoded(picture(random)),
+    ]
     return [*plain, *others, plain[0][:1500], b""]
 
 

@@ -17,7 +17,8 @@ def doctor() -> Result:
 
     diagnosis = diagnose()
     rows = ([place.work, place.device, place.library] for place in diagnosis.places)
-    lines = [table(["work", "runs on", "with"], rows)]
-    lines += [f"Problem: {text}" for text in diagnosis.problems] + [f"Hint: {text}" for text in diagnosis.hints]
-    verdict = [] if diagnosis.problems else ["No problem found."]
+    lines = [table(["work", "runs on", "with"], rows), diagnosis.driver]
+    findings = {"Problem": diagnosis.problems, "Warning": diagnosis.warnings, "Hint": diagnosis.hints}
+    lines += [f"{kind}: {text}" for kind, texts in findings.items() for text in texts]
+    verdict = [] if diagnosis.problems or diagnosis.warnings else ["No problem found."]
     return Result(asdict(diagnosis), "\n".join(lines + verdict), 2 if diagnosis.problems else 0)

@@ -1,17 +1,21 @@
 """Find the pairs of vectors whose inner product exceeds a limit."""
 
+import logging
 import sys
 from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
 
+from ccbm.conceptbank.faiss_gpus import GPU_NEIGHBOURS, gpu_trials
 from ccbm.core.arrays import Floats, Integers
+from ccbm.core.gpu_trials import first_line
+
+log = logging.getLogger(__name__)
 
 _EXACT_UP_TO = 20_000**2  # Pairs. So many take a few seconds.
 _PRODUCTS_AT_ONCE = 2**24
 _INDEXED_AT_ONCE = 4096
-_GPU_NEIGHBOURS = 128
 _SAMPLED_QUERIES = 2000
 _MAX_SAMPLED_PAIRS = 10_000
 _RECALL = 0.997
@@ -33,10 +37,11 @@ def close_pairs(vectors: Floats, min_product: float, start: int = 0) -> Pairs:
     queries = vectors[start:]
     if sys.platform == "darwin":  # FAISS and torch bring rival OpenMP libraries there, and crash.
         return search_by_product(queries, vectors, min_product)
-    import faiss
-
-    if faiss.get_num_gpus():
-        return _search_on_gpus(queries, vectors, min_product)
+    if card := gpu_trials().first_usable():
+        try:
+            return _search_on_gpu(queries, vectors, min_product, card.index)
+        except RuntimeError as error:  # Most often, the encoder has the memory.
+            log.warning("FAISS failed on %s (%s). Going on on the CPU.", card.name, first_line(error))
     if len(queries) * len(vectors) <= _EXACT_UP_TO:
         return _search_exact(queries, vectors, min_product)
     return _search_by_cells(vectors, min_product, start)
@@ -68,19 +73,16 @@ def _search_exact(queries: Floats, vectors: Floats, min_product: float) -> Pairs
     return _concatenate(blocks)
 
 
-def _search_on_gpus(queries: Floats, vectors: Floats, min_product: float) -> Pairs:
-    """Search the nearest neighbours on the GPUs, whose index has no range search.
+def _search_on_gpu(queries: Floats, vectors: Floats, min_product: float, device: int) -> Pairs:
+    """Search the nearest neighbours on a GPU, whose index has no range search.
 
     The queries that may have more neighbours than it gives go to the CPU.
     """
     import faiss
 
-    try:
-        index = faiss.index_cpu_to_all_gpus(faiss.IndexFlatIP(vectors.shape[1]))
-        index.add(vectors)
-        products, rows = index.search(queries, _GPU_NEIGHBOURS)
-    except RuntimeError:  # Most often, the encoder has the memory.
-        return _search_exact(queries, vectors, min_product)
+    index = faiss.index_cpu_to_gpus_list(faiss.IndexFlatIP(vectors.shape[1]), gpus=[device])
+    index.add(vectors)
+    products, rows = index.search(queries, GPU_NEIGHBOURS)
     crowded = products[:, -1] > min_product
     close = (products > min_product) & ~crowded[:, None]
     cpu_pairs = _search_exact(queries[crowded], vectors, min_product)

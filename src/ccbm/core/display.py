@@ -125,5 +125,7 @@ class Display:
             title, share = f"{title}: {meter}", progress.done / progress.total
         elif library:
             title = f"{title}: importing {library}" if title else f"Importing {library}"
+        elif progress and progress.total > 1:
+            title = f"{title}: 0/{progress.total} {progress.unit}"
         self._line.write(f"{title or 'Working'} ({tqdm.format_interval(elapsed)})", share)
         self._last_written = now

@@ -2,14 +2,16 @@
 
 import json
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Protocol
 
 from numpy.typing import NDArray
 
 from ccbm.core.arrays import Floats
+from ccbm.core.gpu_trials import first_line
 from ccbm.errors import CcbmError, check_format_version
-from ccbm.onnx_io.checksum import verify_checksum
+from ccbm.onnx_io.checksum import has_checksum, verify_checksum
 from ccbm.onnx_io.contract import (
     MAP_ROWS,
     MAPS_OUTPUT,
@@ -53,7 +55,7 @@ class ExportedModel:
         try:
             self.session = open_session(path)
         except Exception as error:  # onnxruntime's errors share no base class.
-            raise CcbmError(f"{path} is damaged or is no ONNX model. Export it again: cc cbm export") from error
+            raise CcbmError(_explain_failure(path, error)) from error
         self.metadata, self.map_rows = _read_metadata(self.session, path)
         self.concept_ids = {phrase: concept_id for concept_id, phrase in enumerate(self.metadata.concepts)}
         self.preprocessing = self.metadata.preprocessing
@@ -62,7 +64,7 @@ class ExportedModel:
 
     @property
     def provider(self) -> str:
-        """The provider that really runs the model. A GPU build without its libraries lists CUDA, but takes the CPU."""
+        """The provider that really runs the model, which is the CPU's once a GPU has failed."""
         return str(self.session.get_providers()[0])
 
     @property
@@ -78,6 +80,17 @@ class ExportedModel:
         names = [name for name in self._output_names if where or name not in (MAPS_OUTPUT, PATCHES_OUTPUT)]
         columns = self.session.run(names, {self.input.name: batch})
         return [dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True)]
+
+
+def _explain_failure(path: Path, error: Exception) -> str:
+    """A file that matches its checksum is sound, whatever onnxruntime makes of it."""
+    with suppress(OSError):  # It is too short to have one.
+        if has_checksum(path):
+            cause = first_line(error)
+            return (
+                f"{path} is as it was exported, but onnxruntime cannot load it ({cause}). Check the install: cc doctor"
+            )
+    return f"{path} is damaged or is no ONNX model. Export it again: cc cbm export"
 
 
 def _read_metadata(session: Any, path: Path) -> tuple[Metadata, MapRows | None]:

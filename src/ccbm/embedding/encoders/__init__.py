@@ -153,12 +153,15 @@ class SentenceEncoder(PinnedModel):
             from sentence_transformers import SentenceTransformer
 
             from ccbm.embedding.encoders.from_transformers import quiet_loading
+            from ccbm.embedding.encoders.towers import best_device, move_if_room
 
             try:
                 with quiet_loading():
-                    return SentenceTransformer(str(folder))
+                    model = SentenceTransformer(str(folder), device="cpu")  # It would take any GPU, untried.
             except Exception as error:  # As in `Encoder.load`.
                 raise CcbmError(f"Cannot load the sentence model {self.name}: {error}") from error
+            move_if_room(model, best_device())
+            return model
 
     @property
     def device_name(self) -> str:

@@ -1,5 +1,6 @@
 """A loaded model, and the plain way to run it."""
 
+import logging
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -10,7 +11,10 @@ from torch import nn
 
 from ccbm.core.arrays import Floats, Pixels
 from ccbm.data.preprocessing import Preprocessing
+from ccbm.embedding.torch_gpus import gpu_trials
 from ccbm.errors import CcbmError
+
+log = logging.getLogger(__name__)
 
 _ROWS_AT_ONCE = 256
 
@@ -87,7 +91,19 @@ def parse_interpolation(name: object, model: object) -> Literal["bicubic", "bili
 
 
 def best_device() -> torch.device:
-    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    """Return the first GPU on which torch has run a kernel, or else the CPU."""
+    card = gpu_trials().first_usable()
+    return torch.device("cuda", card.index) if card else torch.device("cpu")
+
+
+def move_if_room(module: nn.Module, device: torch.device) -> torch.device:
+    """Move a model to a device, or leave it on the CPU if it does not fit there. Return where it is."""
+    try:
+        module.to(device)
+    except torch.OutOfMemoryError:
+        log.warning("%s has no room for the model. Going on on the CPU.", describe_device(device))
+        module.to(device := torch.device("cpu"))
+    return device
 
 
 def describe_device(device: torch.device) -> str:
@@ -101,12 +117,10 @@ class ReferenceRunner:
     """
 
     def __init__(self, towers: Towers, device: torch.device) -> None:
-        self.towers, self._device = towers, device
-        self.preprocessing = towers.preprocessing
-        self.device_name = describe_device(device)
+        self.towers, self.preprocessing = towers, towers.preprocessing
         towers.image.eval()
-        if towers.text is not None:
-            towers.text.eval().to(device)
+        self._device = device if towers.text is None else move_if_room(towers.text.eval(), device)
+        self.device_name = describe_device(self._device)
 
     @torch.inference_mode()
     def embed_pixels(self, pixels: Pixels) -> Floats:

@@ -1,15 +1,14 @@
 """Choose how this machine turns image files into embeddings."""
 
 import logging
-import os
 from collections.abc import Sequence
-from ctypes import CDLL
 from typing import Protocol
 
 from ccbm.core.arrays import Floats
 from ccbm.data.preprocessing import Preprocessing
 from ccbm.embedding.encoders import Encoder
 from ccbm.embedding.runners.onnx_runner import OnnxRunner, traced_full_tower, traced_tower
+from ccbm.embedding.torch_gpus import gpu_trials
 from ccbm.errors import UntraceableError
 
 log = logging.getLogger(__name__)
@@ -34,20 +33,13 @@ class ImageRunner(Protocol):
 
 
 def gpu_count() -> int:
-    """As torch sees them. Without a driver there is no need to ask it, which takes seconds."""
-    try:
-        CDLL("nvcuda.dll" if os.name == "nt" else "libcuda.so.1")
-    except OSError:
-        if not os.path.exists("/dev/kfd"):  # noqa: PTH110 - AMD's driver, which torch also calls CUDA
-            return 0
-    import torch
-
-    return torch.cuda.device_count() if torch.cuda.is_available() else 0
+    """Return how many GPUs torch has run a kernel on. On a machine without one, it is not imported."""
+    return len(list(gpu_trials().usable()))
 
 
 def fastest_runner(encoder: Encoder, images: int = 0) -> ImageRunner:
     """For a job of so many `images`."""
-    gpus = gpu_count()
+    gpus = list(gpu_trials().usable())
     if not gpus:
         try:
             return OnnxRunner(traced_full_tower(encoder) if encoder.has_patches else traced_tower(encoder))
@@ -57,5 +49,7 @@ def fastest_runner(encoder: Encoder, images: int = 0) -> ImageRunner:
 
     from ccbm.embedding.runners.torch_runner import TorchRunner
 
-    devices = [torch.device("cuda", index) for index in range(gpus)] or [torch.device("cpu")]
-    return TorchRunner(encoder.runner.towers, devices, bool(gpus), bool(gpus) and images >= gpus * _WORTH_COMPILING)
+    devices = [torch.device("cuda", card.index) for card in gpus] or [torch.device("cpu")]
+    return TorchRunner(
+        encoder.runner.towers, devices, bool(gpus), bool(gpus) and images >= len(gpus) * _WORTH_COMPILING
+    )

@@ -1,0 +1,37 @@
+"""The GPUs on which torch can compute. On a machine without one, this does not import it."""
+
+import warnings
+from functools import cache
+from pathlib import Path
+
+from ccbm.core.cuda_driver import Card, Driver, find_driver
+from ccbm.core.gpu_trials import GpuTrials, UnfitError
+
+_AMD_DRIVER = Path("/dev/kfd")
+
+
+@cache
+def gpu_trials() -> GpuTrials:
+    driver = find_driver()
+    if not (driver and driver.cards) and not _AMD_DRIVER.exists():
+        return GpuTrials("torch", driver, _run_kernels)
+    import torch
+
+    if torch.version.hip:  # It calls AMD's cards CUDA devices too.
+        count = torch.cuda.device_count() if torch.cuda.is_available() else 0
+        driver = Driver("", tuple(Card(index, torch.cuda.get_device_name(index)) for index in range(count)))
+    return GpuTrials("torch", driver, _run_kernels, torch.version.cuda or "")
+
+
+def _run_kernels(index: int) -> None:
+    """Run a kernel of torch's own, one of cuBLAS and one of cuDNN, which each support their own set of cards."""
+    import torch
+
+    if not (torch.version.cuda or torch.version.hip):
+        raise UnfitError("this is its CPU build. pytorch.org gives the command that installs one with CUDA.")
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # The error says it, and the notice says it better.
+        ones = torch.ones(1, 4, 8, 8, device=torch.device("cuda", index))
+        total = torch.nn.functional.conv2d(ones @ ones, ones).item()
+    if total != 8 * ones.numel():
+        raise UnfitError("it computes wrong numbers there.")
