@@ -1,8 +1,9 @@
 """`cc serve` on 127.0.0.1: throughput beside `Predictor`, latency, a model swap under load, and memory under overload.
 
-    python benchmarks/server.py MODEL.onnx NEXT.onnx PHOTOS [--requests 160]
+    python benchmarks/server.py MODEL.onnx PHOTOS [--rounds 9] [--successor NEXT.onnx]
 
-NEXT.onnx takes the first file's place during the swap. The clients share the machine with the server.
+It measures only the throughput unless there is a NEXT.onnx, which takes the first file's place during the swap.
+The clients share the machine with the server.
 """
 
 import argparse
@@ -12,6 +13,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -29,7 +31,7 @@ import ccbm
 from ccbm.data.folders import find_images
 from ccbm.onnx_io.checksum import verify_checksum
 
-CLIENTS, CROWD, OVERLOAD_SECONDS = 16, 256, 60
+CLIENTS, CROWD, OVERLOAD_SECONDS, PHOTOS = 16, 256, 60, 160
 
 
 @dataclass(frozen=True)
@@ -85,17 +87,47 @@ def load(
         return [answer for own in running for answer in own.result()]
 
 
-def throughput(port: int, model: Path, photos: list[bytes]) -> None:
-    predictor, answers, inside, served = ccbm.Predictor(model), [], 0.0, 0.0
-    predictor.predict(photos[0])
-    for part in (photos[::2], photos[1::2]):
-        inside += seconds(lambda part=part: list(predictor.predict_many(part)))
-        served += seconds(lambda part=part: answers.extend(load(port, CLIENTS, iter(part))))
-    assert [answer.status for answer in answers] == [200] * len(photos)
+def throughput(port: int, server: psutil.Process, model: Path, photos: list[bytes], rounds: int) -> None:
+    """The server and `Predictor` take turns at the same photos, 16 at a time.
+
+    The server is paused for `Predictor`'s turns and its clients never stop, so no turn fills or empties its queue.
+    """
+    predictor, own_photos = ccbm.Predictor(model), cycle(photos)
+    answered, done, times = threading.Semaphore(0), threading.Event(), []
+
+    def count_answer(own: list[Answer]) -> bool:
+        if own:
+            answered.release()
+        return not done.is_set()
+
+    def await_answers() -> None:
+        for _ in range(CLIENTS):
+            answered.acquire()
+
+    def take_turns() -> None:
+        try:
+            for _ in range(1 + rounds):
+                served = seconds(await_answers)
+                server.suspend()
+                times.append((seconds(lambda: list(predictor.predict_many(islice(own_photos, CLIENTS)))), served))
+                server.resume()
+        finally:
+            done.set()
+            server.resume()
+
+    assert {answer.status for answer in load(port, CLIENTS, cycle(photos), count_answer, take_turns)} == {200}
+    inside, served = np.array(times[1:]).T  # The first round warms both up.
+    shares = inside / served
+    print(f"In process {CLIENTS / inside.mean():.2f} images/s, served {CLIENTS / served.mean():.2f}")
+    print(f"Shares in {rounds} rounds: {shares.min():.3f} to {shares.max():.3f}, median {np.median(shares):.3f}")
+    verdict("Share of the in-process throughput", inside.sum() / served.sum(), least=0.97)
+
+
+def latency(port: int, photos: list[bytes]) -> None:
+    answers = load(port, CLIENTS, islice(cycle(photos), PHOTOS))
+    assert {answer.status for answer in answers} == {200}
     p50, p99 = np.percentile([answer.seconds for answer in answers], [50, 99])
-    print(f"In process {len(photos) / inside:.2f} images/s, served {len(photos) / served:.2f}")
     print(f"Latency with {CLIENTS} clients: p50 {p50:.2f} s, p99 {p99:.2f} s")
-    verdict("Share of the in-process throughput", inside / served, least=0.9)
 
 
 def swap(port: int, live: Path, successor: Path, photos: list[bytes]) -> None:
@@ -134,17 +166,20 @@ def overload(port: int, server: psutil.Process, photos: list[bytes]) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    for name in ("model", "successor", "photos"):
+    for name in ("model", "photos"):
         parser.add_argument(name, type=Path)
-    parser.add_argument("--requests", type=int, default=160)
+    parser.add_argument("--rounds", type=int, default=9)
+    parser.add_argument("--successor", type=Path)
     options = parser.parse_args()
-    photos = [path.read_bytes() for path in islice(cycle(find_images(options.photos)), options.requests)]
+    photos = [path.read_bytes() for path in islice(find_images(options.photos), PHOTOS)]
     with tempfile.TemporaryDirectory() as folder:
         live = Path(shutil.copy(options.model, Path(folder, "model.onnx")))
         with serving(live) as (port, server):
-            throughput(port, options.model, photos)
-            swap(port, live, options.successor, photos)
-            overload(port, server, photos)
+            throughput(port, server, options.model, photos, options.rounds)
+            if options.successor:
+                latency(port, photos)
+                swap(port, live, options.successor, photos)
+                overload(port, server, photos)
 
 
 if __name__ == "__main__":
