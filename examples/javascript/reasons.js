@@ -1,0 +1,54 @@
+// From the graph's outputs and the file's metadata to an explained answer. It needs nothing of Node.js.
+
+const LEAST_EVIDENCE = 0.005; // A smaller contribution would be shown as 0.00.
+
+// Every concept that the class uses, largest contribution first.
+function rankReasons(metadata, scores, label) {
+  const { concept_ids: ids, weights, concept_means: means } = metadata.head;
+  const reasons = ids[label].map((id, position) => {
+    const weight = weights[label][position];
+    const absent = scores[id] < means[id];
+    return {
+      // The lack of a concept that speaks against the class is a reason for it, and must not read as its presence.
+      name: (absent && weight < 0 ? "NOT " : "") + metadata.concepts[id],
+      score: scores[id],
+      contribution: weight * (scores[id] - means[id]),
+      basis: metadata.concept_bases?.[id] ?? "words",
+      absent,
+    };
+  });
+  return reasons.sort((first, second) => second.contribution - first.contribution);
+}
+
+/** Explains one image's outputs, with the fields of `cc predict --json`. */
+export function explain(metadata, outputs, top) {
+  const label = Number(outputs.label.data[0]);
+  const reasons = rankReasons(metadata, outputs.concept_scores.data, label);
+  const opposing = reasons.filter(({ contribution }) => contribution < -LEAST_EVIDENCE);
+  return {
+    label: metadata.classes[label],
+    probability: outputs.probabilities.data[label],
+    unknown: Boolean(outputs.unknown.data[0]),
+    logit: outputs.logits.data[label],
+    bias: metadata.head.biases[label],
+    remainder: reasons.slice(top).reduce((sum, { contribution }) => sum + contribution, 0),
+    concepts: reasons.slice(0, top),
+    against: opposing.reverse().slice(0, top),
+    without_photos: metadata.classes_without_photos?.includes(metadata.classes[label]) ?? false,
+  };
+}
+
+function describeReason({ name, contribution, basis, absent }) {
+  const amount = (contribution < 0 ? "" : "+") + contribution.toFixed(2);
+  return `  ${amount.padStart(6)}  ${absent && contribution < 0 ? "too little of: " : ""}${name}  [${basis}]`;
+}
+
+/** Puts an explained answer into words. */
+export function describe(answer) {
+  let title = `${answer.label} (${(100 * answer.probability).toFixed(1)}%)`;
+  if (answer.unknown) title += ", but unknown: unlike every class learned";
+  if (answer.without_photos) title += "; the model has seen no photo of this class";
+  const supporting = answer.concepts.filter(({ contribution }) => contribution > LEAST_EVIDENCE);
+  const section = (heading, reasons) => (reasons.length ? [`  ${heading}:`, ...reasons.map(describeReason)] : []);
+  return [title, ...section("for", supporting), ...section("against", answer.against)].join("\n");
+}
