@@ -4,9 +4,10 @@ BIN := .venv/bin
 # Packages are installed uncompiled, and without bytecode each process that a test starts would compile torch anew.
 unexport PYTHONDONTWRITEBYTECODE
 # Two workers of one thread each keep two cores busier than one worker of two.
-PYTEST := OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n 2 --dist loadfile --no-loadscope-reorder
+WORKERS := -n 2 --dist loadfile --no-loadscope-reorder
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/python -m pytest $(WORKERS)
 
-.PHONY: demo test test-all test-quick lint format
+.PHONY: demo test test-all test-lowest test-quick lint format
 
 demo: .venv/installed
 	$(BIN)/ccbm demo
@@ -16,6 +17,10 @@ test: .venv/installed-dev
 
 test-all: .venv/installed-dev
 	$(PYTEST)
+	$(MAKE) test-lowest
+
+test-lowest: .venv/installed-dev
+	PATH="$(abspath $(BIN)):$$PATH" tests/lowest.sh $(WORKERS)
 
 test-quick: .venv/installed-dev
 	$(PYTEST) -m "not real"
