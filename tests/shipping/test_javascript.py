@@ -103,7 +103,9 @@ def test_it_sees_each_form_of_a_photo_as_cc_predict_does_or_says_that_it_cannot(
     for name, (content, _) in FORMS.items():
         (tmp_path / name).write_bytes(content)
     model = trained.path / "model.onnx"
-    assert_same_answers(predict, model, *(tmp_path / name for name in FORMS if name not in BEYOND_SHARP + OTHER_COLOURS))
+    assert_same_answers(
+        predict, model, *(tmp_path / name for name in FORMS if name not in BEYOND_SHARP + OTHER_COLOURS)
+    )
     refused = predict(model, *(tmp_path / name for name in (*BEYOND_SHARP, "missing.png")), "--json")
     assert (refused.returncode, [list(entry) for entry in json.loads(refused.stdout)]) == (2, [["path", "error"]] * 3)
 
