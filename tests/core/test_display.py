@@ -166,6 +166,16 @@ def test_a_quiet_command_says_nothing(stderr):
     assert not stream.getvalue()
 
 
+def test_a_command_works_without_a_standard_error(capsys, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(sys, "stderr", None)
+        console = Console(as_json=False, quiet=False)
+        with console:
+            console.progress(Progress("Encoding", 1, 1, "images"))
+            console.show(Result(None, "Done"))
+    assert capsys.readouterr().out == "Done\n"
+
+
 def test_pythons_bars_go_on_for_the_length_of_a_call_even_one_that_fails(stderr):
     stream, bars = stderr(True), ProgressBars()
 

@@ -31,10 +31,10 @@ class Console(logging.Handler):
     def __init__(self, as_json: bool, quiet: bool) -> None:
         super().__init__(logging.WARNING if quiet else logging.INFO)
         self._as_json = as_json
-        self._quiet = quiet
+        self._quiet = quiet or sys.stderr is None  # As after `2>&-`.
         self.repeats = False
         self._shown_notices: set[str] = set()
-        self._display = Display(StatusLine(in_place=sys.stderr.isatty()))
+        self._display = Display(StatusLine(in_place=not self._quiet and sys.stderr.isatty()))
 
     def __enter__(self) -> None:
         if self._quiet:
