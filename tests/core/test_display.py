@@ -8,6 +8,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from ccbm import Project
 from ccbm.cli.console import Console, Result
 from ccbm.core import display
 from ccbm.core.display import Display
@@ -201,3 +202,12 @@ def test_pythons_bars_stay_out_of_a_log(stderr):
         ProgressBars()(Progress("Encoding", 1, 1, "images"))
         assert not stage_listeners
     assert not stream.getvalue()
+
+
+@pytest.mark.parametrize(("callback", "listeners"), [(None, 1), (lambda progress: None, 0)])
+def test_a_projects_call_is_watched_unless_it_has_a_callback(stderr, tmp_path, monkeypatch, callback, listeners):
+    stderr(True)
+    project, seen = Project.create(tmp_path, on_progress=callback), []
+    monkeypatch.setattr("ccbm.api.base.save_changes", lambda *arguments: seen.append(len(stage_listeners)))
+    project.configure(concepts_per_class=5)
+    assert (seen, stage_listeners) == ([listeners], [])
