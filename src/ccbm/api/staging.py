@@ -12,6 +12,7 @@ from typing import Any
 from ccbm.api.aliases import Aliases
 from ccbm.api.concept_forms import Answers, Concepts, answers_as_frame, concepts_as_json
 from ccbm.conceptbank.sources.chat import LanguageModel
+from ccbm.conceptbank.sources.vocabulary import reference_phrases
 from ccbm.core.files import digest_bytes, optional_path
 from ccbm.core.progress import track_progress
 from ccbm.data.frames import as_frame, is_frame
@@ -126,7 +127,7 @@ class Staging(ExitStack):
         settings = self._store.settings
         if settings.backbone:
             raise ArgumentError(f"This project needs the features of {settings.backbone} too. Give {name} as images.")
-        if width != (expected := self._workspace.embedders.texts(["a photo"]).shape[1]):
+        if width != (expected := self._workspace.embedders.texts(reference_phrases()[:1]).shape[1]):
             raise ArgumentError(
                 f"{name} has {width} numbers a row, but the embeddings of {settings.encoder} have {expected}. "
                 "Give them as that model does, or as ccbm.embed(images) does, or name your model with encoder=."

@@ -5,7 +5,7 @@ from collections import Counter
 import numpy as np
 
 from ccbm.conceptbank.evidence import Evidence
-from ccbm.conceptbank.qualifiers import BASIC_COLOURS, colours, family
+from ccbm.conceptbank.qualifiers import BASIC_COLOURS, COLOUR_PHRASES, colours, family
 from ccbm.core.arrays import TINY, Floats
 
 _MIN_SCORE = 0.5  # In standard deviations over the phrases.
@@ -32,9 +32,7 @@ def rank_phrases(evidence: Evidence, label: int, phrases: list[str], scores: Flo
     """
     contrast = evidence.contrast(label)
     above_others = np.ones(len(phrases), bool) if contrast is None else evidence.embed_text(phrases) @ contrast > 0
-    colour_scores = standardise(
-        visibility_scores(evidence, label, evidence.embed_text([f"{name} colour" for name in BASIC_COLOURS]))
-    )
+    colour_scores = standardise(visibility_scores(evidence, label, evidence.embed_text(COLOUR_PHRASES)))
     colour_gaps = dict(zip(BASIC_COLOURS, colour_scores.max() - colour_scores, strict=True))
     colour_penalties = np.array(
         [max((colour_gaps[colour] for colour in colours(phrase)), default=0) for phrase in phrases]

@@ -11,7 +11,7 @@ import numpy as np
 from ccbm.conceptbank.claims import Claim
 from ccbm.conceptbank.evidence import Embed
 from ccbm.conceptbank.pixel_colours import colour_shares
-from ccbm.conceptbank.qualifiers import BASIC_COLOURS
+from ccbm.conceptbank.qualifiers import BASIC_COLOURS, COLOUR_PHRASES
 from ccbm.core.arrays import TINY, Floats
 from ccbm.embedding.patches import Patches
 
@@ -60,7 +60,7 @@ class PartScores:
                 self._rivals[claim.part].append(phrase)
         self._columns = {phrase: column for column, phrase in enumerate(chain(*self._rivals.values()))}
         part_texts = _centre(embed_text(list(self._parts)), _COMMON_SHARE)
-        colour_texts = _centre(embed_text([f"{name} colour" for name in BASIC_COLOURS]))
+        colour_texts = _centre(embed_text(COLOUR_PHRASES))
         rival_texts = np.concatenate(
             [colour_texts[:0], *(_centre(embed_text(rivals)) for rivals in self._rivals.values())]
         )

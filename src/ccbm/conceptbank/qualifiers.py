@@ -15,6 +15,7 @@ def _parse_synonyms(groups: str) -> dict[str, str]:
 
 
 BASIC_COLOURS = "red orange yellow green blue purple pink brown black white grey beige turquoise".split()  # noqa: SIM905
+COLOUR_PHRASES = [f"{name} colour" for name in BASIC_COLOURS]
 _COLOURS = _parse_synonyms(
     """red reddish crimson scarlet maroon, orange amber, yellow yellowish golden gold, blue bluish navy indigo,
     green greenish olive emerald, purple purplish violet lilac, pink pinkish rosy magenta, turquoise teal,

@@ -1,4 +1,4 @@
-"""Text embeddings, cached once per user."""
+"""Text embeddings: shipped with the package, or else cached once per user."""
 
 import logging
 from collections.abc import Sequence
@@ -11,6 +11,7 @@ from ccbm.core.arrays import Floats, unit_length
 from ccbm.core.files import digest
 from ccbm.core.names import as_words
 from ccbm.core.progress import OnProgress, Progress, silent
+from ccbm.embedding.shipped import shipped_embeddings
 from ccbm.embedding.vector_cache import VectorCache
 
 log = logging.getLogger(__name__)
@@ -28,6 +29,11 @@ class TextModel(Protocol):
     def cut_short(self, texts: Sequence[str]) -> list[bool]: ...
 
 
+def clean_text(phrase: str) -> str:
+    """Return a phrase as a model gets it."""
+    return as_words(phrase).lower()
+
+
 class TextEmbedder:
     """A cached function from N phrases to N x D unit vectors. `encoded` counts the cache's misses."""
 
@@ -35,6 +41,7 @@ class TextEmbedder:
         self._model = model
         self._cache = VectorCache(root / "texts" / model.key)
         self._on_progress = on_progress
+        self._rows: dict[str, Floats] = {}  # A lookup on disk opens every shard, and a user gathers many.
         self.encoded = 0
 
     def __call__(self, phrases: Sequence[str]) -> Floats:
@@ -49,12 +56,18 @@ class TextEmbedder:
 
     def _flagged_vectors(self, phrases: Sequence[str]) -> Floats:
         """Return each phrase's vector, followed by a 1 if it was cut short, so that this is known without the model."""
-        texts = [as_words(phrase).lower() for phrase in phrases]
-        keys = [digest(text) for text in texts]
-        missing = self._cache.missing(keys)
-        if missing:
-            self._encode({key: text for key, text in zip(keys, texts, strict=True) if key in missing})
-        return self._cache.get(keys)
+        texts, rows = list(map(clean_text, phrases)), self._rows
+        if unread := {digest(text): text for text in texts if text not in rows}:
+            shipped = shipped_embeddings(self._model.key)
+            rows |= {text: np.append(shipped[text], np.float32(0)) for text in unread.values() if text in shipped}
+            rows |= self._read_cache({key: text for key, text in unread.items() if text not in shipped})
+        return np.stack([rows[text] for text in texts]) if texts else np.empty((0, 1), np.float32)
+
+    def _read_cache(self, texts: dict[str, str]) -> dict[str, Floats]:
+        """Return the rows of texts that are given by their keys."""
+        if missing := self._cache.missing(list(texts)):
+            self._encode({key: text for key, text in texts.items() if key in missing})
+        return dict(zip(texts.values(), self._cache.get(list(texts)), strict=True))
 
     def _encode(self, texts: dict[str, str]) -> None:
         keys, device = list(texts), self._model.device_name

@@ -21,11 +21,16 @@ _FRAME = "something with {}"
 _PART_WEIGHT = 0.7
 
 
+def map_texts(phrases: list[str]) -> list[str]:
+    """Return the 2K texts from which the maps of K phrases are made: first the phrases', then their parts'."""
+    parts = [(family(phrase) or phrase) if colours(phrase) else phrase for phrase in phrases]
+    return [_FRAME.format(text) for text in (*phrases, *parts)]
+
+
 def embed_map_texts(texts: TextEmbedder, phrases: list[str]) -> Floats:
     """Return the K x E directions among the encoder's embeddings that the maps of K phrases show."""
-    parts = [(family(phrase) or phrase) if colours(phrase) else phrase for phrase in phrases]
     common = texts(reference_phrases()).mean(axis=0)  # What any phrase would light.
-    vectors = texts([_FRAME.format(text) for text in (*phrases, *parts)]) - common
+    vectors = texts(map_texts(phrases)) - common
     directions: Floats = vectors[: len(phrases)] + _PART_WEIGHT * vectors[len(phrases) :]
     return directions
 
