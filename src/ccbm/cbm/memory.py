@@ -202,6 +202,14 @@ def matrix_power(covariance: Floats, power: float) -> Floats:
     return result
 
 
+def covariance_factor(covariance: Floats) -> Floats:
+    """Return an F for which `F.T @ F` is the covariance, as float32. Cholesky's takes a tenth of a root's time."""
+    try:
+        return np.linalg.cholesky(covariance, upper=True).astype(np.float32)
+    except np.linalg.LinAlgError:  # Withdrawn photos can leave a difference of scatters short of positive.
+        return matrix_power(covariance, 0.5)
+
+
 def add_ridge(covariance: Floats, share: float) -> Floats:
     """Add `share` of the covariance's mean variance in every direction."""
     width = len(covariance)

@@ -1,11 +1,13 @@
 import threading
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
 import torch
+from threadpoolctl import threadpool_info
 
-from ccbm.cbm.strategies.anchored.parallel_fit import parallel_fit
+from ccbm.cbm.strategies.anchored.parallel_fit import limit_threads, parallel_fit
 from ccbm.cbm.training_task import concatenate_images
 from tests.support.synthetic import World
 
@@ -15,6 +17,17 @@ def test_work_runs_beside_the_caller_only_where_there_is_a_core_for_it(cores, mo
     monkeypatch.setenv("OMP_NUM_THREADS", str(cores))
     with parallel_fit(lambda _: threading.current_thread()) as result:
         assert (result() is threading.current_thread()) == (cores == 1)
+
+
+@pytest.mark.parametrize(("classes", "fits", "threads"), [(100, 1, 1), (300, 1, 2), (5000, 1, 4), (5000, 2, 2)])
+def test_a_fit_gets_only_the_threads_that_it_keeps_busy(classes, fits, threads, monkeypatch, request):
+    monkeypatch.setenv("OMP_NUM_THREADS", "4")
+    request.addfinalizer(partial(torch.set_num_threads, torch.get_num_threads()))
+    torch.set_num_threads(4)
+    with limit_threads(classes, fits):
+        assert torch.get_num_threads() == threads
+        assert max(pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas") <= threads
+    assert torch.get_num_threads() == 4
 
 
 def test_an_interrupt_stops_the_work(monkeypatch):
@@ -30,7 +43,7 @@ def test_an_interrupt_stops_the_work(monkeypatch):
             ended.set()
 
     def interrupted():
-        with parallel_fit(endless):
+        with limit_threads(2), parallel_fit(endless):
             started.wait()
             raise KeyboardInterrupt
 

@@ -27,16 +27,15 @@ def test_projected_parts_give_the_gradients_of_whole_samples(old, new, monkeypat
     samplers = [
         kind(space, frozen, ids, 32, torch.Generator().manual_seed(0)) for kind in (ProjectingSampler, DirectSampler)
     ]
-    found = [
-        torch.autograd.grad(own.loss(*inputs), learned, retain_graph=True, materialize_grads=True) for own in samplers
-    ]
+    losses = [own.loss(inputs[0], own.extend(inputs[1]), inputs[2]) for own in samplers]
+    found = [torch.autograd.grad(loss, learned, retain_graph=True, materialize_grads=True) for loss in losses]
     assert found[0][0].abs().max() > 0.01
     torch.testing.assert_close(*found, atol=1e-5, rtol=1e-3)
 
     all_rows = torch.cat([torch.tensor(unit_length(frozen @ space.root)), inputs[1]])
     expected = -(torch.tensor(space.means) * (inputs[0][:, :, None] * all_rows[ids]).sum(dim=1)).sum(dim=1) / 2
     for own in samplers:
-        torch.testing.assert_close(own.even_biases(*inputs[:2]), expected, atol=1e-4, rtol=1e-4)
+        torch.testing.assert_close(own.even_biases(inputs[0], own.extend(inputs[1])), expected, atol=1e-4, rtol=1e-4)
 
 
 def test_many_classes_are_learned_from_few_samples_of_each():

@@ -8,6 +8,7 @@ from ccbm.cbm.checkpoint import Checkpoint
 from ccbm.cbm.memory import regroup_classes, restore_class
 from ccbm.cbm.model import ConceptModel
 from ccbm.cbm.novelty import build_novelty
+from ccbm.cbm.strategies.anchored.parallel_fit import limit_threads
 from ccbm.cbm.strategies.anchored.strategy import kept_concepts
 from ccbm.cbm.strategies.base import Strategy
 from ccbm.cbm.training_task import FitOptions
@@ -43,6 +44,7 @@ def refit_classes(
         for name, group in zip(catalogue.classes, groups, strict=True)
     }
     memory = regroup_classes(memory, groups)
-    fit = strategy.fit(memory, model.bottleneck, owned, options)
+    with limit_threads(len(owned)):
+        fit = strategy.fit(memory, model.bottleneck, owned, options)
     novelty = build_novelty(memory, model.novelty.held_out)
     return Checkpoint(ConceptModel(*fit, model.temperature, novelty), memory, checkpoint.calibration)

@@ -1,4 +1,4 @@
-"""Run two fits at once. Each is many small operations, which gain little from more threads of their own."""
+"""Share the cores among fits. Each is many small operations, which gain little from more threads of their own."""
 
 import threading
 from collections.abc import Callable, Iterator
@@ -9,6 +9,7 @@ from typing import TypeVar
 from ccbm.core.threads import core_count
 
 _Result = TypeVar("_Result")
+_CLASSES_PER_THREAD = 128
 
 
 @contextmanager
@@ -26,7 +27,7 @@ def parallel_fit(work: Callable[[Callable[[], None]], _Result]) -> Iterator[Call
     if core_count() == 1:
         yield lambda: work(check_cancelled)
         return
-    with _limit_threads(core_count() // 2), ThreadPoolExecutor(1) as pool:
+    with ThreadPoolExecutor(1) as pool:
         try:
             yield pool.submit(work, check_cancelled).result
         finally:
@@ -34,13 +35,19 @@ def parallel_fit(work: Callable[[Callable[[], None]], _Result]) -> Iterator[Call
 
 
 @contextmanager
-def _limit_threads(limit: int) -> Iterator[None]:
+def limit_threads(classes: int, fits: int = 1) -> Iterator[None]:
+    """Give each of so many `fits` the threads that its classes keep busy.
+
+    A library's threads wait for each other after every operation. Where those are small, and another program has
+    taken a core, that waiting takes several times as long as the work.
+    """
     import torch
     from threadpoolctl import threadpool_limits
 
     before = torch.get_num_threads()
-    with threadpool_limits(min(limit, before), user_api="blas"):
-        torch.set_num_threads(min(limit, before))
+    threads = max(min(classes // _CLASSES_PER_THREAD, core_count() // fits, before), 1)
+    with threadpool_limits(threads, user_api="blas"):
+        torch.set_num_threads(threads)
         try:
             yield
         finally:

@@ -52,15 +52,19 @@ class Sampler(ABC):
         self._shape = (len(space.means), samples, space.memory.directions.shape[1])
         self._noise = torch.randn(_NOISE_POOL, len(space.noise), generator=generator) @ torch.tensor(space.noise)
         self._labels = torch.arange(len(space.means)).repeat_interleave(samples)
-        self._generator, self._ids, self._is_new = generator, ids, ids >= len(frozen)
-        self._sum_frozen = _WeightedSums(ids.masked_fill(self._is_new, -1))
-        self._growing = self._is_new.any(dim=1).nonzero()[:, 0]
-        self._new_ids = (ids - len(frozen))[self._growing]
+        self._generator, self._ids, is_new = generator, ids, ids >= len(frozen)
+        self._sum_frozen = _WeightedSums(ids.masked_fill(is_new, -1))
+        self._growing = is_new.any(dim=1).nonzero()[:, 0]
+        self._sum_new = _WeightedSums((ids - len(frozen))[self._growing])
         self._prepare(space, frozen)
 
     @abstractmethod
     def _prepare(self, space: WhitenedClasses, frozen: Floats) -> None:
         """Work out what is the same in every step."""
+
+    def extend(self, rows: Tensor) -> Tensor:
+        """Append to whitened rows what holds for as long as they do. The other methods take `new_rows` in this form."""
+        return rows
 
     @abstractmethod
     def even_biases(self, weights: Tensor, new_rows: Tensor) -> Tensor:
@@ -80,30 +84,33 @@ class Sampler(ABC):
 class ProjectingSampler(Sampler):
     """For many samples a class. The model is linear, so a class's mean and directions are projected and then mixed.
 
-    For frozen rows that projection is made only once.
+    A row is extended by those projections, so they are made only when it moves.
     """
 
     def _prepare(self, space: WhitenedClasses, frozen: Floats) -> None:
-        self._means, directions, self._frozen = (
+        self._means, directions, rows = (
             torch.tensor(array, dtype=torch.float32)
             for array in (space.means, space.directions(slice(None)), unit_length(frozen @ space.root))
         )
         self._parts = torch.cat([self._means[:, None], directions], dim=1).flatten(end_dim=1)
-        self._projected = self._frozen @ self._parts.T
+        self._frozen = self.extend(rows)
+
+    def extend(self, rows: Tensor) -> Tensor:
+        return torch.cat([rows, rows @ self._parts.T], dim=1)
+
+    def _weigh(self, weights: Tensor, new_rows: Tensor) -> list[Tensor]:
+        """Return each class's classifier, and its projections."""
+        from_new = self._sum_new(weights[self._growing], new_rows)
+        sums = self._sum_frozen(weights, self._frozen).index_add_(0, self._growing, from_new)
+        return sums.split_with_sizes([self._parts.shape[1], len(self._parts)], dim=1)
 
     def even_biases(self, weights: Tensor, new_rows: Tensor) -> Tensor:
-        rows = torch.cat([self._frozen, new_rows])
-        head = torch.zeros(len(weights), len(rows)).scatter_add(1, self._ids.clamp(min=0), weights)
-        return _even_biases(self._means, head @ rows)
+        return _even_biases(self._means, self._weigh(weights, new_rows)[0])
 
     def loss(self, weights: Tensor, new_rows: Tensor, shifts: Tensor) -> Tensor:
         (steps, noise, picks), classes = self._draw(), len(weights)
-        new_weights, new_ids = (weights * self._is_new)[self._growing], self._new_ids.clamp(min=0)
-        from_new = torch.zeros(len(new_weights), len(new_rows)).scatter_add(1, new_ids, new_weights) @ new_rows
-        classifier = self._sum_frozen(weights, self._frozen).index_add_(0, self._growing, from_new)
+        classifier, projected = self._weigh(weights, new_rows)
         biases = _even_biases(self._means, classifier) + shifts
-        projected_new = (self._parts @ from_new.T).T
-        projected = self._sum_frozen(weights, self._projected).index_add_(0, self._growing, projected_new)
         mixes = functional.pad(steps, (1, 0), value=1)
         class_logits = (mixes @ projected.view(classes, classes, -1).permute(1, 2, 0)).view(-1, classes)
         logits = class_logits + functional.linear(noise, classifier, biases).index_select(0, picks)
@@ -128,7 +135,6 @@ class DirectSampler(Sampler):
         )
         self._noise = self._noise @ root
         self._deviations = functional.pad(deviations, (0, 1), value=1)[self._ids.clamp(0, len(frozen))]
-        self._sum_new = _WeightedSums(self._new_ids)
 
     def _classifier(self, weights: Tensor, new_rows: Tensor) -> Tensor:
         from_new = self._sum_new(weights[self._growing], new_rows) @ self._inverse_root

@@ -2,13 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 import torch
 from torch.nn import functional
-from torch.optim.adam import adam
 
 from ccbm.cbm.strategies.anchored.corrections import CorrectionLoss
+from ccbm.cbm.strategies.anchored.optimisers import Adam, RowDescent
 from ccbm.cbm.strategies.anchored.sampler import choose_sampler
 from ccbm.cbm.strategies.anchored.schedule import Schedule
 from ccbm.cbm.strategies.anchored.whitening import WhitenedClasses
@@ -19,14 +18,6 @@ _PRUNING = (0.2, 0.6)  # The part of the run in which classes shed concepts.
 _START_WEIGHT = 3.0  # Shared among a class's concepts.
 _REQUIRED_WEIGHT = 0.25  # The least that a concept added by a person gets, so that it does take part.
 _REQUIRED_BONUS = 1e3  # Ranks required concepts above all others when pruning.
-_ADAM: dict[str, Any] = {
-    "beta1": 0.9,
-    "beta2": 0.99,
-    "eps": 1e-8,
-    "weight_decay": 0,
-    "amsgrad": False,
-    "maximize": False,
-}
 
 
 @dataclass(frozen=True)
@@ -53,19 +44,6 @@ class Solution:
     ids: Integers
     weights: Floats
     biases: Floats
-
-
-class _Adam:
-    """Adam for one tensor. It calls torch's function, since the optimiser classes take seconds to import."""
-
-    def __init__(self, values: torch.Tensor, rate: float) -> None:
-        self._values, self._rate = values, rate
-        self._means, self._squares, self._steps = torch.zeros_like(values), torch.zeros_like(values), torch.zeros(())
-
-    def step(self, gradient: torch.Tensor, rate_factor: float) -> None:
-        """Take one step, with the learning rate scaled by `rate_factor`."""
-        tensors = [self._values], [gradient.contiguous()], [self._means], [self._squares]
-        adam(*tensors, [], [self._steps], fused=True, lr=rate_factor * self._rate, **_ADAM)
 
 
 def fit_rows_and_head(
@@ -96,38 +74,42 @@ def fit_rows_and_head(
     shifts = torch.zeros(classes, requires_grad=True)
     drift = torch.zeros_like(anchor_rows, requires_grad=True)
 
-    optimisers = [
-        _Adam(weights, schedule.head_rate),
-        _Adam(shifts, schedule.head_rate),
-        _Adam(drift, schedule.row_rate),
-    ]
-    generator = torch.Generator().manual_seed(seed)
+    head_optimisers = [Adam(weights, schedule.head_rate), Adam(shifts, schedule.head_rate)]
+    row_optimiser, generator = RowDescent(drift, schedule.row_rate), torch.Generator().manual_seed(seed)
     sampler = choose_sampler(space, frozen, ids.masked_fill(~active, -1), schedule.samples_per_class, generator)
     corrected = CorrectionLoss(space, frozen, ids, corrections) if corrections else None
-    for step in range(schedule.steps):
-        if classes > 1:
-            rows = functional.normalize(anchor_rows + drift, dim=1)
+
+    def step_head(step: int, new_rows: torch.Tensor) -> None:
+        used = weights * active
+        loss = sampler.loss(used, new_rows, shifts) + schedule.weight_decay * weights.square().sum() / classes
+        if corrected:
+            biases = sampler.even_biases(used, new_rows) + shifts
+            loss = loss + corrected(used, new_rows[:, : drift.shape[1]], biases)
+        loss.backward()
+        with torch.no_grad():
+            for optimiser in head_optimisers:
+                optimiser.step(schedule.rate_factor(step))
+            weights.clamp_(min=_REQUIRED_WEIGHT * required)
+            ranks = weights + _REQUIRED_BONUS * required
+            active.copy_(required | _prune(ranks, active, concepts_per_class, (step + 1) / schedule.steps))
+            weights.mul_(active)
+
+    for steps in schedule.row_steps() if classes > 1 else ():
+        rows = functional.normalize(anchor_rows + drift, dim=1)
+        extended = sampler.extend(rows)
+        held = extended.detach().requires_grad_()  # It gathers the gradients of the head's steps.
+        for step in steps:
+            step_head(step, held)
+            on_step()
+        if held.grad is not None:
             anchor_loss = (1 - (rows * anchor_rows).sum(dim=1)).sum() / concepts
-            decay = weights.square().sum() / classes
-            error = sampler.loss(weights * active, rows, shifts)
-            if corrected:
-                biases = sampler.even_biases(weights * active, rows) + shifts
-                error = error + corrected(weights * active, rows, biases)
-            loss = error + schedule.anchor * anchor_loss + schedule.weight_decay * decay
-            gradients = torch.autograd.grad(loss, (weights, shifts, drift))
+            ((extended * held.grad).sum() / len(steps) + schedule.anchor * anchor_loss).backward()
             with torch.no_grad():
-                for optimiser, gradient in zip(optimisers, gradients, strict=True):
-                    optimiser.step(gradient, min(1, 2 - 2 * step / schedule.steps))
+                row_optimiser.step(schedule.rate_factor(steps[-1]))
                 _limit_drift(drift, anchor_rows, schedule.least_correlation)
-                weights.clamp_(min=_REQUIRED_WEIGHT * required)
-                active = required | _prune(
-                    weights + _REQUIRED_BONUS * required, active, concepts_per_class, (step + 1) / schedule.steps
-                )
-                weights *= active
-        on_step()
     with torch.no_grad():
         rows = functional.normalize(anchor_rows + drift, dim=1)
-        biases = sampler.even_biases(weights * active, rows) + shifts
+        biases = sampler.even_biases(weights * active, sampler.extend(rows)) + shifts
         return Solution(
             *(part.numpy() for part in (rows, active.nonzero()[:, 0], ids[active], weights[active], biases))
         )

@@ -13,7 +13,7 @@ from ccbm.cbm.memory import ClassMemory, update_memory
 from ccbm.cbm.model import Bottleneck, Head
 from ccbm.cbm.priors import HEAD_START, expected_means, predict_missing_means
 from ccbm.cbm.strategies.anchored.anchors import new_anchors, word_anchors
-from ccbm.cbm.strategies.anchored.parallel_fit import parallel_fit
+from ccbm.cbm.strategies.anchored.parallel_fit import limit_threads, parallel_fit
 from ccbm.cbm.strategies.anchored.renewal import find_outdated
 from ccbm.cbm.strategies.anchored.schedule import Schedule
 from ccbm.cbm.strategies.anchored.whitening import whiten
@@ -55,7 +55,8 @@ class Anchored(Strategy):
 
         twice = len(task.final) != len(task.fitting)
         in_turn = twice and len(owned) > _MOST_CLASSES_FOR_TWO_FITS
-        with track_progress(on_progress, "Learning", (2 if in_turn else 1) * self.schedule.steps, "steps") as on_step:
+        progress = track_progress(on_progress, "Learning", (2 if in_turn else 1) * self.schedule.steps, "steps")
+        with limit_threads(len(owned), 2 if twice and not in_turn else 1), progress as on_step:
             if not twice:
                 memory, fit = fit_images(task.fitting, on_step)
                 validation = validate(earlier, task, fit)
@@ -66,13 +67,14 @@ class Anchored(Strategy):
                 with parallel_fit(fit_and_validate) as second_fit:
                     memory, fit = fit_images(task.final, on_step)
                     validation = second_fit()
-        return finish_checkpoint(earlier, task, memory, fit, validation)
+            return finish_checkpoint(earlier, task, memory, fit, validation)
 
     def revise(self, checkpoint: Checkpoint, options: FitOptions) -> Checkpoint:
         """Refit the same classes under other edits, from the statistics alone."""
         model = checkpoint.model
         owned = kept_concepts(model.bottleneck, model.head)
-        bottleneck, head = self.fit(checkpoint.memory, model.bottleneck, owned, options)
+        with limit_threads(len(owned)):
+            bottleneck, head = self.fit(checkpoint.memory, model.bottleneck, owned, options)
         return replace(checkpoint, model=replace(model, bottleneck=bottleneck, head=head))
 
     def fit(

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ccbm.cbm.large_arrays import row_blocks
-from ccbm.cbm.memory import PRIOR_IMAGES, ClassMemory, add_ridge, matrix_power
+from ccbm.cbm.memory import PRIOR_IMAGES, ClassMemory, add_ridge, covariance_factor, matrix_power
 from ccbm.core.arrays import TINY, Floats, unit_length
 
 # A class's own directions count in full only when it has many more images than this.
@@ -77,7 +77,7 @@ def whiten(memory: ClassMemory, spread: float | None = None) -> WhitenedClasses:
     spread = spread or min(_SPREAD + _SPREAD_OF_FEW / max(float(np.median(memory.counts)), 1) ** 0.5, _WIDEST_SPREAD)
     return WhitenedClasses(
         means=(memory.means - memory.centre) @ inverse_root,
-        noise=spread * matrix_power(shared, 0.5) @ inverse_root,
+        noise=spread * covariance_factor(shared) @ inverse_root,
         root=(total @ inverse_root).astype(np.float32),
         inverse_root=inverse_root,
         memory=memory,
