@@ -64,6 +64,12 @@ class _Section(BaseModel):
             raise CcbmError(f"{flag} {abbreviate(field.value)}: {field.problem}.") from error
 
 
+class CacheSettings(_Section):
+    """`precision` is that of the image tower on a CPU. Each precision has a cache of its own."""
+
+    precision: Literal["fp32", "int8"] = "fp32"
+
+
 class ConceptSettings(_Section):
     """The filters' cut-offs. `docs/concepts.md` explains their scales."""
 
@@ -165,6 +171,7 @@ class Settings(_Section):
     encoder: str = DEFAULT_ENCODER
     backbone: str | None = None
     shared: str | None = None
+    cache: CacheSettings = CacheSettings()
     concepts: ConceptSettings = ConceptSettings()
     learning: LearningSettings = LearningSettings()
     unknown: UnknownSettings = UnknownSettings()

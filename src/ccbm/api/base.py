@@ -76,4 +76,5 @@ class ProjectBase:
 
 def _name_models(settings: Settings) -> tuple[str | None, ...]:
     """List the settings that a store's paths and the loaded models depend on."""
-    return settings.encoder, settings.backbone, settings.shared, settings.concepts.sentence_model
+    models = settings.encoder, settings.backbone, settings.concepts.sentence_model
+    return *models, settings.shared, settings.cache.precision

@@ -23,6 +23,7 @@ from ccbm.data.preprocessing import Preprocessing
 from ccbm.embedding.encoders import Encoder
 from ccbm.embedding.patches import PATCH_SHARD_ROWS, Patches, pack_patches, unpack_patches
 from ccbm.embedding.runners.choice import ImageRunner, fastest_runner
+from ccbm.embedding.runners.int8_tower import fastest_int8_runner, int8_key
 from ccbm.embedding.vector_cache import VectorCache
 from ccbm.errors import CcbmError
 
@@ -53,6 +54,7 @@ class ImageEmbedder:
 
     `width` gives the size of its embeddings, where that can be known before the cache has any.
     With a `patch_folder`, and a model that has patches, it also keeps those of a sample of the photos.
+    The `int8` tower has a cache of its own. Only a photo that is gone is served from the other precision's.
     """
 
     def __init__(
@@ -62,12 +64,15 @@ class ImageEmbedder:
         on_progress: OnProgress = silent,
         width: Callable[[], int | None] = lambda: None,
         patch_folder: Path | None = None,
+        int8: bool = False,
     ) -> None:
         self._encoder, self._width = encoder, width
-        self._cache = VectorCache(folder / encoder.key)
+        self.key, other_key = (int8_key(encoder), encoder.key) if int8 else (encoder.key, int8_key(encoder))
+        self._cache, self._other_precision = VectorCache(folder / self.key), VectorCache(folder / other_key)
+        self._open_runner = fastest_int8_runner if int8 else fastest_runner
         self._patch_cache: VectorCache | None = None
         if patch_folder and encoder.has_patches:
-            self._patch_cache = VectorCache(patch_folder / encoder.key, PATCH_SHARD_ROWS)
+            self._patch_cache = VectorCache(patch_folder / self.key, PATCH_SHARD_ROWS)
         self._on_progress = on_progress
         self._runner: ImageRunner | None = None
 
@@ -75,7 +80,7 @@ class ImageEmbedder:
         """Return N x D embeddings, as the model gives them. The cache must have been filled."""
         if not examples:
             return np.empty((0, self._cache.width() or 0), np.float32)
-        return self._cache.get([example.key for example in examples])
+        return self._cache.get([example.key for example in examples], self._other_precision)
 
     def gone(self, examples: Sequence[Example]) -> list[Example]:
         """List the examples that are neither cached nor still where they were found."""
@@ -125,7 +130,8 @@ class ImageEmbedder:
 
     def missing(self, examples: Sequence[Example]) -> list[Example]:
         keys = self._cache.missing([example.key for example in examples])
-        return [example for example in examples if example.key in keys]
+        nowhere = self._other_precision.missing(list(keys))
+        return [e for e in examples if e.key in keys and (e.key in nowhere or still_exists(e))]
 
     def _check_width(self, width: int, known: int | None, source: object) -> None:
         if known not in (None, width):
@@ -138,13 +144,13 @@ class ImageEmbedder:
         if cluster:
             size, device = _CLUSTER_BATCH, "the cluster"
         else:
-            runner = self._runner = self._runner or fastest_runner(self._encoder, len(photos))
+            runner = self._runner = self._runner or self._open_runner(self._encoder, len(photos))
             size, device = runner.batch_size, runner.device_name
         groups = [[photo for photo in photos if (photo.key in sampled) is wanted] for wanted in (True, False)]
         batches = [group[start : start + size] for group in groups for start in range(0, len(group), size)]
         jobs = (_Job([read_verified_bytes(photo) for photo in batch], batch[0].key in sampled) for batch in batches)
         if cluster:
-            results = cluster.map(_run_job, fastest_runner, self._encoder, ((job,) for job in jobs))
+            results = cluster.map(_run_job, self._open_runner, self._encoder, ((job,) for job in jobs))
         else:
             results = map_in_threads(partial(_run_job, runner), jobs, runner.lanes)
         stage, done = f"Encoding images with {Path(self._encoder.name).name}", 0

@@ -10,6 +10,7 @@ import logging
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
@@ -114,8 +115,8 @@ class VectorCache:
             absent[hits] = False
         return {key.decode() for key in query_keys[absent].tolist()}
 
-    def get(self, keys: Sequence[str]) -> Floats:
-        """Return the keys' vectors, N x D in float32. There must be at least one key, and all must be stored."""
+    def get(self, keys: Sequence[str], fallback: "VectorCache | None" = None) -> Floats:
+        """Return the vectors of one key or more, N x D in float32. Each must be stored here or in `fallback`."""
         query_keys, order = np.unique(key_array(keys), return_inverse=True)
         result, shard_rows = np.empty((0, 0), np.float32), np.empty(len(query_keys), np.intp)
         absent = np.ones(len(keys), bool)
@@ -126,8 +127,14 @@ class VectorCache:
             shard_rows[hits] = rows
             in_shard = np.flatnonzero(shard_rows[order] >= 0)
             result[in_shard], absent[in_shard] = vectors[shard_rows[order[in_shard]]], False
-        if absent.any():
+        if not absent.any():
+            return result
+        if fallback is None:
             raise KeyError(keys[int(absent.argmax())])
+        others = fallback.get(list(compress(keys, absent)))
+        if not result.size:
+            return others
+        result[absent] = others
         return result
 
     def width(self) -> int | None:

@@ -22,7 +22,7 @@ class Nodes:
 
     def constant(self, value: Any, name: str = "") -> str:
         array = np.asarray(value)
-        if array.dtype != np.int8:
+        if array.dtype not in (np.int8, np.uint8):
             array = array.astype(np.float32 if array.dtype.kind == "f" else np.int64)
         name = name or f"{self._prefix}/constant_{len(self.constants)}"
         self.constants.append(numpy_helper.from_array(array, name))

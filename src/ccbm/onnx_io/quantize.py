@@ -16,8 +16,7 @@ _MIN_WEIGHTS = 1024
 def quantize_weights(model: onnx.ModelProto, precision: Precision, should_quantize: Callable[[str], bool]) -> None:
     """Store those weights of products and convolutions whose names are `should_quantize` in fewer bits.
 
-    onnxruntime turns them back into float32 when it opens the file. Rounding the activations too would be faster,
-    but changes too many reasons, and makes an image's answer depend on its batch.
+    onnxruntime turns them back into float32 when it opens the file, so this makes nothing faster.
     """
     graph, node = model.graph, Nodes(precision)
     axes = {layer.input[1]: _output_axis(layer) for layer in graph.node if layer.op_type in ("MatMul", "Gemm", "Conv")}

@@ -39,7 +39,6 @@ def probe_images(size: int) -> list[Pixels]:
     return [np.stack([blur(2 * size + 5, size + 31)]), np.stack([blur(size // 2, size - 3) for _ in range(2)])]
 
 
-@stage("Checking the exported model")
 def open_graph(graph: onnx.ModelProto, gpu: bool = False) -> Run:
     session = open_session(graph.SerializeToString(), gpu=gpu)
     output_names, input_name = [output.name for output in session.get_outputs()], session.get_inputs()[0].name

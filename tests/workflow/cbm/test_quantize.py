@@ -1,9 +1,12 @@
 import shutil
 
 import numpy as np
+import onnx
 import pytest
 
 from ccbm import CcbmError, Predictor
+from ccbm.embedding.runners import int8_tower
+from ccbm.onnx_io import integer_products
 from ccbm.workflow.cbm import quantize
 from tests.support.commands import cc
 from tests.support.onnx_checks import assert_adds_up, open_plain, run
@@ -26,8 +29,23 @@ def test_a_smaller_file_says_how_far_it_agrees(trained, tmp_path, precision, sha
     np.testing.assert_allclose(run(open_plain(path), PIXELS[:1])["logits"], outputs["logits"][:1], atol=1e-4)
 
 
+def multiplies_integers(path):
+    return any(node.op_type == "QuantizeLinear" for node in onnx.load(path).graph.node)
+
+
+def test_where_integer_arithmetic_falls_short_only_the_weights_are_rounded(trained, tmp_path, monkeypatch, caplog):
+    assert multiplies_integers(trained.export(tmp_path / "fast.onnx", precision="int8"))
+    monkeypatch.setattr(int8_tower, "_VERSION", "coarse")
+    monkeypatch.setattr(integer_products, "_STEPS", 1)
+    path = trained.export(tmp_path / "small.onnx", precision="int8")
+    assert not multiplies_integers(path)
+    assert "smaller but no faster" in caplog.text
+    assert Predictor(path).metadata.provenance.agreement.labels == 100
+
+
 def test_a_file_that_falls_short_is_refused_and_the_old_one_stays(copy, monkeypatch):
     real = np.rint
+    monkeypatch.setattr(int8_tower, "_VERSION", "broken")
     monkeypatch.setattr(np, "rint", lambda values: real(values / 127) * 127 if values.ndim == 2 else real(values))
     before = (copy.path / "model.onnx").read_bytes()
     with pytest.raises(CcbmError, match=f"must reach {quantize.MIN_AGREEMENT.labels:g}% and .* no file was written"):

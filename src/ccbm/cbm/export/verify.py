@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from ccbm.cbm.calibration import log_softmax
 from ccbm.cbm.model import ConceptModel
 from ccbm.core.arrays import Floats
+from ccbm.core.stages import stage
 from ccbm.onnx_io.contract import Agreement
 from ccbm.onnx_io.verify import Run, check_close
 
@@ -24,6 +25,7 @@ class Probe:
     features: Floats
 
 
+@stage("Checking the exported model")
 def check_graph(run: Run, model: ConceptModel, probes: list[Probe]) -> None:
     for probe in probes:
         _check_outputs(run(probe.inputs), model, probe.features)

@@ -22,13 +22,13 @@ def traced_tower(encoder: Encoder) -> Path:
     A file without patches will do, so one that an earlier release traced is not traced again.
     """
     path = _tower_path(encoder, full=False)
-    return path if _is_whole(path) else traced_full_tower(encoder)
+    return path if is_whole(path) else traced_full_tower(encoder)
 
 
 def traced_full_tower(encoder: Encoder) -> Path:
     """Return a file like `traced_tower`'s, with the patches second if the encoder has any, and any tokens last."""
     path = _tower_path(encoder, full=True)
-    if _is_whole(path):
+    if is_whole(path):
         return path
     import onnx
 
@@ -51,7 +51,7 @@ def _tower_path(encoder: Encoder, full: bool) -> Path:
     return user_cache() / "towers" / f"{encoder.key}{'-full' if full else ''}.onnx"
 
 
-def _is_whole(path: Path) -> bool:
+def is_whole(path: Path) -> bool:
     with suppress(OSError, CcbmError):
         return has_checksum(path)
     return False
@@ -69,8 +69,8 @@ class OnnxRunner:
         self._session = open_session(tower, gpu=False, threads=1)
         self._input = self._session.get_inputs()[0].name
         self._outputs = [output.name for output in self._session.get_outputs()]
-        metadata = self._session.get_modelmeta().custom_metadata_map
-        self.preprocessing = Preprocessing.model_validate_json(metadata["preprocessing"])
+        self.metadata: dict[str, str] = self._session.get_modelmeta().custom_metadata_map
+        self.preprocessing = Preprocessing.model_validate_json(self.metadata["preprocessing"])
 
     def embed_files(self, files: Sequence[bytes]) -> list[Floats | str]:
         return [self._embed(data, self._outputs[:1]) for data in files]

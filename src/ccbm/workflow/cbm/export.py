@@ -11,12 +11,13 @@ import onnx
 from ccbm import __version__
 from ccbm.cbm.export.graph import head_graph, image_graph
 from ccbm.cbm.export.metadata import build_metadata, expand_to_all_ids
-from ccbm.cbm.export.verify import COMPARED_REASONS, Probe, check_graph
+from ccbm.cbm.export.verify import Probe, check_graph
 from ccbm.cbm.model import ConceptModel
 from ccbm.core.files import digest
 from ccbm.core.progress import track_progress
 from ccbm.data.images import decode
 from ccbm.embedding.encoders import Encoder
+from ccbm.embedding.runners.int8_tower import int8_tower
 from ccbm.embedding.runners.onnx_runner import traced_full_tower
 from ccbm.errors import CcbmError
 from ccbm.onnx_io.checksum import has_checksum
@@ -25,7 +26,7 @@ from ccbm.onnx_io.verify import check_model_path, open_graph, probe_images, writ
 from ccbm.settings import DEFAULT_UNKNOWN_SHARE
 from ccbm.store.layout import Item
 from ccbm.store.records import ModelRecord
-from ccbm.workflow.cbm.quantize import check_agreement, quantize, sample_batches
+from ccbm.workflow.cbm.quantize import quantized_graph, sample_batches
 from ccbm.workflow.steps.status import require_model
 from ccbm.workflow.steps.workspace import Workspace
 
@@ -97,17 +98,20 @@ def _write_checked(workspace: Workspace, path: Path, task: int, record: ModelRec
 
         map_rows = build_map_rows(workspace.embedders, checkpoint.memory, model.bottleneck.concepts)
 
-    def build_graph(top: int) -> onnx.ModelProto:
+    def build_graph(top: int, integer_products: bool = False) -> onnx.ModelProto:
         if backbone is None:
             return head_graph(model, top)
-        return image_graph(model, top, onnx.load(traced_full_tower(backbone)), backbone.runner.preprocessing, map_rows)
+        tower = int8_tower(backbone) if integer_products else traced_full_tower(backbone)
+        return image_graph(model, top, onnx.load(tower), backbone.runner.preprocessing, map_rows)
 
     graph, provenance = build_graph(options.top), _provenance(task, record, list(map(str, catalogue.changes.values())))
     check_graph(open_graph(graph), model, probes)
     if batches:
         provenance.precision = precision
-        provenance.agreement = check_agreement(build_graph(COMPARED_REASONS), precision, batches, workspace.on_progress)
-        quantize(graph, precision)
+        del graph  # A tower is large.
+        graph, provenance.agreement = quantized_graph(
+            build_graph, options.top, precision, batches, workspace.on_progress
+        )
     metadata = build_metadata(checkpoint, catalogue, preprocessing, provenance)
     if backbone and map_rows is None:
         metadata.no_maps = "This model has no maps: its backbone pools its patches in a way that ccbm cannot follow."

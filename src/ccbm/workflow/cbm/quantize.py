@@ -1,6 +1,7 @@
 """Quantize a graph, and check how far it agrees with the exact one."""
 
-from collections.abc import Iterator
+import logging
+from collections.abc import Callable, Iterator
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,7 @@ import onnx
 from numpy.typing import NDArray
 
 from ccbm.cbm.export.graph import ROWS, WHITENING
-from ccbm.cbm.export.verify import measure_agreement
+from ccbm.cbm.export.verify import COMPARED_REASONS, measure_agreement
 from ccbm.core.arrays import Pixels
 from ccbm.core.progress import OnProgress, track_progress
 from ccbm.data.datasets import find_photo, read_any_images
@@ -23,12 +24,12 @@ from ccbm.onnx_io.quantize import quantize_weights
 from ccbm.onnx_io.verify import open_graph
 from ccbm.store.store import Store
 
+log = logging.getLogger(__name__)
+
 MIN_AGREEMENT = Agreement(images=10, labels=98, top_concepts=95)
 _MAX_PHOTOS, _MAX_EMBEDDINGS = 200, 5000
-
-
-def quantize(graph: onnx.ModelProto, precision: Precision) -> None:
-    quantize_weights(graph, precision, lambda name: name.startswith("tower/") or name in (ROWS, WHITENING))
+# From the number of top concepts, and whether the tower multiplies integers, to a graph.
+BuildGraph = Callable[[int, bool], onnx.ModelProto]
 
 
 def sample_batches(
@@ -57,23 +58,43 @@ def _decode_photos(examples: list[Example], preprocessing: Preprocessing) -> Ite
             yield pixels
 
 
-def check_agreement(
-    graph: onnx.ModelProto, precision: Precision, batches: list[NDArray[Any]], on_progress: OnProgress
-) -> Agreement:
-    """Compare `graph` with its quantized form, and raise if that falls short. `graph` is used up."""
-    run_exact, exact, quantized = open_graph(graph, gpu=True), [], []
-    quantize(graph, precision)
-    run_quantized = open_graph(graph, gpu=True)
-    with track_progress(on_progress, f"Comparing {precision} with fp32", len(batches), "batches", "") as advance:
+def quantized_graph(
+    build: BuildGraph, top: int, precision: Precision, batches: list[NDArray[Any]], on_progress: OnProgress
+) -> tuple[onnx.ModelProto, Agreement]:
+    """Return the fastest graph of this precision that agrees with the exact one on the `batches`, or raise."""
+
+    def quantize(top: int, integer_products: bool) -> onnx.ModelProto:
+        graph = build(top, integer_products)
+        quantize_weights(graph, precision, lambda name: name.startswith("tower/") or name in (ROWS, WHITENING))
+        return graph
+
+    exact = _run_batches(build(COMPARED_REASONS, False), batches, "fp32", on_progress)
+    has_tower = batches[0].dtype == np.uint8
+    for integer_products in (True, False) if precision == "int8" and has_tower else (False,):
+        outputs = _run_batches(quantize(COMPARED_REASONS, integer_products), batches, precision, on_progress)
+        agreement = measure_agreement(exact, outputs)
+        if _is_enough(agreement) and all(np.isfinite(batch["logits"]).all() for batch in outputs):
+            return quantize(top, integer_products), agreement
+        if integer_products:
+            log.warning(
+                "With int8 arithmetic the model only %s. Trying a file that is smaller but no faster.", agreement
+            )
+    raise CcbmError(
+        f"In {precision} the model {agreement}. It must reach {MIN_AGREEMENT.labels:g}% and "
+        f"{MIN_AGREEMENT.top_concepts:g}%, so no file was written. Use a higher precision."
+    )
+
+
+def _run_batches(
+    graph: onnx.ModelProto, batches: list[NDArray[Any]], precision: Precision, on_progress: OnProgress
+) -> list[dict[str, Any]]:
+    run, outputs = open_graph(graph, gpu=True), []
+    with track_progress(on_progress, f"Checking the answers in {precision}", len(batches), "batches", "") as advance:
         for batch in batches:
-            exact.append(run_exact(batch))
-            quantized.append(run_quantized(batch))
+            outputs.append(run(batch))
             advance()
-    agreement = measure_agreement(exact, quantized)
-    is_finite = all(np.isfinite(outputs["logits"]).all() for outputs in quantized)
-    if not is_finite or agreement.labels < MIN_AGREEMENT.labels or agreement.top_concepts < MIN_AGREEMENT.top_concepts:
-        raise CcbmError(
-            f"In {precision} the model {agreement}. It must reach {MIN_AGREEMENT.labels:g}% and "
-            f"{MIN_AGREEMENT.top_concepts:g}%, so no file was written. Use a higher precision."
-        )
-    return agreement
+    return outputs
+
+
+def _is_enough(agreement: Agreement) -> bool:
+    return agreement.labels >= MIN_AGREEMENT.labels and agreement.top_concepts >= MIN_AGREEMENT.top_concepts

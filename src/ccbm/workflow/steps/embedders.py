@@ -57,6 +57,10 @@ class Embedders:
         model = self._open_pinned(SentenceEncoder, self._store.settings.concepts.sentence_model)
         return TextEmbedder(model, user_cache(), self._on_progress)
 
+    @property
+    def _is_int8(self) -> bool:
+        return self._store.settings.cache.precision == "int8"
+
     @cached_property
     def images(self) -> ImageEmbedder:
         """The encoder's embeddings of images, which can be compared with `texts`."""
@@ -66,6 +70,7 @@ class Embedders:
             self._on_progress,
             lambda: self.texts(reference_phrases()[:1]).shape[1],
             self._store.path(Item.PATCH_CACHE),
+            self._is_int8,
         )
 
     @cached_property
@@ -73,7 +78,7 @@ class Embedders:
         """The backbone's embeddings of images. Without a separate backbone, this is `images`."""
         if self.backbone is self.encoder:
             return self.images
-        return ImageEmbedder(self.backbone, self._store.path(Item.IMAGE_CACHE), self._on_progress)
+        return ImageEmbedder(self.backbone, self._store.path(Item.IMAGE_CACHE), self._on_progress, int8=self._is_int8)
 
     @property
     def image_embedders(self) -> list[ImageEmbedder]:
