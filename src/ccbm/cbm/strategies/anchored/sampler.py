@@ -98,7 +98,7 @@ class ProjectingSampler(Sampler):
     def extend(self, rows: Tensor) -> Tensor:
         return torch.cat([rows, rows @ self._parts.T], dim=1)
 
-    def _weigh(self, weights: Tensor, new_rows: Tensor) -> list[Tensor]:
+    def _weigh(self, weights: Tensor, new_rows: Tensor) -> tuple[Tensor, ...]:
         """Return each class's classifier, and its projections."""
         from_new = self._sum_new(weights[self._growing], new_rows)
         sums = self._sum_frozen(weights, self._frozen).index_add_(0, self._growing, from_new)

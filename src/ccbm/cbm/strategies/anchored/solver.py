@@ -85,7 +85,7 @@ def fit_rows_and_head(
         if corrected:
             biases = sampler.even_biases(used, new_rows) + shifts
             loss = loss + corrected(used, new_rows[:, : drift.shape[1]], biases)
-        loss.backward()
+        torch.autograd.backward(loss)
         with torch.no_grad():
             for optimiser in head_optimisers:
                 optimiser.step(schedule.rate_factor(step))
@@ -103,7 +103,7 @@ def fit_rows_and_head(
             on_step()
         if held.grad is not None:
             anchor_loss = (1 - (rows * anchor_rows).sum(dim=1)).sum() / concepts
-            ((extended * held.grad).sum() / len(steps) + schedule.anchor * anchor_loss).backward()
+            torch.autograd.backward((extended * held.grad).sum() / len(steps) + schedule.anchor * anchor_loss)
             with torch.no_grad():
                 row_optimiser.step(schedule.rate_factor(steps[-1]))
                 _limit_drift(drift, anchor_rows, schedule.least_correlation)
