@@ -8,6 +8,7 @@ import numpy as np
 
 from ccbm.core.arrays import Floats
 from ccbm.core.files import user_cache, write_bytes
+from ccbm.core.stages import stage
 from ccbm.core.threads import core_count
 from ccbm.data.images import pixels_or_problem
 from ccbm.data.preprocessing import Preprocessing
@@ -43,7 +44,8 @@ def traced_full_tower(encoder: Encoder) -> Path:
     else:
         tower = trace(towers.image, towers.preprocessing.size)
     onnx.helper.set_model_props(tower, {"preprocessing": towers.preprocessing.model_dump_json()})
-    write_bytes(path, append_checksum(tower.SerializeToString()))
+    with stage("Saving the traced network"):
+        write_bytes(path, append_checksum(tower.SerializeToString()))
     return path
 
 
