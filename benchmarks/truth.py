@@ -9,6 +9,8 @@ real species, or if the cell's own labels do. The votes only judge, and answer t
 
 The rows on photos encode the training photos once; with --work that is kept between runs. Test images are always given
 as embeddings. --validate leaves the test data alone and measures on a fifth of the training images, to choose settings.
+
+--encoder names another encoder, for the rows on photos, and is measured on `photos/test`. --precision is the cache's.
 """
 
 import argparse
@@ -27,7 +29,7 @@ from sklearn.metrics import roc_auc_score
 
 import ccbm
 from ccbm.data.examples import cut_into_tasks
-from ccbm.settings import Settings
+from ccbm.settings import DEFAULT_ENCODER, CacheSettings, Settings
 from ccbm.store.store import Store
 
 SPECIES_PER_TASK, QUESTIONS, ANSWERED_CELLS = 20, 15, 200
@@ -49,15 +51,15 @@ class Trial:
     work: Path
     order: int
     validate: bool
+    settings: Settings
 
     def start(self, data: Path, concepts: Path, increment: int | None) -> ccbm.Project:
         shutil.rmtree(self.work / "project", ignore_errors=True)
-        settings = Settings(shared="..")
-        Store.create(
-            self.work / "project", settings.model_copy(update={"learning": settings.learning.override(seed=self.order)})
-        )
+        Store.create(self.work / "project", self.settings)
         project = ccbm.Project(self.work / "project")
-        test = None if self.validate else concepts.with_name("test.npz")
+        project.configure(seed=self.order)
+        test_name = "test.npz" if self.settings.encoder == DEFAULT_ENCODER else "photos/test"
+        test = None if self.validate else concepts.parent / test_name
         if data.is_dir():
             for photos in self.list_tasks(data):
                 project.add_task(photos, test)
@@ -167,12 +169,15 @@ def main() -> None:
     parser.add_argument("--rows", nargs="+", choices=ROWS, default=list(ROWS), metavar="NAME")
     parser.add_argument("--work", type=Path)
     parser.add_argument("--validate", action="store_true")
+    parser.add_argument("--encoder", default=DEFAULT_ENCODER)
+    parser.add_argument("--precision", default="fp32")
     options = parser.parse_args()
+    settings = Settings(encoder=options.encoder, shared="..", cache=CacheSettings(precision=options.precision))
     with tempfile.TemporaryDirectory() as temporary:
         work = options.work or Path(temporary)
         for name in options.rows:
             runs = [
-                ROWS[name](Trial(options.birds, options.cells, work, order, options.validate))
+                ROWS[name](Trial(options.birds, options.cells, work, order, options.validate, settings))
                 for order in options.orders
             ]
             cells = []

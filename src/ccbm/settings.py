@@ -50,7 +50,7 @@ _Factor = Annotated[float, _within(limits.FACTOR)]
 
 
 class _Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True)
 
     def override(self, **overrides: object) -> Self:
         """Return a copy with those of a command's arguments that are not None."""
@@ -171,14 +171,14 @@ class Settings(_Section):
     encoder: str = DEFAULT_ENCODER
     backbone: str | None = None
     shared: str | None = None
-    cache: CacheSettings = CacheSettings()
-    concepts: ConceptSettings = ConceptSettings()
-    learning: LearningSettings = LearningSettings()
-    unknown: UnknownSettings = UnknownSettings()
-    cc_cbm: CcCbmSettings = CcCbmSettings()
-    lg_cbm: LgCbmSettings = LgCbmSettings()
-    controller: ControllerSettings = ControllerSettings()
-    replay: ReplaySettings = ReplaySettings()
+    cache: CacheSettings = Field(default_factory=CacheSettings)
+    concepts: ConceptSettings = Field(default_factory=ConceptSettings)
+    learning: LearningSettings = Field(default_factory=LearningSettings)
+    unknown: UnknownSettings = Field(default_factory=UnknownSettings)
+    cc_cbm: CcCbmSettings = Field(default_factory=CcCbmSettings)
+    lg_cbm: LgCbmSettings = Field(default_factory=LgCbmSettings)
+    controller: ControllerSettings = Field(default_factory=ControllerSettings)
+    replay: ReplaySettings = Field(default_factory=ReplaySettings)
 
 
 def task_seed(project_seed: int, task: int) -> int:

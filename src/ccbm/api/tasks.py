@@ -5,7 +5,6 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Unpack
 
 from ccbm.api.base import ProjectBase
-from ccbm.api.staging import Staging
 from ccbm.core.arguments import check_arguments
 from ccbm.core.cluster import Cluster
 from ccbm.core.files import PathLike, optional_path
@@ -17,7 +16,6 @@ from ccbm.store.rollbacks import rollbacks
 from ccbm.workflow.steps.cache import CacheSummary, build_cache
 from ccbm.workflow.steps.split import warn_of_held_out
 from ccbm.workflow.steps.status import TaskStatus, task_statuses
-from ccbm.workflow.steps.tasks import add_tasks, remove_task
 
 if TYPE_CHECKING:
     from ccbm.workflow.purge import Purge
@@ -54,6 +52,9 @@ class TaskMethods(ProjectBase):
         **options: Unpack[ReadOptions],
     ) -> list[int]:
         """Cut the data into tasks: `first` classes, then `increment` at a time, shuffled if there is a `seed`."""
+        from ccbm.api.staging import Staging
+        from ccbm.workflow.steps.tasks import add_tasks
+
         with self._writing() as workspace, Staging(workspace) as staging:
             new_data = staging.data(data, test, strict, options)
             added = add_tasks(workspace.store, replace(new_data, first=first, increment=increment, seed=seed))
@@ -66,6 +67,8 @@ class TaskMethods(ProjectBase):
 
     def remove_task(self, task: int) -> None:
         """Take back the last task, if it is not yet learned. Your own files are not touched."""
+        from ccbm.workflow.steps.tasks import remove_task
+
         with self._writing() as workspace:
             remove_task(workspace.store, task)
             erase_unused_copies(workspace.store)

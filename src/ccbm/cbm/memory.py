@@ -76,7 +76,7 @@ class ClassMemory:
     def _residual_root(self) -> Floats:
         return matrix_power(self.residual / max(self.degrees_of_freedom, 1), 0.5)
 
-    def sample(self, labels: Integers, generator: np.random.Generator) -> Floats:
+    def sample(self, labels: Integers, generator: "np.random.Generator") -> Floats:
         """Draw features for N labels. A class's covariance is its own principal directions plus the pooled rest."""
         scales = np.maximum(self.counts[labels] - 1, 1).astype(np.float32) ** -0.5
         steps = generator.standard_normal((len(labels), 1, self.directions.shape[1]), np.float32)

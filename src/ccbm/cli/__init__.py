@@ -1,5 +1,7 @@
 """The command line: parse, make one call, print. Each command or group of commands has a file of its name."""
 
+import atexit
+import gc
 import os
 import sys
 from collections.abc import Sequence
@@ -12,6 +14,8 @@ from ccbm.errors import CcbmError
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command line. Return 0, 2 for a mistake that the user can mend, or 130 when interrupted."""
+    if arguments is None:
+        atexit.register(gc.freeze)  # A last search for garbage would be a tenth of a short command's time.
     try:
         return dispatch(list(sys.argv[1:] if arguments is None else arguments))
     except typer.Exit as done:

@@ -5,7 +5,6 @@ from functools import cache
 from importlib import resources
 
 import numpy as np
-import yaml
 
 from ccbm.conceptbank.evidence import Evidence
 from ccbm.conceptbank.matching import limit_per_noun, rank_phrases, standardise, visibility_scores
@@ -33,6 +32,8 @@ class Vocabulary:
 
 @cache
 def vocabulary() -> Vocabulary:
+    import yaml
+
     content = yaml.safe_load(resources.files(__package__).joinpath("vocabulary.yaml").read_bytes())
     phrases = {phrase: frozenset(group["subjects"]) for group in content["groups"] for phrase in group["phrases"]}
     return Vocabulary(content["subjects"], phrases)

@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageDraw
+from PIL import Image
 
 from ccbm.core.arrays import Floats, unit_length
 from ccbm.core.files import digest, user_cache, write_bytes
@@ -81,6 +81,8 @@ def _dead_leaves(seed: int) -> Image.Image:
 
     The seeds go round from a few large shapes to thousands of small ones.
     """
+    from PIL import ImageDraw
+
     generator, clutter = np.random.default_rng(seed), seed % 6
     palette = generator.integers(256, size=(6, 3))
     image = Image.new("RGB", (_DRAWING_SIDE, _DRAWING_SIDE), tuple(palette[0].tolist()))
