@@ -1,4 +1,5 @@
 import asyncio
+from concurrent.futures import ThreadPoolExecutor
 
 import httpx
 from starlette.requests import Request
@@ -17,5 +18,6 @@ def test_a_large_upload_never_reaches_the_disk(monkeypatch, tmp_path):
 
     headers = [(name.lower(), value) for name, value in upload.headers.raw]
     request = Request({"type": "http", "query_string": b"", "headers": headers}, receive)
-    images, _ = asyncio.run(read_images(request, Limits(4, 1, 1, 1), Options))
+    with ThreadPoolExecutor(1) as thread:  # This one may be running Playwright's event loop.
+        images, _ = thread.submit(asyncio.run, read_images(request, Limits(4, 1, 1, 1), Options)).result()
     assert images == [("a.png", photo)]
