@@ -1,9 +1,10 @@
-"""`cc tasks add` and `cc cache build` on JPEG files, beside the usual loop, and again on the warm cache.
+"""`cc cache build` on JPEG files, at each precision, beside the usual loop, and again on the warm cache.
 
     python benchmarks/cache.py [--images N]
 
 The tower is SigLIP base with random weights and the JPEGs are drawn, so nothing is downloaded. It uses the GPU if there
 is one. Loading the model is left out on both sides. The warm run is a new process, and has no model that it could load.
+Its time is the median of five.
 """
 
 import argparse
@@ -18,15 +19,14 @@ import numpy as np
 import torch
 import torchvision
 import transformers
-from measuring import seconds, verdict
+from measuring import in_turns, seconds, verdict
 from PIL import Image
 
 import ccbm
 from ccbm.core.threads import core_count, map_in_threads
 from ccbm.data.preprocessing import Preprocessing
 from ccbm.embedding.encoders import from_transformers
-from ccbm.embedding.encoders.towers import Towers, best_device
-from ccbm.embedding.runners.choice import fastest_runner
+from ccbm.embedding.encoders.towers import Towers, best_device, describe_device
 
 GPU = torch.cuda.is_available()
 BATCH = 256 if GPU else 8
@@ -69,6 +69,16 @@ def model_alone(tower: torch.nn.Module, count: int) -> None:
     last.cpu()
 
 
+def cold_build(folder: Path, files: list[Path], precision: str) -> float:
+    """Time `cc cache build` in a new project, whose model is loaded and has run once."""
+    project = ccbm.Project.create(folder / precision, encoder=str(folder / "no-model"), cache={"precision": precision})
+    project.add_task(folder / "photos")
+    embedder = project._embedders.images
+    runner = embedder._runner = embedder._open_runner(project._embedders.encoder, len(files))
+    runner.embed_files([path.read_bytes() for path in files[: runner.batch_size]])
+    return seconds(project.build_cache)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--images", type=int, default=50_000 if GPU else 400)
@@ -78,26 +88,25 @@ def main() -> None:
         os.environ["CCBM_CACHE_DIR"] = str(folder / "towers")
         (folder / "no-model").mkdir()
         files = write_jpegs(folder / "photos", count)
-        project = ccbm.Project.create(folder / "project", encoder=str(folder / "no-model"))
-        runner = project._embedders.images._runner = fastest_runner(project._embedders.encoder, count)
-        runner.embed_files([path.read_bytes() for path in files[: runner.batch_size]])
         tower = random_siglip().image.to(best_device(), torch.half if GPU else torch.float)
         model_alone(tower, BATCH)
-        command = [sys.executable, "-m", "ccbm", "cache", "build", "--project", project.path]
-        times = {
-            "The usual loop": seconds(lambda: usual_loop(tower, folder / "photos")),
-            "Adding the task": seconds(lambda: project.add_task(folder / "photos")),
-            "Cold cache": seconds(project.build_cache),
-            "Warm cache": seconds(lambda: subprocess.run(command, check=True)),
-        } | ({"The model alone": seconds(lambda: model_alone(tower, count))} if GPU else {})
-    print(f"{count} JPEGs of 348 x 348 on {runner.device_name}, with {core_count()} cores")
+        times = {"Cold": cold_build(folder, files, "fp32")}
+        times["The usual loop"] = seconds(lambda: usual_loop(tower, folder / "photos"))
+        if GPU:
+            times["The model alone"] = seconds(lambda: model_alone(tower, count))
+        else:
+            times["Cold, int8"] = cold_build(folder, files, "int8")
+        command = [sys.executable, "-m", "ccbm", "cache", "build", "--project", folder / "fp32"]
+        times |= in_turns({"Warm": lambda: subprocess.run(command, check=True, capture_output=True)}, 5)
+    print(f"{count} JPEGs of 348 x 348 on {describe_device(best_device())}, with {core_count()} cores")
     for what, taken in times.items():
         print(f"{what}: {taken:.2f} s, {count / taken:.2f} images/s")
-    verdict("Times the usual loop", times["The usual loop"] / times["Cold cache"], least=5 if GPU else 1.15)
+    verdict("Times the usual loop", times["The usual loop"] / times["Cold"], least=5 if GPU else 1.15)
     if GPU:
-        verdict("Share of the model alone", times["The model alone"] / times["Cold cache"], least=0.8)
+        verdict("Share of the model alone", times["The model alone"] / times["Cold"], least=0.8)
     else:
-        verdict("Warm, times the cold run", times["Cold cache"] / times["Warm cache"], least=100)
+        verdict("In int8, times the usual loop", times["The usual loop"] / times["Cold, int8"], least=2)
+        verdict("Warm, times the cold run", times["Cold"] / times["Warm"], least=150)
 
 
 if __name__ == "__main__":

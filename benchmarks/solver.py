@@ -5,16 +5,24 @@
 
 ccbm's time is all of `cc cbm train`: reading, learning, calibrating, measuring and saving. The solver's is its loop
 alone, over all classes at once, with LF-CBM's settings.
+
+The last task is then learned again while other processes keep every core busy, in turns as it comes and with one thread.
 """
 
+import os
+import subprocess
+import sys
 import tempfile
+from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import torch
-from measuring import seconds, task_options, verdict
+from measuring import in_turns, seconds, task_options, verdict
 
 import ccbm
+from ccbm.core.threads import core_count
 from ccbm.embedding.activations import compute_activations
 
 
@@ -33,6 +41,15 @@ def two_epochs(project: ccbm.Project, train: Path) -> float:
     )
 
 
+def on_busy_cores(folder: str, task: int) -> dict[str, float]:
+    command = [sys.executable, "-m", "ccbm", "cbm", "train-task", str(task), "--project", folder]
+    train = partial(subprocess.run, command, check=True, capture_output=True)
+    with ExitStack() as others:
+        for _ in range(core_count()):
+            others.callback(others.enter_context(subprocess.Popen([sys.executable, "-c", "while True: pass"])).kill)
+        return in_turns({"all": train, "one": partial(train, env=os.environ | {"OMP_NUM_THREADS": "1"})}, 3)
+
+
 def main() -> None:
     options = task_options(__doc__)
     with tempfile.TemporaryDirectory() as folder:
@@ -42,7 +59,10 @@ def main() -> None:
         project.build_cache()
         ours, baseline = seconds(ccbm.Project(folder).train), two_epochs(project, options.train)
         print(f"ccbm {ours:.1f} s, to {project.evaluate().last_accuracy:.1f}%; two epochs of glm-saga {baseline:.1f} s")
-    verdict("Share of the solver's time", ours / baseline, most=1)
+        verdict("Share of the solver's time", ours / baseline, most=0.4)
+        busy = on_busy_cores(folder, len(project.status()))
+    print(f"On busy cores, `cc cbm train-task` takes {busy['all']:.1f} s, and with one thread {busy['one']:.1f} s")
+    verdict("Times one thread's", busy["all"] / busy["one"], most=1.3)
 
 
 if __name__ == "__main__":
