@@ -6,7 +6,7 @@
 ccbm's time is all of `cc cbm train`: reading, learning, calibrating, measuring and saving. The solver's is its loop
 alone, over all classes at once, with LF-CBM's settings.
 
-The last task is then learned again while other processes keep every core busy, in turns as it comes and with one thread.
+Then other processes keep every core busy, and the last task is learned again, by turns as usual and on one thread.
 """
 
 import os
