@@ -34,7 +34,10 @@ def test_it_reaches_the_optimum_of_scikit_learn(problem, penalty):
         tol=1e-8,
         max_iter=50_000,
         random_state=0,
-    ).fit(*problem)
+    )
+    if getattr(reference, "penalty", None) == "l2":  # Before scikit-learn 1.8, l1_ratio alone has no effect.
+        reference.penalty = "elasticnet"
+    reference.fit(*problem)
     found = solve(*problem, ZERO, penalty, tolerance=1e-8, max_iterations=5000)
     assert found.converged
     best = objective(problem, reference.coef_, reference.intercept_, penalty)
