@@ -18,7 +18,8 @@ from ccbm.store.layout import Item
 from tests.support.commands import parse
 
 ROOT = Path(__file__).parents[2]
-PAGES = {path: path.read_text("utf-8") for path in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]}
+PATTERNS = ("README.md", "docs/*.md", "examples/*/README.md")
+PAGES = {path: path.read_text("utf-8") for pattern in PATTERNS for path in sorted(ROOT.glob(pattern))}
 MANUAL = "\n".join(PAGES.values())
 CODE_BLOCK = re.compile(r"(?ms)^```(\w*)\n(.*?)^```$")
 FLAG = re.compile(r"(?<![\w-])--[a-z][a-z-]*")
@@ -68,7 +69,7 @@ def command_lines(text):
     return [shlex.join(shlex.split(line, comments=True)) for line in lines if "-completion" not in line]
 
 
-each_page = pytest.mark.parametrize("path", PAGES, ids=lambda path: path.name)
+each_page = pytest.mark.parametrize("path", PAGES, ids=lambda path: path.relative_to(ROOT).as_posix())
 
 
 @each_page
@@ -84,7 +85,7 @@ def test_links_lead_to_files_and_headings(path):
 
 def test_the_readme_links_to_every_page():
     readme, *pages = PAGES
-    assert [path.name for path in pages if f"docs/{path.name}" not in links(PAGES[readme])] == []
+    assert set(pages) - {ROOT / link for link in links(PAGES[readme])} == set()
 
 
 def test_the_command_lines_of_the_examples_parse():
