@@ -52,8 +52,8 @@ def python(request, shared, tmp_path, monkeypatch):
         pytest.skip("needs a clone")
     environment = tmp_path / "environment"
     monkeypatch.chdir(tmp_path)
-    monkeypatch.delenv("PYTHONPATH", raising=False)
-    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    for name in ("PYTHONPATH", "OMP_NUM_THREADS", "PYTHONDONTWRITEBYTECODE"):
+        monkeypatch.delenv(name, raising=False)
     source, files = request.param(tmp_path / "dist")
     uv("venv", "--python", sys.executable, environment)
     uv("pip", "install", "--python", environment, source)
