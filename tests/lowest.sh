@@ -7,7 +7,10 @@ export VIRTUAL_ENV=$PWD/.tools/lowest OMP_NUM_THREADS=1
 pins=$VIRTUAL_ENV/lowest.txt
 failed=0
 
-install() { uv pip install --quiet --editable ".[dev]" "$@"; }
+install() {
+    uv pip install --quiet --editable ".[dev]" "$@"
+    uv pip uninstall --quiet torchcodec  # It belongs to the `gpu` extra, which asks for a later torch.
+}
 
 check() {
     uv pip freeze --quiet | grep -E '^(torch|transformers|onnxscript|onnxruntime)==' | xargs
