@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 from ccbm import CcbmError, Failure, Predictor, Project
-from ccbm.core import progress
+from ccbm.core import display
 from tests.support.arrays import embeddings
 from tests.support.photos import photo
 
@@ -94,7 +94,7 @@ def test_a_finished_project_says_which_arguments_it_did_not_apply(copy, caplog):
 
 
 def test_a_notebook_shows_progress_unasked(trained, monkeypatch, capsys):
-    monkeypatch.setattr(progress, "_SECONDS_BEFORE_BAR", 0)
+    monkeypatch.setattr(display, "_SECONDS_BEFORE_BAR", 0)
     monkeypatch.setitem(sys.modules, "ipykernel", sys)
     Project(trained.path).predict(X)
-    assert "Predicting:   0%" in capsys.readouterr().err
+    assert "Predicting: 0/10 images" in capsys.readouterr().err
