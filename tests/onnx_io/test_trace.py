@@ -10,9 +10,10 @@ from ccbm.onnx_io.trace import trace
 
 
 @pytest.mark.parametrize(("approximate", "step"), [("tanh", "FastGelu"), ("none", "Gelu")])
-def test_onnxruntime_runs_a_traced_gelu_as_one_step(approximate, step, tmp_path):
+def test_onnxruntime_runs_a_traced_gelu_as_one_step(approximate, step, tmp_path, capsys):
     module = torch.nn.Sequential(torch.nn.Conv2d(3, 4, 1), torch.nn.GELU(approximate), torch.nn.Flatten())
     tower, pixels = trace(module, 4), torch.randn(3, 3, 4, 4)
+    assert not capsys.readouterr().out  # That is for a command's result.
     onnx.checker.check_model(tower, full_check=True)
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
