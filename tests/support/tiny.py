@@ -3,12 +3,13 @@
 import json
 import re
 import string
+from pathlib import Path
 from types import SimpleNamespace
 
 import timm
 import torch
 import transformers
-from safetensors.torch import save_file
+from safetensors.torch import load_file, save_file
 from tokenizers import Regex, Tokenizer, models, pre_tokenizers, processors
 
 LAYERS = {"hidden_size": 64, "intermediate_size": 64, "num_hidden_layers": 1, "num_attention_heads": 2}
@@ -28,7 +29,10 @@ def write_clip(folder, seed=0):
     text = {**LAYERS, "vocab_size": len(ALPHABET), "bos_token_id": 0, "eos_token_id": END, "pad_token_id": END}
     vision = {**LAYERS, "image_size": 32, "patch_size": 16}
     config = transformers.CLIPConfig(text_config=text, vision_config=vision, projection_dim=48, initializer_factor=3.0)
-    transformers.CLIPModel(config).save_pretrained(folder)
+    model = transformers.CLIPModel(config)
+    if seed == 0:  # Each version of transformers draws its own weights, and tests rest on what these happen to see.
+        model.load_state_dict(load_file(Path(__file__).with_name("tiny-clip.safetensors")))
+    model.save_pretrained(folder)
     _tokenizer().save_pretrained(folder)
     transformers.CLIPImageProcessor(size={"shortest_edge": 32}, crop_size=32).save_pretrained(folder)
     return folder
