@@ -1,5 +1,6 @@
 import os
 import re
+import shlex
 import subprocess
 import sys
 from unittest.mock import Mock
@@ -14,6 +15,15 @@ from tests.support import tiny
 from tests.support.chat import completion
 from tests.support.commands import cc, cc_json, cc_process
 from tests.support.photos import snapshot, write_photos
+
+
+def test_the_suggested_export_renews_the_projects_own_model(copy, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    copy.path.rename("my shop")
+    advice = cc("classes", "rename", "sun", "star", "--project", "my shop").out.partition("Next: cc ")[2]
+    assert advice in cc("status", "--project", "my shop").out
+    cc(*shlex.split(advice))
+    assert "star" in ccbm.Predictor("my shop/model.onnx").classes
 
 
 def test_step_by_step_in_the_current_folder(models, chat, tmp_path, monkeypatch):

@@ -1,5 +1,6 @@
 """What all commands have in common: three flags, the way their words are read, and the form of their help."""
 
+import shlex
 from collections.abc import Callable
 from contextlib import suppress
 from copy import copy
@@ -51,6 +52,11 @@ class Invocation(typer.Context):
 
     def project_folder(self, default: str = ".") -> Path:
         return self.named_project or Path(default)
+
+    def export_command(self) -> str:
+        """Return the command that writes the project's own model, which is the one that `cc serve` reads."""
+        project = ["--project", str(self.named_project)] if self.named_project else []
+        return shlex.join(["cc", "cbm", "export", "-o", str(self.project_folder() / "model.onnx"), *project])
 
     def open_project(self) -> "ccbm.Project":
         return ccbm.Project(self.project_folder(), on_progress=self.console.progress)

@@ -54,7 +54,7 @@ def add(
     language_model = flags.build_language_model(
         llm, base_url, domain, prompts, any_features, concurrency, timeout, False, max_tokens
     )
-    return _present_change(project, project.add_classes(names, file=file, llm=language_model, exact=exact))
+    return _present_change(invocation, project, project.add_classes(names, file=file, llm=language_model, exact=exact))
 
 
 @command(app, "rename", 'cc classes rename Milk "Whole milk"')
@@ -65,7 +65,7 @@ def rename(
 ) -> Result:
     """Give a class another name. The old one still works."""
     project = invocation.open_project()
-    return _present_change(project, project.rename_class(name, new_name))
+    return _present_change(invocation, project, project.rename_class(name, new_name))
 
 
 @command(app, "merge", "cc classes merge Lemon Lime --into Citrus")
@@ -76,24 +76,24 @@ def merge(
 ) -> Result:
     """Make one class of several."""
     project = invocation.open_project()
-    return _present_change(project, project.merge_classes(names, into))
+    return _present_change(invocation, project, project.merge_classes(names, into))
 
 
 @command(app, "retire", "cc classes retire Plum Cherry")
 def retire(invocation: Invocation, names: _ClassNames) -> Result:
     """Stop giving these labels, until they are restored."""
     project = invocation.open_project()
-    return _present_change(project, project.retire_classes(names))
+    return _present_change(invocation, project, project.retire_classes(names))
 
 
 @command(app, "restore", "cc classes restore Plum")
 def restore(invocation: Invocation, names: _ClassNames) -> Result:
     """Bring retired classes back."""
     project = invocation.open_project()
-    return _present_change(project, project.restore_classes(names))
+    return _present_change(invocation, project, project.restore_classes(names))
 
 
-def _present_change(project: "ccbm.Project", task: int) -> Result:
+def _present_change(invocation: Invocation, project: "ccbm.Project", task: int) -> Result:
     change = project.status()[task - 1].change
-    text = f"Task {task} {change}.\nExported files do not change. Next: cc cbm export -o model.onnx"
+    text = f"Task {task} {change}.\nExported files do not change. Next: {invocation.export_command()}"
     return Result({"task": task, "change": change}, text)

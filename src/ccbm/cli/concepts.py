@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 app = make_group("concepts", "Build, show, teach and edit the concepts.", Panel.LEARN, "cc concepts build")
 
 _SOURCES = {"llm": "the language model {}", "file": "the file {}", "vocabulary": "the {}"}
-_EXPORT_AGAIN = "Exported files do not change. Next: cc cbm export -o model.onnx"
+_EXPORT_AGAIN = "Exported files do not change. Next: {}"
 _VisionOption = partial(Option, rich_help_panel="A vision model, in place of FILE")
 _Phrase = Annotated[str, Argument(metavar="PHRASE", help="The concept.")]
 
@@ -128,7 +128,8 @@ def teach(
     summary = invocation.open_project().teach(file, llm=language_model, per_class=per_class)
     lines = [f"Got {summary.yes} yes and {summary.no} no, of which {summary.stored} are new."]
     if summary.change:
-        lines += [f"Learned them as task {summary.task}:", *describe_comparison(summary.change), _EXPORT_AGAIN]
+        lines += [f"Learned them as task {summary.task}:", *describe_comparison(summary.change)]
+        lines += [_EXPORT_AGAIN.format(invocation.export_command())]
     elif summary.task:
         lines.append(f"They count from task {summary.task} on, which is not learned yet. See: cc status")
     return Result(asdict(summary), "\n".join(lines))
@@ -143,7 +144,7 @@ def ban(
     ] = None,
 ) -> Result:
     """Stop using a concept, now and in later tasks."""
-    return _present_edit(invocation.open_project().ban_concept(concept, class_name))
+    return _present_edit(invocation, invocation.open_project().ban_concept(concept, class_name))
 
 
 @command(app, "add", 'cc concepts add "pointed ends" --class Lemon')
@@ -153,11 +154,11 @@ def add(
     class_name: Annotated[str, Option("--class", metavar="CLASS", help="The class that is to use it.")],
 ) -> Result:
     """Make a class use a concept, now and in later tasks."""
-    return _present_edit(invocation.open_project().add_concept(concept, class_name))
+    return _present_edit(invocation, invocation.open_project().add_concept(concept, class_name))
 
 
-def _present_edit(summary: "EditSummary") -> Result:
+def _present_edit(invocation: Invocation, summary: "EditSummary") -> Result:
     if summary.change is None:
         return Result(asdict(summary), f"Recorded for when training starts: {summary.edit}.")
     lines = [f"Refitted the model of task {summary.task}:", *describe_comparison(summary.change)]
-    return Result(asdict(summary), "\n".join([*lines, _EXPORT_AGAIN]))
+    return Result(asdict(summary), "\n".join([*lines, _EXPORT_AGAIN.format(invocation.export_command())]))

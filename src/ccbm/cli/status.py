@@ -38,7 +38,7 @@ def status(invocation: Invocation) -> Result:
     lines += [f"Rolled back and set aside: {name_tasks(undone)}."] if (undone := project.undone_tasks()) else []
     value = project_to_json(project) | {"tasks": [task_to_json(task) for task in tasks], "undone": undone}
     value["classes_without_photos"] = unseen
-    return Result(value, "\n".join([*lines, suggest_next_step(tasks)]))
+    return Result(value, "\n".join([*lines, suggest_next_step(invocation, tasks)]))
 
 
 def project_to_json(project: "ccbm.Project") -> dict[str, Any]:
@@ -57,9 +57,9 @@ def describe_task(task: "TaskStatus") -> str:
     return task.change or " and ".join(parts)
 
 
-def suggest_next_step(tasks: "list[TaskStatus]") -> str:
+def suggest_next_step(invocation: Invocation, tasks: "list[TaskStatus]") -> str:
     if not tasks:
         return "Next: cc tasks add DATA"
     if any(task.bank == "missing" for task in tasks):
         return "Next: cc concepts build"
-    return "Next: cc cbm train" if tasks[-1].model != "ready" else "Next: cc cbm export -o model.onnx"
+    return "Next: cc cbm train" if tasks[-1].model != "ready" else f"Next: {invocation.export_command()}"

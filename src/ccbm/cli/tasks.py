@@ -40,7 +40,7 @@ def add(
         f"Task {task.task}: {describe_task(task)}, {task.images} training and {task.test_images} test images."
         for task in tasks
     ]
-    return Result([task_to_json(task) for task in tasks], "\n".join([*lines, suggest_next_step(statuses)]))
+    return Result([task_to_json(task) for task in tasks], "\n".join([*lines, suggest_next_step(invocation, statuses)]))
 
 
 @command(app, "remove", "cc tasks remove 4")
