@@ -60,7 +60,8 @@ def test_models_come_back_bit_for_bit_and_with_the_same_familiarity(store, learn
     for task, saved in enumerate(learned[0], start=1):
         loaded = load(store, task)
         assert exactly(loaded) == exactly(saved)
-        assert np.array_equal(loaded.model.novelty.familiarity(features), saved.model.novelty.familiarity(features))
+        # The whitening is derived, and its last bit depends on the number of threads.
+        np.testing.assert_allclose(*(own.model.novelty.familiarity(features) for own in (loaded, saved)), atol=1e-6)
 
 
 def test_a_class_is_stored_once_and_counts_for_every_task_that_hands_it_on(store, learned):
