@@ -185,12 +185,17 @@ def _scatter(rows: Floats) -> Floats:
 
 def _principal_directions(offsets: Floats) -> Floats:
     """The strongest directions of N x D centred rows, padded with zeros to `DIRECTIONS`."""
-    if len(offsets) <= offsets.shape[1]:
-        _, vectors = np.linalg.eigh(offsets @ offsets.T)
-        directions = vectors[:, ::-1][:, :DIRECTIONS].T @ offsets
+    from scipy.linalg import eigh
+
+    size = min(offsets.shape)
+    strongest = (max(size - DIRECTIONS, 0), size - 1)
+    if not size:
+        directions = offsets
+    elif len(offsets) == size:
+        directions = eigh(offsets @ offsets.T, subset_by_index=strongest)[1].T[::-1] @ offsets
     else:
-        values, vectors = np.linalg.eigh(offsets.T @ offsets)
-        directions = (vectors * np.sqrt(np.maximum(values, 0)))[:, ::-1][:, :DIRECTIONS].T
+        values, vectors = eigh(offsets.T @ offsets, subset_by_index=strongest)
+        directions = (vectors * np.sqrt(np.maximum(values, 0))).T[::-1]
     padded: Floats = np.pad(directions, ((0, DIRECTIONS - len(directions)), (0, 0)))
     return padded
 
@@ -208,6 +213,14 @@ def covariance_factor(covariance: Floats) -> Floats:
         return np.linalg.cholesky(covariance, upper=True).astype(np.float32)
     except np.linalg.LinAlgError:  # Withdrawn photos can leave a difference of scatters short of positive.
         return matrix_power(covariance, 0.5)
+
+
+def invert(matrix: Floats) -> Floats:
+    """Invert a matrix in its own precision. numpy would work in float64, which takes several times as long."""
+    from scipy.linalg import inv
+
+    inverse: Floats = inv(matrix)
+    return inverse
 
 
 def add_ridge(covariance: Floats, share: float) -> Floats:

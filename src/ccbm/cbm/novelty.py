@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from ccbm.cbm.large_arrays import row_blocks
-from ccbm.cbm.memory import PRIOR_IMAGES, ClassMemory, add_ridge, covariance_factor
+from ccbm.cbm.memory import PRIOR_IMAGES, ClassMemory, add_ridge, covariance_factor, invert
 from ccbm.cbm.training_task import EmbeddedImages
 from ccbm.core.arrays import Floats, Integers, unit_length
 from ccbm.settings import DEFAULT_UNKNOWN_SHARE
@@ -41,7 +41,7 @@ class Novelty:
     @cached_property
     def whitening(self) -> Floats:
         """D x D. Any rotation of it gives the same cosines."""
-        return np.linalg.inv(covariance_factor(add_ridge(self.memory.within(PRIOR_IMAGES), _WIDENING)))
+        return invert(covariance_factor(add_ridge(self.memory.within(PRIOR_IMAGES), _WIDENING)))
 
     @cached_property
     def prototypes(self) -> Floats:

@@ -43,5 +43,5 @@ def build_map_rows(embedders: Embedders, memory: ClassMemory, phrases: list[str]
     rows = embed_map_texts(embedders.texts, phrases)
     if memory.cross_scatter is not None:  # A separate backbone reads no text, so it imitates the encoder's reading.
         space = whiten(memory)
-        rows = anchor_rows(memory, space, rows) @ space.inverse_root
+        rows = space.model_rows(anchor_rows(memory, space, rows))
     return pack_rows(towers.image.token_rows(rows, towers.preprocessing.size))

@@ -15,27 +15,43 @@ from ccbm.core.arrays import unit_length
 from tests.support.synthetic import World
 
 
+@pytest.mark.parametrize("kind", [ProjectingSampler, DirectSampler])
 @pytest.mark.parametrize(("old", "new"), [(0, 12), (8, 4), (12, 0)])
-def test_projected_parts_give_the_gradients_of_whole_samples(old, new, monkeypatch):
+def test_a_sampler_gives_the_gradients_of_the_cross_entropy_on_whole_samples(kind, old, new, monkeypatch):
     monkeypatch.setattr(large_arrays, "_VALUES_AT_ONCE", 400)
     random, space = np.random.default_rng(0), whiten(update_memory(None, World().images(range(5), 40), 5))
-    shapes = [(old, len(space.root)), (new, len(space.root)), (5, 4), (5,)]
+    shapes = [(old, len(space.root)), (new, len(space.root)), (5, 7), (5,)]
     frozen, rows, weights, shifts = (random.normal(size=shape).astype("f") for shape in shapes)
-    ids = torch.tensor(random.integers(-1, 12, size=(5, 4)))
+    ids = torch.tensor(random.integers(-1, 12, size=(5, 7)))
     learned = [torch.tensor(part, requires_grad=True) for part in (weights, unit_length(rows), shifts)]
-    inputs = learned[0] * (ids >= 0), *learned[1:]
-    samplers = [
-        kind(space, frozen, ids, 32, torch.Generator().manual_seed(0)) for kind in (ProjectingSampler, DirectSampler)
-    ]
-    losses = [own.loss(inputs[0], own.extend(inputs[1]), inputs[2]) for own in samplers]
-    found = [torch.autograd.grad(loss, learned, retain_graph=True, materialize_grads=True) for loss in losses]
-    assert found[0][0].abs().max() > 0.01
-    torch.testing.assert_close(*found, atol=1e-5, rtol=1e-3)
+    weights, rows, shifts = learned
+    sampler, twin = (own(space, frozen, ids, 32, torch.Generator().manual_seed(0)) for own in (kind, ProjectingSampler))
+    with torch.no_grad():
+        sampler.hold(rows)
+        to_weights, to_shifts = map(sum, zip(*(sampler.head_gradients(weights, shifts) for _ in range(2)), strict=True))
+        found = to_weights, sampler.row_gradient(weights), to_shifts
 
-    all_rows = torch.cat([torch.tensor(unit_length(frozen @ space.root)), inputs[1]])
-    expected = -(torch.tensor(space.means) * (inputs[0][:, :, None] * all_rows[ids]).sum(dim=1)).sum(dim=1) / 2
-    for own in samplers:
-        torch.testing.assert_close(own.even_biases(inputs[0], own.extend(inputs[1])), expected, atol=1e-4, rtol=1e-4)
+    means, directions = torch.tensor(space.means), torch.tensor(space.directions(slice(None)))
+    all_rows = torch.cat([torch.tensor(space.whiten_rows(frozen)), rows])
+    classifier = ((weights * (ids >= 0))[:, :, None] * all_rows[ids]).sum(dim=1)
+    biases, loss = -(means * classifier).sum(dim=1) / 2, 0
+    for steps, noise, picks in (twin._draw(), twin._draw()):
+        logits = (means[:, None] + steps @ directions + noise[picks]) @ classifier.T + biases + shifts
+        loss += torch.nn.functional.cross_entropy(logits.flatten(end_dim=1), torch.arange(5).repeat_interleave(32))
+    expected = torch.autograd.grad(loss, learned)
+    assert expected[0].abs().max() > 0.01
+    torch.testing.assert_close(found, expected, atol=1e-5, rtol=1e-3)
+    torch.testing.assert_close(sampler.even_biases(weights), biases, atol=1e-4, rtol=1e-4)
+
+
+def test_whitened_rows_have_unit_variance_and_turn_back():
+    space = whiten(update_memory(None, World().images(range(5), 40), 5))
+    rows, features = np.random.default_rng(0).normal(size=(2, 6, len(space.root))).astype("f")
+    whitened, scaled = space.whiten_rows(rows), rows / space.deviations(rows)[:, None]
+    np.testing.assert_allclose(
+        space.place(features) @ whitened.T, (features - space.memory.centre) @ scaled.T, atol=1e-3
+    )
+    np.testing.assert_allclose(space.model_rows(whitened), scaled, atol=1e-4)
 
 
 def test_many_classes_are_learned_from_few_samples_of_each():

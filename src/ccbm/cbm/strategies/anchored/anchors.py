@@ -37,7 +37,7 @@ def new_anchors(
     open_concepts = [text for text in concepts if text not in ids or text in teaching.class_targets]
     anchors = {}
     for text, words in word_anchors(memory, space, open_concepts, options).items():
-        old = Anchor(unit_length(frozen.rows[ids[text]] @ space.root), frozen.basis(ids[text])) if text in ids else None
+        old = Anchor(space.whiten_rows(frozen.rows[ids[text]]), frozen.basis(ids[text])) if text in ids else None
         photos = teaching.photo_targets.get(text)
         if photos and min(photos.yes.sum(), (1 - photos.yes).sum()) < _FEWEST_PHOTOS:
             photos = None

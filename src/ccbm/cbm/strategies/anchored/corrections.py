@@ -1,5 +1,6 @@
 """The loss on photos that a person has put right. They are a class's rare looks, which its Gaussian hardly draws."""
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -19,13 +20,20 @@ class CorrectionLoss:
     """
 
     def __init__(self, space: WhitenedClasses, frozen: Floats, ids: Tensor, images: EmbeddedImages) -> None:
-        points = space.place(unit_length(images.features))
+        points = np.concatenate([space.means, space.place(unit_length(images.features))])
         self._points = torch.as_tensor(points, dtype=torch.float32)
-        self._frozen_scores = torch.as_tensor(unit_length(frozen @ space.root) @ points.T, dtype=torch.float32)
+        self._frozen_scores = torch.as_tensor(space.whiten_rows(frozen) @ points.T, dtype=torch.float32)
         self._ids, self._labels = ids, torch.as_tensor(images.labels)[:, None]
 
-    def __call__(self, weights: Tensor, new_rows: Tensor, biases: Tensor) -> Tensor:
+    def gradients(self, weights: Tensor, new_rows: Tensor, shifts: Tensor) -> tuple[Tensor, ...]:
+        """Return the gradients of all three. The biases are the sampler's even ones plus `shifts`."""
+        inputs = [part.detach().requires_grad_() for part in (weights, new_rows, shifts)]
+        with torch.enable_grad():
+            return torch.autograd.grad(self._loss(*inputs), inputs)
+
+    def _loss(self, weights: Tensor, new_rows: Tensor, shifts: Tensor) -> Tensor:
         scores = torch.cat([self._frozen_scores, new_rows @ self._points.T])
-        logits = functional.embedding_bag(self._ids, scores, per_sample_weights=weights, mode="sum").T + biases
+        sums = functional.embedding_bag(self._ids, scores, per_sample_weights=weights, mode="sum").T
+        logits = sums[len(shifts) :] - sums.diagonal() / 2 + shifts
         leads = logits.gather(1, self._labels)[:, 0] - logits.scatter(1, self._labels, -torch.inf).amax(dim=1)
-        return _WEIGHT * functional.relu(_MARGIN - leads).sum() / len(biases)
+        return _WEIGHT * functional.relu(_MARGIN - leads).sum() / len(shifts)

@@ -19,20 +19,14 @@ _ADAM: dict[str, Any] = {
 _MOMENTUM, _LENGTH_MEMORY = 0.8, 0.9
 
 
-def _take_gradient(values: Tensor) -> Tensor:
-    gradient, values.grad = values.grad, None
-    assert gradient is not None
-    return gradient.contiguous()
-
-
 class Adam:
     def __init__(self, values: Tensor, rate: float) -> None:
         self._values, self._rate = values, rate
         self._means, self._squares, self._steps = torch.zeros_like(values), torch.zeros_like(values), torch.zeros(())
 
-    def step(self, rate_factor: float) -> None:
-        """Use up the tensor's gradient in one step, with the learning rate scaled by `rate_factor`."""
-        tensors = [self._values], [_take_gradient(self._values)], [self._means], [self._squares]
+    def step(self, gradient: Tensor, rate_factor: float) -> None:
+        """Take one step, with the learning rate scaled by `rate_factor`."""
+        tensors = [self._values], [gradient.contiguous()], [self._means], [self._squares]
         adam(*tensors, [], [self._steps], fused=True, lr=rate_factor * self._rate, **_ADAM)
 
 
@@ -47,9 +41,8 @@ class RowDescent:
         self._rows, self._rate, self._steps = rows, rate, 0
         self._mean, self._squared_lengths = torch.zeros_like(rows), torch.zeros(len(rows), 1)
 
-    def step(self, rate_factor: float) -> None:
-        """Use up the rows' gradient in one step, with its length scaled by `rate_factor`."""
-        gradient = _take_gradient(self._rows)
+    def step(self, gradient: Tensor, rate_factor: float) -> None:
+        """Take one step, with its length scaled by `rate_factor`."""
         self._steps += 1
         self._mean.lerp_(gradient, 1 - _MOMENTUM)
         self._squared_lengths.lerp_(gradient.square().sum(dim=1, keepdim=True), 1 - _LENGTH_MEMORY)

@@ -41,6 +41,7 @@ def limit_threads(classes: int, fits: int = 1) -> Iterator[None]:
     A library's threads wait for each other after every operation. Where those are small, and another program has
     taken a core, that waiting takes several times as long as the work.
     """
+    import scipy.linalg  # noqa: F401 - it has a BLAS of its own, and only a loaded one is limited
     import torch
     from threadpoolctl import threadpool_limits
 

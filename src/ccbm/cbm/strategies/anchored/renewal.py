@@ -11,7 +11,7 @@ import numpy as np
 from ccbm.cbm.model import Bottleneck
 from ccbm.cbm.strategies.anchored.anchors import Anchor
 from ccbm.cbm.strategies.anchored.whitening import WhitenedClasses
-from ccbm.core.arrays import Floats, unit_length
+from ccbm.core.arrays import Floats
 from ccbm.core.gaps import best_gap, nearest_rivals
 
 _CLEAR_GAP = 6.0  # Between two classes' means, in standard deviations of the samples that are learned from.
@@ -32,7 +32,7 @@ def find_outdated(
     ids, covariance, outdated = frozen.latest_ids(), space.covariance(), dict[str, None]()
 
     def row_of(text: str) -> Floats:
-        return anchors[text].row if text in anchors else unit_length(frozen.rows[ids[text]] @ space.root)
+        return anchors[text].row if text in anchors else space.whiten_rows(frozen.rows[ids[text]])
 
     for label, rival, widest in nearest_rivals(space.means, covariance, changed):
         shared = [text for text in owned[label] if text in owned[rival] and text not in anchors]

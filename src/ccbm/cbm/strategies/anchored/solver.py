@@ -70,49 +70,44 @@ def fit_rows_and_head(
     required = torch.arange(widest) < torch.tensor(choice.required)[:, None]
     if classes == 1:  # Nothing to tell apart, so nothing to choose concepts or weights by.
         active[:, concepts_per_class:] = required[:, concepts_per_class:]
-    weights = (_START_WEIGHT * active / active.sum(dim=1, keepdim=True)).requires_grad_()
-    shifts = torch.zeros(classes, requires_grad=True)
-    drift = torch.zeros_like(anchor_rows, requires_grad=True)
+    weights = _START_WEIGHT * active / active.sum(dim=1, keepdim=True)
+    shifts, drift, rows = torch.zeros(classes), torch.zeros_like(anchor_rows), anchor_rows
 
-    head_optimisers = [Adam(weights, schedule.head_rate), Adam(shifts, schedule.head_rate)]
+    head_optimisers = Adam(weights, schedule.head_rate), Adam(shifts, schedule.head_rate)
     row_optimiser, generator = RowDescent(drift, schedule.row_rate), torch.Generator().manual_seed(seed)
     sampler = choose_sampler(space, frozen, ids.masked_fill(~active, -1), schedule.samples_per_class, generator)
     corrected = CorrectionLoss(space, frozen, ids, corrections) if corrections else None
+    sampler.hold(rows)
 
-    def step_head(step: int, new_rows: torch.Tensor) -> None:
-        used = weights * active
-        loss = sampler.loss(used, new_rows, shifts) + schedule.weight_decay * weights.square().sum() / classes
+    def step_head(step: int, to_rows: torch.Tensor) -> None:
+        to_weights, to_shifts = sampler.head_gradients(weights, shifts)
         if corrected:
-            biases = sampler.even_biases(used, new_rows) + shifts
-            loss = loss + corrected(used, new_rows[:, : drift.shape[1]], biases)
-        torch.autograd.backward(loss)
-        with torch.no_grad():
-            for optimiser in head_optimisers:
-                optimiser.step(schedule.rate_factor(step))
-            weights.clamp_(min=_REQUIRED_WEIGHT * required)
-            ranks = weights + _REQUIRED_BONUS * required
-            active.copy_(required | _prune(ranks, active, concepts_per_class, (step + 1) / schedule.steps))
-            weights.mul_(active)
+            for total, part in zip(
+                (to_weights, to_rows, to_shifts), corrected.gradients(weights, rows, shifts), strict=True
+            ):
+                total += part
+        to_weights.add_(weights, alpha=2 * schedule.weight_decay / classes).mul_(active)
+        for optimiser, gradient in zip(head_optimisers, (to_weights, to_shifts), strict=True):
+            optimiser.step(gradient, schedule.rate_factor(step))
+        weights.clamp_(min=_REQUIRED_WEIGHT * required)
+        ranks = weights + _REQUIRED_BONUS * required
+        active.copy_(required | _prune(ranks, active, concepts_per_class, (step + 1) / schedule.steps))
+        weights.mul_(active)
 
     for steps in schedule.row_steps() if classes > 1 else ():
-        rows = functional.normalize(anchor_rows + drift, dim=1)
-        extended = sampler.extend(rows)
-        held = extended.detach().requires_grad_()  # It gathers the gradients of the head's steps.
+        to_rows = torch.zeros_like(rows)
         for step in steps:
-            step_head(step, held)
+            step_head(step, to_rows)
             on_step()
-        if held.grad is not None:
-            anchor_loss = (1 - (rows * anchor_rows).sum(dim=1)).sum() / concepts
-            torch.autograd.backward((extended * held.grad).sum() / len(steps) + schedule.anchor * anchor_loss)
-            with torch.no_grad():
-                row_optimiser.step(schedule.rate_factor(steps[-1]))
-                _limit_drift(drift, anchor_rows, schedule.least_correlation)
-    with torch.no_grad():
+        to_rows = (to_rows + sampler.row_gradient(weights)) / len(steps) - schedule.anchor / concepts * anchor_rows
+        lengths = (1 + drift.square().sum(dim=1, keepdim=True)).sqrt()
+        across = to_rows - (to_rows * rows).sum(dim=1, keepdim=True) * rows  # A row stays at unit length.
+        row_optimiser.step(across / lengths, schedule.rate_factor(steps[-1]))
+        _limit_drift(drift, anchor_rows, schedule.least_correlation)
         rows = functional.normalize(anchor_rows + drift, dim=1)
-        biases = sampler.even_biases(weights * active, sampler.extend(rows)) + shifts
-        return Solution(
-            *(part.numpy() for part in (rows, active.nonzero()[:, 0], ids[active], weights[active], biases))
-        )
+        sampler.hold(rows)
+    biases = sampler.even_biases(weights) + shifts
+    return Solution(*(part.numpy() for part in (rows, active.nonzero()[:, 0], ids[active], weights[active], biases)))
 
 
 def _limit_drift(drift: torch.Tensor, anchor_rows: torch.Tensor, least_correlation: float) -> None:

@@ -114,7 +114,7 @@ class Anchored(Strategy):
 
         kept = np.arange(frozen_count + len(anchors)) < frozen_count
         kept[solution.ids] = True
-        new_rows = solution.rows[kept[frozen_count:]] @ space.inverse_root
+        new_rows = space.model_rows(solution.rows[kept[frozen_count:]])
         bases = list(compress([*frozen.all_bases(), *(anchor.basis for anchor in anchors.values())], kept))
         bottleneck = Bottleneck(
             list(compress([*frozen.concepts, *anchors], kept)),

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ccbm.cbm.large_arrays import row_blocks
-from ccbm.cbm.memory import PRIOR_IMAGES, ClassMemory, add_ridge, covariance_factor, matrix_power
+from ccbm.cbm.memory import PRIOR_IMAGES, ClassMemory, add_ridge, covariance_factor, invert
 from ccbm.core.arrays import TINY, Floats, unit_length
 
 # A class's own directions count in full only when it has many more images than this.
@@ -28,7 +28,7 @@ class WhitenedClasses:
     """The classes as Gaussians in whitened coordinates.
 
     An image of class c is `means[c] + a @ directions(c) + b @ noise`, with `a` and `b` standard normal.
-    `root` is the square root of the features' covariance, and `inverse_root` its inverse. `scales` (C x 1 x 1) turn
+    `root.T @ root` is the features' covariance, and `inverse_root` the inverse of `root`. `scales` (C x 1 x 1) turn
     the directions in `memory` into standard deviations, and `spread` widens those.
     """
 
@@ -48,15 +48,23 @@ class WhitenedClasses:
     def covariance(self) -> Floats:
         """Return the covariance within a typical class, before `spread`."""
         within = add_ridge(self.memory.within(PRIOR_IMAGES), _UNSEEN_VARIANCE).astype(np.float32)
-        return self.inverse_root @ within @ self.inverse_root
+        return self.inverse_root.T @ within @ self.inverse_root
 
     def place(self, features: Floats) -> Floats:
         """Return unit-length features, or their means, in these coordinates."""
         return (features - self.memory.centre) @ self.inverse_root
 
+    def whiten_rows(self, rows: Floats) -> Floats:
+        """Return the unit rows that score in these coordinates as the model's `rows` do, at unit variance."""
+        return unit_length(rows @ self.root.T)
+
+    def model_rows(self, rows: Floats) -> Floats:
+        """Return the rows that score features as `rows` score these coordinates, but for an offset."""
+        return rows @ self.inverse_root.T
+
     def deviations(self, rows: Floats) -> Floats:
         """Return the standard deviations of the scores of K x D rows, as the model has them."""
-        lengths = [np.linalg.norm(rows[block] @ self.root, axis=1) for block in row_blocks(*rows.shape)]
+        lengths = [np.linalg.norm(rows[block] @ self.root.T, axis=1) for block in row_blocks(*rows.shape)]
         deviations: Floats = np.maximum(np.concatenate(lengths), TINY)
         return deviations
 
@@ -65,7 +73,8 @@ def whiten(memory: ClassMemory, spread: float | None = None) -> WhitenedClasses:
     """Whiten the remembered classes. `spread` scales all variation; the default is the one to learn with."""
     within = memory.within(PRIOR_IMAGES)
     total = add_ridge(within + memory.between(), _FUTURE_VARIANCE)
-    inverse_root = matrix_power(total, -0.5)
+    root = covariance_factor(total)
+    inverse_root = invert(root)
     scales = np.sqrt(1 / (memory.freedoms + _OWN_DIRECTIONS_PRIOR), dtype=np.float32)[:, None, None]
     # What the classes' own directions leave of the pooled covariance is shared by all.
     sizes, own = np.sqrt(memory.freedoms, dtype=np.float32)[:, None, None], np.zeros(total.shape, np.float32)
@@ -78,7 +87,7 @@ def whiten(memory: ClassMemory, spread: float | None = None) -> WhitenedClasses:
     return WhitenedClasses(
         means=(memory.means - memory.centre) @ inverse_root,
         noise=spread * covariance_factor(shared) @ inverse_root,
-        root=(total @ inverse_root).astype(np.float32),
+        root=root,
         inverse_root=inverse_root,
         memory=memory,
         scales=scales,
@@ -93,5 +102,5 @@ def anchor_rows(memory: ClassMemory, space: WhitenedClasses, texts: Floats) -> F
     the activations of every image so far, which the stored cross-covariance gives in closed form.
     """
     if memory.cross_scatter is None:
-        return unit_length(texts @ space.root)
+        return space.whiten_rows(texts)
     return unit_length(texts @ memory.cross_covariance(PRIOR_IMAGES).T @ space.inverse_root)
