@@ -1,6 +1,6 @@
 """`cc serve` on 127.0.0.1: throughput beside `Predictor`, latency, a model swap under load, and memory under overload.
 
-    python benchmarks/server.py MODEL.onnx PHOTOS [--rounds 9] [--successor NEXT.onnx]
+    python benchmarks/server.py MODEL.onnx PHOTOS [--rounds 45] [--successor NEXT.onnx]
 
 It measures only the throughput unless there is a NEXT.onnx, which takes the first file's place during the swap.
 The clients share the machine with the server.
@@ -168,7 +168,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     for name in ("model", "photos"):
         parser.add_argument(name, type=Path)
-    parser.add_argument("--rounds", type=int, default=9)
+    parser.add_argument("--rounds", type=int, default=45)
     parser.add_argument("--successor", type=Path)
     options = parser.parse_args()
     photos = [path.read_bytes() for path in islice(find_images(options.photos), PHOTOS)]
