@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from ccbm import CcbmError, Project
+from ccbm.core.files import digest_file
 from tests.support import history
 from tests.support.commands import cc, cc_json
 from tests.support.history import checkpoint, counts, files_with, logits, photo_traces, serve
@@ -140,6 +141,34 @@ def test_a_purge_refuses_while_a_waiting_task_needs_the_photos(project, wait):
         do("concepts teach answers.csv")
     assert "is not learned yet, and needs photos of task 1" in do("purge --task 1", status=2).err
     do("cbm train", "purge --task 1")
+
+
+@pytest.fixture
+def held_photo(project):
+    """A test photo of task 1, which is learned."""
+    write_photos(Path("held"), M, count=2)
+    do("run m --test held")
+    return photos_in("held")[0]
+
+
+def test_a_waiting_task_that_only_has_a_copy_loses_it_to_a_purge_and_is_still_learned(project, held_photo):
+    shutil.copy(held_photo, "n/lake/copy.png")
+    do("tasks add n", "concepts build --from phrases.txt")
+    before = snapshot(project.path)
+    with pytest.raises(CcbmError, match="Nothing was purged"):
+        project.purge(1, confirm=lambda: False)
+    assert snapshot(project.path) == before
+    assert "Task 2 is not learned yet, and loses 1 photos that task 1 has too" in do("purge --task 1").err
+    do("cbm train")
+    assert counts(project) == {"cherry": 6, "fern": 6, "lake": 5}
+    assert files_with(project.path, [digest_file(held_photo).encode(), b"copy.png"]) == []
+
+
+def test_a_purge_refuses_to_take_the_only_photo_of_a_waiting_class(project, held_photo):
+    Path("p/moon").mkdir(parents=True)
+    shutil.copy(held_photo, "p/moon/copy.png")
+    do("tasks add p")
+    assert "is not learned yet, and needs photos of task 1" in do("purge --task 1", status=2).err
 
 
 @pytest.mark.parametrize("has_own_export", [True, False])

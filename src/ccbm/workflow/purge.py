@@ -9,7 +9,7 @@ from pathlib import Path
 from ccbm.cbm.evaluation.estimates import AccuracyEstimator
 from ccbm.cbm.memory import DIRECTIONS
 from ccbm.cbm.strategies import strategy_named
-from ccbm.data.examples import Example
+from ccbm.data.examples import Example, usable
 from ccbm.errors import CcbmError, listing
 from ccbm.serve.inbox import Inbox, is_inbox
 from ccbm.serve.reports.page import is_report
@@ -66,8 +66,9 @@ def purge(
         raise CcbmError(f"Task {task} is not learned yet, and could not be after a purge. Run: cc cbm train")
     small_classes = _small_classes(store, task)
     if not record.purged:
-        _require_unneeded(store, task, examples.keys)
-        if _warn_of_losses(store, task) and confirm and not confirm():
+        photos = set(examples.keys)
+        _require_unneeded(store, task, photos)
+        if _warn_of_losses(store, task, photos) and confirm and not confirm():
             raise CcbmError("Nothing was purged.")
         summary = _summarise_images(store, task)
         store.purged_photos().add(examples.keys)
@@ -108,22 +109,35 @@ def _purge_undone(store: Store, task: int, holders: list[UndoneTasks]) -> Purge:
     return Purge(task, removed, remains + _describe_remains(store, examples), {})
 
 
-def _require_unneeded(store: Store, task: int, keys: list[str]) -> None:
+def _require_unneeded(store: Store, task: int, photos: set[str]) -> None:
     """Raise if a task that is still to be learned needs these photos."""
-    sharing, photos = tasks_with(store, keys), set(keys)
+    sharing = tasks_with(store, photos)
     strategy = strategy_named(model.strategy, store.settings) if (model := store.model(1)) else None
     for later in (number for number in store.tasks() if not store.is_learned(number)):
         relearns = not (strategy and strategy.changes_classes) and task in task_span(store, later)
         asks = any(answer.photo in photos for answer in store.answers(later))
-        if later in sharing or relearns or asks or (strategy and strategy.needs_earlier_images):
+        builds_on = later in sharing and _builds_on(store, later, photos)
+        if builds_on or relearns or asks or (strategy and strategy.needs_earlier_images):
             raise CcbmError(
                 f"Task {later} is not learned yet, and needs photos of task {task}. First run: cc cbm train"
             )
 
 
-def _warn_of_losses(store: Store, task: int) -> bool:
+def _builds_on(store: Store, task: int, photos: set[str]) -> bool:
+    """Say whether a task that has some of these photos corrects labels, or has a class with no other to learn from."""
+    training = usable(store.examples(task).training)
+    spared = {example.label for example in training if example.key not in photos}
+    return bool(store.record(task).relabelled) or any(example.label not in spared for example in training)
+
+
+def _warn_of_losses(store: Store, task: int, photos: set[str]) -> bool:
     """Warn of what the project could no longer do after the purge, and say whether there is anything."""
-    losses = []
+    losses = [
+        f"Task {later} is not learned yet, and loses {len(photos.intersection(store.examples(later).keys))} photos "
+        f"that task {task} has too. To learn from them first, run: cc cbm train"
+        for later in tasks_with(store, photos)
+        if not store.is_learned(later)
+    ]
     if task_statuses(store)[task - 1].model == "stale":
         losses.append(f"The model of task {task} is stale, and after a purge it can no longer be renewed.")
     if (model := store.model(1)) and strategy_named(model.strategy, store.settings).needs_earlier_images:
