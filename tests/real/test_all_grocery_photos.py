@@ -3,6 +3,7 @@
 import shutil
 
 import numpy as np
+import onnx
 import pytest
 
 from ccbm import Predictor, Project
@@ -59,7 +60,23 @@ def test_a_warm_rerun_encodes_nothing(from_file, grocery):
     stages = set()
     project = Project(from_file[0], on_progress=lambda progress: stages.add(progress.stage))
     project.run(grocery / "photos" / "train", grocery / "photos" / "test", file=grocery / "concepts.json")
-    assert stages == {"Exporting and checking"}
+    assert stages == {"Exporting and checking", "Mapping the report's examples"}
+
+
+def test_an_int8_file_keeps_its_integer_products_and_its_answers(from_file, grocery, tmp_path):
+    path = Project(from_file[0]).export(tmp_path / "int8.onnx", precision="int8", probe=grocery / "photos" / "test")
+    assert "QuantizeLinear" in {node.op_type for node in onnx.load(path).graph.node}
+    assert path.stat().st_size < 0.3 * (from_file[0] / "model.onnx").stat().st_size
+    assert Predictor(path).predict(min((grocery / "photos/test/Banana").iterdir())).label == "Banana"
+
+
+def test_an_int8_cache_learns_as_well(from_file, grocery, data, tmp_path):
+    project = Project.create(tmp_path, cache={"precision": "int8"})
+    project.add_task(data[0], data[-1])
+    project.build_concepts(file=grocery / "concepts.json")
+    assert project.train()[-1].accuracy == pytest.approx(from_file[1]["last_accuracy"], abs=1)
+    rounded, exact = (unit_length(own._store.held_out(1)[0].features) for own in (project, Project(from_file[0])))
+    assert 0.99 < (rounded * exact).sum(axis=1).mean() < 0.99999
 
 
 def test_resnet_18_as_the_backbone(from_file, grocery, data, tmp_path):
