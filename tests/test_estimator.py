@@ -11,6 +11,7 @@ from sklearn.utils.estimator_checks import check_estimator
 
 import ccbm
 from ccbm import CcbmError, ConceptClassifier
+from ccbm.cbm.strategies.anchored.strategy import Anchored
 from ccbm.core.arrays import unit_length
 from tests.support.arrays import CONCEPTS, WIDTH, embeddings, images
 
@@ -45,8 +46,10 @@ def test_it_learns_the_same_model_as_a_project_from_task_to_task(make, project):
     assert model.score(X, y) == 1
 
 
-def test_it_learns_from_all_rows_keeps_none_and_becomes_a_project(fitted, tmp_path):
-    X, _ = embeddings(["sun", "fern", "lake"])
+def test_it_learns_from_all_rows_keeps_none_and_becomes_a_project(make, tmp_path, monkeypatch):
+    monkeypatch.setattr("ccbm.cbm.strategies.Anchored", Anchored)  # All of its steps, since accuracy counts here.
+    X, y = embeddings(["sun", "fern", "lake"])
+    fitted = make().fit(X, y)
     pickled = pickle.dumps(fitted)
     assert not any(row.astype(kind).tobytes() in pickled for row in (*X, *unit_length(X)) for kind in "ef")
     project = pickle.loads(pickled).to_project(tmp_path / "shop")
@@ -56,7 +59,7 @@ def test_it_learns_from_all_rows_keeps_none_and_becomes_a_project(fitted, tmp_pa
     project.add_task(embeddings(["plum"]))
     project.build_concepts(concepts=CONCEPTS, exact=True)
     project.train()
-    assert project.evaluate(data=embeddings(["sun", "plum"], seed=3)).last_accuracy == 100
+    assert project.evaluate(data=embeddings(["sun", "plum"], count=200, seed=3)).last_accuracy == 100
     with pytest.raises(CcbmError, match="project already"):
         fitted.to_project(tmp_path / "shop")
 
