@@ -13,6 +13,7 @@ from ccbm.core.files import digest_file
 from tests.support.browser import drop_file, fits_a_phone, screenshot
 from tests.support.commands import cc_json
 from tests.support.onnx_checks import assert_adds_up, metadata, open_plain, run, trained_model
+from tests.support.photos import copy_some
 from tests.support.server import serving
 
 pytestmark = pytest.mark.real
@@ -30,11 +31,7 @@ def grocery(shared):
 def in_tasks(grocery, tmp_path_factory):
     """Six products as three tasks, from 8 training and 3 test photos of each."""
     folder = tmp_path_factory.mktemp("in-tasks")
-    for split, count in (("train", 8), ("test", 3)):
-        for name in PRODUCTS:
-            (folder / "photos" / split / name).mkdir(parents=True)
-            for path in sorted((grocery / "photos" / split / name).iterdir())[:count]:
-                shutil.copyfile(path, folder / "photos" / split / name / path.name)
+    copy_some(grocery / "photos", folder / "photos", PRODUCTS)
     cc_json("run", folder / "photos", "--from", grocery / "concepts.json", "--increment", 2, "--project", folder)
     return Project(folder)
 

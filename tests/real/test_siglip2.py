@@ -1,11 +1,10 @@
 """SigLIP 2 as the encoder, from photos to an exported file. Its tokenizer, unlike SigLIP's, heeds letter case."""
 
-import shutil
-
 import pytest
 
 from ccbm import Predictor, Project
 from tests.support.commands import cc_json
+from tests.support.photos import copy_some
 
 pytestmark = [pytest.mark.real, pytest.mark.slow]
 ENCODER = "google/siglip2-base-patch16-224"
@@ -15,11 +14,7 @@ COLOURS = {"Aubergine": "purple", "Banana": "yellow", "Carrots": "orange", "Gran
 @pytest.fixture(scope="module")
 def project(shared, tmp_path_factory):
     folder = tmp_path_factory.mktemp("siglip2")
-    for split, count in (("train", 8), ("test", 3)):
-        for name in COLOURS:
-            (folder / "photos" / split / name).mkdir(parents=True)
-            for path in sorted((shared / "grocery" / "photos" / split / name).iterdir())[:count]:
-                shutil.copyfile(path, folder / "photos" / split / name / path.name)
+    copy_some(shared / "grocery" / "photos", folder / "photos", COLOURS)
     concepts = shared / "grocery" / "concepts.json"
     cc_json("run", folder / "photos", "--from", concepts, "--encoder", ENCODER, "--increment", 2, "--project", folder)
     return Project(folder)

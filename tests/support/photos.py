@@ -1,5 +1,6 @@
 import io
 import json
+import shutil
 import zlib
 from pathlib import Path
 
@@ -59,3 +60,12 @@ def snapshot(root):
     """Every stored file's bytes, without the cache."""
     files = (path for path in root.rglob("*") if path.is_file() and path.name != ".lock")
     return {path: path.read_bytes() for path in files if path.relative_to(root).parts[0] != "cache"}
+
+
+def copy_some(source, target, classes):
+    """Copy 8 training and 3 test photos of each class."""
+    for split, count in (("train", 8), ("test", 3)):
+        for name in classes:
+            (target / split / name).mkdir(parents=True)
+            for path in sorted((source / split / name).iterdir())[:count]:
+                shutil.copyfile(path, target / split / name / path.name)
