@@ -7,7 +7,7 @@ import torch
 from ccbm.cbm import large_arrays
 from ccbm.cbm.checkpoint import flatten
 from ccbm.cbm.memory import update_memory
-from ccbm.cbm.strategies.anchored import strategy
+from ccbm.cbm.strategies.anchored import strategy, weighted_sums
 from ccbm.cbm.strategies.anchored.sampler import DirectSampler, ProjectingSampler
 from ccbm.cbm.strategies.anchored.whitening import whiten
 from ccbm.cbm.training_task import concatenate_images
@@ -17,7 +17,9 @@ from tests.support.synthetic import World
 
 @pytest.mark.parametrize("kind", [ProjectingSampler, DirectSampler])
 @pytest.mark.parametrize(("old", "new"), [(0, 12), (8, 4), (12, 0)])
-def test_a_sampler_gives_the_gradients_of_the_cross_entropy_on_whole_samples(kind, old, new, monkeypatch):
+@pytest.mark.parametrize("gathered", [0, 2**24])
+def test_a_sampler_gives_the_gradients_of_the_cross_entropy_on_whole_samples(kind, old, new, gathered, monkeypatch):
+    monkeypatch.setattr(weighted_sums, "_MOST_GATHERED", gathered)
     monkeypatch.setattr(large_arrays, "_VALUES_AT_ONCE", 400)
     random, space = np.random.default_rng(0), whiten(update_memory(None, World().images(range(5), 40), 5))
     shapes = [(old, len(space.root)), (new, len(space.root)), (5, 7), (5,)]
