@@ -67,8 +67,9 @@ def purge(
     small_classes = _small_classes(store, task)
     if not record.purged:
         photos = set(examples.keys)
-        _require_unneeded(store, task, photos)
-        if _warn_of_losses(store, task, photos) and confirm and not confirm():
+        sharing = [later for later in tasks_with(store, photos) if not store.is_learned(later)]
+        _require_unneeded(store, task, photos, sharing)
+        if _warn_of_losses(store, task, photos, sharing) and confirm and not confirm():
             raise CcbmError("Nothing was purged.")
         summary = _summarise_images(store, task)
         store.purged_photos().add(examples.keys)
@@ -109,9 +110,8 @@ def _purge_undone(store: Store, task: int, holders: list[UndoneTasks]) -> Purge:
     return Purge(task, removed, remains + _describe_remains(store, examples), {})
 
 
-def _require_unneeded(store: Store, task: int, photos: set[str]) -> None:
-    """Raise if a task that is still to be learned needs these photos."""
-    sharing = tasks_with(store, photos)
+def _require_unneeded(store: Store, task: int, photos: set[str], sharing: list[int]) -> None:
+    """Raise if a task that is still to be learned needs these photos. `sharing` are those that have some of them."""
     strategy = strategy_named(model.strategy, store.settings) if (model := store.model(1)) else None
     for later in (number for number in store.tasks() if not store.is_learned(number)):
         relearns = not (strategy and strategy.changes_classes) and task in task_span(store, later)
@@ -130,13 +130,12 @@ def _builds_on(store: Store, task: int, photos: set[str]) -> bool:
     return bool(store.record(task).relabelled) or any(example.label not in spared for example in training)
 
 
-def _warn_of_losses(store: Store, task: int, photos: set[str]) -> bool:
+def _warn_of_losses(store: Store, task: int, photos: set[str], sharing: list[int]) -> bool:
     """Warn of what the project could no longer do after the purge, and say whether there is anything."""
     losses = [
         f"Task {later} is not learned yet, and loses {len(photos.intersection(store.examples(later).keys))} photos "
         f"that task {task} has too. To learn from them first, run: cc cbm train"
-        for later in tasks_with(store, photos)
-        if not store.is_learned(later)
+        for later in sharing
     ]
     if task_statuses(store)[task - 1].model == "stale":
         losses.append(f"The model of task {task} is stale, and after a purge it can no longer be renewed.")
