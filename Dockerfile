@@ -18,4 +18,5 @@ EXPOSE 8000
 # http.client heeds no proxy settings. /health, unlike /ready, stays 200 while the server is merely busy.
 HEALTHCHECK --interval=30s --timeout=10s --start-period=120s \
     CMD ["python", "-c", "import http.client, sys; c = http.client.HTTPConnection('127.0.0.1', 8000, timeout=8); c.request('GET', '/health'); sys.exit(c.getresponse().status != 200)"]
+# It starts only with a key in CCBM_API_KEY, or with --no-key after the image's name.
 ENTRYPOINT ["ccbm", "serve", "/model", "--host", "0.0.0.0", "--port", "8000"]

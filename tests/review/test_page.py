@@ -151,25 +151,38 @@ def test_it_says_what_has_no_picture_and_follows_other_commands(page, shop, tmp_
         expect(page.locator("#verdict")).to_have_text("Morello?")
 
 
-def test_only_its_own_page_can_write(shop):
+def test_every_route_needs_the_secret_and_only_its_own_page_can_write(shop):
     review = shop.labels.review()
     with review.serving() as url, httpx.Client(base_url=url, trust_env=False) as client:
-        assert url.startswith("http://127.0.0.1:")
-        token = client.get("/").text.partition('data-token="')[2].partition('"')[0]
-        own = {"Origin": url, "X-Review-Token": token}
+        origin, secret, _ = url.rsplit("/", 2)
+        assert origin.startswith("http://127.0.0.1:")
         key = client.get("/state").json()["item"]["photos"][0]["key"]
         command = {"action": "label", "place": {}, "photos": [key], "name": "fern"}
-        strangers = [
-            {"Origin": url},
-            {"X-Review-Token": token},
-            own | {"X-Review-Token": token[::-1]},
-            own | {"Origin": "http://127.0.0.1:1"},
-            own | {"Host": "shop.example", "Origin": "http://shop.example"},
-        ]
-        assert [client.post("/do", json=command, headers=headers).status_code for headers in strangers] == [403] * 5
-        assert client.get(f"/photos/{key}", headers={"Host": "shop.example"}).status_code == 403
-        assert client.get(f"/photos/{key[::-1]}").status_code == 404
+        for guess in (origin, f"{origin}/{secret[::-1]}", f"{origin}/{secret[:-1]}", f"{origin}/é"):
+            replies = [client.get(f"{guess}/{route}") for route in ("", "state", "classes", f"photos/{key}")]
+            replies.append(client.post(f"{guess}/do", json=command, headers={"Origin": origin}))
+            assert [(reply.status_code, secret in reply.text) for reply in replies] == [(403, False)] * 5
+        for headers in ({"Origin": "http://127.0.0.1:1"}, {"Host": "shop.example", "Origin": "http://shop.example"}):
+            assert client.post("/do", json=command, headers=headers).status_code == 403
+        assert [client.get(f"/photos/{name}").status_code for name in (key, key[::-1])] == [200, 404]
         for change in ({"action": "purge"}, {"photos": ["0"]}, {"name": ""}, {"action": "undo"}):
-            assert client.post("/do", json=command | change, headers=own).status_code == 422
+            assert client.post("/do", json=command | change).status_code == 422
         assert client.get("/state").json()["pending"] == 0
-        assert client.post("/do", json=command, headers=own).json()["pending"] == 1
+        assert client.post("/do", json=command, headers={"Origin": origin}).json()["pending"] == 1
+    with review.serving() as again:
+        assert secret not in again
+
+
+def test_the_browser_s_command_line_gets_an_address_that_works_once(page, shop, monkeypatch):
+    printed = []
+
+    def open_browser(ticket):
+        page.goto(ticket)
+        expect(page.locator("#verdict")).to_have_text("cherry?")
+        assert printed == [page.url] != [ticket]
+        printed.append(httpx.get(ticket, trust_env=False).status_code)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("webbrowser.open", open_browser)
+    shop.labels.review().serve(on_ready=printed.append)
+    assert printed[1:] == [403]

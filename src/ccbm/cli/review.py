@@ -1,7 +1,6 @@
 """`cc review`: the page on which a person corrects the model."""
 
 import sys
-import webbrowser
 from pathlib import Path
 from typing import Annotated
 
@@ -42,8 +41,6 @@ def review(
 
     def announce(url: str) -> None:
         invocation.console.show(Result({"url": url}, f"Review at {url}\nEach decision is saved at once. Ctrl-C stops."))
-        if sys.stdout.isatty() and not no_browser:
-            webbrowser.open(url)
 
-    labels = invocation.open_project().labels
-    labels.review(data, per_class=per_class, file=file, llm=language_model).serve(port, on_ready=announce)
+    session = invocation.open_project().labels.review(data, per_class=per_class, file=file, llm=language_model)
+    session.serve(port, browser=sys.stdout.isatty() and not no_browser, on_ready=announce)

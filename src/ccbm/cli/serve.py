@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 app = Typer()
 
+_AccessOption = partial(Option, rich_help_panel="Who may use it")
 _InboxOption = partial(Option, rich_help_panel="Inbox")
 _LimitOption = partial(Option, rich_help_panel="Limits")
 
@@ -38,7 +39,16 @@ def serve(
     ] = "ccbm",
     api_key: Annotated[
         str | None,
-        Option("--api-key", metavar="KEY", help="Ask clients for this key (default: CCBM_API_KEY, or none)."),
+        _AccessOption("--api-key", metavar="KEY", help="Ask clients for this key (default: CCBM_API_KEY, or none)."),
+    ] = None,
+    no_key: Annotated[bool, _AccessOption("--no-key", help="Serve other machines without asking for a key.")] = False,
+    allow_origin: Annotated[
+        list[str] | None,
+        _AccessOption("--allow-origin", metavar="ORIGIN", help="Let this site's pages use it. May be repeated."),
+    ] = None,
+    allow_host: Annotated[
+        list[str] | None,
+        _AccessOption("--allow-host", metavar="NAME", help="Answer to a proxy's name too. May be repeated."),
     ] = None,
     audit_log: Annotated[
         Path | None, PathOption("--audit-log", metavar="FILE", help="Append one JSON line a decision.")
@@ -63,6 +73,7 @@ def serve(
 ) -> None:
     """Answer over HTTP, with a web page."""
     from ccbm.serve.web import server
+    from ccbm.serve.web.access import Access
     from ccbm.serve.web.limits import Limits
     from ccbm.serve.web.versions import ModelSource
     from ccbm.store.layout import Item
@@ -72,6 +83,7 @@ def serve(
         text = f"Serving task {listing(ready.tasks, limit=20)} on {ready.provider} at {ready.url}"
         invocation.console.show(Result(asdict(ready), text))
 
+    access = Access.from_flags(host, api_key, no_key, allow_origin or [], allow_host or [])
     invocation.console.repeats = True
     served = model or invocation.project_folder()
     source = ModelSource(served, Item.EXPORT.pattern, Item.EARLIER_HEADS.pattern, partial(undone_models, served))
@@ -82,7 +94,7 @@ def serve(
         host=host,
         port=port,
         name=name,
-        api_key=api_key,
+        access=access,
         audit_log=audit_log,
         on_ready=announce,
         inbox=_open_inbox(inbox, served, inbox_mb, inbox_below),

@@ -60,7 +60,8 @@ def file_version(path: Path) -> tuple[int, ...]:
         status = path.stat()
     except OSError as error:
         raise CcbmError(f"Cannot read {path}: {error.strerror}.") from error
-    return status.st_ino, status.st_size, status.st_ctime_ns
+    # On Windows, st_ctime is the time of creation. Elsewhere it also moves when a copy puts the old st_mtime back.
+    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
 def user_cache() -> Path:

@@ -126,7 +126,7 @@ def _stat_signature(path: Path) -> str:
         status = path.stat()
     except OSError:
         return ""
-    if time.time_ns() - status.st_ctime_ns < _SETTLED_NANOSECONDS:
+    if time.time_ns() - max(status.st_mtime_ns, status.st_ctime_ns) < _SETTLED_NANOSECONDS:
         return ""
     return f"{status.st_ino}:{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
 

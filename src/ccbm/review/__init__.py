@@ -1,11 +1,22 @@
 """The review, with its page."""
 
+import logging
 import time
 import webbrowser
-from collections.abc import Callable
-from contextlib import AbstractContextManager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
+from typing import TYPE_CHECKING
 
 from ccbm.workflow.review.session import ReviewSession
+
+if TYPE_CHECKING:
+    from ccbm.review.server import Addresses
+
+log = logging.getLogger(__name__)
+
+
+def _log_address(url: str) -> None:
+    log.warning("Review at %s", url)
 
 
 class Review(ReviewSession):
@@ -19,16 +30,23 @@ class Review(ReviewSession):
     >>> review.learn()
     """
 
-    def serving(self, port: int = 0) -> AbstractContextManager[str]:
-        """Serve the page on 127.0.0.1 for the length of a `with` block, which gets its address."""
+    @contextmanager
+    def serving(self, port: int = 0) -> Iterator[str]:
+        """Serve the page on 127.0.0.1 for the length of a `with` block, which gets its secret address."""
+        with self._listen(port) as addresses:
+            yield addresses.page
+
+    def serve(self, port: int = 0, *, browser: bool = True, on_ready: Callable[[str], object] = _log_address) -> None:
+        """Serve the page on 127.0.0.1 until an interrupt, and open it in a `browser`. `on_ready` gets its address."""
+        with self._listen(port) as addresses, suppress(KeyboardInterrupt):
+            on_ready(addresses.page)
+            if browser:
+                webbrowser.open(addresses.ticket)
+            while True:
+                time.sleep(3600)
+
+    def _listen(self, port: int) -> AbstractContextManager["Addresses"]:
         from ccbm.review.desk import Desk
         from ccbm.review.server import serving  # Brings in the web server.
 
         return serving(Desk(self, self._state), port)
-
-    def serve(self, port: int = 0, *, on_ready: Callable[[str], object] = webbrowser.open) -> None:
-        """Serve the page on 127.0.0.1 until an interrupt. `on_ready` gets its address, and by default opens it."""
-        with self.serving(port) as url, suppress(KeyboardInterrupt):
-            on_ready(url)
-            while True:
-                time.sleep(3600)

@@ -6,26 +6,38 @@ import socket
 import threading
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 import uvicorn
 from fastapi import FastAPI, Query, Request, Response
 from fastapi.exceptions import RequestValidationError
-from fastapi.responses import HTMLResponse, JSONResponse
+from fastapi.responses import HTMLResponse, JSONResponse, RedirectResponse
 
 from ccbm.errors import CcbmError
 from ccbm.onnx_io.contract import BASIS_MEANINGS
 from ccbm.plots.pages import render
 from ccbm.review.desk import Command, Desk, Place
+from ccbm.serve.web.access import Access
 
 _HOST = "127.0.0.1"
 _HEADERS = {
     "Cache-Control": "no-store",  # A purge cannot reach a browser's cache.
     "Cross-Origin-Resource-Policy": "same-origin",
+    "Referrer-Policy": "same-origin",  # The address holds the secret.
     "X-Content-Type-Options": "nosniff",
     "X-Frame-Options": "DENY",
 }
 _MAX_BODY_BYTES = 100_000
+
+
+class Addresses(NamedTuple):
+    """The `page`'s address, which holds its secret, and a `ticket` that leads there once.
+
+    A browser is started with the ticket, because other accounts on the machine can read its command line.
+    """
+
+    page: str
+    ticket: str
 
 
 class _AsciiJson(JSONResponse):
@@ -36,51 +48,70 @@ class _AsciiJson(JSONResponse):
 
 
 @contextmanager
-def serving(desk: Desk, port: int) -> Iterator[str]:
-    """Serve a review's page in the background, and give its address."""
+def serving(desk: Desk, port: int) -> Iterator[Addresses]:
+    """Serve a review's page in the background, and give its addresses."""
     try:
         listener = socket.create_server((_HOST, port))
     except (OSError, OverflowError) as error:
         raise CcbmError(f"Cannot listen on {_HOST}, port {port}: {error}. Choose another --port.") from error
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # Connections inherit it.
+    origin = f"http://{_HOST}:{listener.getsockname()[1]}"
+    secret, ticket = secrets.token_hex(16), secrets.token_hex(16)
     with listener, desk:
-        config = uvicorn.Config(build_app(desk), log_level="warning", access_log=False, lifespan="off", ws="none")
+        app = _build_entrance(_build_routes(desk), secret, ticket)
+        config = uvicorn.Config(app, log_level="warning", access_log=False, lifespan="off", ws="none")
         server = uvicorn.Server(config)
         thread = threading.Thread(target=server.run, args=([listener],), name="ccbm-review", daemon=True)
         thread.start()
         try:
-            yield f"http://{_HOST}:{listener.getsockname()[1]}"
+            yield Addresses(f"{origin}/{secret}/", f"{origin}/{ticket}")
         finally:
             server.should_exit = True
             thread.join()
 
 
-def _find_refusal(request: Request, token: str) -> tuple[int, str] | None:
-    """Refuse another site's name for this machine, and any write that does not come from the page itself."""
-    host, headers = request.headers.get("host", ""), request.headers
-    if host.partition(":")[0] not in (_HOST, "localhost"):  # Any port will do, since a tunnel may have another.
-        return 403, f"The review answers only at {_HOST}."
-    if request.method == "GET":
-        return None
-    has_token = secrets.compare_digest(headers.get("x-review-token", "").encode(), token.encode())
-    if headers.get("origin") != f"http://{host}" or not has_token:
-        return 403, "The review takes decisions only from its own page. If it was started again, reload the page."
-    if int(headers.get("content-length", _MAX_BODY_BYTES + 1)) > _MAX_BODY_BYTES:
+def _find_refusal(request: Request, secret: str) -> tuple[int, str] | None:
+    """Refuse whoever lacks the secret, and any page but the review's own."""
+    access, headers = Access(), request.headers
+    if not _path_starts_with(request, secret):
+        return 403, "Open the whole address that cc review printed. Each start of it prints a new one."
+    if access.foreign_host(headers) is not None or access.foreign_origin(headers) is not None:
+        return 403, f"The review answers only its own page, at {_HOST}."
+    if request.method != "GET" and int(headers.get("content-length", _MAX_BODY_BYTES + 1)) > _MAX_BODY_BYTES:
         return 413, f"A request must state its length, of {_MAX_BODY_BYTES:,} bytes at most."
     return None
 
 
-def build_app(desk: Desk) -> FastAPI:
-    app, token = FastAPI(openapi_url=None), secrets.token_urlsafe()
-    packages, scripts = ("ccbm.review", "ccbm.serve"), ("reasons.js", "review.js")
-    page = "".join(render(packages, "review.html", scripts, token=token, basis_meanings=BASIS_MEANINGS))
+def _path_starts_with(request: Request, secret: str) -> bool:
+    first_part = request.scope["raw_path"].removeprefix(b"/").partition(b"/")[0]
+    return secrets.compare_digest(first_part, secret.encode())
+
+
+def _build_entrance(routes: FastAPI, secret: str, ticket: str) -> FastAPI:
+    """Put all `routes` under the secret. A cookie would not do: browsers send it to every port of a host."""
+    app, unused_tickets = FastAPI(openapi_url=None), [ticket]
+    app.mount(f"/{secret}", routes)
 
     @app.middleware("http")
     async def guard(request: Request, call_next: Callable[[Request], Awaitable[Response]]) -> Response:
-        refusal = _find_refusal(request, token)
-        response = _AsciiJson({"error": refusal[1]}, refusal[0]) if refusal else await call_next(request)
+        response: Response
+        if unused_tickets and _path_starts_with(request, ticket):
+            unused_tickets.clear()
+            response = RedirectResponse(f"/{secret}/")
+        elif refusal := _find_refusal(request, secret):
+            response = _AsciiJson({"error": refusal[1]}, refusal[0])
+        else:
+            response = await call_next(request)
         response.headers.update(_HEADERS)
         return response
+
+    return app
+
+
+def _build_routes(desk: Desk) -> FastAPI:
+    app = FastAPI(openapi_url=None)
+    packages, scripts = ("ccbm.review", "ccbm.serve"), ("reasons.js", "review.js")
+    page = "".join(render(packages, "review.html", scripts, basis_meanings=BASIS_MEANINGS))
 
     async def on_error(request: Request, error: Exception) -> Response:
         is_invalid = isinstance(error, RequestValidationError)

@@ -17,12 +17,12 @@ from tests.support.photos import png
 from tests.support.server import metric, serving, wait_until
 
 CROWD = 500
-HEALTH = b"GET /health HTTP/1.1\r\nHost: test\r\n\r\n"
-ASSET = b"GET /docs/assets/swagger-ui-bundle.js HTTP/1.1\r\nHost: test\r\n\r\n"
+HEALTH = b"GET /health HTTP/1.1\r\nHost: localhost\r\n\r\n"
+ASSET = b"GET /docs/assets/swagger-ui-bundle.js HTTP/1.1\r\nHost: localhost\r\n\r\n"
 
 
 def upload_head(size):
-    return b"POST /predict HTTP/1.1\r\nHost: test\r\nContent-Length: %d\r\n\r\n" % size
+    return b"POST /predict HTTP/1.1\r\nHost: localhost\r\nContent-Length: %d\r\n\r\n" % size
 
 
 # What a client sends at first, and then four times a second.
@@ -184,7 +184,7 @@ def test_stalled_connections_are_closed_in_time_but_slow_and_idle_ones_are_not(i
     ):
         wait_until(lambda: metric(impatient, "ccbm_dropped_connections_total") == len(stalled))
         answers = dict(zip(STALLS, map(read_until_closed, stalled), strict=False))
-        idle.sendall(HEALTH.replace(b"Host: test", b"Connection: close"))
+        idle.sendall(HEALTH.replace(b"Host: localhost", b"Connection: close"))
         assert read_until_closed(idle).count(b"200 OK") == 2
     assert answers["nothing"] == b""
     for kind in ("half a head", "half a second request", "a stalled upload"):
@@ -194,7 +194,7 @@ def test_stalled_connections_are_closed_in_time_but_slow_and_idle_ones_are_not(i
 
 
 def test_pipelined_requests_are_all_answered_to_a_client_that_reads_late(server):
-    with connect(server, ASSET * 4 + HEALTH * 30 + HEALTH.replace(b"Host: test", b"Connection: close")) as connection:
+    with connect(server, ASSET * 4 + HEALTH * 30 + HEALTH.replace(b"Host: localhost", b"Connection: close")) as connection:
         wait_until(lambda: metric(server, "ccbm_transfer_bytes") > 0)
         assert read_until_closed(connection).count(b"HTTP/1.1 200 OK\r\n") == 35
 

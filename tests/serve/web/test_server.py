@@ -168,7 +168,7 @@ def test_concurrent_requests_share_batches_and_each_gets_its_own_answer(server):
 def stalled_upload(client, content):
     """A request that has sent all but its last byte."""
     connection = socket.create_connection(("127.0.0.1", client.base_url.port))
-    head = f"POST /predict HTTP/1.1\r\nHost: test\r\nContent-Length: {len(content)}\r\n\r\n"
+    head = f"POST /predict HTTP/1.1\r\nHost: localhost\r\nContent-Length: {len(content)}\r\n\r\n"
     connection.sendall(head.encode() + content[:-1])
     return connection
 

@@ -19,7 +19,7 @@ function update(changes) {
 // The server
 
 async function ask(route, command) {
-  const post = command && { method: "POST", body: JSON.stringify(command), headers: { "Content-Type": "application/json", "X-Review-Token": byId("masthead").dataset.token } };
+  const post = command && { method: "POST", body: JSON.stringify(command), headers: { "Content-Type": "application/json" } };
   const reply = await fetch(route, post).catch(() => { throw new Error("The review cannot be reached. Earlier decisions are saved. Run cc review again."); });
   const content = await reply.json().catch(() => ({ error: `The review failed (status ${reply.status}). The terminal has the details.` }));
   if (!reply.ok) throw new Error(content.error);

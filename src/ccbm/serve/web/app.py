@@ -11,6 +11,7 @@ from fastapi.security import HTTPBearer
 from fastapi_offline import FastAPIOffline
 from prometheus_client import CONTENT_TYPE_LATEST
 from starlette.exceptions import HTTPException
+from starlette.middleware.cors import CORSMiddleware
 
 from ccbm import __version__
 from ccbm.errors import CcbmError
@@ -21,6 +22,7 @@ from ccbm.serve.inference import Failure
 from ccbm.serve.maps import ConceptMaps, explain_no_maps
 from ccbm.serve.reasoning import Prediction, Reasoner
 from ccbm.serve.web import requests
+from ccbm.serve.web.access import Access
 from ccbm.serve.web.gate import ASSETS, Gate, refusal_response
 from ccbm.serve.web.kserve.routes import protocol_routes
 from ccbm.serve.web.limits import Refusal
@@ -30,7 +32,7 @@ from ccbm.serve.web.versions import Version
 _MAX_SCORE = 1e6
 
 
-def build_app(service: Service, name: str, key: str | None) -> FastAPI:
+def build_app(service: Service, name: str, access: Access) -> FastAPI:
     """Build the server's application. `name` is the model's in the Open Inference Protocol."""
     app = FastAPIOffline(
         title="ccbm",
@@ -40,14 +42,22 @@ def build_app(service: Service, name: str, key: str | None) -> FastAPI:
         static_url=ASSETS,
         swagger_ui_parameters={"validatorUrl": None},
         # The gate checks the key. This only gives the documentation a place to enter it.
-        dependencies=[Depends(HTTPBearer(auto_error=False))] if key else [],
+        dependencies=[Depends(HTTPBearer(auto_error=False))] if access.key else [],
     )
     for routes in (_prediction_routes, _inbox_routes, _description_routes):
         app.include_router(routes(service))
     app.include_router(protocol_routes(service, name))
     for error_type in (CcbmError, HTTPException, RequestValidationError):
         app.add_exception_handler(error_type, _on_error)
-    app.add_middleware(Gate, service=service, key=key)
+    app.add_middleware(Gate, service=service, access=access)
+    if access.origins:  # Around the gate, so that those pages can read its refusals too.
+        app.add_middleware(
+            CORSMiddleware,
+            allow_origins=sorted(access.origins),
+            allow_methods=["GET", "POST"],
+            allow_headers=["*"],
+            expose_headers=["*"],
+        )
     return app
 
 

@@ -1,7 +1,6 @@
-"""What every request passes before a route sees it: the key, the size limit, and a place in the queue."""
+"""What every request passes before a route sees it: who sent it, the size limit, and a place in the queue."""
 
 import asyncio
-import secrets
 import time
 from contextlib import nullcontext
 
@@ -10,6 +9,7 @@ from starlette.requests import ClientDisconnect
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from ccbm.serve.web.access import Access
 from ccbm.serve.web.limits import Refusal, Ticket
 from ccbm.serve.web.service import Service
 
@@ -28,8 +28,8 @@ def refusal_response(refusal: Refusal) -> JSONResponse:
 
 
 class Gate:
-    def __init__(self, app: ASGIApp, service: Service, key: str | None) -> None:
-        self._app, self._service, self._key = app, service, key
+    def __init__(self, app: ASGIApp, service: Service, access: Access) -> None:
+        self._app, self._service, self._access = app, service, access
         self._asset_files = asyncio.Semaphore(_MAX_OPEN_ASSETS)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -45,7 +45,9 @@ class Gate:
 
         try:
             headers = Headers(scope=scope)
-            self._check_key(scope["path"], headers)
+            self._access.check_sender(headers)
+            if scope["path"] not in _KEYLESS_PATHS and not scope["path"].startswith(f"{ASSETS}/"):
+                self._access.check_key(headers)
             if scope["method"] == "POST":
                 self._check_size(int(headers.get("content-length", 0)))
                 self._service.queue.check_room(1)  # Spares the client an upload that would be refused.
@@ -59,14 +61,6 @@ class Gate:
         finally:
             ticket.hold(0)
             self._service.metrics.record_request(_route_label(scope["path"]), status, time.perf_counter() - start)
-
-    def _check_key(self, path: str, headers: Headers) -> None:
-        if self._key is None or path in _KEYLESS_PATHS or path.startswith(f"{ASSETS}/"):
-            return
-        scheme, _, token = headers.get("authorization", "").partition(" ")
-        client_keys = (headers.get("x-api-key", ""), token if scheme.lower() == "bearer" else "")
-        if not any(secrets.compare_digest(key.encode("latin-1"), self._key.encode()) for key in client_keys):
-            raise Refusal(401, "This server needs its API key, as 'Authorization: Bearer KEY' or 'X-API-Key: KEY'.")
 
     def _check_size(self, size: int) -> None:
         if size > (max_body_mb := self._service.limits.max_body_mb) * 1e6:

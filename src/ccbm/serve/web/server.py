@@ -1,9 +1,7 @@
 """Listen, watch the model's files, and stop cleanly."""
 
 import asyncio
-import ipaddress
 import logging
-import os
 import signal
 import socket
 import sys
@@ -18,6 +16,7 @@ import uvicorn
 
 from ccbm.errors import CcbmError
 from ccbm.serve.inbox import Inbox
+from ccbm.serve.web.access import Access
 from ccbm.serve.web.app import build_app
 from ccbm.serve.web.connections import KEEP_ALIVE_SECONDS, Connection, Connections
 from ccbm.serve.web.limits import Limits
@@ -71,20 +70,16 @@ def serve(
     host: str,
     port: int,
     name: str,
-    api_key: str | None,
+    access: Access,
     audit_log: Path | None,
     on_ready: Callable[[Announcement], None],
     inbox: Inbox | None = None,
 ) -> None:
-    """Serve a model file, or a project's, until SIGINT or SIGTERM. The requests in hand are then still answered.
-
-    Without an `api_key`, the key is that in `CCBM_API_KEY`, if it is set.
-    """
-    key = _resolve_api_key(api_key)
+    """Serve a model file, or a project's, until SIGINT or SIGTERM. The requests in hand are then still answered."""
     versions = Versions(source)
     service = Service(versions, limits, audit_log, inbox)
     config = uvicorn.Config(
-        build_app(service, name, key),
+        build_app(service, name, access),
         log_level="warning",
         access_log=False,
         lifespan="off",
@@ -95,9 +90,7 @@ def serve(
     connections = Connections(_reserve_connections(), limits.transfer_bytes, service.metrics)
     with _listen(host, port) as listener:
         server, stopped = _Server(config, listener, connections), threading.Event()
-        address, port = listener.getsockname()[:2]
-        if key is None and not ipaddress.ip_address(address).is_loopback:
-            log.warning("Anyone who can reach %s can use the model. To ask for a key, set CCBM_API_KEY.", host)
+        port = listener.getsockname()[1]
         threading.Thread(target=_watch, args=(versions, stopped), daemon=True).start()
         for number in (signal.SIGINT, signal.SIGTERM):  # uvicorn raises the signal again once it has stopped.
             signal.signal(number, server.handle_exit)
@@ -107,13 +100,6 @@ def serve(
             server.run()
         finally:
             stopped.set()
-
-
-def _resolve_api_key(api_key: str | None) -> str | None:
-    key = os.environ.get("CCBM_API_KEY") if api_key is None else api_key
-    if key is not None and not (key and key.isascii() and key.isprintable() and key == key.strip()):
-        raise CcbmError("The API key must be printable ASCII, and not empty. For no key, unset CCBM_API_KEY.")
-    return key
 
 
 def _reserve_connections() -> int:
@@ -134,8 +120,6 @@ def _reserve_connections() -> int:
 
 def _listen(host: str, port: int) -> socket.socket:
     try:
-        if not host:  # Which would mean every interface.
-            raise OSError("the host is empty")
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
         listener = socket.create_server((host, port), family=family, backlog=_BACKLOG)
     except (OSError, OverflowError) as error:
