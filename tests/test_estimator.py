@@ -113,8 +113,8 @@ def test_what_cannot_be_applied_is_said_and_loses_nothing(fitted, make, caplog):
         make(settings={"min_per_clas": 1}).fit(X, y)
     with pytest.raises(CcbmError, match="inconsistent numbers of samples"):
         clone(fitted).fit(X, y[1:])
-    make().fit(StandardScaler().fit_transform(X), y)
-    assert "X is centred" in caplog.text
+    with pytest.raises(CcbmError, match="embeddings in data are centred"):
+        make().fit(StandardScaler().fit_transform(X), y)
 
 
 class OnAnyColumns(ConceptClassifier):

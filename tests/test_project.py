@@ -179,7 +179,7 @@ def test_a_damaged_model_is_named(copy, tmp_path):
     [
         ("max_length", "max_lenght", "Did you mean 'concepts.max_length'"),
         ("max_length = 30", "max_length = 0", "concepts.max_length = 0"),
-        ("format_version = 2", "format_version = 3", "has format 3"),
+        ("format_version = 3", "format_version = 4", "has format 4"),
         ('/clip"', '/other"', "now names others"),
     ],
 )

@@ -9,13 +9,13 @@ from ccbm.controller.dissection import Dissection
 from ccbm.controller.evolution import Evolution
 from ccbm.core.arguments import check_arguments
 from ccbm.core.files import PathLike, optional_path
-from ccbm.store.migrations import writing
 from ccbm.workflow.controller.dissect import NamingData, NetworkChoice, dissect, report_evolution
 from ccbm.workflow.controller.export import export_network
 from ccbm.workflow.controller.networks import require_network
 from ccbm.workflow.controller.train import NetworkSummary, train, train_task
 from ccbm.workflow.steps.status import evaluation_of
 from ccbm.workflow.steps.workspace import Workspace
+from ccbm.workflow.writing import changing
 
 
 class _Overrides(TypedDict, total=False):
@@ -48,7 +48,7 @@ class Controller:
     ) -> NetworkSummary:
         """Train the last task's network on this one, whose images must be there. Earlier ones' need not."""
         workspace = self._open_workspace()
-        with writing(workspace.store):
+        with changing(workspace):
             return train_task(workspace, task, dict(overrides), optional_path(probe))
 
     def train(
@@ -59,7 +59,7 @@ class Controller:
     ) -> list[NetworkSummary]:
         """Train every task that is new or stale. Another strategy or network than before trains all again."""
         workspace = self._open_workspace()
-        with writing(workspace.store):
+        with changing(workspace):
             return train(workspace, dict(overrides), optional_path(probe))
 
     def evaluate(self, task: int | None = None) -> Evaluation:

@@ -38,7 +38,6 @@ from ccbm.workflow.cbm.class_concepts import ClassConcepts, read_class_concepts
 log = logging.getLogger(__name__)
 
 _DEFAULTS = LearningSettings()
-_CENTRED = 1e-3  # An encoder's embeddings share a direction, so their mean is a large part of their length.
 
 
 class ConceptClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):  # type: ignore[misc]
@@ -166,7 +165,6 @@ class ConceptClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):  # ty
             check_consistent_length(inputs, y)
             check_classification_targets(y)
             classes = unique_labels(y) if first else unique_labels(self.classes_, y)
-        _warn_if_centred(inputs)
         with tempfile.TemporaryDirectory() as folder:
             if not first:
                 self._snapshot.restore(Path(folder))
@@ -255,13 +253,3 @@ def _pin_models(store: Store) -> None:
     models = {store.settings.encoder: open_encoder, store.settings.concepts.sentence_model: SentenceEncoder}
     for name in models.keys() - store.revisions().keys():
         store.pin(name, current_revision(models[name], name))
-
-
-def _warn_if_centred(inputs: Data) -> None:
-    if isinstance(inputs, list):
-        return
-    if np.linalg.norm(inputs.mean(axis=0, dtype=np.float32)) < _CENTRED * np.linalg.norm(inputs[0].astype(np.float32)):
-        log.warning(
-            "X is centred, as a scaler or PCA leaves it. The concepts' words then no longer describe it, "
-            "and the reasons will be wrong. Give the embeddings as the encoder gave them."
-        )

@@ -8,13 +8,13 @@ from ccbm.conceptbank.sources.chat import LanguageModel
 from ccbm.core.arguments import check_arguments
 from ccbm.core.files import PathLike, optional_path
 from ccbm.review import Review
-from ccbm.store.migrations import writing
 from ccbm.workflow.labels.check import find_suspects
 from ccbm.workflow.labels.next import rank_unlabelled, read_unlabelled
 from ccbm.workflow.review.state import ReviewState
 from ccbm.workflow.steps.concepts import ConceptSource
 from ccbm.workflow.steps.status import require_model
 from ccbm.workflow.steps.workspace import Workspace
+from ccbm.workflow.writing import changing
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,7 @@ class Labels:
     def check(self) -> list[SuspectLabel]:
         """List the training labels that look wrong, worst first. This needs no model and no concepts."""
         workspace = self._open_workspace()
-        with writing(workspace.store):
+        with changing(workspace):
             return [SuspectLabel(s.example.location, s.example.label, s.suggested) for s in find_suspects(workspace)]
 
     def next(self, data: PathLike) -> NextLabels:
@@ -63,7 +63,7 @@ class Labels:
         workspace = self._open_workspace()
         if not workspace.store.latest_task():
             require_model(workspace.store, None)  # Raises, before any photo is encoded.
-        with writing(workspace.store):
+        with changing(workspace):
             ranking = rank_unlabelled(workspace, read_unlabelled(workspace, Path(data)))
         photos = [
             UnlabelledPhoto(photo.example.location, *best, rest[0][0] if rest else None, photo.unknown)

@@ -12,7 +12,7 @@ from ccbm.core.files import read_text, write_bytes
 from ccbm.core.nesting import parse_nested
 from ccbm.errors import CcbmError, InvalidField, abbreviate, check_format_version, suggestion
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 DEFAULT_ENCODER = "google/siglip-base-patch16-224"
 DEFAULT_UNKNOWN_SHARE = 0.05
 

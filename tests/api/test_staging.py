@@ -78,7 +78,7 @@ def test_every_form_of_concepts_reads_alike(trained, concepts):
 )
 def test_every_form_of_answers_reads_alike(trained, answers):
     with Staging(trained._workspace()) as staging:
-        rows = read_answers_file(staging.answers(answers, None, "answers"))
+        rows = read_answers_file(*staging.answers(answers, None, "answers", False))
     assert [(row.class_name, row.concept, row.yes) for row in rows] == [
         ("sun", "round", True),
         ("fern", "round", False),

@@ -1,15 +1,22 @@
 import json
 import os
 import threading
+from pathlib import Path
+from types import SimpleNamespace
 
+import numpy as np
 import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
 from ccbm.core import limits
-from ccbm.core.files import read_json, read_text, write_json
+from ccbm.core.files import file_version, read_json, read_text, write_json
+from ccbm.data.embeddings import read_embeddings
+from ccbm.data.examples import Example
+from ccbm.data.folders import rehash_files
 from ccbm.errors import CcbmError
 from tests.support.damage import JSON_VALUES, assert_read_or_refused, jumbled
+from tests.support.photos import photo
 
 LINES = st.lists(st.text(st.characters(codec="utf-8", exclude_characters="\0\r\n\ufeff")), min_size=1, max_size=4)
 
@@ -85,3 +92,22 @@ def test_a_record_comes_back_as_it_was_written(path, value):
 def test_any_bytes_are_a_record_or_refused(path, content):
     path.write_bytes(content)
     assert_read_or_refused(read_json, path)
+
+
+def test_an_overwrite_at_the_same_size_is_noticed_where_ctime_is_the_time_of_creation(tmp_path, monkeypatch):
+    real = Path.stat
+
+    def as_on_windows(path, **options):
+        status = real(path, **options)
+        fields = {name: getattr(status, name) for name in dir(status) if name.startswith("st_")}
+        return SimpleNamespace(**fields | {"st_ctime_ns": 0, "st_ctime": 0.0})
+
+    monkeypatch.setattr(Path, "stat", as_on_windows)
+    path, read = tmp_path / "rows.npz", []
+    for value in (1, 2):
+        np.savez(path, embeddings=np.full((1, 4), value, np.float32), labels=[0], classes=["a"], encoder="e")
+        os.utime(path, (value, value))
+        read.append((file_version(path), read_embeddings(path).vectors["e"][0, 0]))
+    assert (read[0][0] != read[1][0], read[0][1], read[1][1]) == (True, 1, 2)
+    photo("sun", 0).save(fresh := tmp_path / "sun.bmp")
+    assert rehash_files([Example("a", "", fresh)])[0].stamp == ""  # It could change again within the same tick.

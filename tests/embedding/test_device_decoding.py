@@ -7,7 +7,6 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
-from PIL import ImageCms
 
 from ccbm.core.threads import map_in_threads
 from ccbm.data.images import pixels_or_problem
@@ -21,6 +20,7 @@ from ccbm.embedding.runners.streams import Stream
 from ccbm.embedding.runners.torch_runner import TorchRunner
 from tests.support.embedding import PLAIN, mixed_files, picture, turned
 from tests.support.photos import encoded
+from tests.support.profiles import DISPLAY_P3, icc_profile
 
 CPU = torch.device("cpu")
 SQUASH = Preprocessing(size=16, mode="squash", interpolation="bicubic", mean=(0,) * 3, std=(1,) * 3)
@@ -174,11 +174,7 @@ def test_pillow_has_its_files_before_the_device_begins(gpu, monkeypatch):
 
 
 def test_only_plain_jpegs_are_taken():
-    other = (
-        ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB"))
-        .tobytes()
-        .replace("sRGB".encode("utf-16-be"), b"\0P" * 4)
-    )
+    other = icc_profile("sRGB EOTF with DCI-P3 Color Gamut", DISPLAY_P3)
     others = [*jpegs(1, (2100, 300)), *jpegs(1, (400, 40)), *jpegs(1, (40, 40), icc_profile=other), b"\xff\xd8\xff\xd9"]
     headers = [read_plain_jpeg(data, 32) for data in [*mixed_files(), *others]]
     assert all(isinstance(header, PlainJpeg) for header in headers[:PLAIN])

@@ -11,7 +11,7 @@ from ccbm.core.files import digest_bytes
 from ccbm.serve import inbox as inbox_module
 from ccbm.serve.inbox import Inbox
 from ccbm.serve.reasoning import LabelProbability, Prediction
-from ccbm.store.inboxes import register_served
+from ccbm.store.inboxes import ServedInbox
 from tests.support.commands import cc
 from tests.support.faults import before_each_write
 from tests.support.photos import encoded, photo, png
@@ -96,13 +96,13 @@ def test_flags_that_cannot_work_are_refused(trained, tmp_path, flags, message):
 
 def test_a_purge_takes_its_photos_from_the_inbox_for_good(copy, tmp_path):
     purged, other = copy.path / "train" / "cherry" / "0.png", png("sun")
-    register_served(copy.path / "model.onnx", inbox := Inbox(tmp_path / "inbox"))
+    ServedInbox(copy.path / "model.onnx", inbox := Inbox(tmp_path / "inbox"))
     inbox.report(purged, "fern")
     inbox.offer(other, UNSURE)
     summary = copy.purge(1)
     assert any(line.startswith("1 photos in inboxes") for line in summary.removed)
     assert any(line.startswith(f"1 other photos in the inbox {inbox.folder}") for line in summary.remains)
-    register_served(copy.path, later := Inbox(tmp_path / "later"))
+    ServedInbox(copy.path, later := Inbox(tmp_path / "later"))
     assert not any([inbox.offer(purged, UNSURE), inbox.report(purged, "fern"), later.offer(purged, UNSURE)])
     assert contents(inbox) == {other: None}
     assert not list(inbox.folder.glob("*.json"))

@@ -47,6 +47,7 @@ def worked(project, models, chat, tmp_path, monkeypatch):
     project.controller.train_task(1, strategy="gem", network=str(models.backbone), epochs=1)
     project.ban_concept("round shape", "cherry")
     project.roll_back(2)
+    project.export(project.path / "model.onnx", 1)
     save_image(project._store, png("sun"))
     project.add_task(write_photos(tmp_path / "more", ["sun"]))
     return project

@@ -57,7 +57,7 @@ def test_it_goes_on_learning_and_its_earlier_models_stay(expected):
     write_photos(Path("july"), ["snow", "plum"], count=2)
     do("run july")
     assert counts(Project("shop")) == before | {"snow": 2, "blue": before["blue"] + 2}
-    assert "format_version = 2" in Path("shop/ccbm.toml").read_text()
+    assert "format_version = 3" in Path("shop/ccbm.toml").read_text()
     for task, old in enumerate(expected["tasks"], start=1):
         assert_answers(expected, task, old)
 

@@ -23,7 +23,7 @@ FORMS = {
     "no-suffix": (encoded(PICTURE, "JPEG", progressive=True), 3),
     "turned.jpg": (encoded(_turned, "JPEG", quality=95, exif=_exif), 2),
     "turned.tif": (encoded(_turned, "TIFF", exif=_exif), 0),
-    "turned.heic": (Path(__file__).with_name("turned.heic").read_bytes(), 3),  # pi-heif cannot write one.
+    "turned.heic": (Path(__file__).with_name("turned.heic").read_bytes(), 3),
     "turned.avif": (encoded(_turned, "AVIF", quality=90, exif=_exif.tobytes()), 3),
     "cmyk.jpg": (encoded(PICTURE.convert("CMYK"), "JPEG", quality=95), 2),
     "cmyk.tiff": (encoded(PICTURE.convert("CMYK"), "TIFF"), 0),

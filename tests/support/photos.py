@@ -5,11 +5,13 @@ import zlib
 from pathlib import Path
 
 import numpy as np
+import pillow_heif
 import pyarrow
 from PIL import Image
 from pyarrow import parquet
 
 SHARED = Path(__file__).resolve().parents[3] / "shared" / "data"
+SECRET = b"12 Elm Street"
 COLOURS = {
     "cherry": (220, 20, 20),
     "fern": (20, 200, 40),
@@ -39,6 +41,23 @@ def encoded(image, kind="PNG", **options):
     buffer = io.BytesIO()
     image.save(buffer, kind, **options)
     return buffer.getvalue()
+
+
+def with_comment(data, text):
+    """A PNG or JPEG file with one more tag, and the same pixels."""
+    if data.startswith(b"\xff\xd8"):
+        return data[:2] + b"\xff\xfe" + (len(text) + 2).to_bytes(2) + text.encode() + data[2:]
+    chunk = b"tEXtComment\0" + text.encode()
+    return data[:33] + (len(chunk) - 4).to_bytes(4) + chunk + zlib.crc32(chunk).to_bytes(4) + data[33:]
+
+
+def located(image, kind="JPEG", orientation=1, **options):
+    """A file as a phone writes it. `SECRET` stands in each of its tags."""
+    exif = Image.Exif()
+    exif[0x0112], exif[0x010F] = orientation, SECRET.decode()
+    exif[0x8825] = {1: "N", 2: (52.0, 31.0, 12.0), 18: SECRET.decode()}
+    pillow_heif.register_heif_opener()
+    return encoded(image, kind, exif=exif.tobytes(), xmp=b"<x:xmpmeta>%s</x:xmpmeta>" % SECRET, **options)
 
 
 def png(name, seed=0):

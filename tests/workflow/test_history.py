@@ -180,11 +180,12 @@ def test_the_server_follows_a_rollback_and_a_redo_whatever_files_lie_about(proje
     for commands, tasks in (
         (["tasks rollback 1"], [1]),
         (["tasks redo"], [1, 2]),
-        (["tasks rollback 1", "tasks add o", "concepts build --from phrases.txt", "cbm train"], [1]),
+        (["tasks rollback 1", "tasks add o", "concepts build --from phrases.txt", "cbm train"], [1, 2]),
     ):
         do(*commands)
         running.refresh()
         assert list(running.current) == list(serve(project.path).current) == tasks
+    assert running.get(2).head.metadata.classes[-1] == "sun"
 
 
 def test_a_model_that_is_learned_again_just_so_is_served_again(project):

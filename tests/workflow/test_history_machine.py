@@ -27,7 +27,7 @@ from ccbm.core.files import digest_file
 from ccbm.workflow.steps import embedders
 from tests.support import history
 from tests.support.commands import cc
-from tests.support.photos import photo, snapshot
+from tests.support.photos import photo, snapshot, with_comment
 
 BATCHES = {
     "m": {"cherry": 4, "fern": 4},
@@ -57,8 +57,9 @@ class History(RuleBasedStateMachine):
         self.store, self.numbers = self.project._store, count()
         self.logits = {1: history.logits(self.project, 1)}
         self.traces, self.purged, self.redos = [], set(), []
-        self.exported, self.stale, self.seen = 1, [], {}
+        self.stale, self.seen = [], {}
         self.paths, self.overwritten, self.asked_again = set(), set(), False
+        self.retagged = {}
         self.served = history.serve(self.project.path)
         self.tally["sequences"] += 1
 
@@ -78,6 +79,10 @@ class History(RuleBasedStateMachine):
             self.logits = {task: old for task, old in self.logits.items() if task not in changes}
         return result
 
+    def key_of(self, file):
+        """The digest that a photo first had."""
+        return self.retagged.get(digest_file(file), digest_file(file))
+
     def learned(self):
         return [task for task in self.store.tasks() if self.store.model(task)]
 
@@ -91,7 +96,7 @@ class History(RuleBasedStateMachine):
         catalogue = self.store.catalogue()
         known = {key for task in self.learned() for key in self.store.examples(task).keys}
         files = (file for file in Path(folder).glob("*/*") if not catalogue.is_retired(file.parent.name))
-        return {digest_file(file) for file in files} <= known | self.purged
+        return set(map(self.key_of, files)) <= {self.retagged.get(key, key) for key in known | self.purged}
 
     @rule(batch=batches, test=st.none() | batches)
     def run(self, batch, test):
@@ -101,7 +106,6 @@ class History(RuleBasedStateMachine):
             assert self.learned() == self.store.tasks()
             assert self.has_learned(batch)
             self.relearned(result.out, before)
-            self.exported = self.learned()[-1]
 
     def relearned(self, text, before):
         """A task that an explicit command made stale is renewed. Otherwise the output names just the new tasks."""
@@ -132,7 +136,7 @@ class History(RuleBasedStateMachine):
     def remove(self):
         assert not self.command("tasks", "remove", self.store.tasks()[-1]).status
 
-    @rule(batch=batches, index=picks, how=st.sampled_from(["new", "copy", "move", "overwrite", "delete"]))
+    @rule(batch=batches, index=picks, how=st.sampled_from(["new", "copy", "move", "overwrite", "tag", "delete"]))
     def change_files(self, batch, index, how):
         number, files = next(self.numbers), list(Path(batch).glob("*/*"))
         file, name = pick(files, index), pick(["cherry", "fern", "lake"], index // 7)
@@ -147,6 +151,10 @@ class History(RuleBasedStateMachine):
         elif how == "overwrite":
             photo(name, f"other {number}", (12, 10)).save(file)
             self.overwritten.add(file.as_posix())  # Its path is now another photo's too.
+        elif how == "tag":
+            key = self.key_of(file)
+            file.write_bytes(with_comment(file.read_bytes(), f"tag {number}"))
+            self.retagged[digest_file(file)] = key
         elif len(files) > 1:
             file.unlink()
         self.run(batch, None) if index % 2 else self.add(batch)
@@ -190,7 +198,6 @@ class History(RuleBasedStateMachine):
     @rule(name=st.sampled_from(["model.onnx", "shop.onnx"]))
     def export(self, name):
         assert not self.command("cbm", "export", "-o", self.project.path / name).status
-        self.exported = self.learned()[-1]
 
     @rule(index=picks)
     def roll_back(self, index):
@@ -200,8 +207,7 @@ class History(RuleBasedStateMachine):
         tasks, _, logits = self.state()
         assert (tasks, logits) == (before[0][:task], {number: before[2][number] for number in range(1, task + 1)})
         assert self.store.edits() == self.store.model(task).edits
-        self.redos += [(self.state(), before, self.exported)] if later else []
-        self.exported = min(self.exported, task)
+        self.redos += [(self.state(), before)] if later else []
 
     @precondition(lambda self: self.project.undone_tasks())
     @rule()
@@ -213,8 +219,6 @@ class History(RuleBasedStateMachine):
             assert not result.status, result.err
             assert self.state() == expected[1]
             self.redos.remove(expected)
-        self.exported = self.exported if result.status else history.serve(self.project.path).get(None).task
-        assert not expected or self.exported >= expected[2]
 
     @rule(index=picks, undone=st.booleans())
     def purge(self, index, undone):
@@ -229,7 +233,10 @@ class History(RuleBasedStateMachine):
         if not self.command("purge", "--task", task, *["--undone"] * undone).status:
             self.purged |= {example.key for example in examples}
             self.paths |= {"/".join(example.path.parts[-3:]) for example in examples}
-            self.traces += [*(example.key.encode() for example in examples), *(row.tobytes() for row in vectors)]
+            self.traces += [
+                *(known.encode() for e in examples for known in e.digests),
+                *(row.tobytes() for row in vectors),
+            ]
             self.redos = [] if undone else self.redos
 
     @rule()
@@ -255,9 +262,12 @@ class History(RuleBasedStateMachine):
         assert not self.stale or self.asked_again
 
     @invariant()
-    def the_last_export_is_served(self):
+    def the_latest_model_is_served(self):
         self.served.refresh()
-        assert self.served.get(None).task == self.exported
+        digests = {task: version.head.metadata.provenance.model_digest for task, version in self.served.current.items()}
+        assert list(digests) == self.learned()
+        assert digests[max(digests)] == self.store.model(max(digests)).weights
+        assert (self.project.export_state(), self.project.unfinished_purges()) == ("ready", [])
 
     @invariant()
     def each_photo_counts_once(self):

@@ -1,7 +1,6 @@
 """What all parts of `Project` share: its folder, its settings and its pretrained models."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
@@ -11,10 +10,11 @@ from ccbm.core.files import PathLike
 from ccbm.core.progress import OnProgress, ProgressBars
 from ccbm.settings import Settings
 from ccbm.store.layout import Item
-from ccbm.store.migrations import writing
 from ccbm.store.store import Store
+from ccbm.workflow.cbm.own_export import renew_export
 from ccbm.workflow.steps.embedders import Embedders
 from ccbm.workflow.steps.workspace import Workspace
+from ccbm.workflow.writing import changing, writing
 
 
 class ProjectBase:
@@ -36,12 +36,9 @@ class ProjectBase:
             self._adopt(current)
         return Workspace(self._store, self._embedders, self._on_progress)
 
-    @contextmanager
-    def _writing(self) -> Iterator[Workspace]:
+    def _writing(self) -> AbstractContextManager[Workspace]:
         """Start a call that changes the project."""
-        workspace = self._workspace()
-        with writing(workspace.store):
-            yield workspace
+        return changing(self._workspace())
 
     @property
     def path(self) -> Path:
@@ -69,9 +66,10 @@ class ProjectBase:
         >>> project.configure(concepts_per_class=5, hold_out=False, lg_cbm={"sparsity": 0.01})
         """
         if apply_settings(before := self.settings, settings) != before:
-            with self._writing() as workspace:
+            with writing(self._workspace()) as workspace:
                 before = workspace.store.settings
                 save_changes(workspace.store.path(Item.SETTINGS), before, apply_settings(before, settings))
+                renew_export(self._workspace())  # It follows `[unknown]`.
 
 
 def _name_models(settings: Settings) -> tuple[str | None, ...]:

@@ -62,13 +62,20 @@ class ConceptMethods(ProjectBase):
             return add_concept(workspace, concept, class_name)
 
     def teach(
-        self, answers: Answers = None, *, about: Data = None, llm: LanguageModel | None = None, per_class: int = 5
+        self,
+        answers: Answers = None,
+        *,
+        about: Data = None,
+        llm: LanguageModel | None = None,
+        per_class: int = 5,
+        all_yes: bool = False,
     ) -> TeachingSummary:
         """Store answers about classes or photos. If every task is learned, they are learned now, as a new task.
 
         `answers` is a file, a DataFrame, or a dict: {(class, concept): True}, {class: {concept: True}} or
         {class: [concept]}. With `about`, which are images or embeddings that the project has, it is a DataFrame with a
         row for each and a column a concept. In its place an `llm` with `show_photos` may answer `per_class` questions.
+        A table of classes and concepts without answers is refused, unless `all_yes` says that each pair is a yes.
         """
         with self._writing() as workspace, Staging(workspace) as staging:
             if llm and answers is None:
@@ -79,7 +86,7 @@ class ConceptMethods(ProjectBase):
                 )
             if isinstance(answers, Mapping) and about is None and all(isinstance(key, tuple) for key in answers):
                 return teach_answers(workspace, answers)
-            return teach_file(workspace, staging.answers(answers, about, "answers"))
+            return teach_file(workspace, staging.answers(answers, about, "answers", all_yes))
 
     def questions(self, per_class: int = 5, *, file: PathLike | None = None) -> list[Question]:
         """Choose the open questions that help most. `file` gets them as a CSV to fill in and give to `teach`."""

@@ -12,11 +12,15 @@ from ccbm.core.arguments import check_arguments
 from ccbm.core.files import PathLike, optional_path
 from ccbm.data.in_memory import Data
 from ccbm.onnx_io.contract import Precision
+from ccbm.store.layout import Item
 from ccbm.workflow.cbm.audit import Audit, audit
 from ccbm.workflow.cbm.class_concepts import ClassConcepts, read_class_concepts
 from ccbm.workflow.cbm.diff import Comparison, compare_tasks, draw_class
+from ccbm.workflow.cbm.own_export import choose_export
 from ccbm.workflow.cbm.train import TrainingSummary, train, train_task
-from ccbm.workflow.steps.status import evaluation_of, require_model
+from ccbm.workflow.steps.exports import export_state
+from ccbm.workflow.steps.status import State, evaluation_of, require_model
+from ccbm.workflow.writing import writing
 
 if TYPE_CHECKING:  # These bring in onnx, onnxruntime or matplotlib, which few commands need.
     from matplotlib.figure import Figure
@@ -82,14 +86,22 @@ class ModelMethods(ProjectBase):
         return evaluate_on(self._workspace(), self._live_model(task), data)
 
     def audit(
-        self, task: int | None = None, *, quick: bool = False, truth: Answers = None, about: Data = None
+        self,
+        task: int | None = None,
+        *,
+        quick: bool = False,
+        truth: Answers = None,
+        about: Data = None,
+        all_yes: bool = False,
     ) -> Audit:
         """Measure how far the reasons can be trusted. `quick` leaves out the baselines that need training.
 
-        `truth` are answers to judge them by, as `teach` takes them, with or without `about`.
+        `truth` are answers to judge them by, as `teach` takes them, with or without `about` and `all_yes`.
         """
         with Staging(workspace := self._workspace()) as staging:
-            return audit(workspace, task, quick, None if truth is None else staging.answers(truth, about, "truth"))
+            return audit(
+                workspace, task, quick, None if truth is None else staging.answers(truth, about, "truth", all_yes)
+            )
 
     def diff(self, first: int, second: int) -> Comparison:
         """Say what changed from one task's model to another's."""
@@ -125,19 +137,30 @@ class ModelMethods(ProjectBase):
         """Write a task's ONNX model, whose outputs hold `top` concepts, and return its path.
 
         A lower `precision` must agree with fp32 on the project's images, or on those of `probe`.
+        The project's own `model.onnx` is written again after every later change, in the same form.
         """
         from ccbm.workflow.cbm.export import ExportOptions, export
 
         options = ExportOptions(head_only, top, precision, optional_path(probe))
-        return export(self._workspace(), Path(path), task, options)
+        if Path(path).parent.resolve() / Path(path).name != self._store.path(Item.EXPORT):
+            return export(self._workspace(), Path(path), task, options)
+        with writing(self._workspace()) as workspace:
+            choose_export(workspace, task, options)
+        return Path(path)
 
-    def card(self, path: PathLike | None = None, task: int | None = None, *, truth: Answers = None) -> str:
+    def export_state(self) -> State:
+        """Say whether the project's own `model.onnx` is "missing", "ready" or, as after a kill, "stale"."""
+        return export_state(self._workspace().store)
+
+    def card(
+        self, path: PathLike | None = None, task: int | None = None, *, truth: Answers = None, all_yes: bool = False
+    ) -> str:
         """Return a task's model card, in the Hugging Face hub's form, and write it to any `path`.
 
-        `truth` are answers by which the card says how often the reasons are true.
+        `truth` are answers by which the card says how often the reasons are true. `all_yes` is as for `teach`.
         """
         from ccbm.workflow.cbm.card import write_card
 
         with Staging(workspace := self._workspace()) as staging:
-            truth_file = None if truth is None else staging.answers(truth, None, "truth")
+            truth_file = None if truth is None else staging.answers(truth, None, "truth", all_yes)
             return write_card(workspace, optional_path(path), task, truth_file)

@@ -11,6 +11,7 @@ from typing import Any
 
 from ccbm.api.aliases import Aliases
 from ccbm.api.concept_forms import Answers, Concepts, answers_as_frame, concepts_as_json
+from ccbm.conceptbank.answers.file import AnswersFile
 from ccbm.conceptbank.sources.chat import LanguageModel
 from ccbm.conceptbank.sources.vocabulary import reference_phrases
 from ccbm.core.files import digest_bytes, optional_path
@@ -19,7 +20,7 @@ from ccbm.data.frames import as_frame, is_frame
 from ccbm.data.in_memory import Data, Rows, as_image, as_image_file, is_path, read_inputs, read_splits, read_test_rows
 from ccbm.data.options import ReadOptions
 from ccbm.errors import ArgumentError, CcbmError, ImageError, describe, stop_if_strict
-from ccbm.store.copies import embedding_key, erase_unused_copies, save_embeddings, save_image
+from ccbm.store.copies import embedding_key, erase_unused_copies, protect_images, save_embeddings, save_image
 from ccbm.workflow.steps.concepts import ConceptSource
 from ccbm.workflow.steps.new_data import NewData
 from ccbm.workflow.steps.workspace import Workspace
@@ -30,7 +31,7 @@ log = logging.getLogger(__name__)
 class Staging(ExitStack):
     """The files that stand for one call's arguments. Messages name the arguments in their place.
 
-    Images and embeddings are copied into the project, which keeps those that a task takes.
+    Images and embeddings are copied into the project, which keeps those that a task takes, without metadata.
     """
 
     def __init__(self, workspace: Workspace) -> None:
@@ -38,6 +39,8 @@ class Staging(ExitStack):
         self._workspace, self._store = workspace, workspace.store
         self._aliases = self.enter_context(Aliases())
         self._copies: list[Path] = []
+        self._with_metadata: list[Path] = []
+        self.callback(protect_images, self._with_metadata)
         self._folder: Path | None = None
 
     def data(self, data: Data, test: Data, strict: bool, options: ReadOptions) -> NewData:
@@ -67,10 +70,10 @@ class Staging(ExitStack):
         (path := self._new_file("concepts", ".json")).write_text(content)
         return ConceptSource(path, llm, exact)
 
-    def answers(self, answers: Answers, about: Data, name: str) -> Path:
+    def answers(self, answers: Answers, about: Data, name: str, all_yes: bool) -> AnswersFile:
         """Return the file of answers. With `about`, they are a table with a row for each of those images."""
         if about is None and is_path(answers):
-            return Path(answers)
+            return AnswersFile(Path(answers), all_yes)
         if about is None:
             frame = answers_as_frame(answers, name)
         elif is_frame(answers):
@@ -78,7 +81,7 @@ class Staging(ExitStack):
         else:
             raise ArgumentError(f"With about=, {name} is a DataFrame with a row an image, not {describe(answers)}.")
         frame.to_csv(path := self._new_file(name, ".csv"), index=False)
-        return path
+        return AnswersFile(path, all_yes)
 
     def _save_rows(self, rows: Rows, name: str, strict: bool, options: ReadOptions) -> Path:
         """Write rows as a file that reads well under `options`."""
@@ -111,6 +114,7 @@ class Staging(ExitStack):
                         yield Path(image).absolute(), label
                     else:
                         self._keep_copy(path := save_image(self._store, as_image_file(image)), f"{name}#{position}")
+                        self._with_metadata += [path] if isinstance(image, bytes) else []
                         yield path, label
                 except ImageError as error:
                     stop_if_strict(strict, f"Row {position} of {name}", str(error))

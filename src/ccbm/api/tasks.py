@@ -16,6 +16,7 @@ from ccbm.store.rollbacks import rollbacks
 from ccbm.workflow.steps.cache import CacheSummary, build_cache
 from ccbm.workflow.steps.split import warn_of_held_out
 from ccbm.workflow.steps.status import TaskStatus, task_statuses
+from ccbm.workflow.writing import changing
 
 if TYPE_CHECKING:
     from ccbm.workflow.purge import Purge
@@ -31,6 +32,10 @@ class TaskMethods(ProjectBase):
     def undone_tasks(self) -> list[int]:
         """List the numbers of the tasks that rollbacks have set aside, the latest rollback's first."""
         return [task for undone in rollbacks(self._store) for task in undone.tasks]
+
+    def unfinished_purges(self) -> list[int]:
+        """List the tasks, rolled back or not, whose purge was interrupted. The next call that writes finishes it."""
+        return sorted({task for _, task in self._store.unfinished_purges()})
 
     def add_task(self, data: Data, test: Data = None, *, strict: bool = False, **options: Unpack[ReadOptions]) -> int:
         """Add the new classes and photos of `data` as the next task, to be measured on `test`.
@@ -57,7 +62,7 @@ class TaskMethods(ProjectBase):
 
         with self._writing() as workspace, Staging(workspace) as staging:
             new_data = staging.data(data, test, strict, options)
-            added = add_tasks(workspace.store, replace(new_data, first=first, increment=increment, seed=seed))
+            added = add_tasks(workspace, replace(new_data, first=first, increment=increment, seed=seed))
             warn_of_held_out(workspace.store, added.new)
         if not (added.new or added.revised):
             home = f"all belong to task {listing(added.existing)}" if added.existing else "all are purged"
@@ -103,7 +108,7 @@ class TaskMethods(ProjectBase):
         """
         from ccbm.workflow.purge import purge
 
-        with self._writing() as workspace:
+        with changing(self._workspace(), finish_purges=False) as workspace:
             return purge(workspace.store, task, undone, confirm, optional_path(inbox))
 
     def build_cache(self, task: int | None = None, *, strict: bool = False, cluster: str | None = None) -> CacheSummary:

@@ -58,6 +58,10 @@ class Invocation(typer.Context):
         project = ["--project", str(self.named_project)] if self.named_project else []
         return shlex.join(["cc", "cbm", "export", "-o", str(self.project_folder() / "model.onnx"), *project])
 
+    def suggest_export(self, project: "ccbm.Project") -> list[str]:
+        """Return the line that suggests that command, unless the project has the file and so renews it by itself."""
+        return [f"Next: {self.export_command()}"] if project.export_state() == "missing" else []
+
     def open_project(self) -> "ccbm.Project":
         return ccbm.Project(self.project_folder(), on_progress=self.console.progress)
 

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 from typer import Argument, Option
 
-import ccbm
 from ccbm.cli import flags
 from ccbm.cli.base import Invocation, Panel, command, make_group
 from ccbm.cli.console import Result, count, figure, table
@@ -74,9 +73,10 @@ def audit(
     quick: Annotated[bool, Option("--quick", help="Leave out the baselines that need training.")] = False,
     list_all: Annotated[bool, Option("--all", help="List every concept in use.")] = False,
     truth: _Truth = None,
+    all_yes: flags.AllYes = False,
 ) -> Result:
     """Show how far the reasons can be trusted."""
-    report = invocation.open_project().audit(task, quick=quick, truth=truth)
+    report = invocation.open_project().audit(task, quick=quick, truth=truth, all_yes=all_yes)
     sizes = report.concepts_per_class.values()
     measures = [
         ["fidelity, mean", figure(report.fidelity, 3)],
@@ -189,10 +189,12 @@ def export(
     ] = None,
 ) -> Result:
     """Write the ONNX model."""
+    from ccbm.onnx_io.entries import read_provenance
+
     path = invocation.open_project().export(
         output, task, head_only=head_only, top=top, precision=precision, probe=probe
     )
-    return present_export(path, None if precision == "fp32" else ccbm.Predictor(output).metadata.provenance.agreement)
+    return present_export(path, read_provenance(path))
 
 
 @command(app, "card", "cc cbm card -o hub/README.md", "cc cbm card --truth answers.csv")
@@ -203,7 +205,8 @@ def card(
     ] = None,
     task: flags.TaskOrLatest = None,
     truth: _Truth = None,
+    all_yes: flags.AllYes = False,
 ) -> Result:
     """Write a model card for the Hugging Face hub."""
-    text = invocation.open_project().card(output, task, truth=truth)
+    text = invocation.open_project().card(output, task, truth=truth, all_yes=all_yes)
     return Result({"path": output, "card": text}, f"Wrote {output}." if output else text.rstrip())

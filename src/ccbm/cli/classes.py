@@ -95,5 +95,5 @@ def restore(invocation: Invocation, names: _ClassNames) -> Result:
 
 def _present_change(invocation: Invocation, project: "ccbm.Project", task: int) -> Result:
     change = project.status()[task - 1].change
-    text = f"Task {task} {change}.\nExported files do not change. Next: {invocation.export_command()}"
+    text = "\n".join([f"Task {task} {change}.", *invocation.suggest_export(project)])
     return Result({"task": task, "change": change}, text)

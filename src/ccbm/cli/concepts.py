@@ -20,7 +20,6 @@ if TYPE_CHECKING:
 app = make_group("concepts", "Build, show, teach and edit the concepts.", Panel.LEARN, "cc concepts build")
 
 _SOURCES = {"llm": "the language model {}", "file": "the file {}", "vocabulary": "the {}"}
-_EXPORT_AGAIN = "Exported files do not change. Next: {}"
 _VisionOption = partial(Option, rich_help_panel="A vision model, in place of FILE")
 _Phrase = Annotated[str, Argument(metavar="PHRASE", help="The concept.")]
 
@@ -108,6 +107,7 @@ def teach(
     file: Annotated[
         Path | None, PathArgument(metavar="FILE", help="Answers about classes or photos, or a concepts file.")
     ] = None,
+    all_yes: flags.AllYes = False,
     llm: Annotated[
         str | None, _VisionOption("--llm", metavar="MODEL", help="A model that answers open questions.")
     ] = None,
@@ -125,11 +125,12 @@ def teach(
     language_model = flags.build_language_model(
         llm, base_url, domain, None, False, concurrency, timeout, show_photos, max_tokens
     )
-    summary = invocation.open_project().teach(file, llm=language_model, per_class=per_class)
+    project = invocation.open_project()
+    summary = project.teach(file, llm=language_model, per_class=per_class, all_yes=all_yes)
     lines = [f"Got {summary.yes} yes and {summary.no} no, of which {summary.stored} are new."]
     if summary.change:
         lines += [f"Learned them as task {summary.task}:", *describe_comparison(summary.change)]
-        lines += [_EXPORT_AGAIN.format(invocation.export_command())]
+        lines += invocation.suggest_export(project)
     elif summary.task:
         lines.append(f"They count from task {summary.task} on, which is not learned yet. See: cc status")
     return Result(asdict(summary), "\n".join(lines))
@@ -161,4 +162,4 @@ def _present_edit(invocation: Invocation, summary: "EditSummary") -> Result:
     if summary.change is None:
         return Result(asdict(summary), f"Recorded for when training starts: {summary.edit}.")
     lines = [f"Refitted the model of task {summary.task}:", *describe_comparison(summary.change)]
-    return Result(asdict(summary), "\n".join([*lines, _EXPORT_AGAIN.format(invocation.export_command())]))
+    return Result(asdict(summary), "\n".join([*lines, *invocation.suggest_export(invocation.open_project())]))

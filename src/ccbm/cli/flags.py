@@ -40,6 +40,7 @@ TaskOrAll = Annotated[int | None, Option("--task", metavar="N", help="Only this 
 TaskOrLatest = Annotated[int | None, Option("--task", metavar="N", help="The task (default: the latest learned).")]
 Top = Annotated[int, Option("--top", metavar="K", help="Concepts with each label.")]
 Strict = Annotated[bool, Option("--strict", help="Stop at an image that cannot be used.")]
+AllYes = Annotated[bool, Option("--all-yes", help="The table has no answers: each of its pairs is a yes.")]
 Cluster = Annotated[
     str | None, Option("--cluster", metavar="ADDRESS", help="A Dask scheduler, such as tcp://127.0.0.1:8786.")
 ]

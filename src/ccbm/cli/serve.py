@@ -76,6 +76,7 @@ def serve(
     from ccbm.serve.web.access import Access
     from ccbm.serve.web.limits import Limits
     from ccbm.serve.web.versions import ModelSource
+    from ccbm.store.inboxes import ServedInbox
     from ccbm.store.layout import Item
     from ccbm.store.undone_models import undone_models
 
@@ -88,6 +89,7 @@ def serve(
     served = model or invocation.project_folder()
     source = ModelSource(served, Item.EXPORT.pattern, Item.EARLIER_HEADS.pattern, partial(undone_models, served))
     limits = Limits(max_body_mb, max_pixels, max_images, max_queue)
+    kept = _open_inbox(inbox, inbox_mb, inbox_below)
     server.serve(
         source,
         limits,
@@ -97,20 +99,19 @@ def serve(
         access=access,
         audit_log=audit_log,
         on_ready=announce,
-        inbox=_open_inbox(inbox, served, inbox_mb, inbox_below),
+        inbox=kept,
+        chores=[ServedInbox(served, kept).follow_purges] if kept else [],
     )
 
 
-def _open_inbox(folder: Path | None, served: Path, max_mb: float | None, below: float | None) -> "Inbox | None":
+def _open_inbox(folder: Path | None, max_mb: float | None, below: float | None) -> "Inbox | None":
     if folder is None:
         if (max_mb, below) != (None, None):
             raise CcbmError("--inbox-mb and --inbox-below are for an inbox. Name one with --inbox DIR.")
         return None
     from ccbm.serve.inbox import Inbox
-    from ccbm.store.inboxes import register_served
 
     bounds = {name: value for name, value in (("max_mb", max_mb), ("below", below)) if value is not None}
     inbox = Inbox(folder, **bounds)
     inbox.remove_drafts()
-    register_served(served, inbox)
     return inbox

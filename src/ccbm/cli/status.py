@@ -11,7 +11,7 @@ from ccbm.cli.console import Result, count, name_tasks, table
 from ccbm.errors import listing
 
 if TYPE_CHECKING:
-    from ccbm.workflow.steps.status import TaskStatus
+    from ccbm.workflow.steps.status import State, TaskStatus
 
 app = Typer()
 
@@ -36,9 +36,16 @@ def status(invocation: Invocation) -> Result:
     lines += [f"Known by name alone, with no photo yet: {listing(unseen, limit=10)}."] if unseen else []
     lines += [f"Purged: {name_tasks(purged)}."] if (purged := [t.task for t in tasks if t.purged]) else []
     lines += [f"Rolled back and set aside: {name_tasks(undone)}."] if (undone := project.undone_tasks()) else []
+    unfinished, export = project.unfinished_purges(), project.export_state()
+    if unfinished:
+        lines.append(
+            f"The purge of {name_tasks(unfinished)} is unfinished, so traces of its photos remain. "
+            "Run it again; any other command that writes finishes it too."
+        )
+    lines += ["model.onnx is stale. The next command that writes renews it."] if export == "stale" else []
     value = project_to_json(project) | {"tasks": [task_to_json(task) for task in tasks], "undone": undone}
-    value["classes_without_photos"] = unseen
-    return Result(value, "\n".join([*lines, suggest_next_step(invocation, tasks)]))
+    value |= {"classes_without_photos": unseen, "unfinished_purges": unfinished, "export": export}
+    return Result(value, "\n".join([*lines, suggest_next_step(invocation, tasks, export)]))
 
 
 def project_to_json(project: "ccbm.Project") -> dict[str, Any]:
@@ -57,9 +64,11 @@ def describe_task(task: "TaskStatus") -> str:
     return task.change or " and ".join(parts)
 
 
-def suggest_next_step(invocation: Invocation, tasks: "list[TaskStatus]") -> str:
+def suggest_next_step(invocation: Invocation, tasks: "list[TaskStatus]", export: "State" = "missing") -> str:
     if not tasks:
         return "Next: cc tasks add DATA"
     if any(task.bank == "missing" for task in tasks):
         return "Next: cc concepts build"
-    return "Next: cc cbm train" if tasks[-1].model != "ready" else f"Next: {invocation.export_command()}"
+    if export == "stale" or tasks[-1].model != "ready":
+        return "Next: cc cbm train"
+    return "model.onnx is up to date." if export == "ready" else f"Next: {invocation.export_command()}"

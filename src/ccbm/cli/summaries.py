@@ -10,7 +10,7 @@ from ccbm.errors import listing
 if TYPE_CHECKING:
     from ccbm.cbm.evaluation.diff import ClassChange
     from ccbm.cbm.evaluation.metrics import Evaluation
-    from ccbm.onnx_io.contract import Agreement
+    from ccbm.onnx_io.contract import Provenance
     from ccbm.project import RunSummary
     from ccbm.workflow.cbm.diff import Comparison
     from ccbm.workflow.cbm.look_alikes import LookAlikes
@@ -52,14 +52,15 @@ def _format_headline(evaluation: "Evaluation") -> str:
     )
 
 
-def present_export(path: Path, agreement: "Agreement | None" = None) -> Result:
-    """Present an exported file with its size, and at a lower precision its `agreement` with fp32."""
+def present_export(path: Path, provenance: "Provenance | None" = None) -> Result:
+    """Present an exported file with its size, and with any agreement that its `provenance` has."""
     size = path.stat().st_size
     value = {"path": path, "bytes": size}
     text = f"Wrote {path} ({size / 1e6:.1f} MB), checked against the trained model."
-    if agreement is None:
-        return Result(value, text)
-    return Result(value | {"agreement": agreement.model_dump()}, f"{text} It {agreement}.")
+    if provenance:
+        value |= provenance.model_dump(include={"agreement", "cache_agreement"}, exclude_none=True)
+        text += f" It {provenance.agreement}." if provenance.agreement else ""
+    return Result(value, text)
 
 
 def present_run(summary: "RunSummary") -> Result:

@@ -74,14 +74,19 @@ def user_cache() -> Path:
 
 
 @contextmanager
-def atomic_write(path: Path) -> Iterator[Path]:
-    """Yield a hidden sibling to write. It becomes `path` only if the block ends without an error."""
+def atomic_write(path: Path, private: bool = False) -> Iterator[Path]:
+    """Yield a hidden sibling to write. It becomes `path` only if the block ends without an error.
+
+    A `private` file is its owner's alone from the start.
+    """
     if path.is_dir():
         raise CcbmError(f"{path} is a folder. Name a file to write.")
     draft = path.with_name(f".{secrets.token_hex(6)}-{path.name}")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         _remove_abandoned_drafts(path)
+        if private:
+            draft.touch(0o600)
         yield draft
         with draft.open("rb+") as file:
             os.fsync(file.fileno())
@@ -134,15 +139,15 @@ class FolderLock:
             self._lock.release()
 
 
-def write_bytes(path: Path, data: bytes) -> None:
-    with atomic_write(path) as draft:
+def write_bytes(path: Path, data: bytes, private: bool = False) -> None:
+    with atomic_write(path, private) as draft:
         draft.write_bytes(data)
 
 
-def write_json(path: Path, value: object, indent: int | None = 1) -> None:
+def write_json(path: Path, value: object, indent: int | None = 1, private: bool = False) -> None:
     # A file name that is not UTF-8 holds lone surrogates; escaped, they are still valid JSON.
     text = json.dumps(value, indent=indent, ensure_ascii=False, allow_nan=False)
-    write_bytes(path, f"{text}\n".encode(errors="backslashreplace"))
+    write_bytes(path, f"{text}\n".encode(errors="backslashreplace"), private)
 
 
 def read_bytes(path: Path, limit: limits.SizeLimit) -> bytes:

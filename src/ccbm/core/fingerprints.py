@@ -1,4 +1,4 @@
-"""Short hashes of photos' digests, by which a photo is known again without its digest being kept."""
+"""Short hashes of the digests of photos' files and pixels, by which a photo is known again without those being kept."""
 
 import hashlib
 from collections.abc import Sequence
@@ -7,7 +7,7 @@ from itertools import compress
 import numpy as np
 from numpy.typing import NDArray
 
-# With a million photos purged, one new photo in 280 million is taken for one of them.
+# With a million photos purged, under one new photo in 20 million is taken for one of them.
 _FINGERPRINT_BYTES = 6
 
 

@@ -1,18 +1,25 @@
 """Come back for an example that was read earlier: its bytes, and whether it is still there."""
 
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
-from ccbm.core.files import digest_bytes, digest_file
+from ccbm.core.stages import stage
+from ccbm.core.threads import core_count, map_in_threads
 from ccbm.data.embeddings import read_embeddings
 from ccbm.data.examples import Example
 from ccbm.data.forms import DataForm as DataForm
 from ccbm.data.forms import data_form as data_form
+from ccbm.data.identity import inspect_photo, is_photo_of
 from ccbm.data.images import read_image_bytes
 from ccbm.data.parquet import find_image_column, is_parquet_file, row_bytes, row_key
 from ccbm.data.reading import read_dataset as read_dataset
 from ccbm.data.unlabelled import locate_split as locate_split
 from ccbm.data.unlabelled import read_any_images as read_any_images
-from ccbm.errors import CcbmError, ImageError
+from ccbm.errors import CcbmError, ImageError, stop_if_strict
+
+_MOST_DECODERS = 8  # Each holds a whole decoded photo.
 
 
 def is_embedding(example: Example) -> bool:
@@ -26,7 +33,8 @@ def still_exists(example: Example) -> bool:
     if example.row is None:
         return True
     if is_parquet_file(example.path):
-        return row_key(example.path, example.row, find_image_column(example)) == example.key
+        key = row_key(example.path, example.row, find_image_column(example))
+        return key == example.key or (bool(example.pixels) and is_photo_of(example, image_bytes(example)))
     file = read_embeddings(example.path)
     return example.row < len(file.labels) and file.key(example.row) == example.key
 
@@ -43,7 +51,7 @@ def read_verified_bytes(example: Example) -> bytes:
         data = image_bytes(example)
     except ImageError as error:
         raise CcbmError(f"{example.location} {error}. Mend or delete it, then run the command again.") from error
-    if digest_bytes(data) != example.key:
+    if not is_photo_of(example, data):
         raise CcbmError(f"{example.location} changed while it was being read. Run the command again.")
     return data
 
@@ -54,7 +62,41 @@ def find_photo(example: Example) -> Path | bytes | None:
         return None
     if example.row is not None:
         return image_bytes(example)
-    return example.path if digest_file(example.path) == example.key else None
+    with suppress(ImageError):
+        return example.path if is_photo_of(example, image_bytes(example)) else None
+    return None
+
+
+@stage("Looking at the photos")
+def inspect_photos(examples: Sequence[Example], strict: bool = False) -> list[Example]:
+    """Decode the photos that have not been inspected, and return all examples in `read_order`.
+
+    One that cannot be decoded stays as it is, or with `strict` is an error.
+    """
+    threads = min(core_count(), _MOST_DECODERS)
+    return list(map_in_threads(partial(_inspect, strict=strict), sorted(examples, key=read_order), threads))
+
+
+def inspect_existing(examples: Sequence[Example]) -> list[Example]:
+    """As `inspect_photos`, for examples that were read long ago. One whose file is gone or another's stays as it is."""
+    present = {example for example in examples if example.key and not example.pixels and _has_photo(example)}
+    return [example for example in examples if example not in present] + inspect_photos(list(present))
+
+
+def _has_photo(example: Example) -> bool:
+    with suppress(CcbmError, OSError):  # Its Parquet file may be damaged by now.
+        return find_photo(example) is not None
+    return False
+
+
+def _inspect(example: Example, strict: bool) -> Example:
+    if example.pixels or is_embedding(example):
+        return example
+    try:
+        return inspect_photo(example, image_bytes(example))
+    except ImageError as error:
+        stop_if_strict(strict, example.location, example.problem or str(error))
+        return example
 
 
 def read_order(example: Example) -> tuple[str, int]:

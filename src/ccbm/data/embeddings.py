@@ -17,6 +17,7 @@ from ccbm.errors import CcbmError, listing
 
 _MODELS = {"embeddings": "encoder", "features": "backbone"}
 _ROWS_AT_ONCE = 4096
+_CENTRED = 1e-3  # An encoder's embeddings share a direction, so their mean is a large part of their length.
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,16 @@ class EmbeddingsFile:
                 "Embed the images with that model, or start a project with the file's: cc init --help"
             )
         return self.vectors[model]
+
+    def require_uncentred(self) -> None:
+        """Raise if the encoder's embeddings were moved, so that no concept's words describe them."""
+        vectors = next(iter(self.vectors.values()))
+        mean = vectors.mean(axis=0, dtype=np.float64)
+        if np.linalg.norm(mean) < _CENTRED * np.linalg.norm(vectors[0].astype(np.float64)):
+            raise CcbmError(
+                f"The embeddings in {self.path} are centred, as a scaler or PCA leaves them, so the reasons would be "
+                "wrong. Give them as the encoder gave them."
+            )
 
     def array_of(self, model: str) -> str:
         """Name the array that holds a model's vectors."""

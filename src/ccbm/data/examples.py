@@ -9,6 +9,7 @@ from typing import Literal
 import numpy as np
 
 from ccbm.core import limits
+from ccbm.core.files import digest
 from ccbm.core.names import name_key
 from ccbm.data.options import Spellings
 from ccbm.errors import CcbmError, abbreviate, listing
@@ -36,8 +37,9 @@ SPLIT_NAMES: dict[Split, tuple[str, ...]] = {
 
 @dataclass(frozen=True, slots=True)
 class Example:
-    """An image file, or one row of a Parquet or embeddings file. `key` is the digest of its content.
+    """An image file, or one row of a Parquet or embeddings file. `key` is the digest of its content as it first came.
 
+    A photo that has been inspected has the digests of its `pixels`, and the version of the `decoding` for its kind.
     A file's `stamp` says that it had that key at a certain size and time, so that it need not be read again.
     """
 
@@ -47,6 +49,18 @@ class Example:
     row: int | None = None
     problem: str | None = None
     stamp: str = field(default="", compare=False)
+    pixels: tuple[str, ...] = ()
+    decoding: int = 0
+
+    @property
+    def cache_key(self) -> str:
+        """The key of its embeddings. It changes when the decoder comes to show this photo otherwise."""
+        return digest([self.key, self.decoding]) if self.decoding else self.key
+
+    @property
+    def digests(self) -> tuple[str, ...]:
+        """All the digests by which it is known."""
+        return (self.key, self.cache_key, *self.pixels) if self.key else ()
 
     @property
     def location(self) -> str:

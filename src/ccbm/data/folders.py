@@ -14,6 +14,7 @@ from ccbm.core import limits
 from ccbm.core.files import digest_bytes
 from ccbm.core.threads import map_in_threads
 from ccbm.data.examples import Example
+from ccbm.data.identity import is_photo_of
 from ccbm.data.images import open_image, read_image_bytes
 from ccbm.errors import CcbmError, ImageError
 
@@ -107,7 +108,7 @@ def subfolders(root: Path) -> list[Path]:
 
 
 def rehash_files(examples: list[Example], stamps: Container[str] = ()) -> list[Example]:
-    """The examples with the keys of their files as they are now. One whose file is gone keeps its key.
+    """The examples with the keys of their files as they are now. One that is gone or only retagged keeps its key.
 
     A file whose stamp is among `stamps` is not read.
     """
@@ -134,16 +135,20 @@ def _stat_signature(path: Path) -> str:
 def _rehash_file(example: Example, stamps: Container[str]) -> Example:
     if example.row is not None:
         return example
-    signature, key, problem = _stat_signature(example.path), example.key, example.problem
-    if f"{key}:{signature}" not in stamps:
+    signature = _stat_signature(example.path)
+    if f"{example.key}:{signature}" not in stamps:
         try:
             data = read_image_bytes(example.path)
         except ImageError as error:
             return example if example.key else replace(example, problem=str(error))
-        if (key := digest_bytes(data)) != example.key:
-            try:
-                open_image(data)
-                problem = None
-            except ImageError as error:
-                problem = str(error)
-    return Example(example.label, key, example.path, None, problem, signature and f"{key}:{signature}")
+        if not (example.key and is_photo_of(example, data)):
+            example = Example(example.label, digest_bytes(data), example.path, problem=_check_header(data))
+    return replace(example, stamp=signature and f"{example.key}:{signature}")
+
+
+def _check_header(data: bytes) -> str | None:
+    try:
+        open_image(data)
+    except ImageError as error:
+        return str(error)
+    return None

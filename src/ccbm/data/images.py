@@ -2,7 +2,9 @@
 
 import io
 import os
-from functools import cache, lru_cache, partial
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +13,7 @@ from PIL import ExifTags, Image, ImageCms, UnidentifiedImageError
 from ccbm.core import limits
 from ccbm.core.arrays import Pixels
 from ccbm.core.files import PathLike, read_bytes
+from ccbm.data.colour import find_transform, note_colour_codes
 from ccbm.data.deep_pixels import is_deep_colour, is_deep_grey, scale_colour, scale_grey
 from ccbm.data.preprocessing import Preprocessing
 from ccbm.errors import CcbmError, ImageError
@@ -43,10 +46,10 @@ def read_image_bytes(path: PathLike) -> bytes:
 
 @cache
 def _available_formats() -> list[str]:
-    import pi_heif
+    import pillow_heif
 
     Image.init()
-    pi_heif.register_heif_opener(thumbnails=False, depth_images=False, aux_images=False)
+    pillow_heif.register_heif_opener(thumbnails=False, depth_images=False, aux_images=False)
     return [name for name in FORMATS if name in Image.OPEN]
 
 
@@ -63,6 +66,7 @@ def open_image(data: bytes, max_pixels: int = MAX_PIXELS) -> Image.Image:
         raise ImageError(f"has more than {min(max_pixels, MAX_PIXELS):,} pixels") from error
     except Exception as error:  # Pillow's plug-ins raise many types on a damaged header.
         raise ImageError(f"damaged image ({error})") from error
+    note_colour_codes(image, data)
     return _check_pixel_count(image, max_pixels)
 
 
@@ -80,11 +84,43 @@ def decode(source: ImageSource, max_pixels: int = MAX_PIXELS) -> Image.Image:
         return _check_pixel_count(Image.fromarray(source), max_pixels)
     if isinstance(source, str | os.PathLike):
         source = read_image_bytes(source)
+    with _loaded(source, max_pixels) as image:
+        return _convert_to_rgb(_turn_upright(image), find_transform(image))
+
+
+def decode_both_ways(data: bytes) -> list[Image.Image]:
+    """Return a file's picture as `decode` shows it, then as it is stored if its tags turn or recolour it."""
+    with _loaded(data, MAX_PIXELS) as image:
+        transform, stored = find_transform(image), _convert_to_rgb(image, None)
+        if transform is None and read_orientation(image) == 1:
+            return [stored]
+        return [_convert_to_rgb(_turn_upright(image), transform), stored]
+
+
+def decoding_version(data: bytes) -> int:
+    """Return how often the decoder has changed what it shows for this kind of file. It is part of the cache's key.
+
+    Version 1 scales deep images, and applies grey profiles, H.273's numbers, and profiles with sRGB in their names.
+    """
+    image = open_image(data)
+    if is_deep_grey(image) or is_deep_colour(image):
+        return 1
+    transform, profile = find_transform(image), image.info.get("icc_profile")
+    if transform is None:
+        return 0
+    name = ImageCms.ImageCmsProfile(io.BytesIO(profile)).profile.profile_description if profile else ""
+    return int(not profile or transform.input_mode == "L" or "srgb" in (name or "").lower())
+
+
+@contextmanager
+def _loaded(source: bytes | Image.Image, max_pixels: int) -> Iterator[Image.Image]:
+    """Give an image's pixels as they are stored. Any fault within the block is the image's."""
     image = open_image(source, max_pixels) if isinstance(source, bytes) else _check_pixel_count(source, max_pixels)
     try:
         if isinstance(source, bytes) and is_deep_colour(image):
             image = scale_colour(image, partial(open_image, source, max_pixels))
-        return _convert_to_rgb(_turn_upright(image))
+        image.load()  # A TIFF turns itself as it loads.
+        yield image
     except Exception as error:  # As in `open_image`.
         raise ImageError(f"damaged image ({str(error).strip()})") from error
 
@@ -97,51 +133,33 @@ def pixels_or_problem(source: ImageSource, preprocessing: Preprocessing, max_pix
         return str(error)
 
 
+def read_orientation(image: Image.Image) -> int:
+    """Return how an image is to be turned, from 1 to 8 as EXIF counts."""
+    try:
+        orientation = image.getexif().get(ExifTags.Base.Orientation)
+        return int(orientation) if orientation is not None and orientation in _TURNS else 1
+    except Exception:  # Viewers show a photo whose EXIF data is damaged as it is stored.
+        return 1
+
+
 def _turn_upright(image: Image.Image) -> Image.Image:
     """Return a copy, turned as its EXIF data says. Pillow's own way writes all tags back, and fails at an odd one."""
-    image.load()  # A TIFF turns itself as it loads.
-    try:
-        turn = _TURNS.get(image.getexif().get(ExifTags.Base.Orientation, 1))
-    except Exception:  # Viewers show a photo whose EXIF data is damaged as it is stored.
-        turn = None
+    turn = _TURNS.get(read_orientation(image))
     upright = image.copy() if turn is None else image.transpose(turn)
     for key in _MAY_HOLD_ORIENTATION:
         upright.info.pop(key, None)
     return upright
 
 
-def _convert_to_rgb(image: Image.Image) -> Image.Image:
-    profile = image.info.get("icc_profile")
+def _convert_to_rgb(image: Image.Image, transform: ImageCms.ImageCmsTransform | None) -> Image.Image:
     if is_deep_grey(image):
         image = scale_grey(image)
     alpha = None
     if image.has_transparency_data:
         image = image.convert("RGBA")
         alpha = image.getchannel("A")
-    if image.mode not in ("RGB", "CMYK"):
-        image = image.convert("RGB")
-    if profile and (transform := srgb_transform(profile, image.mode)):
+    if image.mode != (mode := transform.input_mode if transform else "RGB"):
+        image = image.convert(mode)
+    if transform:
         image = transform.apply(image)
-    if image.mode != "RGB":
-        image = image.convert("RGB")
     return Image.composite(image, Image.new("RGB", image.size, "white"), alpha) if alpha else image
-
-
-@lru_cache(maxsize=8)
-def srgb_transform(profile: bytes, mode: str) -> ImageCms.ImageCmsTransform | None:
-    """Return the transform from a colour profile to sRGB, or None if the profile is sRGB already.
-
-    One that cannot be used is ignored, as viewers do.
-    """
-    try:
-        source = ImageCms.ImageCmsProfile(io.BytesIO(profile))
-        if "srgb" in (source.profile.profile_description or "").lower():
-            return None
-        target = ImageCms.createProfile("sRGB")
-        # Its cache of one pixel is not safe between threads.
-        transform: ImageCms.ImageCmsTransform = ImageCms.buildTransform(
-            source, target, mode, "RGB", flags=ImageCms.Flags.NOCACHE
-        )
-    except (OSError, TypeError, ImageCms.PyCMSError):
-        return None
-    return transform

@@ -3,7 +3,6 @@
 Those libraries are known by their objects' methods, so that none is imported here.
 """
 
-import io
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -19,6 +18,7 @@ from ccbm.core.arrays import Floats, Pixels
 from ccbm.data.frames import as_frame, find_inputs, is_frame, is_plain_matrix, label_text, read_frame
 from ccbm.data.images import ImageSource, decode, read_image_bytes
 from ccbm.data.options import NONE, ReadOptions
+from ccbm.data.private_copies import encode_png
 from ccbm.errors import ArgumentError, ImageError, describe, listing
 
 # A path, or any of the forms that `read_rows` takes.
@@ -90,10 +90,7 @@ def as_image_file(value: object) -> bytes:
         return image
     if isinstance(image, str | os.PathLike):
         return read_image_bytes(Path(image))
-    pixels, file = decode(image), io.BytesIO()
-    # From the bare pixels, since Pillow would keep a colour profile that the decoder has already applied.
-    Image.frombytes("RGB", pixels.size, pixels.tobytes()).save(file, "PNG", compress_level=1)
-    return file.getvalue()
+    return encode_png(decode(image))
 
 
 def read_rows(data: Data, name: str = "data") -> Rows:

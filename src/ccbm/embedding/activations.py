@@ -41,7 +41,7 @@ def cached_activations(folder: Path, embed: ImageEmbedder, examples: Sequence[Ex
 
     They are computed from cached embeddings, so a new concept never encodes an image again.
     """
-    name = digest([embed.key, [example.key for example in examples], digest_bytes(texts.tobytes())])
+    name = digest([embed.key, [example.cache_key for example in examples], digest_bytes(texts.tobytes())])
     for path in folder.glob(f"{name}-*.npy"):
         stored = map_array(path)
         if stored is not None and path.stem == f"{name}-{checksum(stored)}":

@@ -80,7 +80,7 @@ class ImageEmbedder:
         """Return N x D embeddings, as the model gives them. The cache must have been filled."""
         if not examples:
             return np.empty((0, self._cache.width() or 0), np.float32)
-        return self._cache.get([example.key for example in examples], self._other_precision)
+        return self._cache.get([example.cache_key for example in examples], self._other_precision)
 
     def gone(self, examples: Sequence[Example]) -> list[Example]:
         """List the examples that are neither cached nor still where they were found."""
@@ -91,7 +91,7 @@ class ImageEmbedder:
     ) -> FillResult:
         """Cache every example. None may be gone. Those of the `sample` that are encoded leave their patches too."""
         result = FillResult()
-        missing = {example.key: example for example in self.missing(examples)}.values()
+        missing = {example.cache_key: example for example in self.missing(examples)}.values()
         by_file = defaultdict(list)
         for example in missing:
             if is_embedding(example):
@@ -116,22 +116,22 @@ class ImageEmbedder:
         cache = self._patch_cache
         if cache is None or not all(samples):
             return None
-        photos = {photo.key: photo for sample in samples for photo in sample}
+        photos = {photo.cache_key: photo for sample in samples for photo in sample}
         missing = sorted((photos[key] for key in cache.missing(list(photos))), key=read_order)
         gone = {photo.key for photo in missing if find_photo(photo) is None}
         if any(gone.issuperset(photo.key for photo in sample) for sample in samples):
             return None
         filled = FillResult()
         if present := [photo for photo in missing if photo.key not in gone]:
-            self._encode(present, set(photos), filled, None)
+            self._encode(present, {photo.key for photo in present}, filled, None)
         absent, width = gone.union(filled.problems), self._cache.width()
-        keys = [[photo.key for photo in sample if photo.key not in absent] for sample in samples]
+        keys = [[photo.cache_key for photo in sample if photo.key not in absent] for sample in samples]
         return (lambda index: unpack_patches(cache.get(keys[index]), width)) if width and all(keys) else None
 
     def missing(self, examples: Sequence[Example]) -> list[Example]:
-        keys = self._cache.missing([example.key for example in examples])
+        keys = self._cache.missing([example.cache_key for example in examples])
         nowhere = self._other_precision.missing(list(keys))
-        return [e for e in examples if e.key in keys and (e.key in nowhere or still_exists(e))]
+        return [e for e in examples if e.cache_key in keys and (e.cache_key in nowhere or still_exists(e))]
 
     def _check_width(self, width: int, known: int | None, source: object) -> None:
         if known not in (None, width):
@@ -167,7 +167,8 @@ class ImageEmbedder:
     @contextmanager
     def _saving(self, photos: list[Example], filled: FillResult) -> Iterator[Callable[[dict[str, _Encoded]], None]]:
         """Give a function that caches a batch. A cached embedding stays as it is: models were learned from it."""
-        uncached = self._cache.missing([photo.key for photo in photos])
+        cache_keys = {photo.key: photo.cache_key for photo in photos}
+        uncached = self._cache.missing(list(cache_keys.values()))
 
         def save(encoded: dict[str, _Encoded]) -> None:
             vectors = np.stack([result.vector for result in encoded.values()])
@@ -176,9 +177,10 @@ class ImageEmbedder:
             if not filled.encoded:
                 self._check_width(vectors.shape[1], self._cache.width(), "the photos")
             patches = [result.patches for result in encoded.values() if result.patches is not None]
+            keys = [cache_keys[key] for key in encoded]
             if patches and patch_writer:
-                patch_writer.add(list(encoded), np.stack(patches))
-            writer.add([key for key in encoded if key in uncached], vectors[[key in uncached for key in encoded]])
+                patch_writer.add(keys, np.stack(patches))
+            writer.add([key for key in keys if key in uncached], vectors[[key in uncached for key in keys]])
             filled.encoded.update(encoded)
 
         patch_writing = self._patch_cache.writer() if self._patch_cache else nullcontext()

@@ -47,7 +47,7 @@ class HeadTable(BaseModel):
 
 
 class Agreement(BaseModel):
-    """How far a quantized model agrees with fp32, in percent, over so many `images`.
+    """How far a file agrees with fp32 or with the cache, in percent, over so many `images`.
 
     `labels` counts the same label, and `top_concepts` the same concepts among the top five.
     """
@@ -64,7 +64,8 @@ class Agreement(BaseModel):
 class Provenance(BaseModel):
     """What made an exported model.
 
-    `backbone` made the features, and is the `encoder` unless a separate one was chosen.
+    `backbone` made the features, and is the `encoder` unless a separate one was chosen. `agreement` is with fp32, and
+    `cache_agreement` with the head on the embeddings of an int8 cache. `unknown_share` is `share` under `[unknown]`.
     """
 
     ccbm_version: str
@@ -79,6 +80,8 @@ class Provenance(BaseModel):
     class_changes: list[str] = []
     precision: Precision = "fp32"
     agreement: Agreement | None = None
+    cache_agreement: Agreement | None = None
+    unknown_share: float | None = None
 
 
 class Metadata(BaseModel):

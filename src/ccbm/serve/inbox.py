@@ -1,8 +1,8 @@
 """A bounded folder of the served photos that a person should look at.
 
-`KEY.jpg` is a photo as it was sent, named by its digest, and `KEY.json` holds the label that a client reported for it.
-A label is written after its photo and deleted before it, so the folder is whole at every moment. It has no index, and
-other processes may add and delete photos at any time.
+`KEY.jpg` is a photo without its metadata, named by the digest that it was sent with. `KEY.json` holds the label that a
+client reported for it. A label is written after its photo and deleted before it, so the folder is whole at every
+moment. It has no index, and other processes may add and delete photos at any time.
 """
 
 import io
@@ -12,6 +12,7 @@ import threading
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
@@ -20,15 +21,17 @@ from ccbm.core import limits
 from ccbm.core.files import DIGEST_LENGTH, DRAFTS, PathLike, digest_bytes, read_json, write_bytes, write_json
 from ccbm.core.fingerprints import Fingerprints
 from ccbm.core.names import name_key, tidy
+from ccbm.data.identity import pixel_digests
 from ccbm.data.images import ImageSource, decode, open_image, read_image_bytes
-from ccbm.errors import CcbmError
+from ccbm.data.private_copies import encode_png, make_private, without_metadata
+from ccbm.errors import CcbmError, ImageError
 from ccbm.serve.reasoning import Prediction
 
 MAX_PHOTOS = 10_000
 _MARKER, _PURGED, _REPORT = "ccbm-inbox.txt", ".purged.npy", ".json"
-_MARKER_TEXT = b"cc serve keeps photos here for cc review. Any of them may be deleted at any time.\n"
+# An inbox with another text in its marker may have photos that still have their metadata.
+_MARKER_TEXT = b"cc serve keeps photos here for cc review, without their metadata. Any may be deleted at any time.\n"
 _KEPT_FILE = re.compile(rf"([0-9a-f]{{{DIGEST_LENGTH}}})(\.[a-z]+)")
-_SUFFIXES = {"JPEG": ".jpg", "MPO": ".jpg"}
 
 
 class InboxFullError(CcbmError):
@@ -61,6 +64,7 @@ class Inbox:
     """A folder that keeps unknown, unsure and reported photos for a review. It needs no torch.
 
     When it is full, the oldest photos that nobody reported give way. A reported photo never does.
+    Its files are for their owner alone, and a photo keeps no metadata but its orientation and colour.
 
     Args:
         folder: An inbox, an empty folder, or one that does not exist yet.
@@ -91,13 +95,26 @@ class Inbox:
 
     def _claim_folder(self) -> None:
         if is_inbox(self.folder):
+            with suppress(OSError):  # One that can only be read can still be reviewed.
+                self._protect_earlier_photos()
             return
         if others := sorted({path.name for path in self.folder.glob("[!.]*")} - {"lost+found"}):
             raise CcbmError(
                 f"{self.folder} holds other files, such as {others[0]}, and an inbox deletes photos to make room. "
                 "Name a new or empty folder."
             )
+        self._mark_folder()
+
+    def _mark_folder(self) -> None:
+        self.folder.mkdir(0o700, parents=True, exist_ok=True)
         write_bytes(self.folder / _MARKER, _MARKER_TEXT)
+
+    def _protect_earlier_photos(self) -> None:
+        if (self.folder / _MARKER).read_bytes() != _MARKER_TEXT:
+            for path in [path for path in self.folder.iterdir() if _KEPT_FILE.fullmatch(path.name)]:
+                with suppress(FileNotFoundError):
+                    make_private(path)
+            self._mark_folder()
 
     def wants(self, prediction: Prediction) -> bool:
         """Say whether an answer is unknown or unsure. Scores that a client set do not count."""
@@ -121,20 +138,26 @@ class Inbox:
         return self._add(content, label)
 
     def _add(self, content: bytes, label: str | None) -> bool:
-        key = digest_bytes(content)
+        key, pixels = digest_bytes(content), cache(partial(pixel_digests, content))
+
+        def is_purged() -> bool:
+            purged = self._purged()
+            return bool(len(purged.values) and purged.among([key, *pixels()]))
+
         with self._adding:
-            if self._purged().among([key]):
+            if is_purged():
                 return False
             if not is_inbox(self.folder):  # Someone has emptied it.
-                write_bytes(self.folder / _MARKER, _MARKER_TEXT)
+                self._mark_folder()
             photos, reported = self._scan()
             if key not in photos:
-                self._make_room(len(content), photos, reported)
-                write_bytes(self.folder / f"{key}{_suffix(content)}", content)
+                copy = without_metadata(content)
+                self._make_room(len(copy), photos, reported)
+                write_bytes(self.folder / f"{key}{_suffix(copy)}", copy, private=True)
             if label is not None:
-                write_json(self.folder / f"{key}{_REPORT}", {"label": label})
-            if overtaken := self._purged().among([key]):  # By a purge in another process.
-                self.remove(overtaken)
+                write_json(self.folder / f"{key}{_REPORT}", {"label": label}, private=True)
+            if overtaken := is_purged():  # By a purge in another process.
+                self.remove([key])
             return not overtaken
 
     def _scan(self) -> tuple[dict[str, str], set[str]]:
@@ -206,16 +229,29 @@ class Inbox:
             ) from error
 
     def _shut_out(self, purged: Fingerprints) -> int:
-        known = self._purged().values
+        """Photos are decoded only while there are new fingerprints, which are therefore stored after that search."""
+        known, count, searched = self._purged().values, 0, set[str]()
         if len(values := np.union1d(known, purged.values)) > len(known):
+            count += self._remove_by_pixels(purged, searched)
             buffer = io.BytesIO()
             np.save(buffer, values)
             write_bytes(self.folder / _PURGED, buffer.getvalue())
+            count += self._remove_by_pixels(purged, searched)  # Those that a server kept meanwhile.
         for draft in list(self.folder.glob(f"{DRAFTS}*")):
             if purged.among([draft.stem[-DIGEST_LENGTH:]]):
                 draft.unlink(missing_ok=True)
         photos, reported = self._scan()
-        return self.remove(purged.among([*photos, *reported]))
+        return count + self.remove(purged.among([*photos, *reported]))
+
+    def _remove_by_pixels(self, purged: Fingerprints, searched: set[str]) -> int:
+        """Delete the purged photos among those that are not yet `searched`, and add all to that set."""
+        found = []
+        for key, name in self._scan()[0].items():
+            with suppress(FileNotFoundError, ImageError):
+                if key not in searched and purged.among(pixel_digests((self.folder / name).read_bytes())):
+                    found.append(key)
+            searched.add(key)
+        return self.remove(found)
 
 
 def _read_label(path: Path) -> str | None:
@@ -232,11 +268,8 @@ def _file_content(image: ImageSource) -> bytes:
         return image
     if isinstance(image, str | os.PathLike):
         return read_image_bytes(image)
-    buffer = io.BytesIO()
-    decode(image).save(buffer, "PNG", compress_level=1, icc_profile=None)
-    return buffer.getvalue()
+    return encode_png(decode(image))
 
 
 def _suffix(content: bytes) -> str:
-    kind = str(open_image(content).format)
-    return _SUFFIXES.get(kind, f".{kind.lower()}")
+    return f".{open_image(content).format}".lower().replace("jpeg", "jpg")

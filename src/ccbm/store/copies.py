@@ -14,6 +14,7 @@ import numpy as np
 from ccbm.core.arrays import Floats
 from ccbm.core.files import DIGEST_LENGTH, DRAFTS, atomic_write, digest, digest_bytes, write_bytes
 from ccbm.data.images import open_image
+from ccbm.data.private_copies import make_private
 from ccbm.store.layout import Item
 from ccbm.store.store import Store
 
@@ -22,12 +23,19 @@ _ERASED = 1  # Each number of an overwritten row. A row of zeros would make the 
 
 
 def save_image(store: Store, content: bytes) -> Path:
-    """Keep an image's file, or raise `ImageError` if it is none."""
+    """Keep an image's file as it is, so that it is read under its own digest. Raise `ImageError` if it is none."""
     suffix = {"MPO": "jpeg", None: "png"}.get(kind := open_image(content).format, kind)
     path = store.path(Item.COPIES) / f"{digest_bytes(content)}.{suffix}".lower()
     if not path.exists():
-        write_bytes(path, content)
+        write_bytes(path, content, private=True)
     return path
+
+
+def protect_images(paths: Iterable[Path]) -> None:
+    """Take the metadata out of those files that are the project's copies of photos."""
+    for path in paths:
+        if _OWN_NAME.fullmatch(path.name) and path.suffix != ".npz" and path.exists():
+            make_private(path)
 
 
 def save_embeddings(store: Store, embeddings: Floats, labels: Sequence[str]) -> Path:
@@ -74,5 +82,5 @@ def _erase_rows(path: Path, in_use: Container[tuple[Path, int | None]]) -> int:
 
 
 def _write_arrays(path: Path, arrays: dict[str, Any]) -> None:
-    with atomic_write(path) as draft:
+    with atomic_write(path, private=True) as draft:
         np.savez(draft, **arrays)

@@ -7,14 +7,16 @@ pending again, and a redo learned, with nothing rewritten.
 import os
 import secrets
 import time
-from pathlib import Path
+from dataclasses import replace
 from typing import Literal
 
 from pydantic import BaseModel, Field
 
 from ccbm.core.files import DIGEST_LENGTH, DRAFTS, file_version, read_json, write_bytes, write_json
-from ccbm.core.fingerprints import Fingerprints
+from ccbm.data.datasets import inspect_photos
 from ccbm.data.examples import Example
+from ccbm.data.private_copies import without_metadata
+from ccbm.store.fingerprints import PurgedPhotos
 from ccbm.store.layout import Item
 from ccbm.store.records import read_record
 from ccbm.store.store import Store
@@ -24,7 +26,7 @@ _COPIES = f"{'[0-9a-f]' * DIGEST_LENGTH}.*"
 
 
 class DecidedPhoto(BaseModel, frozen=True):
-    """A photo's digest and place. A `path` inside the project counts from there, so that it moves with it.
+    """A photo's digests and place. A `path` inside the project counts from there, so that it moves with it.
 
     `former` is the class that the project had it in when the decision was made.
     """
@@ -33,6 +35,8 @@ class DecidedPhoto(BaseModel, frozen=True):
     path: str
     row: int | None = None
     former: str | None = None
+    pixels: tuple[str, ...] = ()
+    decoding: int = 0
 
 
 class Decision(BaseModel, frozen=True):
@@ -106,41 +110,56 @@ class DecisionStore:
     def describe_photo(self, example: Example, known: Example | None = None) -> DecidedPhoto:
         """Put a photo into the form in which it is stored. `known` is the project's own example of it, if any."""
         path = str(example.path).removeprefix(f"{self._store.root}{os.sep}")
-        return DecidedPhoto(key=example.key, path=path, row=example.row, former=known.label if known else None)
+        (example,) = inspect_photos([example])
+        return DecidedPhoto(
+            key=example.key,
+            path=path,
+            row=example.row,
+            former=known.label if known else None,
+            pixels=example.pixels,
+            decoding=example.decoding,
+        )
 
     def examples(self, decision: Decision) -> list[Example]:
         label, root = decision.class_name or "", self._store.root
-        return [Example(label, photo.key, root / photo.path, photo.row) for photo in decision.photos]
-
-    def _copy_path(self, example: Example) -> Path:
-        return self._folder / f"{example.key}{example.path.suffix}"
+        return [
+            Example(label, p.key, root / p.path, p.row, pixels=p.pixels, decoding=p.decoding) for p in decision.photos
+        ]
 
     def save_copy(self, example: Example, content: bytes) -> Example:
-        """Keep a photo's content in the project, and return the example that points there."""
-        write_bytes(path := self._copy_path(example), content)
-        return Example(example.label, example.key, path)
+        """Keep a photo in the project, without its metadata, and return the example that points there."""
+        path = self._folder / f"{example.key}{example.path.suffix}"
+        write_bytes(path, without_metadata(content), private=True)
+        return replace(example, path=path)
 
     def remove(self, decision: Decision) -> None:
-        """Take a decision out of the log, with the copies that no other decision and no task has."""
+        """Take a decision out of the log."""
         self.update(decisions=tuple(other for other in self.log().decisions if other.id != decision.id))
-        copies = {e.key: e.path for e in self.examples(decision) if e.path == self._copy_path(e)}
-        if copies:
-            needed = {photo.key for other in self.log().decisions for photo in other.photos}
-            needed.update(key for owner, task in self._store.every_task() for key in owner.examples(task).keys)
-            for key in copies.keys() - needed:
-                copies[key].unlink(missing_ok=True)
+        if decision.action == "label":
+            self.remove_unneeded_copies()
 
-    def erase(self, purged: Fingerprints) -> int:
-        """Take purged photos out of the decisions, delete their copies, and count them."""
+    def remove_unneeded_copies(self) -> None:
+        """Delete the copies that no task has, rolled back or not, and that no pending decision labels."""
+        unneeded = set(self._folder.glob(_COPIES)) - {example.path for example in self.awaited_photos()}
+        for owner, task in self._store.every_task() if unneeded else ():
+            unneeded -= {example.path for example in owner.examples(task).all}
+        for path in [*unneeded, *self._folder.glob(f"{DRAFTS}*")]:
+            path.unlink()
+
+    def awaited_photos(self) -> list[Example]:
+        """List the copies of photos whose labels are still to be learned."""
+        labelled = (e for decision in self.pending() if decision.action == "label" for e in self.examples(decision))
+        return [example for example in labelled if example.path.parent == self._folder]
+
+    def erase(self, purged: PurgedPhotos) -> int:
+        """Take purged photos out of the decisions, delete the copies that nothing needs, and count those photos."""
         decisions = self.log().decisions
-        if keys := purged.among([photo.key for decision in decisions for photo in decision.photos]):
+        if keys := purged.find([example for decision in decisions for example in self.examples(decision)]):
             left = [
                 decision.model_copy(update={"photos": photos})
                 for decision in decisions
                 if (photos := tuple(photo for photo in decision.photos if photo.key not in keys)) or not decision.photos
             ]
             self.update(decisions=tuple(left))
-        copies = {path.stem: path for path in self._folder.glob(_COPIES)}
-        for path in [*(copies[key] for key in purged.among(list(copies))), *self._folder.glob(f"{DRAFTS}*")]:
-            path.unlink()
+        self.remove_unneeded_copies()
         return len(keys)

@@ -12,7 +12,7 @@ from ccbm.embedding.vector_cache import VectorCache, key_array, match_keys
 from ccbm.serve.reports.page import is_report
 from ccbm.store.copies import erase_unused_copies
 from ccbm.store.decisions import DecisionStore
-from ccbm.store.inboxes import open_inboxes
+from ccbm.store.inboxes import clear_purged
 from ccbm.store.layout import Base, Item, Traces
 from ccbm.store.store import Store
 from ccbm.store.tensors import Tensors, read_tensors, write_tensors
@@ -28,6 +28,7 @@ class Erasure:
     def run(self) -> Counter[Traces]:
         """Erase the traces, and count the examples, files, vectors or models that each kind took."""
         counts: Counter[Traces] = Counter()
+        self._remove_leftovers()
         # Examples come first, since they tell which tasks and which cached vectors are affected.
         # Inboxes come last, since one may be another user's, and refuse.
         for item in sorted(Item, key=lambda item: (item.traces is not Traces.EXAMPLES, item.traces is Traces.INBOX)):
@@ -35,7 +36,7 @@ class Erasure:
                 counts[item.traces] += sum(self._erase_in_task(*place, item) for place in self._store.every_task())
             else:
                 counts[item.traces] += self._erase_in_project(item)
-        self._remove_leftovers()
+        self._store.remove_unused_parts()
         return counts
 
     def _erase_in_task(self, owner: Store, task: int, item: Item) -> int:
@@ -80,7 +81,7 @@ class Erasure:
             case Traces.DECISIONS:
                 return DecisionStore(self._store).erase(self._purged)
             case Traces.INBOX:
-                return sum(inbox.shut_out(self._purged) for inbox in open_inboxes(self._store.root))
+                return clear_purged(self._store.root)
             case Traces.THUMBNAILS:
                 pages = list(filter(is_report, paths))
                 for path in [*self._store.root.glob(DRAFTS + item.pattern), *pages]:
@@ -93,7 +94,7 @@ class Erasure:
     @cached_property
     def _keys_in_use(self) -> NDArray[np.bytes_]:
         places = (place for user in (self._store, *self._sharers) for place in user.every_task())
-        return np.unique(key_array([key for owner, task in places for key in owner.examples(task).keys]))
+        return np.unique(key_array([e.cache_key for owner, task in places for e in owner.examples(task).all if e.key]))
 
     def _mark_unwanted(self, keys: NDArray[np.bytes_]) -> NDArray[np.bool_]:
         """Mark the vectors that no task has, so that removed tasks' photos go too.
@@ -114,7 +115,6 @@ class Erasure:
                     shutil.rmtree(layout.task_folder(task))
                 for draft in list(layout.task_folder(task).glob(f"{DRAFTS}*")):
                     draft.unlink()
-        self._store.remove_unused_parts()
 
 
 def _drop_exemplars(tensors: Tensors, class_ids: list[int] | None) -> Tensors | None:

@@ -2,9 +2,10 @@
 
 import logging
 import os
+from contextlib import suppress
 from pathlib import Path
 
-from ccbm.core.files import digest, read_json, write_json
+from ccbm.core.files import digest, file_version, read_json, write_json
 from ccbm.errors import CcbmError
 from ccbm.serve.inbox import Inbox, is_inbox
 from ccbm.store.fingerprints import PurgedPhotos
@@ -25,15 +26,29 @@ def register_inbox(root: Path, inbox: Inbox) -> None:
         write_json(path, address)
 
 
-def register_served(served: Path, inbox: Inbox) -> None:
-    """Register a server's inbox with the project that it serves, or in whose folder the `served` file lies."""
-    root = served if served.is_dir() else served.parent
-    try:
-        if is_project(root):
-            return register_inbox(root, inbox)
-    except OSError as error:  # A server may have its project read-only.
-        log.warning("Cannot write %s: %s.", error.filename, error.strerror)
-    log.warning("A project's purges reach this inbox only once it has reviewed it, or with: cc purge --inbox DIR")
+class ServedInbox:
+    """The inbox of a server for a project, or for the file `served` in a project's folder.
+
+    The server deletes purged photos itself too. A purge cannot if the project was read-only to the server, and so
+    never got the inbox's address, or if the inbox belongs to the server's own account.
+    """
+
+    def __init__(self, served: Path, inbox: Inbox) -> None:
+        root = served if served.is_dir() else served.parent
+        self._inbox, self._fingerprints = inbox, root / Item.FINGERPRINTS.pattern
+        self._version: tuple[int, ...] = ()
+        if not is_project(root):
+            log.warning(
+                "A project's purges reach this inbox only once it has reviewed it, or with: cc purge --inbox DIR"
+            )
+            return
+        with suppress(OSError):
+            register_inbox(root, inbox)
+
+    def follow_purges(self) -> None:
+        if self._fingerprints.exists() and (version := file_version(self._fingerprints)) != self._version:
+            self._version = version
+            self._inbox.shut_out(PurgedPhotos(self._fingerprints))
 
 
 def inbox_folders(root: Path) -> list[Path]:
@@ -41,5 +56,15 @@ def inbox_folders(root: Path) -> list[Path]:
     return sorted((root / read_json(path)).resolve() for path in root.glob(Item.INBOXES.pattern.format("*")))
 
 
-def open_inboxes(root: Path) -> list[Inbox]:
-    return [Inbox(folder) for folder in inbox_folders(root) if is_inbox(folder)]
+def open_inbox(folder: Path) -> Inbox | None:
+    """Open the inbox in `folder`, unless it is gone."""
+    try:
+        return Inbox(folder) if is_inbox(folder) else None
+    except OSError as error:
+        raise CcbmError(f"Cannot open the inbox {folder}: {error.strerror}. Run this as its owner.") from error
+
+
+def clear_purged(root: Path) -> int:
+    """Delete the purged photos from the project's inboxes, and count them."""
+    purged = PurgedPhotos(root / Item.FINGERPRINTS.pattern)
+    return sum(inbox.shut_out(purged) for inbox in map(open_inbox, inbox_folders(root)) if inbox)

@@ -46,6 +46,7 @@ class Item(Enum):
     MODEL_PARTS = Base.PROJECT, "parts", Traces.NONE
     COPIES = Base.PROJECT, "from-python", Traces.COPIES
     EXPORT = Base.PROJECT, "model.onnx", Traces.NONE
+    EXPORT_RECORD = Base.PROJECT, "model.onnx.json", Traces.NONE
     EARLIER_HEADS = Base.PROJECT, "exports", Traces.NONE
     REPORT = Base.PROJECT, "report.html", Traces.THUMBNAILS
     REPORT_PHOTOS = Base.PROJECT, f"report.html-photos-{'[0-9a-f]' * 8}", Traces.THROUGHOUT

@@ -35,6 +35,11 @@ class TaskExamples:
         """The digests of all images that could be read."""
         return [example.key for example in self.all if example.key]
 
+    @property
+    def digests(self) -> set[str]:
+        """All the digests by which its images are known."""
+        return {known for example in self.all for known in example.digests}
+
     def map(self, change: Callable[[list[Example]], list[Example]]) -> "TaskExamples":
         return TaskExamples(change(self.training), change(self.test))
 
@@ -75,6 +80,7 @@ class TaskRecord(BaseModel):
     `relabelled` counts, by their former class, the photos that an earlier task has under another label.
     A task is `partly_purged` if the purge of another task took some of its photos. `hold_out` is the setting of that
     name as it was when the task was learned. `bans` counts the bans that a review brought with it.
+    `renewals` counts the times that some of its embeddings changed after it was learned, with the decoder.
     """
 
     classes: list[str]
@@ -91,6 +97,7 @@ class TaskRecord(BaseModel):
     bans: int = 0
     by_name: bool = False
     learns_all: bool = False
+    renewals: int = 0
 
     @property
     def has_images(self) -> bool:
@@ -173,13 +180,24 @@ class NetworkRecord(LearnedRecord):
 class RollbackRecord(BaseModel):
     """A rollback to `task`. `bases` has, for each task that it undid, the digest of the history before that task.
 
-    `models` are those that it took out of service, and `exported` is the task that the project's export had.
+    `models` are those that it took out of service.
     """
 
     task: int
     bases: dict[int, str]
     models: list[tuple[int, str]]
-    exported: int | None = None
+
+
+class ExportRecord(BaseModel):
+    """What `model.onnx` was exported with, and does not hold itself.
+
+    `probe` are the images that check its precision. It holds the earlier `task` for as long as `latest` is the digest
+    of the project's latest model.
+    """
+
+    probe: str | None = None
+    task: int | None = None
+    latest: str = ""
 
 
 class EditLog(BaseModel):

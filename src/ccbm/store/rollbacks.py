@@ -85,8 +85,19 @@ class UndoneTasks:
         if record := self.record():
             self.save_record(record.model_copy(update={"bases": {t: b for t, b in record.bases.items() if t < task}}))
 
+    def is_withdrawn(self, task: int) -> bool:
+        record = self.record()
+        return record is None or task not in record.bases
+
     def delete(self, task: int) -> None:
-        self.aside.remove_task(task)
+        """Delete a task whose purge is unfinished. The two files that say so go last."""
+        aside = self.aside
+        last = (aside.path(Item.TASK_RECORD, task), aside.path(Item.EXAMPLES, task))
+        for path in sorted(aside.layout.task_folder(task).iterdir(), key=lambda path: path.suffix != ".json"):
+            if path not in last:  # Records go before the tensors that they name.
+                path.unlink()
+        self.store.remove_unused_parts()
+        aside.remove_task(task)
         if not self.tasks:
             self.close()
 
@@ -96,7 +107,7 @@ def rollbacks(store: Store) -> list[UndoneTasks]:
     return [UndoneTasks(store, number) for number in reversed(store.layout.rollbacks())]
 
 
-def set_aside(store: Store, task: int, exported_models: list[ModelId], exported: int | None) -> UndoneTasks:
+def set_aside(store: Store, task: int, exported_models: list[ModelId]) -> UndoneTasks:
     """Move the tasks after `task` into a rollback's folder, the latest first. A repeat finishes what a kill left."""
     later, history, earlier = store.tasks()[task:], histories(store), rollbacks(store)
     bases = {number: history[number - 1] for number in later}
@@ -105,7 +116,7 @@ def set_aside(store: Store, task: int, exported_models: list[ModelId], exported:
         undone = earlier[0]
     else:
         models = {(number, model.weights) for number in later if (model := store.model(number))} | set(exported_models)
-        record = RollbackRecord(task=task, bases=bases, models=sorted(models), exported=exported)
+        record = RollbackRecord(task=task, bases=bases, models=sorted(models))
         undone = UndoneTasks(store, earlier[0].number + 1 if earlier else 1)
         undone.save_record(record)
     list_models(store.root, listed_models(store.root) | set(record.models))

@@ -28,6 +28,8 @@ from ccbm.store.learned import LearnedStore
 from ccbm.store.records import (
     AnswerSummary,
     EditLog,
+    ExportRecord,
+    PurgeRecord,
     TaskExamples,
     TaskRecord,
     read_record,
@@ -59,7 +61,7 @@ class Store(LearnedStore):
         return cls(root)
 
     def locked(self) -> AbstractContextManager[None]:
-        """Hold the project against other writers. Commands go through `migrations.writing`."""
+        """Hold the project against other writers. Commands go through `workflow.writing`."""
         return self._lock.held()
 
     def of_rollback(self, rollback: int) -> "Store":
@@ -105,6 +107,14 @@ class Store(LearnedStore):
 
     def save_edits(self, edits: list[Edit]) -> None:
         write_json(self.path(Item.EDITS), EditLog(edits=edits).model_dump())
+
+    def export_record(self) -> ExportRecord:
+        path = self.path(Item.EXPORT_RECORD)
+        return read_record(ExportRecord, path) if path.exists() else ExportRecord()
+
+    def save_export_record(self, record: ExportRecord) -> None:
+        if record != self.export_record():
+            write_json(self.path(Item.EXPORT_RECORD), record.model_dump(exclude_defaults=True))
 
     def tasks(self) -> list[int]:
         count = 0
@@ -174,7 +184,7 @@ class Store(LearnedStore):
                 self.path(Item.TASK_RECORD, task).unlink(missing_ok=True)  # Left by an interrupted call.
         numbers = list(range(first, first + len(tasks)))
         for task, (record, examples) in reversed(list(zip(numbers, tasks, strict=True))):
-            self._save_examples(task, examples)
+            self.save_examples(task, examples)
             self.save_task(task, record.with_counts(examples))
         return numbers
 
@@ -188,7 +198,7 @@ class Store(LearnedStore):
         if (revised := record.with_counts(examples).model_copy(update={"hold_out": self.holds_out(task)})) != record:
             self.save_task(task, revised)
         if examples != before:
-            self._save_examples(task, examples)
+            self.save_examples(task, examples)
         else:
             self._save_stamps(task, examples)
 
@@ -199,42 +209,67 @@ class Store(LearnedStore):
         shutil.rmtree(self.layout.task_folder(task))
 
     def examples(self, task: int) -> TaskExamples:
-        if self.record(task).purged:
-            return TaskExamples([], [])
+        return TaskExamples([], []) if self.record(task).purged else self.stored_examples(task)
+
+    def stored_examples(self, task: int) -> TaskExamples:
+        """Read a task's list of examples, which a purged task has until the erasure reaches it."""
         path = self.path(Item.EXAMPLES, task)
         rows, locate = read_json(path), cache(self.root.joinpath)
+
+        def parse(label: str, key: str, file: str, row: int, problem: str, decoding: int = 0, *pixels: str) -> Example:
+            return Example(label, key, locate(file), row, problem, "", pixels, decoding)
+
         try:
-            training, test = (
-                [Example(label, key, locate(file), row, problem) for label, key, file, row, problem in rows[part]]
-                for part in ("training", "test")
-            )
+            return TaskExamples(*([parse(*row) for row in rows[part]] for part in ("training", "test")))
         except (KeyError, TypeError, ValueError) as error:
             raise CcbmError(f"{path} is damaged. Restore it from a backup.") from error
-        return TaskExamples(training, test)
 
-    def _save_examples(self, task: int, examples: TaskExamples) -> None:
+    def save_examples(self, task: int, examples: TaskExamples) -> None:
         rows = {"training": [self._row(e) for e in examples.training], "test": [self._row(e) for e in examples.test]}
         write_json(self.path(Item.EXAMPLES, task), rows, indent=None)
         self._save_stamps(task, examples)
 
+    def begin_purge(self, task: int, summary: PurgeRecord) -> None:
+        """Mark a task as purged. Its purge is unfinished for as long as it has a list of examples, empty or not."""
+        if not self.path(Item.EXAMPLES, task).exists():
+            self.save_examples(task, TaskExamples([], []))
+        self.save_task(task, self.record(task).model_copy(update={"purged": summary}))
+
+    def end_purge(self, task: int) -> None:
+        self.path(Item.EXAMPLES, task).unlink(missing_ok=True)
+
+    def is_purging(self, task: int) -> bool:
+        """Say whether a task's purge was begun and not finished. In format 2 the held-out images went last."""
+        if not self.record(task).purged:
+            return False
+        if any(self.path(item, task).exists() for item in (Item.EXAMPLES, Item.HELD_OUT_EMBEDDINGS)):
+            return True
+        return self.path(Item.HELD_OUT_PICTURES, task).exists() and len(self.held_out_images(task).labels) > 0
+
+    def unfinished_purges(self) -> list[tuple["Store", int]]:
+        """List the tasks whose purge is unfinished, as `every_task` does."""
+        return [(owner, task) for owner, task in self.every_task() if owner.is_purging(task)]
+
     def erase_examples(self, task: int, purged: PurgedPhotos) -> int:
-        """Take purged photos out of a task's examples, and count them. A purged task loses the file."""
-        record, path = self.record(task), self.path(Item.EXAMPLES, task)
+        """Take purged photos out of a task's examples, and count them. A purged task loses them all."""
+        record = self.record(task)
         if record.purged:
-            path.unlink(missing_ok=True)
+            if self.path(Item.EXAMPLES, task).exists():
+                self.save_examples(task, TaskExamples([], []))
             return 0
         examples = self.examples(task)
         if keys := purged.among(examples.keys):
             kept = examples.map(lambda part: [example for example in part if example.key not in keys])
             marked = record.model_copy(update={"partly_purged": True})
             self.save_task(task, marked if self.is_learned(task) else record.with_counts(kept))
-            self._save_examples(task, kept)
+            self.save_examples(task, kept)
         return len(keys)
 
     def _row(self, example: Example) -> list[object]:
         # Photos inside the project are named relative to it, so that they move with it.
         path = str(example.path).removeprefix(f"{self.root}/")
-        return [example.label, example.key, path, example.row, example.problem]
+        inspected = [example.decoding, *example.pixels] if example.pixels else []
+        return [example.label, example.key, path, example.row, example.problem, *inspected]
 
     def _stamps_path(self, task: int) -> Path:
         return self.path(Item.STAMPS) / f"{task}.txt"

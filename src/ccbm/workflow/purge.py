@@ -9,14 +9,16 @@ from pathlib import Path
 from ccbm.cbm.evaluation.estimates import AccuracyEstimator
 from ccbm.cbm.memory import DIRECTIONS
 from ccbm.cbm.strategies import strategy_named
+from ccbm.data.datasets import inspect_existing
 from ccbm.data.examples import Example, usable
 from ccbm.errors import CcbmError, listing
 from ccbm.serve.inbox import Inbox, is_inbox
 from ccbm.serve.reports.page import is_report
+from ccbm.store.decisions import DecisionStore
 from ccbm.store.erasure import Erasure
-from ccbm.store.inboxes import inbox_folders, register_inbox
+from ccbm.store.inboxes import clear_purged, inbox_folders, register_inbox
 from ccbm.store.layout import Item, Traces
-from ccbm.store.records import PurgeRecord
+from ccbm.store.records import PurgeRecord, TaskExamples
 from ccbm.store.rollbacks import UndoneTasks, rollbacks
 from ccbm.store.store import Store
 from ccbm.workflow.cbm.measure import counts_by_label, with_model_labels
@@ -29,7 +31,9 @@ log = logging.getLogger(__name__)
 
 # Up to this many, a class's mean and principal directions span its photos' embeddings exactly.
 SMALL_CLASS = DIRECTIONS + 1
-_FINGERPRINTS_REMAIN = "A 48-bit fingerprint of each photo, by which it is known and passed over if it comes again"
+_FINGERPRINTS_REMAIN = (
+    "48-bit fingerprints of each photo's file and pixels, by which it is passed over if it comes again"
+)
 
 
 @dataclass(frozen=True)
@@ -45,7 +49,7 @@ class Purge:
 def purge(
     store: Store, task: int, undone: bool, confirm: Callable[[], bool] | None, inbox: Path | None = None
 ) -> Purge:
-    """Purge a learned task, or the rolled-back ones of that number. A repeat finishes what a kill left.
+    """Purge a learned task, or the rolled-back ones of that number, and finish any other purge.
 
     If the project would lose more than the photos, a warning says so first, and `confirm` is asked.
     `inbox` is one that the project does not know yet.
@@ -66,15 +70,13 @@ def purge(
         raise CcbmError(f"Task {task} is not learned yet, and could not be after a purge. Run: cc cbm train")
     small_classes = _small_classes(store, task)
     if not record.purged:
-        photos = set(examples.keys)
+        photos = {example.key for example in _with_twins(store, examples.all)}
         sharing = [later for later in tasks_with(store, photos) if not store.is_learned(later)]
         _require_unneeded(store, task, photos, sharing)
         if _warn_of_losses(store, task, photos, sharing) and confirm and not confirm():
             raise CcbmError("Nothing was purged.")
-        summary = _summarise_images(store, task)
-        store.purged_photos().add(examples.keys)
-        store.save_task(task, record.model_copy(update={"purged": summary}))
-    removed = _erase(store, record.images + record.test_images)
+    store.begin_purge(task, record.purged or _summarise_images(store, task))
+    removed = _describe_removed(store, record.images + record.test_images, _finish_purges(store))
     if small_classes:
         log.warning(
             "With %d photos or fewer, a class's statistics give away their embeddings: %s.",
@@ -92,22 +94,66 @@ def _purge_undone(store: Store, task: int, holders: list[UndoneTasks]) -> Purge:
     """Delete rolled-back tasks whole. The photos that the project has been given again stay."""
     examples = [example for holder in holders for example in holder.aside.examples(task).all]
     keys = {example.key for example in examples if example.key}
-    in_use = {key for number in tasks_with(store, keys) for key in store.examples(number).keys} & keys
-    store.purged_photos().add(sorted(keys - in_use))
+    unused = {example.key for example in _unused(store, examples)}
     for holder in holders:
-        marked = {"purged": PurgeRecord(held_out={}, spread=1)}
         holder.withdraw(task)
-        holder.aside.save_task(task, holder.aside.record(task).model_copy(update=marked))
-    removed = [f"The rolled-back task {task}, with its model and statistics", *_erase(store, len(keys - in_use))]
-    for holder in holders:
-        holder.delete(task)
-    store.remove_unused_parts()
+        holder.aside.begin_purge(task, PurgeRecord(held_out={}, spread=1))
+    removed = _describe_removed(store, len(unused), _finish_purges(store))
     remains = ["Exported files of that task, which the server passes over"]
     if later := sorted({number for rollback in rollbacks(store) for number in rollback.tasks if number > task}):
         remains.append(f"Any statistics that the rolled-back tasks {listing(later)} took over from it")
-    if in_use:
-        remains.append(f"The traces of {len(in_use)} images that the project's present tasks have too")
+    if keys - unused:
+        remains.append(f"The traces of {len(keys - unused)} images that the project's present tasks have too")
+    removed.insert(0, f"The rolled-back task {task}, with its model and statistics")
     return Purge(task, removed, remains + _describe_remains(store, examples), {})
+
+
+def resume_purges(store: Store) -> None:
+    """Finish the purges that a kill left. An inbox that refuses leaves them unfinished, and stops no other work."""
+    tasks = listing(sorted({task for _, task in store.unfinished_purges()}))
+    _store_fingerprints(store)
+    try:
+        clear_purged(store.root)
+    except CcbmError as error:
+        log.warning("The purge of task %s is still unfinished. %s", tasks, error)
+        return
+    _finish_purges(store)
+    log.warning("Finished the purge of task %s, which had been interrupted.", tasks)
+
+
+def _finish_purges(store: Store) -> Counter[Traces]:
+    """Erase the photos of every task whose purge has begun, and only then end those purges."""
+    _store_fingerprints(store)
+    counts = Erasure(store).run()
+    for holder in rollbacks(store):
+        for task in filter(holder.aside.is_purging, holder.tasks):
+            holder.delete(task) if holder.is_withdrawn(task) else holder.aside.end_purge(task)
+    for task in filter(store.is_purging, store.tasks()):
+        store.end_purge(task)
+    return counts
+
+
+def _store_fingerprints(store: Store) -> None:
+    """Remember the photos that the unfinished purges still list. From then on the fingerprints say what is erased."""
+    for owner, task in store.unfinished_purges():
+        if owner.path(Item.EXAMPLES, task).exists():
+            examples = owner.stored_examples(task).all
+            store.purged_photos().add(_with_twins(store, examples if owner is store else _unused(store, examples)))
+
+
+def _with_twins(store: Store, examples: list[Example]) -> list[Example]:
+    """List some photos, and those in any task that have their pixels under other tags."""
+    photos = [example for example in inspect_existing(examples) if example.key]
+    pixels = {known for photo in photos for known in photo.pixels}
+    others = (example for owner, task in (store.every_task() if pixels else ()) for example in owner.examples(task).all)
+    return photos + [example for example in others if not pixels.isdisjoint(example.pixels)]
+
+
+def _unused(store: Store, examples: list[Example]) -> list[Example]:
+    """Keep the photos that no present task has."""
+    tasks = tasks_with(store, TaskExamples(examples, []).digests)
+    in_use = {known for task in tasks for known in store.examples(task).digests}
+    return [example for example in examples if example.key and in_use.isdisjoint(example.digests)]
 
 
 def _require_unneeded(store: Store, task: int, photos: set[str], sharing: list[int]) -> None:
@@ -149,9 +195,7 @@ def _warn_of_losses(store: Store, task: int, photos: set[str], sharing: list[int
     return bool(losses)
 
 
-def _erase(store: Store, image_count: int) -> list[str]:
-    """Erase the traces of all purged photos, and say what went."""
-    counts = Erasure(store).run()
+def _describe_removed(store: Store, image_count: int, counts: Counter[Traces]) -> list[str]:
     removed = [f"The paths, digests and held-out embeddings or pictures of {image_count} images"]
     if partly := [task for task in store.tasks() if (record := store.record(task)).partly_purged and not record.purged]:
         removed.append(f"The same from task {listing(partly)}, which had purged photos too and cannot be learned again")
@@ -209,6 +253,8 @@ def _describe_remains(store: Store, examples: list[Example]) -> list[str]:
         remains.append(f"The cached embeddings of photos that other projects have too: {listing(sharers)}")
     if pages := [path.name for path in sorted(store.root.glob("*.htm*")) if is_report(path)]:
         remains.append(f"Pages that you asked for, which may show its photos: {listing(pages)}")
+    if awaited := DecisionStore(store).awaited_photos():
+        remains.append(f"The copies of {len(awaited)} other photos, whose labels in a review are not learned yet")
     for folder in inbox_folders(store.root):
         if not is_inbox(folder):
             remains.append(f"Whatever is in the inbox that was at {folder}. If it has moved, name it with --inbox")

@@ -5,10 +5,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ccbm.errors import CcbmError
-from ccbm.store.layout import Item
+from ccbm.onnx_io.entries import read_provenance
 from ccbm.store.rollbacks import rollbacks, set_aside
 from ccbm.workflow.cbm.edit import restore_edits
-from ccbm.workflow.cbm.renewal import read_exports, renew_export
+from ccbm.workflow.cbm.own_export import renew_export, rewrite_export
+from ccbm.workflow.steps.exports import export_state
 from ccbm.workflow.steps.workspace import Workspace
 
 log = logging.getLogger(__name__)
@@ -40,19 +41,15 @@ def roll_back(workspace: Workspace, task: int) -> Rollback:
         raise CcbmError(f"Task {task} is not learned, so there is no model to go back to. See: cc status")
     if record := store.model(task):
         store.checkpoint(task, record)  # It must be whole before anything is given up for it.
-    later, exports = store.tasks()[task:], read_exports(store)
-    newer = [old for old in exports.values() if old.provenance.task > task]
-    own, folder = exports.get(store.path(Item.EXPORT)), None
+    later, folder = store.tasks()[task:], None
+    exports = {path: read_provenance(path) for path in sorted(store.root.glob("[!.]*.onnx"))}
+    newer = {path: made for path, made in exports.items() if made and made.task > task}
     if later:
-        models = [(old.provenance.task, old.provenance.model_digest) for old in newer]
-        folder = set_aside(store, task, models, own.provenance.task if own else None).folder
+        folder = set_aside(store, task, [(made.task, made.model_digest) for made in newer.values()]).folder
     restore_edits(store)
-    # A server would go on answering with an undone task, or else with an older one than this.
-    template = own or next(iter(newer), None)
-    if not record or not template:
-        return Rollback(task, later, folder, None)
-    is_outdated = bool(newer) and (own is None or own.provenance.task != task)
-    return Rollback(task, later, folder, renew_export(workspace, template, task if is_outdated else None))
+    if record and newer and export_state(store) == "missing":  # A server would be left with an older task, or none.
+        return Rollback(task, later, folder, rewrite_export(workspace, like=next(iter(newer))))
+    return Rollback(task, later, folder, renew_export(workspace))
 
 
 def redo(workspace: Workspace) -> Redo:
@@ -60,7 +57,7 @@ def redo(workspace: Workspace) -> Redo:
     store, last = workspace.store, len(workspace.store.tasks())
     candidates = rollbacks(store)
     undone = next((u for u in candidates if u.redoable() or (u.record() and not u.tasks)), None)
-    if undone is None or (record := undone.record()) is None:
+    if undone is None:
         if tasks := next((u.tasks for u in candidates if u.tasks), None):
             advice = f" To go back there, run: cc tasks rollback {tasks[0] - 1}" if last >= tasks[0] else ""
             raise CcbmError(
@@ -73,11 +70,7 @@ def redo(workspace: Workspace) -> Redo:
             undone.aside.checkpoint(task, model)
     undone.bring_back(tasks)
     restore_edits(store)
-    path, own = None, read_exports(store).get(store.path(Item.EXPORT))
-    if own and store.latest_task():
-        wanted = min(record.exported or store.latest_task(), store.latest_task())
-        path = renew_export(workspace, own, wanted if wanted != own.provenance.task else None)
     undone.close()
     if undone.tasks:
         log.warning("Task %d stays aside, since a task that it was built on is purged.", undone.tasks[0])
-    return Redo(tasks, path)
+    return Redo(tasks, renew_export(workspace))

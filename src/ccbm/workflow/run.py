@@ -9,6 +9,7 @@ from ccbm.cbm.strategies import strategy_named
 from ccbm.errors import CcbmError
 from ccbm.store.layout import Item
 from ccbm.workflow.cbm.look_alikes import LookAlikes
+from ccbm.workflow.cbm.own_export import rewrite_export
 from ccbm.workflow.cbm.train import train
 from ccbm.workflow.steps.concepts import ConceptSource, build_bank, propose, request_digest, require_bank
 from ccbm.workflow.steps.new_data import NewData
@@ -39,14 +40,12 @@ class RunSummary:
 
 def run(workspace: Workspace, new_data: NewData, source: ConceptSource, strategy: str | None) -> RunSummary:
     """Add, learn, export and report. A repeat redoes only what changed."""
-    # These bring in onnx and onnxruntime, which few commands need.
-    from ccbm.workflow.cbm.export import ExportOptions, export
-    from ccbm.workflow.cbm.report import report_held_out
+    from ccbm.workflow.cbm.report import report_held_out  # Brings in onnx and onnxruntime, which few commands need.
 
     store = workspace.store
     if strategy:
         strategy_named(strategy, store.settings)  # A slip should not cost the encoding of every photo first.
-    added = add_tasks(store, new_data)
+    added = add_tasks(workspace, new_data)
     warn_of_held_out(store, added.new)
     try:
         _renew_banks(workspace, [] if added.new else added.existing, source)
@@ -54,7 +53,7 @@ def run(workspace: Workspace, new_data: NewData, source: ConceptSource, strategy
     except CcbmError:
         take_back(store, added)  # Otherwise a failed call would leave a task in the way of the next.
         raise
-    model = export(workspace, store.path(Item.EXPORT), None, ExportOptions())
+    model = rewrite_export(workspace)
     report = report_held_out(workspace, store.path(Item.REPORT), model)
     tasks, record = sorted({*added.new, *added.revised}) or added.existing, require_model(store, None)[1]
     origins = (require_bank(store, task).origin for task in reversed(tasks))

@@ -77,7 +77,6 @@ def test_a_row_with_a_path_is_about_that_photo(read, text):
     [
         ("a.json", '{"no": ["- round"], "007": ["flat"], "Kiwi": []}'),
         ("a.yaml", "no: [round]\n007:\n  - flat"),
-        ("a.csv", "class,concept\nno,- round\nKiwi,\n007,flat"),
     ],
 )
 def test_the_pairs_of_a_concepts_file_are_yes(read, name, text):
@@ -90,7 +89,7 @@ def test_the_pairs_of_a_concepts_file_are_yes(read, name, text):
         ("a.csv", ""),
         ("a.csv", HEADER + "Lemon,round,\nLime,round"),
         ("a.json", "[]"),
-        ("a.json", '[{"class": "Lemon", "concept": "round"}]'),
+        ("a.json", '[{"class": "Lemon", "concept": "round"}, {"class": "Lime", "concept": "round", "answer": ""}]'),
     ],
 )
 def test_open_questions_are_no_answers(read, name, text):
@@ -239,9 +238,22 @@ def test_any_bytes_are_read_or_refused(root, suffix, content):
     assert_read_or_refused(read_answers_file, path)
 
 
-def test_questions_that_have_lost_their_column_of_answers_are_not_all_yes(read, tmp_path, caplog):
-    write_questions(tmp_path / "asked.csv", [("007", "a round dial"), ("Lime", "a square dial")])
-    with pytest.raises(CcbmError, match="has lost its column 'answer'"):
-        read("class;concept\n007;a round dial\nLime;a square dial\n")
-    assert triples(read("class,concept\n007,a round dial\n")) == [("007", "a round dial", True)]
-    assert "no column 'answer', so each of its 1 pairs counts as a yes" in caplog.text
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("a.csv", "class,concept\nno,- round\nKiwi,\n007,flat"),
+        ("a.csv", "Questions\n\nConcept;Class\nround;no\nflat;007\n"),
+        ("a.json", '[{"class": "no", "concept": "round"}, {"class": "007", "concept": "flat"}]'),
+        ("a.jsonl", '{"class": "no", "concept": "round"}\n{"class": "007", "concept": "flat"}'),
+    ],
+)
+def test_a_table_without_answers_is_refused_unless_all_are_said_to_be_yes(tmp_path, name, text):
+    (path := tmp_path / name).write_text(text)
+    with pytest.raises(CcbmError, match=r"has no column 'answer'.* --all-yes"):
+        read_answers_file(path)
+    assert triples(read_answers_file(path, all_yes=True)) == [("no", "round", True), ("007", "flat", True)]
+
+
+def test_all_yes_overrules_no_answer_and_fills_no_empty_cell(tmp_path):
+    (path := tmp_path / "a.csv").write_text(HEADER + "Lemon,round,no\nLime,round,\n")
+    assert triples(read_answers_file(path, all_yes=True)) == [("Lemon", "round", False)]

@@ -194,7 +194,9 @@ def test_stalled_connections_are_closed_in_time_but_slow_and_idle_ones_are_not(i
 
 
 def test_pipelined_requests_are_all_answered_to_a_client_that_reads_late(server):
-    with connect(server, ASSET * 4 + HEALTH * 30 + HEALTH.replace(b"Host: localhost", b"Connection: close")) as connection:
+    with connect(
+        server, ASSET * 4 + HEALTH * 30 + HEALTH.replace(b"Host: localhost", b"Connection: close")
+    ) as connection:
         wait_until(lambda: metric(server, "ccbm_transfer_bytes") > 0)
         assert read_until_closed(connection).count(b"HTTP/1.1 200 OK\r\n") == 35
 

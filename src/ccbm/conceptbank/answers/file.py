@@ -2,12 +2,10 @@
 
 import csv
 import json
-import logging
 import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from difflib import get_close_matches
 from functools import lru_cache
@@ -16,7 +14,7 @@ from typing import Any, NamedTuple
 
 from ccbm.conceptbank.sources.file import check_concept_limits, parse_concepts
 from ccbm.core import limits
-from ccbm.core.files import atomic_write, digest, read_text, user_cache, write_bytes
+from ccbm.core.files import atomic_write, read_text
 from ccbm.core.names import name_key, strip_list_marker, tidy
 from ccbm.data.documents import load_json_or_yaml
 from ccbm.data.folders import IMAGE_SUFFIXES
@@ -35,8 +33,6 @@ from ccbm.data.tables import (
     unescape_from_spreadsheet,
 )
 from ccbm.errors import CcbmError, listing
-
-log = logging.getLogger(__name__)
 
 _CLASS_COLUMNS = ("class", *LABEL_COLUMNS)  # "class" comes first, since "label" may be a concept of a wide table.
 _SUBJECT_COLUMNS = (*_CLASS_COLUMNS, *PATH_COLUMNS)
@@ -61,6 +57,13 @@ class AnswerRow:
     path: str | None
     concept: str
     yes: bool
+
+
+class AnswersFile(NamedTuple):
+    """A file of answers. With `all_yes`, the user says that each pair of a table without answers is a yes."""
+
+    path: Path
+    all_yes: bool = False
 
 
 class _Entry(NamedTuple):
@@ -92,13 +95,13 @@ class _Layout(NamedTuple):
         return self.class_name, self.path, self.concept, self.answer
 
 
-def read_answers_file(path: Path) -> list[AnswerRow]:
+def read_answers_file(path: Path, all_yes: bool = False) -> list[AnswerRow]:
     """Read a file's answers in its order. Rows and cells without an answer are skipped, so there may be none.
 
-    The file has rows of class or path, concept and answer; or a column for each concept; or it is a concepts file,
-    whose pairs all count as yes.
+    The file has rows of class or path, concept and answer; or a column for each concept; or it lists each class's
+    concepts, which count as yes. Rows of class and concept alone may be open questions, and count only with `all_yes`.
     """
-    entries = [entry for entry in _read_entries(path) if entry.answer]
+    entries = [entry for entry in _read_entries(path, all_yes) if entry.answer]
     for entry in entries:
         if not entry.concept:
             raise entry.fail(f"the answer {entry.answer!r:.60} has no concept. Give one in every row.")
@@ -121,44 +124,25 @@ def write_questions(path: Path, questions: Iterable[tuple[str, str]]) -> None:
         raise CcbmError(f"{path} exists and may hold answers. Name another file, or delete it.") from error
     if has_answers:
         raise CcbmError(f"{path} has answers in it. Name another file, or delete it after: cc concepts teach {path}")
-    questions = list(questions)
     # Excel needs the byte order mark to read UTF-8.
     with atomic_write(path) as draft, draft.open("w", encoding="utf-8-sig", newline="") as file:
         writer = csv.writer(file)
         writer.writerow(["class", "concept", "answer"])
         writer.writerows([*map(escape_for_spreadsheet, question), ""] for question in questions)
-    with suppress(OSError):
-        write_bytes(_questions_mark(questions), b"")
 
 
-def _questions_mark(pairs: Iterable[Sequence[str]]) -> Path:
-    """Return the file that marks these pairs as asked. Without its answers, their table looks like one of truths."""
-    return user_cache() / "questions" / digest([list(map(tidy, pair)) for pair in pairs])
-
-
-def _check_not_questions(pairs: list[tuple[str, str]], path: Path) -> None:
-    """Raise if a table without answers is one that `write_questions` wrote, and otherwise say how it is read."""
-    if pairs and _questions_mark(pairs).exists():
-        raise CcbmError(
-            f"{path} holds the questions of cc concepts questions, but has lost its column 'answer'. "
-            "Add it again, with yes or no in each row."
-        )
-    if pairs:
-        log.warning("%s has no column 'answer', so each of its %d pairs counts as a yes.", path, len(pairs))
-
-
-def _read_entries(path: Path) -> Iterator[_Entry]:
+def _read_entries(path: Path, all_yes: bool) -> Iterator[_Entry]:
     suffix = path.suffix.lower()
     if suffix in (".xlsx", ".xls", ".ods", ".numbers"):
         raise CcbmError(f"{path} is a workbook. Save its sheet of answers as CSV.")
     if not (text := read_text(path, limits.CONCEPTS_FILE)).strip():
         return
     if suffix in (".jsonl", ".ndjson"):
-        yield from _parse_objects(list(read_json_lines(text, path)), "line", path)
+        yield from _parse_objects(list(read_json_lines(text, path)), "line", path, all_yes)
     elif suffix in (".json", ".yaml", ".yml"):
-        yield from _parse_document(load_json_or_yaml(text, path), path)
+        yield from _parse_document(load_json_or_yaml(text, path), path, all_yes)
     else:
-        yield from _parse_table(text, path)
+        yield from _parse_table(text, path, all_yes)
 
 
 def _plain_list_error(path: Path) -> CcbmError:
@@ -168,9 +152,9 @@ def _plain_list_error(path: Path) -> CcbmError:
     )
 
 
-def _parse_document(content: object, path: Path) -> Iterator[_Entry]:
+def _parse_document(content: object, path: Path, all_yes: bool) -> Iterator[_Entry]:
     if isinstance(content, list) and any(isinstance(item, dict | list) for item in content):
-        yield from _parse_objects(list(enumerate(content, start=1)), "item", path)
+        yield from _parse_objects(list(enumerate(content, start=1)), "item", path, all_yes)
     elif isinstance(concepts := parse_concepts(content, path), dict):
         limits.ANSWERS.check(sum(map(len, concepts.values())), path)
         for name, phrases in concepts.items():
@@ -180,8 +164,8 @@ def _parse_document(content: object, path: Path) -> Iterator[_Entry]:
         raise _plain_list_error(path)
 
 
-def _parse_objects(objects: list[tuple[int, Any]], unit: str, path: Path) -> Iterator[_Entry]:
-    """Parse numbered JSON objects as rows with a header each. A question that has no `answer` key is still open."""
+def _parse_objects(objects: list[tuple[int, Any]], unit: str, path: Path, all_yes: bool) -> Iterator[_Entry]:
+    """Parse numbered JSON objects as rows with a header each. Beside answers, a row without one is still open."""
     headers = dict.fromkeys(tuple(row) for _, row in objects if isinstance(row, dict))
     check_concept_limits((key for keys in headers for key in keys), path)
     has_answers = any(find_column(keys, ANSWER_COLUMNS) is not None for keys in headers)
@@ -204,7 +188,8 @@ def _parse_objects(objects: list[tuple[int, Any]], unit: str, path: Path) -> Ite
         for column in (layout.class_name, layout.path, layout.concept):
             if column is not None and isinstance(values[column], list | dict):
                 raise CcbmError(f"{place}: {list(row)[column]!r} must be one string, not {values[column]!r:.60}.")
-        yield from _parse_row(list(map(_as_cell, values)), layout, place)
+        entries = _parse_row(list(map(_as_cell, values)), layout, place)
+        yield from entries if has_answers or layout.concept is None else _answer_all(entries, path, all_yes)
 
 
 def _as_cell(value: object) -> str:
@@ -213,7 +198,7 @@ def _as_cell(value: object) -> str:
     return "" if value is None else str(value).lower() if isinstance(value, int) else json.dumps(value)
 
 
-def _parse_table(text: str, path: Path) -> Iterator[_Entry]:
+def _parse_table(text: str, path: Path, all_yes: bool) -> Iterator[_Entry]:
     header, body = _find_header(text, path)
     check_concept_limits(header, path)
     header = [unescape_from_spreadsheet(cell) for cell in header]
@@ -231,12 +216,18 @@ def _parse_table(text: str, path: Path) -> Iterator[_Entry]:
         for line, cells in rows
         for entry in _parse_row([unescape_from_spreadsheet(cell) for cell in cells], layout, f"{path}, line {line}")
     )
-    if not is_concepts_file:
-        yield from entries
-        return
-    pairs = [entry for entry in entries if entry.concept]
-    _check_not_questions([(entry.class_name, entry.concept) for entry in pairs], path)
-    yield from (entry._replace(concept=strip_list_marker(entry.concept), answer="yes") for entry in pairs)
+    yield from _answer_all(entries, path, all_yes) if is_concepts_file else entries
+
+
+def _answer_all(entries: Iterable[_Entry], path: Path, all_yes: bool) -> Iterator[_Entry]:
+    """Give a yes to each pair of a table without answers, if the user has said so."""
+    for entry in (entry for entry in entries if entry.concept):
+        if not all_yes:
+            raise CcbmError(
+                f"{path} has no column 'answer'. Add it, with yes or no in each row. "
+                "If every pair is a yes, say so with --all-yes."
+            )
+        yield entry._replace(concept=strip_list_marker(entry.concept), answer="yes")
 
 
 def _check_limits(rows: Iterable[tuple[_Layout, list[str]]], path: Path) -> None:

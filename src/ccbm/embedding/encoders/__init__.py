@@ -15,7 +15,7 @@ from ccbm.errors import CcbmError
 if TYPE_CHECKING:
     from ccbm.embedding.encoders.towers import ReferenceRunner, Towers
 
-# Part of every cache key. Raise it when decoding, resizing or text cleaning changes any embedding.
+# Part of every cache key. Raise it when resizing or text cleaning changes. For decoding, see `decoding_version`.
 _PIPELINE_VERSION = 1
 _OPEN_CLIP_FILES = ("open_clip*.safetensors", "open_clip*.bin")
 

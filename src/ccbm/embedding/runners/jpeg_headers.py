@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 from PIL import ExifTags
 
-from ccbm.data.images import MAX_PIXELS, open_image, srgb_transform
+from ccbm.data.colour import find_transform
+from ccbm.data.images import MAX_PIXELS, open_image
 
 _LONGEST_SHAPE = 8
 _MOST_SHRINKING = 64  # torch's antialiased resizing on CUDA fails when its filter outgrows the shared memory.
@@ -79,7 +80,6 @@ def _read_orientation(data: bytes) -> int | str:
         orientation = image.getexif().get(ExifTags.Base.Orientation, 1)
     except Exception:  # Pillow raises many types on damaged metadata.
         return _UNUSUAL
-    profile = image.info.get("icc_profile")
-    if image.info.get("adobe_transform", 1) != 1 or (profile and srgb_transform(profile, "RGB")):
+    if image.info.get("adobe_transform", 1) != 1 or find_transform(image):
         return "JPEGs in another colour space than sRGB"
     return orientation if isinstance(orientation, int) else _UNUSUAL

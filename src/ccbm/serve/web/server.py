@@ -6,7 +6,7 @@ import signal
 import socket
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -74,8 +74,12 @@ def serve(
     audit_log: Path | None,
     on_ready: Callable[[Announcement], None],
     inbox: Inbox | None = None,
+    chores: Sequence[Callable[[], None]] = (),
 ) -> None:
-    """Serve a model file, or a project's, until SIGINT or SIGTERM. The requests in hand are then still answered."""
+    """Serve a model file, or a project's, until SIGINT or SIGTERM. The requests in hand are then still answered.
+
+    The `chores` are done as often as the files are looked at.
+    """
     versions = Versions(source)
     service = Service(versions, limits, audit_log, inbox)
     config = uvicorn.Config(
@@ -91,7 +95,8 @@ def serve(
     with _listen(host, port) as listener:
         server, stopped = _Server(config, listener, connections), threading.Event()
         port = listener.getsockname()[1]
-        threading.Thread(target=_watch, args=(versions, stopped), daemon=True).start()
+        for chore in (versions.refresh, *chores):
+            threading.Thread(target=_repeat, args=(chore, stopped), daemon=True).start()
         for number in (signal.SIGINT, signal.SIGTERM):  # uvicorn raises the signal again once it has stopped.
             signal.signal(number, server.handle_exit)
         url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
@@ -130,9 +135,9 @@ def _listen(host: str, port: int) -> socket.socket:
     return listener
 
 
-def _watch(versions: Versions, stopped: threading.Event) -> None:
+def _repeat(chore: Callable[[], None], stopped: threading.Event) -> None:
     while not stopped.wait(_WATCH_SECONDS):
         try:
-            versions.refresh()
+            chore()
         except Exception as error:  # The next export must still go live.
-            log.warning("Cannot look for new models: %s", error)
+            log.warning("Cannot follow a change to the served files: %s", error)

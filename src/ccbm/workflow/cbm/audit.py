@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass, field, replace
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 
@@ -16,6 +15,7 @@ from ccbm.cbm.model import Bottleneck, ConceptModel, Head
 from ccbm.cbm.strategies import strategy_named
 from ccbm.cbm.strategies.base import Strategy
 from ccbm.cbm.training_task import EmbeddedImages, FitOptions
+from ccbm.conceptbank.answers.file import AnswersFile
 from ccbm.conceptbank.closeness import Closeness
 from ccbm.conceptbank.filters import reject_class_names
 from ccbm.conceptbank.sources.vocabulary import reference_phrases
@@ -104,7 +104,7 @@ class Audit(Tabular):
         return Table(title, columns, rows, notes, bars="fidelity")
 
 
-def audit(workspace: Workspace, task: int | None, quick: bool, truth_file: Path | None = None) -> Audit:
+def audit(workspace: Workspace, task: int | None, quick: bool, truth_file: AnswersFile | None = None) -> Audit:
     store, embedders = workspace.store, workspace.embedders
     task, record = require_model(store, task)
     images = held_out_images(store, task)

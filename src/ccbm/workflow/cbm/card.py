@@ -13,6 +13,7 @@ from ccbm.cbm.checkpoint import Checkpoint
 from ccbm.cbm.evaluation.diff import heaviest_first
 from ccbm.cbm.evaluation.metrics import Evaluation
 from ccbm.cbm.memory import FEW_PHOTOS
+from ccbm.conceptbank.answers.file import AnswersFile
 from ccbm.core.files import write_bytes
 from ccbm.errors import CcbmError
 from ccbm.onnx_io.contract import BASIS_MEANINGS
@@ -36,7 +37,7 @@ for reason in prediction.concepts:
 ```"""
 
 
-def write_card(workspace: Workspace, path: Path | None, task: int | None, truth_file: Path | None) -> str:
+def write_card(workspace: Workspace, path: Path | None, task: int | None, truth_file: AnswersFile | None) -> str:
     """Return the card of a task's model, and write it to any `path`."""
     if path and path.suffix.lower() != ".md":  # Which also keeps a slip from overwriting some other file.
         raise CcbmError(f"A model card's file name must end in .md, unlike {path}. The hub reads README.md.")
@@ -167,15 +168,16 @@ def _describe_bases(checkpoint: Checkpoint, record: ModelRecord) -> list[str]:
     ]
 
 
-def _describe_truth(workspace: Workspace, task: int, truth_file: Path | None) -> str:
+def _describe_truth(workspace: Workspace, task: int, truth_file: AnswersFile | None) -> str:
     if truth_file is None:
         return "How often the reasons are true has not been measured for this card."
     report = audit(workspace, task, True, truth_file)
     truth = report.truth
     assert truth is not None
     text = (
-        f"By the answers in {_escape(truth_file.name)}, {truth.true:.1f}% of the top three reasons for {report.images} "
-        f"held-out images are true, {truth.false:.1f}% are false, and {100 - truth.judged:.1f}% have no answer."
+        f"By the answers in {_escape(truth_file.path.name)}, {truth.true:.1f}% of the top three reasons for "
+        f"{report.images} held-out images are true, {truth.false:.1f}% are false, and {100 - truth.judged:.1f}% have "
+        "no answer."
     )
     if truth.taught:
         text += f" {truth.taught:.1f}% were judged by an answer that the model was taught, which flatters it."

@@ -7,42 +7,55 @@ from typing import get_args
 
 import numpy as np
 import onnx
+from google.protobuf.message import DecodeError
 
 from ccbm import __version__
 from ccbm.cbm.export.graph import head_graph, image_graph
 from ccbm.cbm.export.metadata import build_metadata, expand_to_all_ids
 from ccbm.cbm.export.verify import Probe, check_graph
 from ccbm.cbm.model import ConceptModel
-from ccbm.core.files import digest
 from ccbm.core.progress import track_progress
+from ccbm.data.datasets import read_any_images
 from ccbm.data.images import decode
 from ccbm.embedding.encoders import Encoder
 from ccbm.embedding.runners.int8_tower import int8_tower
 from ccbm.embedding.runners.onnx_runner import traced_full_tower
 from ccbm.errors import CcbmError
 from ccbm.onnx_io.checksum import has_checksum
-from ccbm.onnx_io.contract import MAP_ROWS, Precision, Provenance, encode_map_rows
+from ccbm.onnx_io.contract import IMAGE_INPUT, MAP_ROWS, Precision, Provenance, encode_map_rows
+from ccbm.onnx_io.entries import read_provenance
 from ccbm.onnx_io.verify import check_model_path, open_graph, probe_images, write_model
-from ccbm.settings import DEFAULT_UNKNOWN_SHARE
 from ccbm.store.layout import Item
 from ccbm.store.records import ModelRecord
-from ccbm.workflow.cbm.quantize import quantized_graph, sample_batches
+from ccbm.workflow.cbm.cache_agreement import compare_with_cache, has_int8_cache
+from ccbm.workflow.cbm.quantize import (
+    note_agreement,
+    quantized_graph,
+    require_agreement,
+    require_enough_inputs,
+    sample_inputs,
+)
+from ccbm.workflow.steps.exports import stored_heads, wanted_heads
 from ccbm.workflow.steps.status import require_model
 from ccbm.workflow.steps.workspace import Workspace
 
 DEFAULT_TOP = 10
-_HEAD_NAME = "task-{task}-{digest}.onnx"
-_DIGEST_LENGTH = 12
 
 
 @dataclass(frozen=True)
 class ExportOptions:
-    """The form of an exported file. A lower `precision` is checked on the images of `probe`, or on the project's."""
+    """The form of an exported file. A lower `precision` is checked on the images of `probe`, or on the project's.
+
+    An int8 file tries `integer_products` first. A file that `replaces` one of its precision is written however that
+    check ends, since the one in service would go on giving the old model's answers.
+    """
 
     head_only: bool = False
     top: int = DEFAULT_TOP
     precision: Precision = "fp32"
     probe: Path | None = None
+    integer_products: bool = True
+    replaces: bool = False
 
     def __post_init__(self) -> None:
         if self.top < 1:
@@ -53,16 +66,40 @@ class ExportOptions:
             raise CcbmError("--probe gives the images on which a --precision is checked, in a file that takes images.")
 
 
+def read_options(path: Path, probe: str | None) -> ExportOptions:
+    """Return the form of the concept model at `path`, or else the default. Any `probe` that is left checks it."""
+    provenance = read_provenance(path)
+    if provenance is None:
+        return ExportOptions()
+    try:
+        graph = onnx.load(path, load_external_data=False).graph
+        top = {output.name: output for output in graph.output}["top_concepts"].type.tensor_type.shape.dim[1].dim_value
+        head_only = graph.input[0].name != IMAGE_INPUT
+    except (DecodeError, LookupError):  # It is damaged.
+        return ExportOptions(precision=provenance.precision, replaces=True)
+    photos = _find_probe(probe) if provenance.precision != "fp32" and not head_only else None
+    integer_products = any(node.op_type == "QuantizeLinear" for node in graph.node)  # Weights need none.
+    return ExportOptions(head_only, top or DEFAULT_TOP, provenance.precision, photos, integer_products, replaces=True)
+
+
+def _find_probe(probe: str | None) -> Path | None:
+    with suppress(CcbmError):
+        return Path(probe) if probe and read_any_images(Path(probe)) else None
+    return None
+
+
 def export(workspace: Workspace, path: Path, task: int | None, options: ExportOptions) -> Path:
     """Write a task's model. Nothing appears at `path`, and what is there stays, unless the file passes its checks."""
     check_model_path(path)
-    task, record = require_model(workspace.store, task)
-    if options.head_only:
+    store = workspace.store
+    task, record = require_model(store, task)
+    is_served = path.parent.resolve() == store.root and (path.name == Item.EXPORT.pattern or not options.head_only)
+    if options.head_only and not is_served:
         _write_checked(workspace, path, task, record, options)
         return path
     with track_progress(workspace.on_progress, "Exporting and checking", 1, "files", "") as advance:
         _write_checked(workspace, path, task, record, options)
-        if path.resolve().parent == workspace.store.root:
+        if is_served:
             export_earlier_heads(workspace, options.top)
         advance()
     return path
@@ -71,16 +108,14 @@ def export(workspace: Workspace, path: Path, task: int | None, options: ExportOp
 def export_earlier_heads(workspace: Workspace, top: int) -> None:
     """Write the files by which `cc serve` answers for each task but the latest, and delete outdated ones."""
     store = workspace.store
-    folder, share, current = store.path(Item.EARLIER_HEADS), store.settings.unknown.share, set()
-    records = [(task, record) for task in store.tasks() if (record := store.model(task))]
-    for task, record in records[:-1]:
-        version = record.weights if share == DEFAULT_UNKNOWN_SHARE else digest([record.weights, share])
-        current.add(path := folder / _HEAD_NAME.format(task=task, digest=version[:_DIGEST_LENGTH]))
+    wanted = wanted_heads(store)
+    for path, task in wanted.items():
         with suppress(OSError, CcbmError):
             if has_checksum(path):
                 continue
-        _write_checked(workspace, path, task, record, ExportOptions(head_only=True, top=top))
-    for outdated in set(folder.glob(_HEAD_NAME.format(task="*", digest="[0-9a-f]" * _DIGEST_LENGTH))) - current:
+        if record := store.model(task):
+            _write_checked(workspace, path, task, record, ExportOptions(head_only=True, top=top))
+    for outdated in stored_heads(store) - wanted.keys():
         outdated.unlink()
 
 
@@ -90,7 +125,9 @@ def _write_checked(workspace: Workspace, path: Path, task: int, record: ModelRec
     checkpoint, catalogue = store.checkpoint(task, record), store.catalogue(task)
     model, means = expand_to_all_ids(checkpoint.model.marking(share), catalogue), checkpoint.memory.means
     preprocessing = backbone.runner.preprocessing if backbone else None
-    batches = [] if precision == "fp32" else sample_batches(store, task, preprocessing, options.probe)
+    inputs = [] if precision == "fp32" else sample_inputs(store, task, preprocessing, options.probe)
+    if precision != "fp32" and not options.replaces:
+        require_enough_inputs(inputs, takes_images=backbone is not None)
     probes = _make_probes(model, backbone) if backbone else [Probe(part, part) for part in (means[:1], 7 * means[:256])]
     map_rows = None
     if backbone:
@@ -106,12 +143,17 @@ def _write_checked(workspace: Workspace, path: Path, task: int, record: ModelRec
 
     graph, provenance = build_graph(options.top), _provenance(task, record, list(map(str, catalogue.changes.values())))
     check_graph(open_graph(graph), model, probes)
-    if batches:
-        provenance.precision = precision
+    provenance.precision, provenance.unknown_share = precision, share
+    if precision != "fp32":
         del graph  # A tower is large.
+        integer_products = precision == "int8" and backbone is not None and options.integer_products
         graph, provenance.agreement = quantized_graph(
-            build_graph, options.top, precision, batches, workspace.on_progress
+            build_graph, options.top, precision, integer_products, inputs, workspace.on_progress
         )
+        (note_agreement if options.replaces else require_agreement)(provenance.agreement, precision)
+    if preprocessing and has_int8_cache(workspace):
+        head = head_graph(model, options.top)
+        provenance.cache_agreement = compare_with_cache(workspace, task, graph, head, preprocessing)
     metadata = build_metadata(checkpoint, catalogue, preprocessing, provenance)
     if backbone and map_rows is None:
         metadata.no_maps = "This model has no maps: its backbone pools its patches in a way that ccbm cannot follow."

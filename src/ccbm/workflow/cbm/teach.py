@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ccbm.cbm.strategies import strategies_that
-from ccbm.conceptbank.answers.file import AnswerRow, read_answers_file
+from ccbm.conceptbank.answers.file import AnswerRow, AnswersFile, read_answers_file
 from ccbm.conceptbank.answers.records import Answer, standing_answers
 from ccbm.conceptbank.answers.vision import answer_questions
 from ccbm.conceptbank.sources.chat import LanguageModel
@@ -40,10 +40,11 @@ class TeachingSummary:
     change: Comparison | None
 
 
-def teach_file(workspace: Workspace, path: Path) -> TeachingSummary:
+def teach_file(workspace: Workspace, file: AnswersFile) -> TeachingSummary:
     """Store a file's answers, all or none, and learn from them if every task is learned."""
     _require_teachable(workspace.store)
-    if not (rows := read_answers_file(path)):
+    path = file.path
+    if not (rows := read_answers_file(path, file.all_yes)):
         raise CcbmError(f"{path} holds no answer. Write yes or no in its column of answers.")
     return _teach_rows(workspace, rows, path.name, path.parent)
 

@@ -1,10 +1,9 @@
 """Judge the reasons for a project's held-out images by a file of answers."""
 
 import logging
-from pathlib import Path
 
 from ccbm.cbm.evaluation.truth import Judge
-from ccbm.conceptbank.answers.file import read_answers_file
+from ccbm.conceptbank.answers.file import AnswersFile, read_answers_file
 from ccbm.core.names import phrase_key
 from ccbm.errors import CcbmError, listing
 from ccbm.store.store import Store
@@ -15,12 +14,13 @@ from ccbm.workflow.steps.relabelling import StandingExamples
 log = logging.getLogger(__name__)
 
 
-def read_judge(store: Store, task: int, path: Path) -> Judge:
+def read_judge(store: Store, task: int, file: AnswersFile) -> Judge:
     """Make a judge for the held-out images up to `task`, in their order, without those of retired classes.
 
     An answer about the photo comes before one about its real class. The file may be about other data too.
     """
-    catalogue, rows = store.catalogue(), read_answers_file(path)
+    catalogue, path = store.catalogue(), file.path
+    rows = read_answers_file(path, file.all_yes)
     index = PhotoIndex(store) if any(row.path for row in rows) else None
     answers: dict[tuple[int | str, str], bool] = {}  # By a class's id or a photo's digest.
     subjects: dict[tuple[str | None, str | None], int | str | None] = {}

@@ -15,7 +15,14 @@ from ccbm.controller.dissection import Dissection, check_probe_size, dissect
 from ccbm.controller.state import NetworkImages
 from ccbm.core.arrays import Floats, Pixels
 from ccbm.core.progress import track_progress
-from ccbm.data.datasets import is_embedding, read_any_images, read_order, read_verified_bytes, still_exists
+from ccbm.data.datasets import (
+    inspect_photos,
+    is_embedding,
+    read_any_images,
+    read_order,
+    read_verified_bytes,
+    still_exists,
+)
 from ccbm.data.examples import Example, usable
 from ccbm.data.images import decode
 from ccbm.data.preprocessing import Preprocessing
@@ -68,7 +75,7 @@ def blank_image(preprocessing: Preprocessing) -> Pixels:
 
 def read_probe(embedders: Embedders, data: Path, preprocessing: Preprocessing) -> Probe:
     """Make a probe set of any images, labelled or not."""
-    return embed_probe(embedders, read_any_images(data), preprocessing)
+    return embed_probe(embedders, inspect_photos(read_any_images(data)), preprocessing)
 
 
 def embed_probe(embedders: Embedders, examples: list[Example], preprocessing: Preprocessing) -> Probe:

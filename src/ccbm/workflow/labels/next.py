@@ -15,7 +15,9 @@ from ccbm.data.datasets import read_any_images
 from ccbm.data.embeddings import is_embeddings_file, read_embeddings
 from ccbm.data.examples import Example, usable
 from ccbm.errors import CcbmError
+from ccbm.store.records import TaskExamples
 from ccbm.workflow.steps.embed import fill_caches, warn_of_skipped
+from ccbm.workflow.steps.recognition import recognise
 from ccbm.workflow.steps.status import require_model
 from ccbm.workflow.steps.task_keys import tasks_with
 from ccbm.workflow.steps.workspace import Workspace
@@ -49,8 +51,9 @@ def read_unlabelled(workspace: Workspace, data: Path) -> list[Example]:
         raise CcbmError(f"{data} does not exist. Name a folder of images, Parquet files or an .npz file.")
     found = read_embeddings(data.resolve()).dataset().examples if is_embeddings_file(data) else read_any_images(data)
     warn_of_skipped(found)
-    by_key = {example.key: replace(example, label="") for example in reversed(usable(found))}
-    taken = store.purged_photos().among(list(by_key))
+    found = recognise(store, TaskExamples(usable(found), [])).training
+    by_key = {example.key: replace(example, label="") for example in reversed(found)}
+    taken = store.purged_photos().find(found)
     taken.update(key for task in tasks_with(store, by_key) for key in store.examples(task).keys if key in by_key)
     if taken:
         log.warning("Passing over %d photos that the project has, or has purged.", len(taken))

@@ -18,15 +18,16 @@ from ccbm.data.examples import Example
 from ccbm.data.folders import rehash_files
 from ccbm.errors import listing
 from ccbm.store.decisions import Decision, DecisionStore
-from ccbm.store.layout import Item
 from ccbm.store.records import TaskExamples, TaskRecord
 from ccbm.store.store import Store
 from ccbm.workflow.cbm.diff import Comparison, compare_tasks
 from ccbm.workflow.cbm.edit import extend_edits, restore_edits
+from ccbm.workflow.cbm.own_export import renew_export
 from ccbm.workflow.cbm.teach import select_new_answers
 from ccbm.workflow.cbm.train import train_task
 from ccbm.workflow.review.photos import clear_inboxes
 from ccbm.workflow.steps.concepts import ConceptSource, build_banks
+from ccbm.workflow.steps.recognition import recognise
 from ccbm.workflow.steps.status import require_model
 from ccbm.workflow.steps.tasks import add_examples
 from ccbm.workflow.steps.workspace import Workspace
@@ -76,14 +77,16 @@ def learn_decisions(workspace: Workspace, decisions: DecisionStore, source: Conc
     store, pending, task = workspace.store, decisions.pending(), decisions.log().learning
     if pending and not is_trained(store):
         _store_decisions(workspace, decisions, pending)
+        decisions.remove_unneeded_copies()
         return Learned(len(pending), needs_training=True)
     if pending:
         task = _learn_new_task(workspace, decisions, pending, source) or task
-    model = _renew_own_export(workspace) if task else None
     clear_inboxes(store, decisions)
+    decisions.remove_unneeded_copies()
+    model = renew_export(workspace)
     if decisions.log().learning:
         decisions.update(learning=None)
-    return _summarise(workspace, task, len(pending), model) if task else Learned(len(pending))
+    return _summarise(workspace, task, len(pending), model) if task else Learned(len(pending), model=model)
 
 
 def _learn_new_task(
@@ -119,10 +122,11 @@ def take_back_unfinished(store: Store, decisions: DecisionStore) -> None:
 
 def _is_made_of(store: Store, task: int, decisions: DecisionStore) -> bool:
     record, decided = store.task(task), decisions.log().decisions
+    places = {example.location for decision in decided for example in decisions.examples(decision)}
     return (
         not (record.change or record.by_name)
         and set(record.classes) <= {decision.class_name for decision in decided}
-        and set(store.examples(task).keys) <= {photo.key for d in decided for photo in d.photos}
+        and all(example.location in places for example in store.examples(task).all)
         and all(answer.source == _SOURCE for answer in store.answers(task))
     )
 
@@ -131,7 +135,9 @@ def _store_decisions(workspace: Workspace, decisions: DecisionStore, pending: li
     """Give what is news among the decisions to the next task to be learned, which may have to be made."""
     store, task = workspace.store, workspace.store.latest_task() + 1
     if examples := _labelled_examples(workspace, decisions, pending):
-        add_examples(store, sorted({example.label for example in examples}), TaskExamples(examples, []))
+        add_examples(
+            store, sorted({example.label for example in examples}), recognise(store, TaskExamples(examples, []))
+        )
     lessons = _of_present_classes(store.catalogue(), [d for d in pending if d.action in ("answer", "ban")])
     answers = [
         Answer(class_name=d.class_name or "", concept=d.concept, yes=d.yes, source=_SOURCE)
@@ -194,13 +200,6 @@ def _new_bans(store: Store, lessons: list[Decision]) -> list[Edit]:
     edits = store.catalogue().update_edit_names(store.edits())
     standing = set(takewhile(lambda edit: edit.action == "ban", reversed(edits)))
     return [ban for ban in bans_of(lessons) if ban not in standing]
-
-
-def _renew_own_export(workspace: Workspace) -> Path | None:
-    from ccbm.workflow.cbm.renewal import read_export, renew_export  # Brings in onnx, which few commands need.
-
-    old = read_export(workspace.store.path(Item.EXPORT))
-    return renew_export(workspace, old, workspace.store.latest_task()) if old else None
 
 
 def _summarise(workspace: Workspace, task: int, decision_count: int, model: Path | None) -> Learned:

@@ -9,7 +9,7 @@ from ccbm.data.examples import Example
 from ccbm.errors import CcbmError
 from ccbm.serve.inbox import Inbox, KeptPhoto
 from ccbm.store.decisions import DecisionStore
-from ccbm.store.inboxes import open_inboxes, register_inbox
+from ccbm.store.inboxes import inbox_folders, open_inbox, register_inbox
 from ccbm.store.store import Store
 from ccbm.workflow.steps.embed import fill_caches
 from ccbm.workflow.steps.relabelling import StandingExamples
@@ -71,15 +71,16 @@ def read_inbox(workspace: Workspace, inbox: Inbox, known: KnownPhotos) -> dict[E
 
 def clear_inboxes(store: Store, decisions: DecisionStore) -> None:
     """Delete from the project's inboxes the photos that it has, or that a decision has settled since they came."""
-    if not (inboxes := open_inboxes(store.root)):
+    if not (folders := inbox_folders(store.root)):
         return
     known = KnownPhotos(store)
     decided_at = {photo.key: decision.time for decision in decisions.log().decisions for photo in decision.photos}
-    for inbox in inboxes:
+    for folder in folders:
         try:
-            inbox.remove(p.key for p in inbox.photos() if known.tells_nothing_new(p) or is_decided(p, decided_at))
-        except OSError as error:
-            log.warning("The reviewed photos cannot be deleted from %s: %s.", inbox.folder, error.strerror)
+            if inbox := open_inbox(folder):
+                inbox.remove(p.key for p in inbox.photos() if known.tells_nothing_new(p) or is_decided(p, decided_at))
+        except (CcbmError, OSError) as error:
+            log.warning("The reviewed photos cannot be deleted from %s: %s", folder, error)
 
 
 def is_decided(photo: KeptPhoto, decided_at: dict[str, float]) -> bool:

@@ -7,10 +7,10 @@ from pathlib import Path
 from ccbm.core.files import file_version
 from ccbm.store.decisions import DecisionStore
 from ccbm.store.layout import Item
-from ccbm.store.migrations import writing
 from ccbm.workflow.review.learn import take_back_unfinished
 from ccbm.workflow.review.worklist import Worklist
 from ccbm.workflow.steps.workspace import Workspace
+from ccbm.workflow.writing import writing
 
 
 class ReviewState:
@@ -18,7 +18,8 @@ class ReviewState:
 
     def __init__(self, new_workspace: Callable[[], Workspace], data: Path | None, per_class: int) -> None:
         self.new_workspace, self.data, self._per_class = new_workspace, data, per_class
-        self.store = new_workspace().store
+        self._workspace = new_workspace()
+        self.store = self._workspace.store
         self.decisions, self.revision = DecisionStore(self.store), 0
         self._worklist: Worklist | None = None
         self._version: list[object] = []
@@ -39,7 +40,7 @@ class ReviewState:
     @contextmanager
     def open(self) -> Iterator[Worklist]:
         """Hold the project against other writers, and give the worklist for it as it is now."""
-        with writing(self.store):
+        with writing(self._workspace):
             take_back_unfinished(self.store, self.decisions)
             if self._worklist is None or self.is_outdated():
                 self._worklist = Worklist(self.new_workspace(), self.data, self._per_class)

@@ -94,7 +94,7 @@ def _mark_problems(scan: TaskScan, problems: dict[str, str]) -> TaskExamples:
 
     def mark(example: Example) -> Example:
         if example in scan.lost:  # It keeps its place without its key, so that it counts again if it comes back.
-            return replace(example, key="", problem=_GONE)
+            return Example(example.label, "", example.path, example.row, _GONE)
         return replace(example, problem=problems[example.key]) if example.key in problems else example
 
     return scan.current.map(lambda examples: list(map(mark, examples))) if scan.lost or problems else scan.current

@@ -35,7 +35,12 @@ class Intake:
 
 
 def drop_purged(store: Store, incoming: TaskExamples) -> TaskExamples:
-    purged = store.purged_photos().among(incoming.keys) | find_early_purged(store, incoming)
+    """Pass over the purged photos. One that was purged as a file alone is known by its pixels too from now on."""
+    fingerprints = store.purged_photos()
+    purged = fingerprints.find(incoming.all)
+    files = fingerprints.among(list(purged))
+    fingerprints.add(example for example in incoming.all if example.key in files)
+    purged |= find_early_purged(store, incoming)
     if purged:
         log.warning("Passing over %d purged photos, which are never stored or learned again.", len(purged))
     return incoming.map(lambda part: [example for example in part if example.key not in purged])

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from ccbm.cbm.catalogue import Catalogue
+from ccbm.data.embeddings import is_embeddings_file, read_embeddings
 from ccbm.data.options import ReadOptions, Spellings
 from ccbm.data.reading import read_training_and_test
 from ccbm.errors import CcbmError, listing
@@ -32,6 +33,8 @@ def read_new_data(store: Store, new_data: NewData) -> tuple[list[str], TaskExamp
     catalogue, data, spellings = store.catalogue(), new_data.data, new_data.options.get("spellings")
     models = [name for name in (store.settings.encoder, store.settings.backbone) if name]
     dataset, test_set = read_training_and_test(data, new_data.test, models, new_data.options, catalogue.spellings())
+    if is_embeddings_file(data):
+        read_embeddings(data.resolve()).require_uncentred()
     known = _find_known(dataset.classes, catalogue, data, spellings)
     new_classes = [name for name in dataset.classes if name not in known]
     catalogue.add(len(store.tasks()) + 1, new_classes)

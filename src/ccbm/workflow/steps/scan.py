@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from ccbm.core.stages import stage
-from ccbm.data.datasets import still_exists
+from ccbm.data.datasets import inspect_photos, still_exists
 from ccbm.data.examples import Example, usable
 from ccbm.data.folders import rehash_files
 from ccbm.store.records import TaskExamples
@@ -36,14 +36,17 @@ def current_examples(store: Store, task: int, recorded: TaskExamples | None = No
     changed = {new for old, new in zip(recorded.all, current.all, strict=True) if old.key != new.key}
     if not changed:
         return current
-    keys, counts = [example.key for example in changed], Counter(current.keys)
-    others = [key for other in tasks_with(store, keys) if other != task for key in store.examples(other).keys]
-    taken = {*store.purged_photos().among(keys), *others, *(key for key in keys if counts[key] > 1)}
-    return current.map(
-        lambda part: [
-            replace(e, key="", problem=_REPLACED, stamp="") if e in changed and e.key in taken else e for e in part
-        ]
-    )
+    inspected = {replace(e, pixels=(), decoding=0): e for e in inspect_photos(list(changed))}
+    counts, digests = Counter(current.keys), {known for e in inspected.values() for known in e.digests}
+    others = {known for other in tasks_with(store, digests) if other != task for known in store.examples(other).digests}
+    purged = store.purged_photos().find(list(inspected.values()))
+
+    def admit(example: Example) -> Example:
+        if example.key in purged or counts[example.key] > 1 or others.intersection([example.key, *example.pixels[:1]]):
+            return Example(example.label, "", example.path, problem=_REPLACED)
+        return example
+
+    return current.map(lambda part: [admit(inspected[e]) if e in changed else e for e in part])
 
 
 def follow_moves(examples: TaskExamples, places: Mapping[str, Example]) -> TaskExamples:

@@ -11,7 +11,7 @@ from ccbm.conceptbank.bank import candidate_owners, concepts_by_class
 from ccbm.controller.strategies import network_strategy
 from ccbm.core.files import digest
 from ccbm.errors import CcbmError
-from ccbm.store.records import LearnedRecord, ModelRecord
+from ccbm.store.records import LearnedRecord, ModelRecord, TaskRecord
 from ccbm.store.store import Store
 
 log = logging.getLogger(__name__)
@@ -22,7 +22,7 @@ State = Literal["missing", "ready", "stale"]
 @dataclass(frozen=True)
 class TaskStatus:
     """Where one task stands. `classes` are the new ones, and `extended` the known ones that get more photos.
-    `corrected` counts the photos that it takes from other classes.
+    `corrected` counts the photos that it takes from other classes. It is `purged` once nothing of its photos is left.
 
     A `bank`, `model` or `network` is stale when something that it was made from has changed since.
     """
@@ -52,14 +52,16 @@ def task_statuses(store: Store) -> list[TaskStatus]:
         record, bank, model = store.task(task), store.bank(task), store.model(task)
         owned = concepts_by_class(bank.concepts, record.classes) if bank else {}
         answers = [record.answers.digest] if record.answers else []
-        lineage = digest([chain, record.data, owned, candidate_owners(bank) if bank else {}, *answers])
+        lineage = digest(
+            [chain, record.data, owned, candidate_owners(bank) if bank else {}, *answers, *_renewals(record)]
+        )
         statuses.append(
             TaskStatus(
                 task=task,
                 classes=record.classes,
                 extended=record.extended,
                 change=record.describe_change(),
-                purged=record.purged is not None,
+                purged=record.purged is not None and not store.is_purging(task),
                 images=record.images,
                 test_images=record.test_images,
                 concepts=len({text for texts in owned.values() for text in texts}),
@@ -77,6 +79,10 @@ def task_statuses(store: Store) -> list[TaskStatus]:
     return statuses
 
 
+def _renewals(record: TaskRecord) -> list[int]:
+    return [record.renewals] if record.renewals else []
+
+
 def network_lineage(store: Store, task: int, strategy: str) -> str:
     """Digest what a task's network is made from. Concepts count only where they decide what is frozen."""
     record, earlier = store.task(task), store.network(task - 1)
@@ -86,6 +92,7 @@ def network_lineage(store: Store, task: int, strategy: str) -> str:
             earlier.weights if earlier else None,
             record.data,
             concepts_by_class(bank.concepts, record.classes) if bank else {},
+            *_renewals(record),
         ]
     )
 

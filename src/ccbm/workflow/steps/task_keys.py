@@ -1,6 +1,7 @@
 """Find the tasks that have certain images, without reading every task's examples."""
 
 from collections.abc import Iterable
+from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,9 +12,18 @@ from ccbm.store.store import Store
 
 
 def tasks_with(store: Store, keys: Iterable[str]) -> list[int]:
-    """List the tasks that have an image with one of these digests."""
+    """List the tasks that have an image with one of these digests, of its file or its pixels."""
     wanted = key_array(sorted(set(keys)))
     return [task for task in store.tasks() if len(wanted) and _has_any(store, task, wanted)]
+
+
+def forget_keys(store: Store, task: int) -> None:
+    """Drop the index of a task whose images are to get more digests."""
+    _index_path(store, task).unlink(missing_ok=True)
+
+
+def _index_path(store: Store, task: int) -> Path:
+    return store.path(Item.KEYS) / f"{store.record(task).data}-all.npy"
 
 
 def _has_any(store: Store, task: int, wanted: NDArray[np.bytes_]) -> bool:
@@ -21,9 +31,9 @@ def _has_any(store: Store, task: int, wanted: NDArray[np.bytes_]) -> bool:
     if record.purged or not record.has_images:
         return False
     if not store.is_learned(task) or record.partly_purged:  # Only examples that cannot change are cached.
-        return not set(wanted.astype(str).tolist()).isdisjoint(store.examples(task).keys)
-    path = store.path(Item.KEYS) / f"{record.data}-all.npy"
+        return not set(wanted.astype(str).tolist()).isdisjoint(store.examples(task).digests)
+    path = _index_path(store, task)
     if (keys := map_array(path)) is None or keys.dtype != wanted.dtype:
-        keys = np.unique(key_array(store.examples(task).keys))
+        keys = key_array(sorted(store.examples(task).digests))
         save_array(path, keys)
     return bool(len(match_keys(wanted, keys)[0]))

@@ -8,17 +8,19 @@ from functools import partial
 
 from ccbm.cbm.catalogue import Catalogue
 from ccbm.core.stages import stage
-from ccbm.data.datasets import image_bytes, is_embedding, read_order
+from ccbm.data.datasets import is_embedding
 from ccbm.data.examples import Example, cut_into_tasks, usable
-from ccbm.data.images import decode
-from ccbm.errors import CcbmError, ImageError, listing, stop_if_strict
+from ccbm.errors import CcbmError, listing
 from ccbm.store.records import TaskExamples, TaskRecord
 from ccbm.store.store import Store
 from ccbm.workflow.steps.embed import require_usable_images, warn_of_skipped
 from ccbm.workflow.steps.intake import Intake, drop_purged, find_news
 from ccbm.workflow.steps.new_data import NewData, read_new_data
+from ccbm.workflow.steps.recognition import inspect_task, recognise
 from ccbm.workflow.steps.reviewed_labels import drop_former_labels
 from ccbm.workflow.steps.scan import current_examples, follow_moves
+from ccbm.workflow.steps.task_keys import tasks_with
+from ccbm.workflow.steps.workspace import Workspace
 
 log = logging.getLogger(__name__)
 
@@ -36,11 +38,16 @@ class AddedTasks:
 
 
 @stage("Reading the data")
-def add_tasks(store: Store, new_data: NewData) -> AddedTasks:
+def add_tasks(workspace: Workspace, new_data: NewData) -> AddedTasks:
     """Make tasks of the classes, photos and labels that the project lacks. No learned task changes."""
+    store = workspace.store
     classes, incoming = read_new_data(store, new_data)
+    offered = {example.key: example for example in usable(incoming.all) if not is_embedding(example)}
+    for task in tasks_with(store, offered):
+        inspect_task(workspace, store, task, offered)
+    incoming = recognise(store, incoming, new_data.strict)
     cut = partial(cut_into_tasks, first=new_data.first, increment=new_data.increment, seed=new_data.seed)
-    return add_examples(store, classes, drop_former_labels(store, incoming), cut, new_data.strict)
+    return add_examples(store, classes, drop_former_labels(store, incoming), cut)
 
 
 def add_examples(
@@ -48,9 +55,8 @@ def add_examples(
     classes: list[str],
     incoming: TaskExamples,
     cut: Callable[[list[str]], list[list[str]]] = lambda classes: [classes],
-    strict: bool = False,
 ) -> AddedTasks:
-    """Add the examples of `classes`, which are present names or new ones. `cut` divides the new ones into tasks."""
+    """Add the recognised examples of `classes`, present names or new ones. `cut` divides the new ones into tasks."""
     catalogue = store.catalogue()
     known = set(catalogue.names)
     catalogue.add(len(store.tasks()) + 1, [name for name in classes if name not in known])
@@ -59,8 +65,6 @@ def add_examples(
     left = {example.label for example in incoming.training}
     new_classes = [name for name in classes if name not in known and name in left]
     incoming = incoming.map(lambda part: [e for e in part if e.label in known or e.label in left])
-    if strict:
-        _decode_all(incoming.all)
     intake = find_news(store, catalogue, incoming)
     require_usable_images(new_classes, intake.new.training)
     cuts = cut(new_classes) if new_classes else []
@@ -155,16 +159,6 @@ def _make_task(
     examples = new.map(lambda part: sorted((e for e in part if e.label in order), key=lambda e: order[e.label]))
     relabelled = Counter(corrected[example] for example in examples.all if example in corrected) if corrected else {}
     return TaskRecord(classes=classes, extended=extended, relabelled=relabelled), examples
-
-
-def _decode_all(examples: list[Example]) -> None:
-    """Raise at the first image that cannot be used. Only decoding shows that a file is cut short."""
-    for example in sorted(examples, key=read_order):
-        try:
-            if not is_embedding(example):
-                decode(image_bytes(example))
-        except ImageError as error:
-            stop_if_strict(True, example.location, example.problem or str(error))
 
 
 def remove_task(store: Store, task: int) -> None:

@@ -1,0 +1,102 @@
+"""The copies that ccbm keeps of photos: without metadata, and for their owner alone."""
+
+import io
+import os
+import re
+from contextlib import suppress
+from pathlib import Path
+
+from PIL import ExifTags, Image
+
+from ccbm.core.files import write_bytes
+from ccbm.data.images import decode, open_image, read_image_bytes, read_orientation
+from ccbm.errors import ImageError
+
+_JPEG_START, _JPEG_END = b"\xff\xd8", b"\xff\xd9"
+_MARKER = re.compile(rb"\xff[^\x00\x01\xd0-\xd8\xff]")  # The others stand among the pixels, or have no length.
+_JFIF, _EXIF, _PROFILE, _ADOBE, _SCAN = 0xE0, 0xE1, 0xE2, 0xEE, 0xDA
+_IMAGE_MARKERS = range(0xC0, 0xE0)  # Frames, tables and scans. Applications' data and comments come after.
+_PNG_SIGNATURE_BYTES = 8
+_IMAGE_CHUNKS = (b"IHDR", b"PLTE", b"tRNS", b"IDAT", b"IEND", b"iCCP", b"cICP", b"sRGB", b"gAMA", b"cHRM")
+
+
+def without_metadata(data: bytes) -> bytes:
+    """Return a file that decodes to the same pixels, and says nothing else. Raise `ImageError` if it is no image.
+
+    A JPEG or an upright PNG keeps its compressed pixels and its colour profile, and a JPEG its orientation. A BMP has
+    no tags. Any other file becomes an upright sRGB PNG, since writing its own format again would change the pixels.
+    """
+    image = open_image(data)
+    orientation, stripped = read_orientation(image), None
+    if data.startswith(_JPEG_START):
+        stripped = _strip_jpeg(data, orientation)
+    elif image.format == "PNG" and orientation == 1:
+        stripped = _strip_png(data)
+    elif image.format == "BMP":
+        stripped = data
+    return stripped or encode_png(decode(data))
+
+
+def encode_png(image: Image.Image) -> bytes:
+    """Write a decoded image's bare pixels. Pillow would keep a colour profile that the decoder has already applied."""
+    file = io.BytesIO()
+    Image.frombytes("RGB", image.size, image.tobytes()).save(file, "PNG", compress_level=1)
+    return file.getvalue()
+
+
+def make_private(path: Path) -> None:
+    """Turn a photo's file into such a copy. It keeps its name and its time."""
+    status = path.stat()
+    with suppress(ImageError):  # A damaged file is still shut away.
+        data = read_image_bytes(path)
+        if (stripped := without_metadata(data)) != data:
+            write_bytes(path, stripped, private=True)
+            os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
+    path.chmod(0o600)
+
+
+def _strip_png(data: bytes) -> bytes | None:
+    parts, position = [data[:_PNG_SIGNATURE_BYTES]], _PNG_SIGNATURE_BYTES
+    while position < len(data):
+        kind = data[position + 4 : position + 8]
+        end = position + 12 + int.from_bytes(data[position : position + 4])
+        if kind in _IMAGE_CHUNKS:
+            parts.append(data[position:end])
+        if kind == b"IEND":
+            return b"".join(parts)
+        position = end
+    return None
+
+
+def _strip_jpeg(data: bytes, orientation: int) -> bytes | None:
+    """Copy the segments that decoding needs, up to the first picture's end. Phones put videos and previews after it."""
+    parts, position, is_in_scan = [], len(_JPEG_START), False
+    while match := _MARKER.search(data, position):
+        start, marker = match.start(), match[0][1]
+        if is_in_scan:
+            parts.append(data[position:start])
+        if match[0] == _JPEG_END:
+            parts.insert(int(bool(parts) and parts[0][1] == _JFIF), _orientation_segment(orientation))
+            return b"".join([_JPEG_START, *parts, _JPEG_END])
+        position = start + 2 + max(int.from_bytes(data[start + 2 : start + 4]), 2)
+        content, is_in_scan = data[start + 4 : position], marker == _SCAN
+        if marker in _IMAGE_MARKERS or (marker == _PROFILE and content.startswith(b"ICC_PROFILE\0")):
+            parts.append(data[start:position])
+        # These two say how the colours are coded. The first may go on with a thumbnail.
+        elif marker == _JFIF and content.startswith(b"JFIF\0"):
+            parts.append(_segment(marker, content[:12] + bytes(2)))
+        elif marker == _ADOBE and content.startswith(b"Adobe"):
+            parts.append(_segment(marker, content[:12]))
+    return None
+
+
+def _orientation_segment(orientation: int) -> bytes:
+    if orientation == 1:
+        return b""
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = orientation
+    return _segment(_EXIF, exif.tobytes())
+
+
+def _segment(marker: int, content: bytes) -> bytes:
+    return bytes([0xFF, marker]) + (len(content) + 2).to_bytes(2) + content
