@@ -1,7 +1,8 @@
 """Stored histories. Each fixture was written once, in its format, and is never written again.
 
-Both learned `march` and `april`, merged two classes, purged task 1, learned `may`, merged again, and rolled back one
-more task. `format-2` also has a corrected label, answers and a ban. They use the models of `format-1`.
+All learned `march` and `april`, merged two classes, purged task 1, learned `may`, merged again, and rolled back one
+more task. The later ones also have a corrected label and answers, and `format-2` a ban.
+They use the models of `format-1`.
 """
 
 import json
@@ -21,7 +22,7 @@ from tests.support.photos import photo, snapshot, write_photos
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 
 
-@pytest.fixture(params=["format-1-history", "format-2"])
+@pytest.fixture(params=["format-1-history", "format-2", "format-3"])
 def expected(request, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(FIXTURES / request.param, tmp_path / "work"))
     shutil.copytree(FIXTURES / "format-1" / "models", "models")

@@ -82,6 +82,7 @@ class Bank(BaseModel, Tabular):
     """One task's candidate concepts.
 
     `origin` names the model or file. `request` and `earlier` are digests of what the bank was made from.
+    `renewals` is how often its task's embeddings had been renewed by then.
     """
 
     source: Source
@@ -91,6 +92,7 @@ class Bank(BaseModel, Tabular):
     replies: list[Reply] = []
     request: str = ""
     earlier: str = ""
+    renewals: int = 0
 
     @property
     def kept(self) -> list[Concept]:

@@ -11,10 +11,10 @@ from ccbm.store.layout import Item
 from ccbm.workflow.cbm.look_alikes import LookAlikes
 from ccbm.workflow.cbm.own_export import rewrite_export
 from ccbm.workflow.cbm.train import train
-from ccbm.workflow.steps.concepts import ConceptSource, build_bank, propose, request_digest, require_bank
+from ccbm.workflow.steps.concepts import ConceptSource, build_bank, build_banks, propose, request_digest, require_bank
 from ccbm.workflow.steps.new_data import NewData
 from ccbm.workflow.steps.split import warn_of_held_out
-from ccbm.workflow.steps.status import evaluation_of, require_model, task_statuses
+from ccbm.workflow.steps.status import evaluation_of, is_misread, require_model, task_statuses
 from ccbm.workflow.steps.tasks import add_tasks, take_back
 from ccbm.workflow.steps.workspace import Workspace
 
@@ -48,6 +48,7 @@ def run(workspace: Workspace, new_data: NewData, source: ConceptSource, strategy
     added = add_tasks(workspace, new_data)
     warn_of_held_out(store, added.new)
     try:
+        _rebuild_misread_banks(workspace, source)
         _renew_banks(workspace, [] if added.new else added.existing, source)
         summaries = train(workspace, strategy, None)
     except CcbmError:
@@ -61,6 +62,24 @@ def run(workspace: Workspace, new_data: NewData, source: ConceptSource, strategy
     learned, look_alikes = [summary.task for summary in summaries], summaries[-1].look_alikes if summaries else []
     origin = next(filter(None, origins), "earlier tasks")
     return RunSummary(tasks, origin, model, report, evaluation, learned, look_alikes)
+
+
+def _rebuild_misread_banks(workspace: Workspace, source: ConceptSource) -> None:
+    """Choose the concepts of misread photos again, if their source is at hand and the tasks can be learned again."""
+    store = workspace.store
+    for task in store.tasks():
+        bank = store.bank(task)
+        if bank and is_misread(bank, store.task(task)) and all(map(workspace.can_retrain, store.tasks()[task - 1 :])):
+            if bank.source == "vocabulary":
+                build_banks(workspace, task, ConceptSource())
+            elif bank.origin in (source.file and source.file.name, source.llm and source.llm.model):
+                build_banks(workspace, task, source)
+            else:
+                log.warning(
+                    "Task %d's concepts were chosen by misread photos. To choose them again, name %s with: "
+                    "cc concepts build --task %d",
+                    *(task, bank.origin, task),
+                )
 
 
 def _renew_banks(workspace: Workspace, repeated: list[int], source: ConceptSource) -> None:

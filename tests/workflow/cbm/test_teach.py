@@ -3,6 +3,7 @@ import json
 import shutil
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from ccbm import CcbmError, Predictor
@@ -227,3 +228,18 @@ def test_photos_go_to_the_model_that_proposes_concepts_only_with_the_flag(projec
     with_photos = [json.dumps(request) for request in chat.requests if has_photo(request)]
     assert len(with_photos) == 3 * len(flags)
     assert all("cherry" in text for text in with_photos if "plum" in text)
+
+
+def test_questions_without_their_answers_teach_and_judge_nothing_unless_all_are_yes(copy, tmp_path):
+    asked = copy.questions(1, file=(path := tmp_path / "questions.csv"))
+    table = pd.DataFrame(sorted(asked, reverse=True), columns=["class", "concept"])
+    table.to_csv(path, index=False)
+    for command in ("concepts teach", "cbm audit --quick --truth", "cbm card --truth"):
+        assert "--all-yes" in cc(*command.split(), path, "--project", copy.path).err
+    with pytest.raises(CcbmError, match="answers has no column 'answer'"):
+        copy.teach(table)
+    assert len(copy.status()) == 3
+    assert (
+        cc_json("cbm", "audit", "--quick", "--truth", path, "--all-yes", "--project", copy.path)["truth"]["false"] == 0
+    )
+    assert cc_json("concepts", "teach", path, "--all-yes", "--project", copy.path)["yes"] == len(asked)

@@ -12,6 +12,7 @@ from ccbm.cbm.export.verify import measure_agreement
 from ccbm.core.arrays import Floats
 from ccbm.data.examples import Example, usable
 from ccbm.data.preprocessing import Preprocessing
+from ccbm.embedding.images import ImageEmbedder
 from ccbm.embedding.runners.int8_tower import int8_key
 from ccbm.errors import listing
 from ccbm.onnx_io.contract import Agreement
@@ -61,7 +62,7 @@ def _held_out_embeddings(workspace: Workspace, task: int) -> Iterator[tuple[Exam
 
 
 def _training_embeddings(workspace: Workspace, task: int) -> Iterator[tuple[Example, Floats]]:
-    embedder = workspace.embedders.features
+    embedder = ImageEmbedder(workspace.embedders.backbone, workspace.store.path(Item.IMAGE_CACHE), int8=True)
     examples = [e for number in range(1, task + 1) for e in usable(workspace.store.examples(number).training)]
     uncached = set(embedder.missing(examples))
     cached = _by_turns([e for e in examples if e not in uncached and e.path.exists()])[:MAX_PHOTOS]

@@ -158,6 +158,7 @@ def build_bank(workspace: Workspace, task: int, candidates: Candidates) -> Bank:
         replies=candidates.replies + (candidates.contrasts.replies if candidates.contrasts else []),
         request=request_digest(store, candidates),
         earlier=digest(earlier),
+        renewals=store.task(task).renewals,
     )
     store.save_bank(task, bank, evidence.centroids)
     for notice in bank.notices:

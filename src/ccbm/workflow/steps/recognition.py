@@ -56,9 +56,9 @@ def inspect_task(workspace: Workspace, owner: Store, task: int, offered: Mapping
         record = owner.record(task)
         owner.save_task(task, record.model_copy(update={"renewals": record.renewals + 1}))
         log.warning(
-            "Task %d was learned from %d photos whose colours or depth were misread. They are embedded again, and its "
-            "model is stale. To choose its concepts again too, run: cc concepts build --task %d",
-            *(task, len(affected), task),
+            "Task %d was learned from %d photos whose colours or depth were misread. They are embedded again, so its "
+            "concepts and its model are stale. cc run renews both.",
+            *(task, len(affected)),
         )
 
     def complete(example: Example) -> Example:

@@ -7,7 +7,7 @@ from itertools import dropwhile
 from typing import Literal
 
 from ccbm.cbm.evaluation.metrics import Evaluation, summarise
-from ccbm.conceptbank.bank import candidate_owners, concepts_by_class
+from ccbm.conceptbank.bank import Bank, candidate_owners, concepts_by_class
 from ccbm.controller.strategies import network_strategy
 from ccbm.core.files import digest
 from ccbm.errors import CcbmError
@@ -66,7 +66,7 @@ def task_statuses(store: Store) -> list[TaskStatus]:
                 test_images=record.test_images,
                 concepts=len({text for texts in owned.values() for text in texts}),
                 source=bank.origin or None if bank else None,
-                bank=_state(bank.earlier if bank else None, digest(earlier) if record.classes else ""),
+                bank=_bank_state(bank, record, earlier),
                 model=_state(model.lineage if model else None, lineage),
                 network=_network_state(store, task, statuses),
                 lineage=lineage,
@@ -77,6 +77,17 @@ def task_statuses(store: Store) -> list[TaskStatus]:
         earlier += [concept.text for concept in bank.kept] if bank else []
         chain = digest([lineage, model.weights if model else None])
     return statuses
+
+
+def _bank_state(bank: Bank | None, record: TaskRecord, earlier: list[str]) -> State:
+    if bank and is_misread(bank, record):
+        return "stale"
+    return _state(bank.earlier if bank else None, digest(earlier) if record.classes else "")
+
+
+def is_misread(bank: Bank, record: TaskRecord) -> bool:
+    """Say whether a task's concepts were chosen by embeddings that have since been renewed."""
+    return bool(record.classes) and bank.renewals != record.renewals
 
 
 def _renewals(record: TaskRecord) -> list[int]:
