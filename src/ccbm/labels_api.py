@@ -84,5 +84,6 @@ class Labels:
 
         The concepts of new classes come from `file`, from `llm`, or with neither from the built-in vocabulary.
         """
-        state = ReviewState(self._open_workspace, optional_path(data), per_class)
-        return Review(state, ConceptSource(optional_path(file), llm))
+        with changing(self._open_workspace()):
+            state = ReviewState(self._open_workspace, optional_path(data), per_class)
+            return Review(state, ConceptSource(optional_path(file), llm))

@@ -18,7 +18,7 @@ from ccbm.store.layout import Item
 from tests.support.commands import parse
 
 ROOT = Path(__file__).parents[2]
-PATTERNS = ("README.md", "docs/*.md", "examples/*/README.md")
+PATTERNS = ("README.md", "CHANGELOG.md", "docs/*.md", "examples/*/README.md")
 PAGES = {path: path.read_text("utf-8") for pattern in PATTERNS for path in sorted(ROOT.glob(pattern))}
 MANUAL = "\n".join(PAGES.values())
 CODE_BLOCK = re.compile(r"(?ms)^```(\w*)\n(.*?)^```$")

@@ -127,7 +127,10 @@ def _finish_purges(store: Store) -> Counter[Traces]:
     counts = Erasure(store).run()
     for holder in rollbacks(store):
         for task in filter(holder.aside.is_purging, holder.tasks):
-            holder.delete(task) if holder.is_withdrawn(task) else holder.aside.end_purge(task)
+            if holder.is_withdrawn(task):
+                holder.delete(task)
+            else:  # It was rolled back while its purge was unfinished, and can still come back.
+                holder.aside.end_purge(task)
     for task in filter(store.is_purging, store.tasks()):
         store.end_purge(task)
     return counts

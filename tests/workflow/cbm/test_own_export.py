@@ -106,6 +106,7 @@ def test_it_keeps_its_precision_when_the_photos_are_gone_or_it_agrees_less(copy,
     shutil.rmtree(probe)
     copy.rename_class("sun", "gold")
     assert (read_provenance(path).precision, read_provenance(path).agreement) == ("int8", None)
+    assert not read_options(path, None).integer_products  # It lost those when they fell short.
     assert Predictor(path).predict(photo("sun", "new")).label == "gold"
 
 

@@ -29,6 +29,7 @@ from ccbm.store.layout import Item
 from ccbm.store.records import ModelRecord
 from ccbm.workflow.cbm.cache_agreement import compare_with_cache, has_int8_cache
 from ccbm.workflow.cbm.quantize import (
+    can_check,
     note_agreement,
     quantized_graph,
     require_agreement,
@@ -46,16 +47,16 @@ DEFAULT_TOP = 10
 class ExportOptions:
     """The form of an exported file. A lower `precision` is checked on the images of `probe`, or on the project's.
 
-    An int8 file tries `integer_products` first. A file that `replaces` one of its precision is written however that
-    check ends, since the one in service would go on giving the old model's answers.
+    A file that `replaces` one of its precision is written however that check ends, since the one in service would go
+    on giving the old model's answers. Where nothing is left to check on, it has `integer_products` if that one had.
     """
 
     head_only: bool = False
     top: int = DEFAULT_TOP
     precision: Precision = "fp32"
     probe: Path | None = None
-    integer_products: bool = True
     replaces: bool = False
+    integer_products: bool = False
 
     def __post_init__(self) -> None:
         if self.top < 1:
@@ -79,7 +80,7 @@ def read_options(path: Path, probe: str | None) -> ExportOptions:
         return ExportOptions(precision=provenance.precision, replaces=True)
     photos = _find_probe(probe) if provenance.precision != "fp32" and not head_only else None
     integer_products = any(node.op_type == "QuantizeLinear" for node in graph.node)  # Weights need none.
-    return ExportOptions(head_only, top or DEFAULT_TOP, provenance.precision, photos, integer_products, replaces=True)
+    return ExportOptions(head_only, top, provenance.precision, photos, replaces=True, integer_products=integer_products)
 
 
 def _find_probe(probe: str | None) -> Path | None:
@@ -146,7 +147,7 @@ def _write_checked(workspace: Workspace, path: Path, task: int, record: ModelRec
     provenance.precision, provenance.unknown_share = precision, share
     if precision != "fp32":
         del graph  # A tower is large.
-        integer_products = precision == "int8" and backbone is not None and options.integer_products
+        integer_products = options.integer_products or (precision == "int8" and bool(backbone and can_check(inputs)))
         graph, provenance.agreement = quantized_graph(
             build_graph, options.top, precision, integer_products, inputs, workspace.on_progress
         )

@@ -55,8 +55,12 @@ def in_batches(inputs: Inputs) -> Inputs:
     return [np.stack(inputs[start : start + 8]) for start in range(0, len(inputs), 8)]
 
 
+def can_check(inputs: Inputs) -> bool:
+    return len(inputs) >= MIN_AGREEMENT.images
+
+
 def require_enough_inputs(inputs: Inputs, takes_images: bool) -> None:
-    if len(inputs) < MIN_AGREEMENT.images:
+    if not can_check(inputs):
         advice = "Give some with --probe DATA." if takes_images else "Export in fp32."
         raise CcbmError(
             f"A lower precision is checked on {MIN_AGREEMENT.images} images or more, not {len(inputs)}. {advice}"
@@ -66,7 +70,7 @@ def require_enough_inputs(inputs: Inputs, takes_images: bool) -> None:
 def quantized_graph(
     build: BuildGraph, top: int, precision: Precision, integer_products: bool, inputs: Inputs, on_progress: OnProgress
 ) -> tuple[onnx.ModelProto, Agreement | None]:
-    """Return a graph of this precision, and its agreement with the exact one if there are `inputs`.
+    """Return a graph of this precision, and its agreement with the exact one if there are enough `inputs`.
 
     It goes without `integer_products` if those keep it from agreeing.
     """
@@ -76,7 +80,7 @@ def quantized_graph(
         quantize_weights(graph, precision, lambda name: name.startswith("tower/") or name in (ROWS, WHITENING))
         return graph
 
-    if not inputs:
+    if not can_check(inputs):
         return quantize(top, integer_products), None
     batches = in_batches(inputs)
     exact = run_batches(build(COMPARED_REASONS, False), batches, "fp32", on_progress)
@@ -107,7 +111,7 @@ def require_agreement(agreement: Agreement | None, precision: Precision) -> None
 def note_agreement(agreement: Agreement | None, precision: Precision) -> None:
     """Say how a file agrees that has to keep its precision."""
     if agreement is None:
-        log.warning("The export stays in %s. No image is left on which to compare it with fp32.", precision)
+        log.warning("The export stays in %s. Too few images are left to compare it with fp32.", precision)
     elif _is_enough(agreement):
         log.info("The export stays in %s, and %s.", precision, agreement)
     else:

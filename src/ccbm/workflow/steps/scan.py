@@ -36,17 +36,19 @@ def current_examples(store: Store, task: int, recorded: TaskExamples | None = No
     changed = {new for old, new in zip(recorded.all, current.all, strict=True) if old.key != new.key}
     if not changed:
         return current
-    inspected = {replace(e, pixels=(), decoding=0): e for e in inspect_photos(list(changed))}
-    counts, digests = Counter(current.keys), {known for e in inspected.values() for known in e.digests}
+    inspected = {example.key: example for example in inspect_photos(list(changed))}
+    counts = Counter(current.keys)
+    digests = {known for example in inspected.values() for known in example.digests}
     others = {known for other in tasks_with(store, digests) if other != task for known in store.examples(other).digests}
     purged = store.purged_photos().find(list(inspected.values()))
 
     def admit(example: Example) -> Example:
-        if example.key in purged or counts[example.key] > 1 or others.intersection([example.key, *example.pixels[:1]]):
+        photo = inspected[example.key]
+        if photo.key in purged or counts[photo.key] > 1 or others.intersection([photo.key, *photo.pixels[:1]]):
             return Example(example.label, "", example.path, problem=_REPLACED)
-        return example
+        return replace(example, pixels=photo.pixels, decoding=photo.decoding)
 
-    return current.map(lambda part: [admit(inspected[e]) if e in changed else e for e in part])
+    return current.map(lambda part: [admit(e) if e in changed else e for e in part])
 
 
 def follow_moves(examples: TaskExamples, places: Mapping[str, Example]) -> TaskExamples:
