@@ -130,4 +130,6 @@ def test_a_line_that_cannot_run_here_is_parsed_to_its_values(line, values):
 
 
 def test_the_year_s_lines_are_still_those_that_its_own_test_runs():
-    assert {f"cc {line}" for line, _ in SECTIONS["year"]} <= set((ROOT / "docs" / "year.md").read_text().splitlines())
+    """But for the export after each change, which the page no longer needs and the section `checking` runs."""
+    page = set((ROOT / "docs" / "year.md").read_text().splitlines())
+    assert {f"cc {line}" for line, _ in SECTIONS["year"]} - page == {"cc cbm export -o model.onnx"}
