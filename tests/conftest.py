@@ -12,6 +12,7 @@ from tests.support import tiny
 from tests.support.browser import chromium, watched_page
 from tests.support.chat import ChatServer
 from tests.support.photos import SHARED, write_photos
+from tests.support.review import copy_shop
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=60)
 settings.load_profile("seeded")
@@ -80,6 +81,11 @@ def trained(new_project, tmp_path_factory):
 @pytest.fixture
 def copy(trained, tmp_path):
     return ccbm.Project(shutil.copytree(trained.path, tmp_path / "copy"))
+
+
+@pytest.fixture
+def shop(new_project, tmp_path):
+    return copy_shop(new_project, tmp_path)
 
 
 @pytest.fixture(scope="module")

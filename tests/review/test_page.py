@@ -9,7 +9,7 @@ from ccbm.serve.inbox import Inbox
 from tests.support import history
 from tests.support.browser import PHONE, accessibility_faults, fits_a_phone, watched_page
 from tests.support.photos import png, snapshot, write_photos
-from tests.support.review import WRONG, copy_shop
+from tests.support.review import WRONG
 from tests.support.server import serving, wait_until
 
 NAME = "</script><img src=x onerror=alert(1)>"
@@ -20,11 +20,6 @@ LONG = 120_000  # Milliseconds, for learning on a busy machine.
 def few_steps():
     with history.few_steps(60):
         yield
-
-
-@pytest.fixture
-def shop(new_project, tmp_path):
-    return copy_shop(new_project, tmp_path)
 
 
 def decide(page, *keys):

@@ -18,7 +18,6 @@ from tests.support.commands import cc, cc_json
 from tests.support.faults import before_each_write
 from tests.support.history import counts, files_with, photo_traces
 from tests.support.photos import SECRET, encoded, located, photo, png, with_comment, write_parquet, write_photos
-from tests.support.review import copy_shop
 from tests.support.server import serving, wait_until
 
 
@@ -26,11 +25,6 @@ from tests.support.server import serving, wait_until
 def few_steps():
     with history.few_steps(20):
         yield
-
-
-@pytest.fixture
-def shop(new_project, tmp_path):
-    return copy_shop(new_project, tmp_path)
 
 
 def retag(files):

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
+import ccbm
 from ccbm.cli import flags
 from ccbm.cli.base import Invocation, Panel, command, make_group
 from ccbm.cli.console import Result, count, table
@@ -145,7 +146,8 @@ def ban(
     ] = None,
 ) -> Result:
     """Stop using a concept, now and in later tasks."""
-    return _present_edit(invocation, invocation.open_project().ban_concept(concept, class_name))
+    project = invocation.open_project()
+    return _present_edit(invocation, project, project.ban_concept(concept, class_name))
 
 
 @command(app, "add", 'cc concepts add "pointed ends" --class Lemon')
@@ -155,11 +157,12 @@ def add(
     class_name: Annotated[str, Option("--class", metavar="CLASS", help="The class that is to use it.")],
 ) -> Result:
     """Make a class use a concept, now and in later tasks."""
-    return _present_edit(invocation, invocation.open_project().add_concept(concept, class_name))
+    project = invocation.open_project()
+    return _present_edit(invocation, project, project.add_concept(concept, class_name))
 
 
-def _present_edit(invocation: Invocation, summary: "EditSummary") -> Result:
+def _present_edit(invocation: Invocation, project: "ccbm.Project", summary: "EditSummary") -> Result:
     if summary.change is None:
         return Result(asdict(summary), f"Recorded for when training starts: {summary.edit}.")
     lines = [f"Refitted the model of task {summary.task}:", *describe_comparison(summary.change)]
-    return Result(asdict(summary), "\n".join([*lines, *invocation.suggest_export(invocation.open_project())]))
+    return Result(asdict(summary), "\n".join([*lines, *invocation.suggest_export(project)]))

@@ -17,6 +17,11 @@ def core_count() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+def decoder_count() -> int:
+    """Return how many images to decode at a time. They are few, since each thread holds a whole one."""
+    return min(core_count(), 8)
+
+
 def map_in_threads(work: Callable[[_Item], _Result], items: Iterable[_Item], threads: int) -> Generator[_Result]:
     """Yield `work(item)` for each item, in order.
 

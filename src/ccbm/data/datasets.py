@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 
 from ccbm.core.stages import stage
-from ccbm.core.threads import core_count, map_in_threads
+from ccbm.core.threads import decoder_count, map_in_threads
 from ccbm.data.embeddings import read_embeddings
 from ccbm.data.examples import Example
 from ccbm.data.forms import DataForm as DataForm
@@ -18,8 +18,6 @@ from ccbm.data.reading import read_dataset as read_dataset
 from ccbm.data.unlabelled import locate_split as locate_split
 from ccbm.data.unlabelled import read_any_images as read_any_images
 from ccbm.errors import CcbmError, ImageError, stop_if_strict
-
-_MOST_DECODERS = 8  # Each holds a whole decoded photo.
 
 
 def is_embedding(example: Example) -> bool:
@@ -73,8 +71,8 @@ def inspect_photos(examples: Sequence[Example], strict: bool = False) -> list[Ex
 
     One that cannot be decoded stays as it is, or with `strict` is an error.
     """
-    threads = min(core_count(), _MOST_DECODERS)
-    return list(map_in_threads(partial(_inspect, strict=strict), sorted(examples, key=read_order), threads))
+    inspect = partial(inspect_example, strict=strict)
+    return list(map_in_threads(inspect, sorted(examples, key=read_order), decoder_count()))
 
 
 def inspect_existing(examples: Sequence[Example]) -> list[Example]:
@@ -89,7 +87,8 @@ def _has_photo(example: Example) -> bool:
     return False
 
 
-def _inspect(example: Example, strict: bool) -> Example:
+def inspect_example(example: Example, strict: bool = False) -> Example:
+    """As `inspect_photos`, for one example."""
     if example.pixels or is_embedding(example):
         return example
     try:

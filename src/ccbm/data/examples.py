@@ -90,6 +90,11 @@ def usable(examples: Sequence[Example]) -> list[Example]:
     return [example for example in examples if example.problem is None]
 
 
+def digests_of(examples: Iterable[Example]) -> set[str]:
+    """Return all the digests by which some examples are known."""
+    return {known for example in examples for known in example.digests}
+
+
 def check_class_limits(names: Collection[str], source: object) -> None:
     """Refuse too many names, or too long a one. Call this before tidying them, which takes far longer."""
     limits.CLASSES.check(len(names), source)

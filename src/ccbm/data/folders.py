@@ -15,7 +15,7 @@ from ccbm.core.files import digest_bytes
 from ccbm.core.threads import map_in_threads
 from ccbm.data.examples import Example
 from ccbm.data.identity import is_photo_of
-from ccbm.data.images import open_image, read_image_bytes
+from ccbm.data.images import check_header, read_image_bytes
 from ccbm.errors import CcbmError, ImageError
 
 IMAGE_SUFFIXES = frozenset(
@@ -142,13 +142,5 @@ def _rehash_file(example: Example, stamps: Container[str]) -> Example:
         except ImageError as error:
             return example if example.key else replace(example, problem=str(error))
         if not (example.key and is_photo_of(example, data)):
-            example = Example(example.label, digest_bytes(data), example.path, problem=_check_header(data))
+            example = Example(example.label, digest_bytes(data), example.path, problem=check_header(data))
     return replace(example, stamp=signature and f"{example.key}:{signature}")
-
-
-def _check_header(data: bytes) -> str | None:
-    try:
-        open_image(data)
-    except ImageError as error:
-        return str(error)
-    return None

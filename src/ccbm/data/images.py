@@ -70,6 +70,15 @@ def open_image(data: bytes, max_pixels: int = MAX_PIXELS) -> Image.Image:
     return _check_pixel_count(image, max_pixels)
 
 
+def check_header(data: bytes) -> str | None:
+    """Say why a file is no image that can be used, as far as its header tells."""
+    try:
+        open_image(data)
+    except ImageError as error:
+        return str(error)
+    return None
+
+
 def _check_pixel_count(image: Image.Image, max_pixels: int) -> Image.Image:
     if image.width * image.height > (limit := min(max_pixels, MAX_PIXELS)):
         raise ImageError(f"has more than {limit:,} pixels ({image.width} x {image.height})")

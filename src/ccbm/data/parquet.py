@@ -14,11 +14,11 @@ from ccbm.core.files import digest_bytes, file_version
 from ccbm.core.names import tidy
 from ccbm.core.nesting import parse_nested
 from ccbm.data.examples import Example, check_class_limits, check_class_names
-from ccbm.data.images import open_image
+from ccbm.data.images import check_header
 from ccbm.data.layout_names import name_words
 from ccbm.data.parquet_columns import open_parquet
 from ccbm.data.tables import LABEL_COLUMNS, find_column
-from ccbm.errors import CcbmError, ImageError, abbreviate, listing
+from ccbm.errors import CcbmError, abbreviate, listing
 
 _BINARY = re.compile("(large_)?binary")
 _PLAIN_TYPE = re.compile("(dictionary<values=)?((large_)?string|u?int|float|double|bool)")
@@ -191,12 +191,8 @@ def row_keys(path: Path, column: str | None = None) -> list[tuple[str, str | Non
 def _hash_rows(path: Path, version: tuple[int, ...], column: str) -> list[tuple[str, str | None]]:
     keys: list[tuple[str, str | None]] = []
     for row in range(_read_schema(path, version).row_count):
-        data, problem = row_bytes(path, row, column), None
-        try:
-            open_image(data)
-        except ImageError as error:
-            problem = str(error) if data else "the row holds no image bytes"
-        keys.append((digest_bytes(data), problem))
+        data = row_bytes(path, row, column)
+        keys.append((digest_bytes(data), check_header(data) if data else "the row holds no image bytes"))
     return keys
 
 

@@ -13,7 +13,7 @@ from typing import Literal
 from pydantic import BaseModel, Field
 
 from ccbm.core.files import DIGEST_LENGTH, DRAFTS, file_version, read_json, write_bytes, write_json
-from ccbm.data.datasets import inspect_photos
+from ccbm.data.datasets import inspect_example
 from ccbm.data.examples import Example
 from ccbm.data.private_copies import without_metadata
 from ccbm.store.fingerprints import PurgedPhotos
@@ -110,7 +110,7 @@ class DecisionStore:
     def describe_photo(self, example: Example, known: Example | None = None) -> DecidedPhoto:
         """Put a photo into the form in which it is stored. `known` is the project's own example of it, if any."""
         path = str(example.path).removeprefix(f"{self._store.root}{os.sep}")
-        (example,) = inspect_photos([example])
+        example = inspect_example(example)
         return DecidedPhoto(
             key=example.key,
             path=path,

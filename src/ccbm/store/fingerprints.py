@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from ccbm.core.fingerprints import Fingerprints, fingerprint
-from ccbm.data.examples import Example
+from ccbm.data.examples import Example, digests_of
 from ccbm.store.tensors import read_tensors, write_tensors
 
 
@@ -19,7 +19,7 @@ class PurgedPhotos(Fingerprints):
 
     def add(self, examples: Iterable[Example]) -> None:
         """Store the fingerprints of all the digests that these examples are known by."""
-        values = np.union1d(self.values, fingerprint(list({known for e in examples for known in e.digests})))
+        values = np.union1d(self.values, fingerprint(list(digests_of(examples))))
         if len(values) > len(self.values):
             self.values = values
             write_tensors(self._path, {"fingerprints": values})

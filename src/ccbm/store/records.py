@@ -35,11 +35,6 @@ class TaskExamples:
         """The digests of all images that could be read."""
         return [example.key for example in self.all if example.key]
 
-    @property
-    def digests(self) -> set[str]:
-        """All the digests by which its images are known."""
-        return {known for example in self.all for known in example.digests}
-
     def map(self, change: Callable[[list[Example]], list[Example]]) -> "TaskExamples":
         return TaskExamples(change(self.training), change(self.test))
 

@@ -9,19 +9,18 @@ from pathlib import Path
 from ccbm.cbm.evaluation.estimates import AccuracyEstimator
 from ccbm.cbm.memory import DIRECTIONS
 from ccbm.cbm.strategies import strategy_named
-from ccbm.data.datasets import inspect_existing
 from ccbm.data.examples import Example, usable
 from ccbm.errors import CcbmError, listing
 from ccbm.serve.inbox import Inbox, is_inbox
 from ccbm.serve.reports.page import is_report
 from ccbm.store.decisions import DecisionStore
-from ccbm.store.erasure import Erasure
-from ccbm.store.inboxes import clear_purged, inbox_folders, register_inbox
+from ccbm.store.inboxes import inbox_folders, register_inbox
 from ccbm.store.layout import Item, Traces
-from ccbm.store.records import PurgeRecord, TaskExamples
+from ccbm.store.records import PurgeRecord
 from ccbm.store.rollbacks import UndoneTasks, rollbacks
 from ccbm.store.store import Store
 from ccbm.workflow.cbm.measure import counts_by_label, with_model_labels
+from ccbm.workflow.steps.purging import finish_purges, select_unused, with_twins
 from ccbm.workflow.steps.relabelling import StandingExamples
 from ccbm.workflow.steps.spans import task_span
 from ccbm.workflow.steps.status import task_statuses
@@ -70,13 +69,13 @@ def purge(
         raise CcbmError(f"Task {task} is not learned yet, and could not be after a purge. Run: cc cbm train")
     small_classes = _small_classes(store, task)
     if not record.purged:
-        photos = {example.key for example in _with_twins(store, examples.all)}
+        photos = {example.key for example in with_twins(store, examples.all)}
         sharing = [later for later in tasks_with(store, photos) if not store.is_learned(later)]
         _require_unneeded(store, task, photos, sharing)
         if _warn_of_losses(store, task, photos, sharing) and confirm and not confirm():
             raise CcbmError("Nothing was purged.")
     store.begin_purge(task, record.purged or _summarise_images(store, task))
-    removed = _describe_removed(store, record.images + record.test_images, _finish_purges(store))
+    removed = _describe_removed(store, record.images + record.test_images, finish_purges(store))
     if small_classes:
         log.warning(
             "With %d photos or fewer, a class's statistics give away their embeddings: %s.",
@@ -94,11 +93,11 @@ def _purge_undone(store: Store, task: int, holders: list[UndoneTasks]) -> Purge:
     """Delete rolled-back tasks whole. The photos that the project has been given again stay."""
     examples = [example for holder in holders for example in holder.aside.examples(task).all]
     keys = {example.key for example in examples if example.key}
-    unused = {example.key for example in _unused(store, examples)}
+    unused = {example.key for example in select_unused(store, examples)}
     for holder in holders:
         holder.withdraw(task)
         holder.aside.begin_purge(task, PurgeRecord(held_out={}, spread=1))
-    removed = _describe_removed(store, len(unused), _finish_purges(store))
+    removed = _describe_removed(store, len(unused), finish_purges(store))
     remains = ["Exported files of that task, which the server passes over"]
     if later := sorted({number for rollback in rollbacks(store) for number in rollback.tasks if number > task}):
         remains.append(f"Any statistics that the rolled-back tasks {listing(later)} took over from it")
@@ -106,57 +105,6 @@ def _purge_undone(store: Store, task: int, holders: list[UndoneTasks]) -> Purge:
         remains.append(f"The traces of {len(keys - unused)} images that the project's present tasks have too")
     removed.insert(0, f"The rolled-back task {task}, with its model and statistics")
     return Purge(task, removed, remains + _describe_remains(store, examples), {})
-
-
-def resume_purges(store: Store) -> None:
-    """Finish the purges that a kill left. An inbox that refuses leaves them unfinished, and stops no other work."""
-    tasks = listing(sorted({task for _, task in store.unfinished_purges()}))
-    _store_fingerprints(store)
-    try:
-        clear_purged(store.root)
-    except CcbmError as error:
-        log.warning("The purge of task %s is still unfinished. %s", tasks, error)
-        return
-    _finish_purges(store)
-    log.warning("Finished the purge of task %s, which had been interrupted.", tasks)
-
-
-def _finish_purges(store: Store) -> Counter[Traces]:
-    """Erase the photos of every task whose purge has begun, and only then end those purges."""
-    _store_fingerprints(store)
-    counts = Erasure(store).run()
-    for holder in rollbacks(store):
-        for task in filter(holder.aside.is_purging, holder.tasks):
-            if holder.is_withdrawn(task):
-                holder.delete(task)
-            else:  # It was rolled back while its purge was unfinished, and can still come back.
-                holder.aside.end_purge(task)
-    for task in filter(store.is_purging, store.tasks()):
-        store.end_purge(task)
-    return counts
-
-
-def _store_fingerprints(store: Store) -> None:
-    """Remember the photos that the unfinished purges still list. From then on the fingerprints say what is erased."""
-    for owner, task in store.unfinished_purges():
-        if owner.path(Item.EXAMPLES, task).exists():
-            examples = owner.stored_examples(task).all
-            store.purged_photos().add(_with_twins(store, examples if owner is store else _unused(store, examples)))
-
-
-def _with_twins(store: Store, examples: list[Example]) -> list[Example]:
-    """List some photos, and those in any task that have their pixels under other tags."""
-    photos = [example for example in inspect_existing(examples) if example.key]
-    pixels = {known for photo in photos for known in photo.pixels}
-    others = (example for owner, task in (store.every_task() if pixels else ()) for example in owner.examples(task).all)
-    return photos + [example for example in others if not pixels.isdisjoint(example.pixels)]
-
-
-def _unused(store: Store, examples: list[Example]) -> list[Example]:
-    """Keep the photos that no present task has."""
-    tasks = tasks_with(store, TaskExamples(examples, []).digests)
-    in_use = {known for task in tasks for known in store.examples(task).digests}
-    return [example for example in examples if example.key and in_use.isdisjoint(example.digests)]
 
 
 def _require_unneeded(store: Store, task: int, photos: set[str], sharing: list[int]) -> None:

@@ -22,7 +22,7 @@ def writing(workspace: Workspace, finish_purges: bool = True) -> Iterator[Worksp
             _upgrade(workspace)
         store.register_with_cache()
         if finish_purges and store.unfinished_purges():
-            from ccbm.workflow.purge import resume_purges  # Brings in the reports and inboxes, which few commands need.
+            from ccbm.workflow.steps.purging import resume_purges  # Brings in the reports, which few commands need.
 
             resume_purges(store)
         yield workspace

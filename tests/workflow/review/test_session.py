@@ -12,18 +12,13 @@ from tests.support import history
 from tests.support.commands import cc
 from tests.support.faults import before_each_write
 from tests.support.photos import photo, png, snapshot, write_photos
-from tests.support.review import WRONG, copy_shop
+from tests.support.review import WRONG
 
 
 @pytest.fixture(scope="module", autouse=True)
 def few_steps():
     with history.few_steps(60):
         yield
-
-
-@pytest.fixture
-def shop(new_project, tmp_path):
-    return copy_shop(new_project, tmp_path)
 
 
 def review_of(project, data="new"):

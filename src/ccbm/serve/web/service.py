@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 from numpy.typing import NDArray
 
-from ccbm.core.threads import core_count
+from ccbm.core.threads import decoder_count
 from ccbm.errors import CcbmError
 from ccbm.serve.inbox import Inbox
 from ccbm.serve.inference import prepare_image
@@ -39,8 +39,7 @@ class Service:
         self.metrics = Metrics(versions, lambda: self.queue.length)
         self.inbox_writer = InboxWriter(inbox, self.metrics) if inbox else None
         self._batcher = Batcher(self.metrics.batches.observe)
-        # Few threads, since each holds a whole decoded image.
-        self._decoders = ThreadPoolExecutor(min(core_count(), 8), "ccbm-decode")
+        self._decoders = ThreadPoolExecutor(decoder_count(), "ccbm-decode")
         self._audit_log, self._log_writer = audit_log, ThreadPoolExecutor(1, "ccbm-audit")
         self._log_fault: tuple[float, str | None] | None = None  # When the last write failed, and why.
         try:

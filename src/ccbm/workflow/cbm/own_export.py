@@ -13,18 +13,17 @@ if TYPE_CHECKING:  # It brings in onnx and onnxruntime, which a project whose fi
     from ccbm.workflow.cbm.export import ExportOptions
 
 
-def choose_export(workspace: Workspace, task: int | None, options: "ExportOptions") -> Path:
+def choose_export(workspace: Workspace, task: int | None, options: "ExportOptions") -> None:
     """Write `model.onnx` as the user asks, and record what the file itself does not tell."""
     from ccbm.workflow.cbm.export import export
 
     store = workspace.store
-    path = export(workspace, store.path(Item.EXPORT), task, options)
+    export(workspace, store.path(Item.EXPORT), task, options)
     probe = str(options.probe.resolve()) if options.probe else None
     if task in (None, store.latest_task()):
         store.save_export_record(ExportRecord(probe=probe))
     else:
         store.save_export_record(ExportRecord(probe=probe, task=task, latest=digest_latest(store)))
-    return path
 
 
 def rewrite_export(workspace: Workspace, like: Path | None = None) -> Path:

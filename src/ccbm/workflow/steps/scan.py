@@ -7,7 +7,7 @@ from functools import partial
 
 from ccbm.core.stages import stage
 from ccbm.data.datasets import inspect_photos, still_exists
-from ccbm.data.examples import Example, usable
+from ccbm.data.examples import Example, digests_of, usable
 from ccbm.data.folders import rehash_files
 from ccbm.store.records import TaskExamples
 from ccbm.store.store import Store
@@ -38,8 +38,8 @@ def current_examples(store: Store, task: int, recorded: TaskExamples | None = No
         return current
     inspected = {example.key: example for example in inspect_photos(list(changed))}
     counts = Counter(current.keys)
-    digests = {known for example in inspected.values() for known in example.digests}
-    others = {known for other in tasks_with(store, digests) if other != task for known in store.examples(other).digests}
+    sharing = [other for other in tasks_with(store, digests_of(inspected.values())) if other != task]
+    others = digests_of(example for other in sharing for example in store.examples(other).all)
     purged = store.purged_photos().find(list(inspected.values()))
 
     def admit(example: Example) -> Example:

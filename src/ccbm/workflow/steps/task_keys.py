@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from ccbm.data.examples import digests_of
 from ccbm.embedding.vector_cache import key_array, map_array, match_keys, save_array
 from ccbm.store.layout import Item
 from ccbm.store.store import Store
@@ -31,9 +32,9 @@ def _has_any(store: Store, task: int, wanted: NDArray[np.bytes_]) -> bool:
     if record.purged or not record.has_images:
         return False
     if not store.is_learned(task) or record.partly_purged:  # Only examples that cannot change are cached.
-        return not set(wanted.astype(str).tolist()).isdisjoint(store.examples(task).digests)
+        return not set(wanted.astype(str).tolist()).isdisjoint(digests_of(store.examples(task).all))
     path = _index_path(store, task)
     if (keys := map_array(path)) is None or keys.dtype != wanted.dtype:
-        keys = key_array(sorted(store.examples(task).digests))
+        keys = key_array(sorted(digests_of(store.examples(task).all)))
         save_array(path, keys)
     return bool(len(match_keys(wanted, keys)[0]))
