@@ -84,12 +84,16 @@ class ConceptSettings(_Section):
 
 
 class LearningSettings(_Section):
-    """With `hold_out`, a task that has no test data is measured on a fifth of its images, and not learned from them."""
+    """With `hold_out`, a task that has no test data is measured on a fifth of its images, and not learned from them.
+
+    Without `unnamed`, the model is a strict bottleneck: its concepts alone decide.
+    """
 
     strategy: str = "anchored"
     concepts_per_class: _CutOff = Field(default=10, ge=1)
     seed: _Seed = Field(default=0, ge=0)
     hold_out: bool = True
+    unnamed: bool = True
 
 
 class UnknownSettings(_Section):

@@ -10,11 +10,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ccbm.cbm.memory import ClassMemory
-from ccbm.cbm.model import Bottleneck, ConceptModel, Head
+from ccbm.cbm.model import Bottleneck, ConceptModel, Head, Linear
 from ccbm.cbm.novelty import Novelty
 
 _Part = TypeVar("_Part")
-_COMMON = ("temperature", "calibration", "bottleneck", "head", "novelty", "memory")
+_COMMON = ("temperature", "calibration", "bottleneck", "head", "unnamed", "novelty", "memory")
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,7 @@ def flatten(checkpoint: Checkpoint) -> tuple[dict[str, NDArray[Any]], dict[str, 
     """Split a checkpoint into its arrays and its other values, by name."""
     model = checkpoint.model
     packed: dict[str, Any] = {"temperature": model.temperature, "calibration": checkpoint.calibration}
-    packed |= pack(bottleneck=model.bottleneck, head=model.head, memory=checkpoint.memory)
+    packed |= pack(bottleneck=model.bottleneck, head=model.head, unnamed=model.unnamed, memory=checkpoint.memory)
     packed |= {"novelty.threshold": model.novelty.threshold, "novelty.held_out": model.novelty.held_out}
     packed |= checkpoint.strategy_state
     tensors = {name: np.ascontiguousarray(value) for name, value in packed.items() if isinstance(value, np.ndarray)}
@@ -70,6 +70,7 @@ def restore(tensors: dict[str, NDArray[Any]], values: dict[str, Any]) -> Checkpo
     if "novelty.whitening" in packed:  # Format 1 stored what is otherwise derived on first use.
         vars(novelty).update({name: packed[f"novelty.{name}"] for name in ("centre", "whitening", "prototypes")})
     bottleneck, head = unpack(Bottleneck, "bottleneck", packed), unpack(Head, "head", packed)
-    model = ConceptModel(bottleneck, head, packed["temperature"], novelty)
+    unnamed = unpack(Linear, "unnamed", packed) if "unnamed.weights" in packed else None
+    model = ConceptModel(bottleneck, head, packed["temperature"], novelty, unnamed=unnamed)
     strategy_state = {name: value for name, value in packed.items() if name.partition(".")[0] not in _COMMON}
     return Checkpoint(model, memory, packed["calibration"], strategy_state)

@@ -1,4 +1,4 @@
-"""The trained model: concept rows, and a head that sees nothing but their scores."""
+"""The trained model: concept rows, a head that sees nothing but their scores, and a part that has no name."""
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -42,7 +42,7 @@ class Bottleneck:
 
 @dataclass(frozen=True)
 class Head:
-    """The last layer, with `logits = (scores - concept_means) @ weights.T + biases` for C classes.
+    """The named part, with `logits = (scores - concept_means) @ weights.T + biases` for C classes.
 
     `owned` (C x K) marks each class's own concepts. `anchored` keeps `weights` at zero elsewhere.
     """
@@ -58,35 +58,61 @@ class Head:
 
 
 @dataclass(frozen=True)
-class ConceptModel:
-    """A bottleneck and its head. Probabilities are the softmax of `logits / temperature`."""
+class Linear:
+    """C x D `weights` and C `biases`, over features of unit length."""
+
+    weights: Floats
+    biases: Floats
+
+    def logits(self, features: Floats) -> Floats:
+        return unit_length(features) @ self.weights.T + self.biases
+
+    def labels(self, features: Floats) -> Integers:
+        blocks = row_blocks(len(features), len(self.biases))
+        return np.concatenate([self.logits(features[block]).argmax(axis=1) for block in blocks])
+
+
+@dataclass(frozen=True)
+class Classifier:
+    """Its logits are the `head`'s, plus the `unnamed` ones. A strict bottleneck has none of those."""
 
     bottleneck: Bottleneck
     head: Head
+    unnamed: Linear | None = field(default=None, kw_only=True)
+
+    @cached_property
+    def named(self) -> Linear:
+        """The rows and the head as one layer: what the concepts alone say."""
+        products = []
+        for block in row_blocks(*self.head.weights.shape):
+            used = self.head.weights[block].any(axis=0)
+            products.append(self.head.weights[block][:, used] @ self.bottleneck.rows[used])
+        return Linear(np.concatenate(products), self.head.logits(self.bottleneck.offsets))
+
+    @cached_property
+    def linear(self) -> Linear:
+        if self.unnamed is None:
+            return self.named
+        return Linear(self.named.weights + self.unnamed.weights, self.named.biases + self.unnamed.biases)
+
+    def logits(self, features: Floats) -> Floats:
+        return self.linear.logits(features)
+
+    def labels(self, features: Floats) -> Integers:
+        return self.linear.labels(features)
+
+
+@dataclass(frozen=True)
+class ConceptModel(Classifier):
+    """A calibrated classifier. Probabilities are the softmax of `logits / temperature`."""
+
     temperature: float
     novelty: Novelty
 
-    @cached_property
-    def linear(self) -> tuple[Floats, Floats]:
-        return join_layers(self.bottleneck, self.head)
+    @classmethod
+    def of(cls, classifier: Classifier, temperature: float, novelty: Novelty) -> "ConceptModel":
+        return cls(classifier.bottleneck, classifier.head, temperature, novelty, unnamed=classifier.unnamed)
 
     def marking(self, share: float) -> "ConceptModel":
         """Return the model that marks at most about this `share` of known images as unknown."""
         return replace(self, novelty=self.novelty.marking(share))
-
-    def logits(self, features: Floats) -> Floats:
-        weights, biases = self.linear
-        return unit_length(features) @ weights.T + biases
-
-    def labels(self, features: Floats) -> Integers:
-        blocks = row_blocks(len(features), len(self.head.classes))
-        return np.concatenate([self.logits(features[block]).argmax(axis=1) for block in blocks])
-
-
-def join_layers(bottleneck: Bottleneck, head: Head) -> tuple[Floats, Floats]:
-    """Return both layers as one over unit features: C x D weights and C biases."""
-    products = []
-    for block in row_blocks(*head.weights.shape):
-        used = head.weights[block].any(axis=0)
-        products.append(head.weights[block][:, used] @ bottleneck.rows[used])
-    return np.concatenate(products), head.logits(bottleneck.offsets)

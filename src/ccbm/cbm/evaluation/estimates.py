@@ -22,7 +22,7 @@ class AccuracyEstimator:
     def _whitened(self) -> tuple[WhitenedClasses, Floats, Floats]:
         """The classes, the D x C classifier in their coordinates, and the logits of samples of the shared variation."""
         space = whiten(self._checkpoint.memory, spread=1)
-        classifier = space.root @ self._checkpoint.model.linear[0].T
+        classifier = space.root @ self._checkpoint.model.linear.weights.T
         noise = np.random.default_rng(0).standard_normal((_SAMPLES, len(space.noise)), np.float32)
         return space, classifier, noise @ space.noise @ classifier
 
@@ -40,11 +40,11 @@ class AccuracyEstimator:
         return float(min(_SPREADS[close], key=lambda spread: abs(np.log(spread))))
 
     def _count_correct(self, counts: dict[int, int], spreads: Floats) -> Floats:
-        (space, classifier, shared), (weights, biases) = self._whitened, self._checkpoint.model.linear
+        (space, classifier, shared), linear = self._whitened, self._checkpoint.model.linear
         total = np.zeros(len(spreads))
         for label, count in counts.items():
             mean, (directions,) = (
-                weights @ space.memory.means[label] + biases,
+                linear.weights @ space.memory.means[label] + linear.biases,
                 space.directions(slice(label, label + 1)),
             )
             steps = np.random.default_rng(1).standard_normal((_SAMPLES, len(directions)), np.float32)

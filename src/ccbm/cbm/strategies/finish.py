@@ -9,7 +9,7 @@ from ccbm.cbm.calibration import add_losses, best_temperature
 from ccbm.cbm.checkpoint import Checkpoint
 from ccbm.cbm.edits import all_concepts
 from ccbm.cbm.memory import ClassMemory
-from ccbm.cbm.model import ConceptModel, join_layers
+from ccbm.cbm.model import Classifier, ConceptModel
 from ccbm.cbm.novelty import fit_novelty
 from ccbm.cbm.strategies.base import Fit
 from ccbm.cbm.training_task import TrainingTask, ValidationResult
@@ -25,9 +25,8 @@ class Validation(NamedTuple):
 
 def validate(earlier: Checkpoint | None, task: TrainingTask, fit: Fit) -> Validation:
     """Measure a fit that has not seen the validation images. Only the task's own concepts are scored."""
-    (bottleneck, _), (weights, biases) = fit, join_layers(*fit)
-    features = unit_length(task.validation.features)
-    logits = features @ weights.T + biases
+    bottleneck, features = fit[0], unit_length(task.validation.features)
+    logits = Classifier(*fit).logits(features)
     labels = task.model_labels(len(earlier.model.head.classes) if earlier else 0)[task.validation.labels]
     losses = add_losses(earlier.calibration if earlier else None, logits, labels)
     proposed = set(all_concepts(task.owned))
