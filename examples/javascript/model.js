@@ -9,7 +9,7 @@ import sharp from "sharp";
 process.env.ORT_DISABLE_TELEMETRY ??= "1";
 const { InferenceSession, Tensor } = await import("onnxruntime-node");
 
-const FORMAT_VERSION = 1;
+const FORMAT_VERSION = 2;
 const OUTPUTS = ["label", "probabilities", "logits", "unknown", "concept_scores"];
 const CHECKSUM_PREFIX = "\x32\x47sha256:";
 const CHECKSUM_LENGTH = CHECKSUM_PREFIX.length + 64;

@@ -86,7 +86,7 @@ def test_files_that_cannot_be_used(model, tmp_path):
     cases = {
         "no model file": tmp_path / "missing.onnx",
         "damaged": tmp_path / "cut.onnx",
-        "format 2": with_metadata(model, tmp_path / "newer.onnx", format_version=2),
+        "format 3": with_metadata(model, tmp_path / "newer.onnx", format_version=3),
         "without ccbm's metadata": with_metadata(model, tmp_path / "foreign.onnx", head=None),
     }
     for message, path in cases.items():

@@ -118,7 +118,7 @@ def test_it_refuses_a_file_that_it_would_misread(predict, trained, photos, tmp_p
     for cause, arguments in {
         "damaged": [damaged],
         "--head-only": [trained.path / "head.onnx"],
-        "newer": [with_metadata(model, tmp_path / "newer.onnx", format_version=2)],
+        "newer": [with_metadata(model, tmp_path / "newer.onnx", format_version=3)],
         "no concept model": [with_metadata(model, tmp_path / "network.onnx", ["head"])],
         "--top must be": [model, "--top", "0"],
     }.items():

@@ -11,13 +11,17 @@ from pydantic import BaseModel, model_validator
 from ccbm.core.names import NameIndex
 from ccbm.data.preprocessing import Preprocessing
 
-ONNX_FORMAT_VERSION = 1
+# A file has the oldest format that describes it, so that earlier releases read all that they can read rightly.
+FIRST_FORMAT = 1
+UNNAMED_FORMAT = 2  # The metadata's `head` no longer gives the whole logits.
+ONNX_FORMAT_VERSION = UNNAMED_FORMAT  # The newest that this release reads.
 NETWORK_KIND = "network"  # The metadata's `kind` in the file of a whole network. A concept model has none.
 IMAGE_INPUT = "image"
 EMBEDDING_INPUT = "embedding"
 FEATURES_OUTPUT = "features"
 MAPS_OUTPUT = "concept_maps"
 PATCHES_OUTPUT = "patches"
+UNNAMED_OUTPUT = "unnamed"
 MAP_ROWS = "map_rows"  # A metadata entry that is no field of `Metadata`, since it is large and not for people.
 MapRows = NDArray[np.int8]  # Concepts x H: the direction among the patches that each map shows.
 Precision = Literal["fp32", "fp16", "int8"]
@@ -33,7 +37,8 @@ BASIS_MEANINGS: dict[Basis, str] = {
 class HeadTable(BaseModel):
     """The linear head, as plain numbers.
 
-    Class c's logit is `biases[c] + sum(weights[c] * (scores - concept_means)[concept_ids[c]])`.
+    The concepts give class c `biases[c] + sum(weights[c] * (scores - concept_means)[concept_ids[c]])`.
+    Its logit is that plus the graph's output `unnamed`.
     `present` and `absent` are each concept's mean score in the classes that own it, and in the others.
     """
 
@@ -93,9 +98,10 @@ class Metadata(BaseModel):
     times in `concepts`, since a row that was replaced keeps its id and its score.
     `no_maps` says why a file that takes images could not be given maps.
     `classes_without_photos` were learned from their names and concepts alone.
+    `has_unnamed` is false for a strict bottleneck, whose output `unnamed` is zero or, from earlier releases, missing.
     """
 
-    format_version: int = ONNX_FORMAT_VERSION
+    format_version: int = FIRST_FORMAT
     classes: list[str]
     class_tasks: list[int]
     retired: list[int]
@@ -108,6 +114,7 @@ class Metadata(BaseModel):
     provenance: Provenance
     no_maps: str | None = None
     classes_without_photos: list[str] = []
+    has_unnamed: bool = False
 
     @model_validator(mode="after")
     def _fill_concept_bases(self) -> Self:
@@ -137,4 +144,5 @@ def encode_map_rows(rows: MapRows) -> str:
 
 
 def decode_map_rows(entry: str, concepts: int) -> MapRows:
-    return np.frombuffer(base64.b64decode(json.loads(entry)), np.int8).reshape(concepts, -1)
+    values = np.frombuffer(base64.b64decode(json.loads(entry)), np.int8)
+    return values.reshape(concepts, len(values) // max(concepts, 1))

@@ -54,7 +54,7 @@ def write_model(graph: onnx.ModelProto, metadata: dict[str, str], path: Path) ->
 
 
 def check_close(name: str, exported: Floats, trained: Floats) -> None:
-    gap = float((np.abs(exported - trained) / (1 + np.abs(trained) / 10)).max())
+    gap = float((np.abs(exported - trained) / (1 + np.abs(trained) / 10)).max(initial=0))
     if not gap <= _TOLERANCE:
         raise CcbmError(
             f"The exported model's {name} differ from the trained model's by {gap:.3g}, so no file was written."

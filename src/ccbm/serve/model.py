@@ -6,6 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, Protocol
 
+import numpy as np
 from numpy.typing import NDArray
 
 from ccbm.core.arrays import Floats
@@ -18,6 +19,7 @@ from ccbm.onnx_io.contract import (
     NETWORK_KIND,
     ONNX_FORMAT_VERSION,
     PATCHES_OUTPUT,
+    UNNAMED_OUTPUT,
     MapRows,
     Metadata,
     decode_map_rows,
@@ -78,8 +80,10 @@ class ExportedModel:
     def run(self, batch: NDArray[Any], where: bool = False) -> list[Outputs]:
         """Return each row's outputs. Those for maps are large, and come only with `where`."""
         names = [name for name in self._output_names if where or name not in (MAPS_OUTPUT, PATCHES_OUTPUT)]
-        columns = self.session.run(names, {self.input.name: batch})
-        return [dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True)]
+        columns = dict(zip(names, self.session.run(names, {self.input.name: batch}), strict=True))
+        if UNNAMED_OUTPUT not in columns:  # Earlier releases exported strict bottlenecks, without this output.
+            columns[UNNAMED_OUTPUT] = np.zeros_like(columns["logits"])
+        return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
 
 
 def _explain_failure(path: Path, error: Exception) -> str:

@@ -15,6 +15,7 @@ from ccbm.onnx_io.image_graph import _image_nodes
 from ccbm.workflow.cbm import export
 from tests.support.onnx_checks import assert_adds_up, metadata, open_plain, run, trained_model
 from tests.support.photos import COLOURS, photo, write_photos
+from tests.support.unnamed import NAMELESS, export_as, partly_named, strict, without_concepts
 
 
 @pytest.mark.parametrize("interpolation", ["bicubic", "bilinear"])
@@ -55,11 +56,12 @@ def test_the_file_keeps_the_contract(trained):
         "bias": ((), "float32"),
         "remainder": ((), "float32"),
         "familiarity": ((), "float32"),
+        "unnamed": ((6,), "float32"),
         "features": ((48,), "float32"),
         "concept_maps": ((10, 2, 2), "float32"),
         "patches": ((2, 2, 64), "float32"),
     }
-    assert (about["classes"], about["format_version"], about["provenance"]["task"]) == (list(COLOURS), 1, 3)
+    assert (about["classes"], about["provenance"]["task"]) == (list(COLOURS), 3)
     assert outputs["label"].tolist() == list(range(6))
     assert_adds_up(outputs)
     assert b"site-packages" not in path.read_bytes()
@@ -78,6 +80,59 @@ def test_top_concepts_are_the_class_s_own_in_order_then_padding(trained, tmp_pat
         padding = top - len(order)
         assert outputs["top_concepts"][row].tolist() == [ids[i] for i in order] + [-1] * padding
         np.testing.assert_allclose(outputs["top_contributions"][row], [*parts[order], *[0] * padding], atol=1e-4)
+
+
+def named_logits(about, scores):
+    head = about["head"]
+    distances, rows = scores - np.array(head["concept_means"]), zip(head["concept_ids"], head["weights"], strict=True)
+    return np.stack([distances[:, ids] @ weights for ids, weights in rows], axis=1) + head["biases"]
+
+
+@pytest.mark.parametrize("precision", ["fp32", "fp16", "int8"])
+@pytest.mark.parametrize("change", [partly_named, without_concepts])
+def test_unnamed_is_what_the_head_leaves_of_the_logits(trained, tmp_path, change, precision):
+    path = export_as(trained, change, tmp_path / "model.onnx", precision=precision, top=1)
+    onnx.checker.check_model(path, full_check=True)
+    session, nameless = open_plain(path), list(COLOURS).index(NAMELESS)
+    about, outputs = metadata(session), run(session, np.stack([photo(name, "new") for name in COLOURS]))
+    assert (about["format_version"], about["has_unnamed"], list(outputs)[-1]) == (2, True, "unnamed")
+    assert outputs["label"].tolist() == list(range(6))
+    assert outputs["concept_scores"].shape == (6, len(about["concepts"]))
+    named = named_logits(about, outputs["concept_scores"])
+    np.testing.assert_allclose(outputs["logits"] - named, outputs["unnamed"], atol=1e-4)
+    assert (outputs["unnamed"].diagonal() > 1).all()
+    assert_adds_up(outputs)
+    assert outputs["top_concepts"][nameless].tolist() == [-1]
+    assert not outputs["concept_maps"][nameless].any()
+    assert len(Predictor(path).concepts) == len(about["concepts"])
+
+
+def test_a_strict_bottleneck_keeps_the_format_that_earlier_releases_read(trained, tmp_path):
+    session = open_plain(export_as(trained, strict, tmp_path / "head.onnx", head_only=True))
+    about, outputs = metadata(session), run(session, np.random.default_rng(0).normal(size=(4, 48)).astype("f"))
+    assert (about["format_version"], about["has_unnamed"]) == (1, False)
+    assert outputs["unnamed"].tolist() == [[0] * 6] * 4
+
+
+def test_a_retired_class_has_no_unnamed_evidence(copy, tmp_path):
+    copy.retire_classes(["fern"])
+    path = export_as(copy, partly_named, tmp_path / "model.onnx")
+    outputs = run(path, np.stack([photo(name, "new") for name in COLOURS if name != "fern"]))
+    assert outputs["label"].tolist() == [0, 2, 3, 4, 5]
+    assert outputs["unnamed"].any(axis=0).tolist() == [True, False, True, True, True, True]
+    assert_adds_up(outputs)
+
+
+def test_a_file_that_shares_the_logits_out_wrongly_never_appears(trained, tmp_path, monkeypatch):
+    def shifted(model, top):
+        unnamed = replace(model.unnamed, biases=model.unnamed.biases - 1)
+        head = replace(model.head, biases=model.head.biases + 1)
+        return graph.head_graph(replace(model, head=head, unnamed=unnamed), top)
+
+    monkeypatch.setattr(export, "head_graph", shifted)
+    with pytest.raises(CcbmError, match="unnamed logits differ"):
+        export_as(trained, partly_named, tmp_path / "model.onnx", head_only=True)
+    assert not list(tmp_path.iterdir())
 
 
 def test_a_file_that_disagrees_with_the_model_never_appears(trained, tmp_path, monkeypatch):

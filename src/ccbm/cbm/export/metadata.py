@@ -1,15 +1,17 @@
 """A concept model's ONNX metadata."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ccbm.cbm.catalogue import Catalogue
 from ccbm.cbm.checkpoint import Checkpoint
 from ccbm.cbm.evaluation.diff import class_weights, heaviest_first
-from ccbm.cbm.model import ConceptModel, Head
+from ccbm.cbm.model import ConceptModel, Head, Linear
 from ccbm.data.preprocessing import Preprocessing
-from ccbm.onnx_io.contract import HeadTable, Metadata, Provenance
+from ccbm.onnx_io.contract import FIRST_FORMAT, UNNAMED_FORMAT, HeadTable, Metadata, Provenance
 
 _NEVER = -1e30  # The bias of a class that is no longer in use. JSON has no infinity.
 
@@ -27,10 +29,19 @@ def _typical_scores(checkpoint: Checkpoint) -> tuple[list[float], list[float]]:
 
 def expand_to_all_ids(model: ConceptModel, catalogue: Catalogue) -> ConceptModel:
     """Give the model a place for each class that was retired or merged away, so that no id ever moves."""
-    head, shape = model.head, (len(catalogue.names), len(model.bottleneck.concepts))
-    weights, owned, biases = np.zeros(shape, np.float32), np.zeros(shape, bool), np.full(shape[0], _NEVER, np.float32)
-    weights[catalogue.active], owned[catalogue.active], biases[catalogue.active] = head.weights, head.owned, head.biases
-    return replace(model, head=Head(catalogue.names, weights, owned, biases, head.concept_means))
+
+    def expand(values: NDArray[Any], filler: float = 0) -> NDArray[Any]:
+        expanded = np.full((len(catalogue.names), *values.shape[1:]), filler, values.dtype)
+        expanded[catalogue.active] = values
+        return expanded
+
+    head, unnamed = model.head, model.unnamed
+    biases = expand(head.biases, _NEVER)
+    return replace(
+        model,
+        head=Head(catalogue.names, expand(head.weights), expand(head.owned), biases, head.concept_means),
+        unnamed=None if unnamed is None else Linear(expand(unnamed.weights), expand(unnamed.biases)),
+    )
 
 
 def build_metadata(
@@ -40,7 +51,10 @@ def build_metadata(
     head, concepts = model.head, model.bottleneck.concepts
     ids = [heaviest_first(row) for row in head.weights]
     weights = [row[used].tolist() for row, used in zip(head.weights, ids, strict=True)]
+    has_unnamed = model.unnamed is not None
     return Metadata(
+        format_version=UNNAMED_FORMAT if has_unnamed else FIRST_FORMAT,
+        has_unnamed=has_unnamed,
         classes=head.classes,
         class_tasks=catalogue.tasks,
         retired=sorted(set(range(len(head.classes))) - set(catalogue.active)),

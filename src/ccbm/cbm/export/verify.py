@@ -11,7 +11,7 @@ from ccbm.cbm.calibration import log_softmax
 from ccbm.cbm.model import ConceptModel
 from ccbm.core.arrays import Floats
 from ccbm.core.stages import stage
-from ccbm.onnx_io.contract import Agreement
+from ccbm.onnx_io.contract import UNNAMED_OUTPUT, Agreement
 from ccbm.onnx_io.verify import Run, check_close
 
 COMPARED_REASONS = 5
@@ -46,13 +46,15 @@ def measure_agreement(exact: list[dict[str, Any]], quantized: list[dict[str, Any
 
 def _check_outputs(outputs: dict[str, Any], model: ConceptModel, features: Floats) -> None:
     logits = model.logits(features)
-    explained = outputs["top_contributions"].sum(axis=1) + outputs["remainder"] + outputs["bias"]
+    unnamed = np.zeros_like(logits) if model.unnamed is None else model.unnamed.logits(features)
+    summed = outputs["top_contributions"].sum(axis=1) + outputs["remainder"] + outputs["bias"]
     pairs = {
         "concept scores": (outputs["concept_scores"], model.bottleneck.scores(features)),
+        "unnamed logits": (outputs[UNNAMED_OUTPUT], unnamed),
         "logits": (outputs["logits"], logits),
         "probabilities": (outputs["probabilities"], np.exp(log_softmax(logits / model.temperature))),
         "familiarities": (outputs["familiarity"], model.novelty.familiarity(features)),
-        "summed contributions": (explained, logits.max(axis=1)),
+        "summed contributions": (summed, logits.max(axis=1)),
     }
     for name, (exported, trained) in pairs.items():
         check_close(name, exported, trained)

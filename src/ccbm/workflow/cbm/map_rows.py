@@ -40,8 +40,9 @@ def build_map_rows(embedders: Embedders, memory: ClassMemory, phrases: list[str]
     towers = embedders.backbone.runner.towers
     if not isinstance(towers.image, PatchTower):
         return None
-    rows = embed_map_texts(embedders.texts, phrases)
+    # A model without concepts gets no rows, but those must still have the tokens' width.
+    rows = embed_map_texts(embedders.texts, phrases or reference_phrases()[:1])
     if memory.cross_scatter is not None:  # A separate backbone reads no text, so it imitates the encoder's reading.
         space = whiten(memory)
         rows = space.model_rows(anchor_rows(memory, space, rows))
-    return pack_rows(towers.image.token_rows(rows, towers.preprocessing.size))
+    return pack_rows(towers.image.token_rows(rows, towers.preprocessing.size))[: len(phrases)]

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from ccbm import __version__
 from ccbm.controller.dissection import FEWEST_IMAGES
-from ccbm.onnx_io.contract import NETWORK_KIND, ONNX_FORMAT_VERSION
+from ccbm.onnx_io.contract import FIRST_FORMAT, NETWORK_KIND
 from ccbm.workflow.controller.dissect import probe_for_task
 from ccbm.workflow.controller.networks import load_network, require_network
 from ccbm.workflow.controller.probe import name_units, naming_concepts
@@ -29,7 +29,7 @@ def export_network(workspace: Workspace, path: Path, task: int | None, probe_dat
     else:
         log.warning("Too few images are held out to name any unit. Give more with --probe DATA.")
     metadata = {
-        "format_version": ONNX_FORMAT_VERSION,
+        "format_version": FIRST_FORMAT,
         "kind": NETWORK_KIND,
         "classes": [name for number in range(1, task + 1) for name in store.task(number).classes],
         "units": names,
