@@ -54,5 +54,6 @@ export async function openModel(path) {
   verifyChecksum(content);
   const metadata = readMetadata(content);
   const session = await InferenceSession.create(content);
-  return { metadata, run: async (photo) => session.run({ image: await decode(photo) }, OUTPUTS) };
+  const outputs = metadata.has_unnamed ? [...OUTPUTS, "unnamed"] : OUTPUTS; // A file of format 1 may lack that one.
+  return { metadata, run: async (photo) => session.run({ image: await decode(photo) }, outputs) };
 }

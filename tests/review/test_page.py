@@ -11,6 +11,7 @@ from tests.support.browser import PHONE, accessibility_faults, fits_a_phone, wat
 from tests.support.photos import png, snapshot, write_photos
 from tests.support.review import WRONG
 from tests.support.server import serving, wait_until
+from tests.support.unnamed import NAMELESS, models_as, partly_named
 
 NAME = "</script><img src=x onerror=alert(1)>"
 LONG = 120_000  # Milliseconds, for learning on a busy machine.
@@ -33,6 +34,20 @@ def decide(page, *keys):
 def open_list(page, title):
     (tab := page.locator("#tabs button", has_text=title)).click()
     expect(tab).to_have_attribute("aria-current", "true")
+
+
+def test_a_label_that_no_concept_gives_is_shown_with_its_unnamed_evidence(page, shop, tmp_path):
+    new = write_photos(tmp_path / "new", [NAMELESS], 1) / NAMELESS
+    with models_as(partly_named):
+        prediction = shop.predict(new / "0.png")
+        with shop.labels.review(new).serving() as url:
+            page.goto(url)
+            open_list(page, "Unlabelled")
+            expect(page.locator("#why-title")).to_have_text(f"Why the model says {NAMELESS}")
+            expect(page.locator("#reasons p")).to_have_text(prediction.caveats())
+            expect(page.locator("#reasons .unnamed .value")).to_have_text(f"{prediction.unnamed:+.2f}")
+            expect(page.locator("#everywhere-label")).to_be_hidden()
+            assert accessibility_faults(page) == []
 
 
 def test_from_a_served_photo_through_the_inbox_and_the_review_to_a_right_answer(page, shop, tmp_path):

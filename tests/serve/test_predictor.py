@@ -45,6 +45,9 @@ def test_predict_gives_the_documented_json_without_torch(model, trained, tmp_pat
         "concepts",
         "against",
         "without_photos",
+        "unnamed",
+        "named_label",
+        "explained",
     ]
     assert [list(reason) for reason in results[1]["concepts"]] == [
         ["name", "score", "contribution", "basis", "absent"]

@@ -13,6 +13,7 @@ from tests.serve.rewritten import with_metadata
 from tests.support.commands import cc, cc_json
 from tests.support.forms import FORMS
 from tests.support.onnx_checks import metadata, open_plain
+from tests.support.unnamed import NAMELESS, export_as, partly_named, strict, without_concepts
 
 pytestmark = [
     pytest.mark.slow,
@@ -44,7 +45,7 @@ def photos(trained, tmp_path_factory):
 @pytest.fixture(scope="module")
 def varied(trained, tmp_path_factory):
     """A file whose metadata brings out every kind of reason: each class weighs every concept, half of them against."""
-    source = trained.path / "model.onnx"
+    source = export_as(trained, strict, tmp_path_factory.mktemp("strict") / "model.onnx")
     entries = metadata(open_plain(source))
     count, classes = len(entries["concepts"]), len(entries["classes"])
     weights = np.random.default_rng(0).normal(size=(classes, count)).tolist()
@@ -73,6 +74,13 @@ def assert_same_answers(predict, *arguments):
     return expected
 
 
+def words(text):
+    """Without numbers, and without the lines that only `cc predict` prints."""
+    lines = (line for line in text.splitlines() if line and not line.startswith(("[", "(")))
+    kept = (line for line in lines if not line.endswith(("besides:", "(other concepts)", "(bias)")))
+    return [line.translate(str.maketrans("", "", "0123456789 ")) for line in kept]
+
+
 def test_it_answers_as_cc_predict_does(predict, trained, photos):
     answers = assert_same_answers(predict, trained.path / "model.onnx", *photos)
     assert [answer["label"] for answer in answers[:-1]] == [photo.parent.name for photo in photos[:-1]]
@@ -84,19 +92,21 @@ def test_it_derives_and_words_every_kind_of_reason_alike(predict, varied, photos
     reasons = [reason for answer in answers for reason in answer["concepts"] + answer["against"]]
     assert len({(reason["absent"], reason["contribution"] > 0) for reason in reasons}) == 4
     assert {answer["without_photos"] for answer in answers} == {True, False}
-
-    def words(text):
-        """Without numbers, and without the lines that only `cc predict` prints."""
-        lines = (line for line in text.splitlines() if line and not line.startswith("["))
-        kept = (line for line in lines if not line.endswith(("besides:", "(other concepts)", "(bias)")))
-        return [line.translate(str.maketrans("", "", "0123456789 ")) for line in kept]
-
     assert words(predict(varied, *photos).stdout) == words(cc("predict", varied, *photos).out)
 
 
+@pytest.mark.parametrize("change", [partly_named, without_concepts])
+def test_it_tells_of_unnamed_evidence_alike(predict, trained, photos, tmp_path, change):
+    model = export_as(trained, change, tmp_path / "model.onnx")
+    answers = {answer["label"]: answer for answer in assert_same_answers(predict, model, *photos[:-1], "--top", "1")}
+    assert (answers[NAMELESS]["explained"], answers["cherry"]["explained"]) == (False, True)
+    assert words(predict(model, *photos[:-1]).stdout) == words(cc("predict", model, *photos[:-1]).out)
+
+
 def test_a_file_from_before_bases_were_kept_is_read_alike(predict, trained, photos, tmp_path):
-    without = ("concept_bases", "classes_without_photos")
-    assert_same_answers(predict, with_metadata(trained.path / "model.onnx", tmp_path / "old.onnx", without), *photos)
+    without = ("concept_bases", "classes_without_photos", "has_unnamed")
+    model = export_as(trained, strict, tmp_path / "model.onnx")
+    assert_same_answers(predict, with_metadata(model, tmp_path / "old.onnx", without), *photos)
 
 
 def test_it_sees_each_form_of_a_photo_as_cc_predict_does_or_says_that_it_cannot(predict, trained, tmp_path):

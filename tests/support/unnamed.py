@@ -1,11 +1,13 @@
 """Exports of the `trained` project in which it is known what the concepts say, whatever its learner chose."""
 
+from contextlib import contextmanager
 from dataclasses import replace
 
 import numpy as np
 import pytest
 
 from ccbm.cbm.model import Bottleneck, Head, Linear
+from ccbm.store.store import Store
 
 NAMELESS = "lake"
 
@@ -44,15 +46,20 @@ def _with_the_rest_unnamed(part, whole):
     return replace(part, unnamed=rest)
 
 
-def export_as(project, change, path, task=None, **options):
-    """Export the model that `change` makes of the project's checkpoint."""
-    store_class = type(project._store)
-    stored = store_class.checkpoint
+@contextmanager
+def models_as(change):
+    """Give every checkpoint that is read meanwhile the model that `change` makes of it."""
+    stored = Store.checkpoint
 
     def changed(*arguments):
         checkpoint = stored(*arguments)
         return replace(checkpoint, model=change(checkpoint))
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(store_class, "checkpoint", changed)
+        patch.setattr(Store, "checkpoint", changed)
+        yield
+
+
+def export_as(project, change, path, task=None, **options):
+    with models_as(change):
         return project.export(path, task, **options)

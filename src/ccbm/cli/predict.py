@@ -59,16 +59,19 @@ def predict(
     )
     predictions = [result for result in results if isinstance(result, ccbm.Prediction)]
     text = "\n\n".join(map(_describe_prediction, predictions)) or "No image could be used."
-    text += _explain_bases(predictions)
+    text += _write_legend(predictions)
     return Result([result.to_dict() for result in results], text, 0 if predictions else 2)
 
 
-def _explain_bases(predictions: "list[Prediction]") -> str:
+def _write_legend(predictions: "list[Prediction]") -> str:
     from ccbm.onnx_io.contract import BASIS_MEANINGS
+    from ccbm.serve.reasoning import UNNAMED, UNNAMED_MEANING
 
-    explanations = (part for prediction in predictions for part in (prediction, prediction.contrast) if part)
+    explanations = [part for prediction in predictions for part in (prediction, prediction.contrast) if part]
     bases = {reason.basis for explanation in explanations for reason in (*explanation.concepts, *explanation.against)}
     legend = "".join(f"\n[{basis}] {meaning}" for basis, meaning in BASIS_MEANINGS.items() if basis in bases)
+    if any(explanation.unnamed for explanation in explanations):
+        legend += f"\n({UNNAMED}) {UNNAMED_MEANING}"
     return legend and f"\n{legend}"
 
 
@@ -87,7 +90,7 @@ def _describe_prediction(prediction: "Prediction") -> str:
         title += ", but unknown: unlike every class learned"
     if prediction.without_photos:
         title += "; the model has seen no photo of this class"
-    lines = [title, *_format_terms(prediction)]
+    lines = [title, *(f"  {caveat}" for caveat in prediction.caveats()), *_format_terms(prediction)]
     if rival := prediction.contrast:
         lines.append(f"and not {rival.label} ({rival.probability:.1%}), which is {rival.margin:.2f} behind:")
         lines += _format_terms(rival)
@@ -96,12 +99,18 @@ def _describe_prediction(prediction: "Prediction") -> str:
 
 def _format_terms(explanation: "Prediction | Contrast") -> list[str]:
     """Format the terms that add up to a logit or a margin, one a line, with the evidence for and against apart."""
-    lines, others = [], explanation.remainder + sum(reason.contribution for reason in explanation.concepts)
+    from ccbm.serve.reasoning import UNNAMED
+
+    lines = []
+    others = explanation.remainder - explanation.unnamed + sum(reason.contribution for reason in explanation.concepts)
     for title, reasons in (("for", explanation.supporting), ("against", explanation.against)):
         if reasons:
             lines += [f"  {title}:", *(_format_term(reason.contribution, _name_reason(reason)) for reason in reasons)]
             others -= sum(reason.contribution for reason in reasons)
-    return [*lines, "  besides:", _format_term(others, "(other concepts)"), _format_term(explanation.bias, "(bias)")]
+    lines.append("  besides:")
+    if explanation.unnamed:
+        lines.append(_format_term(explanation.unnamed, f"({UNNAMED})"))
+    return [*lines, _format_term(others, "(other concepts)"), _format_term(explanation.bias, "(bias)")]
 
 
 def _format_term(value: float, name: str) -> str:

@@ -35,5 +35,6 @@ def report(
     )
     text = f"Wrote {output}: {count(counts['images'], 'image')}"
     text += f", {counts['correct']} of {counts['labelled']} correct" if counts["labelled"] else ""
+    text += f", {counts['explained']} explained" if counts["explained"] < counts["images"] else ""
     text += f", {counts['unlearned']} of classes that the model lacks" if counts["unlearned"] else ""
     return Result({"path": output, **counts}, f"{text}, {counts['skipped']} skipped.")

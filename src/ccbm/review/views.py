@@ -9,7 +9,7 @@ from ccbm.data.examples import Example
 from ccbm.workflow.cbm.questions import Question
 from ccbm.workflow.review.learn import Learned, bans_of, is_trained
 from ccbm.workflow.review.state import ReviewState
-from ccbm.workflow.review.worklist import Photo, Worklist
+from ccbm.workflow.review.worklist import Explanation, Photo, Worklist
 
 Waiting = Photo | list[Photo] | Question
 
@@ -55,13 +55,22 @@ def describe_item(worklist: Worklist, item: Waiting) -> dict[str, Any]:
             "choices": [_describe_choice(worklist, name, None) for name, _ in nearest],
         }
     names = [item.label, *item.suggested][:_CHOICES]
-    answer, reasons = worklist.explain(item.example, _REASONS) or (None, [])
     return {
         "kind": item.kind,
         "photos": _describe([item.example]),
         "choices": [_describe_choice(worklist, name, item.probabilities.get(name)) for name in names],
         "unknown": item.unknown,
-        "answer": answer,
+        **_describe_explanation(worklist.explain(item.example, _REASONS)),
+    }
+
+
+def _describe_explanation(explanation: Explanation | None) -> dict[str, Any]:
+    if explanation is None:
+        return {"answer": None, "terms": []}
+    return {
+        "answer": explanation.label,
+        "unnamed": explanation.unnamed,
+        "named_label": explanation.named_label,
         "terms": [
             {
                 "id": rank,
@@ -70,7 +79,7 @@ def describe_item(worklist: Worklist, item: Waiting) -> dict[str, Any]:
                 "value": reason.contribution,
                 "low": reason.absent,
             }
-            for rank, reason in enumerate(reasons)
+            for rank, reason in enumerate(explanation.reasons)
         ],
     }
 

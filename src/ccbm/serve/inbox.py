@@ -69,7 +69,7 @@ class Inbox:
     Args:
         folder: An inbox, an empty folder, or one that does not exist yet.
         max_mb: The most megabytes of photos. It also holds 10,000 photos at most.
-        below: An answer with a lower probability is unsure.
+        below: An answer with a lower probability is unsure. So is any that the concepts alone would not give.
 
     Raises:
         CcbmError: The folder holds other files, or cannot be made.
@@ -117,8 +117,9 @@ class Inbox:
             self._mark_folder()
 
     def wants(self, prediction: Prediction) -> bool:
-        """Say whether an answer is unknown or unsure. Scores that a client set do not count."""
-        return prediction.unknown or (prediction.before or prediction).probability < self.below
+        """Say whether an answer is unknown, improbable or unexplained. Scores that a client set do not count."""
+        answer = prediction.before or prediction
+        return prediction.unknown or answer.probability < self.below or not answer.explained
 
     def offer(self, image: ImageSource, prediction: Prediction) -> bool:
         """Keep a photo if its answer is unknown or unsure, and say whether the inbox now has it."""

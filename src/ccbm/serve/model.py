@@ -43,8 +43,9 @@ class ImageEncoding(Protocol):
 class ExportedModel:
     """An exported concept model. `sha256` is the whole file's. `preprocessing` is None for a head-only file.
 
-    `map_rows` is None in a file without maps. `concept_ids` has the last id of each phrase. A head-only model
-    that is given an `encoder` takes images too.
+    `map_rows` is None in a file without maps. `concept_ids` has the last id of each phrase, which serves for maps
+    alone: a phrase's rows share one map, but differ in their scores and in the classes that use them. A head-only
+    model that is given an `encoder` takes images too.
     """
 
     def __init__(self, path: Path) -> None:

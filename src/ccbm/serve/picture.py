@@ -11,7 +11,7 @@ from ccbm.core.files import atomic_write
 from ccbm.data.images import ImageSource, decode
 from ccbm.errors import CcbmError
 from ccbm.serve.maps import Where
-from ccbm.serve.reasoning import Prediction, Reason
+from ccbm.serve.reasoning import UNNAMED, Contrast, Prediction
 
 MAX_PHOTOS = 20
 _SIDE, _GAP, _COLUMNS = 280, 12, 6
@@ -58,17 +58,25 @@ def _fit(photo: Image.Image) -> Image.Image:
 def _make_panels(photo: Image.Image, prediction: Prediction) -> Iterator[_Panel]:
     answer = f"{prediction.label} ({prediction.probability:.1%}){', but unknown' * prediction.unknown}"
     yield photo, Path(prediction.path or "").name or "The photo", answer, _INK
-    groups: list[tuple[str, str, Sequence[Reason]]] = [
-        ("for", _FOR, prediction.supporting),
-        ("against", _AGAINST, prediction.against),
-    ]
+    yield from _make_evidence_panels(photo, prediction, "for", "against")
+    if not prediction.explained:
+        yield photo, "The concepts alone would say", prediction.named_label, _AGAINST
     if rival := prediction.contrast:
-        groups += [(f"over {rival.label}", _FOR, rival.supporting), (f"for {rival.label}", _AGAINST, rival.against)]
-    for title, colour, reasons in groups:
+        yield from _make_evidence_panels(photo, rival, f"over {rival.label}", f"for {rival.label}")
+
+
+def _make_evidence_panels(
+    photo: Image.Image, explanation: Prediction | Contrast, title_for: str, title_against: str
+) -> Iterator[_Panel]:
+    sides = ((title_for, _FOR, explanation.supporting), (title_against, _AGAINST, explanation.against))
+    for title, colour, reasons in sides:
         for reason in reasons:
             image = _light(photo, reason.where) if reason.where else photo
             text = reason.describe() + ("" if reason.where else ", no map")
             yield image, f"{reason.contribution:+.2f} {title}", text, colour
+    if explanation.unnamed:
+        title, colour, _ = sides[explanation.unnamed < 0]
+        yield photo, f"{explanation.unnamed:+z.2f} {title}", f"({UNNAMED}), no map", colour
 
 
 def _light(photo: Image.Image, where: Where) -> Image.Image:

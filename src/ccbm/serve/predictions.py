@@ -39,9 +39,12 @@ class Predictions(Sequence[Prediction | Failure], Tabular):
         truth: Each image's true class, or None where the data gave none.
     """
 
+    _has_unnamed = False  # As in the pickles of earlier releases.
+
     def __init__(self, metadata: Metadata, reasoner: Reasoner, cases: Iterable[ImageResult]) -> None:
         active = metadata.active()
         self.classes, self.concepts = list(active.values()), name_concepts(metadata)
+        self._has_unnamed = metadata.has_unnamed
         self._results: list[Prediction | Failure] = []
         self.truth: list[str | None] = []
         widths = {"probabilities": len(metadata.classes), "concept_scores": len(self.concepts)}
@@ -53,7 +56,7 @@ class Predictions(Sequence[Prediction | Failure], Tabular):
             outputs = missing if case.outputs is None else reasoner.apply_overrides(case.outputs)
             for name, matrix in rows.items():
                 matrix.append(outputs[name])
-        probabilities, scores = (np.array(rows[name], np.float32).reshape(-1, widths[name]) for name in widths)
+        probabilities, scores = (np.array(rows[name], np.float32).reshape(len(self), widths[name]) for name in widths)
         self.probabilities: Floats = probabilities[:, list(active)]
         self.concept_scores: Floats = scores
 
@@ -81,6 +84,12 @@ class Predictions(Sequence[Prediction | Failure], Tabular):
         right = self._compare_with_truth()
         return 100 * sum(right) / len(right) if right else None
 
+    @property
+    def explained(self) -> float | None:
+        """The percentage of the usable images whose label the concepts alone would give, if there are any."""
+        flags = [result.explained for result in self._results if isinstance(result, Prediction)]
+        return 100 * sum(flags) / len(flags) if flags else None
+
     def to_frame(self, values: Literal["reasons", "probabilities", "concept_scores"] = "reasons") -> Any:
         """Return a pandas DataFrame with a row an image: its label and first reasons, or one of the two matrices."""
         import pandas
@@ -103,6 +112,7 @@ class Predictions(Sequence[Prediction | Failure], Tabular):
         right, failures = self._compare_with_truth(), self.labels.count(None)
         parts = [f"{len(self)} prediction{'s' * (len(self) != 1)}"]
         parts += [f"{sum(right)} of {len(right)} right ({self.accuracy:.1f}%)"] if right else []
+        parts += [f"{self.explained:.1f}% explained"] if self.explained not in (None, 100) else []
         if unlearned := sum(map(bool, self.truth)) - sum(map(set(self.classes).__contains__, self.truth)):
             parts.append(f"{unlearned} of classes that the model lacks")
         return ", ".join(parts + ([f"{failures} failed"] if failures else []))
@@ -111,6 +121,7 @@ class Predictions(Sequence[Prediction | Failure], Tabular):
         columns = ["path"] * any(result.path for result in self._results) + ["truth"] * any(self.truth)
         columns += ["label", "probability", "unknown", *(f"reason_{n + 1}" for n in range(_REASONS_IN_TABLE))]
         columns += ["error"] * (None in self.labels)
+        columns += ["unnamed", "named_label", "explained"] * self._has_unnamed
         rows = (_list_cells(*pair, columns) for pair in zip(self._results, self.truth, strict=True))
         return Table(self._describe(), columns, rows, length=len(self))
 

@@ -10,7 +10,7 @@ import numpy as np
 from ccbm.core.arrays import Floats
 from ccbm.core.names import phrase_key
 from ccbm.errors import CcbmError, suggestion
-from ccbm.onnx_io.contract import BASIS_MEANINGS, Basis, Metadata
+from ccbm.onnx_io.contract import BASIS_MEANINGS, UNNAMED_OUTPUT, Basis, Metadata
 from ccbm.plots.tables import Table, Tabular
 from ccbm.serve.maps import ConceptMaps, Where
 from ccbm.serve.model import Outputs
@@ -21,6 +21,10 @@ if TYPE_CHECKING:
 # A concept's name to its new score, or to "present" or "absent".
 Overrides = Mapping[str, float | str]
 LEAST_EVIDENCE = 0.005  # A smaller contribution would be shown as 0.00.
+# The words for the part of a logit that no concept carries. reasons.js has the same.
+UNNAMED = "unnamed evidence"
+UNNAMED_MEANING = "what the model sees in the photo that no concept names"
+_ROUNDING = 1e-3  # More than float32 loses of a logit.
 
 
 @dataclass(frozen=True)
@@ -47,8 +51,11 @@ class Reason:
 
 @dataclass(frozen=True)
 class LabelProbability:
+    """An answer without its reasons. It is `explained` if the concepts alone give the same label."""
+
     label: str
     probability: float
+    explained: bool = True
 
 
 Answer = LabelProbability  # Its released name, which imports and pickles may use.
@@ -58,7 +65,8 @@ Answer = LabelProbability  # Its released name, which imports and pickles may us
 class Contrast:
     """Why not `label`. `concepts`, `remainder` and `bias` add up to `margin`, the winner's lead in logits.
 
-    `against` is the evidence that favours `label`, strongest first.
+    `against` is the evidence that favours `label`, strongest first. `unnamed` is the winner's unnamed evidence less
+    that of `label`, and is part of `remainder`.
     """
 
     label: str
@@ -68,6 +76,7 @@ class Contrast:
     remainder: float
     concepts: list[Reason]
     against: Sequence[Reason] = ()
+    unnamed: float = 0.0
 
     @property
     def supporting(self) -> list[Reason]:
@@ -82,6 +91,8 @@ class Prediction(Tabular):
     `against` has the largest negative contributions, strongest first, whether or not `concepts` reaches down to them.
     `contrast` is there when it was asked for. With overrides, `before` is the answer without them.
     `without_photos` says that the model has seen no photo of the label, and knows it by its name and concepts alone.
+    `unnamed` is the label's evidence that no concept names, and is part of `remainder`. `named_label` is what the
+    concepts alone would say, and the answer is `explained` if that is `label`.
     """
 
     path: str | None
@@ -96,11 +107,22 @@ class Prediction(Tabular):
     before: LabelProbability | None = None
     against: Sequence[Reason] = ()
     without_photos: bool = False
+    unnamed: float = 0.0
+    named_label: str = ""
+    explained: bool = True
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "named_label", self.named_label or self.label)
 
     @property
     def supporting(self) -> list[Reason]:
         """The evidence for: those of `concepts` that add to the logit."""
         return [reason for reason in self.concepts if reason.contribution > LEAST_EVIDENCE]
+
+    def caveats(self) -> list[str]:
+        """Say in sentences where the reasons fall short of the answer, if they do."""
+        sentences = [] if self.supporting else ["No concept speaks for it."]
+        return sentences if self.explained else [*sentences, f"The concepts alone would say {self.named_label}."]
 
     def to_dict(self) -> dict[str, Any]:
         """As `cc predict --json` prints it."""
@@ -112,10 +134,17 @@ class Prediction(Tabular):
 
     def _table(self) -> Table:
         reasons = [*self.concepts, *(reason for reason in reversed(self.against) if reason not in self.concepts)]
-        rows = [(reason.describe(), reason.contribution, reason.score, reason.basis) for reason in reasons]
-        notes = [f"Basis {basis}: {BASIS_MEANINGS[basis]}." for basis in dict.fromkeys(r.basis for r in reasons)]
+        rows: list[tuple[object, ...]] = [(r.describe(), r.contribution, r.score, r.basis) for r in reasons]
+        notes = self.caveats()
+        notes += [f"Basis {basis}: {BASIS_MEANINGS[basis]}." for basis in dict.fromkeys(r.basis for r in reasons)]
+        if self.unnamed:
+            rows.append((f"({UNNAMED})", self.unnamed, None, None))
+            notes.append(f"{UNNAMED.capitalize()}: {UNNAMED_MEANING}.")
         if self.contrast:
-            lead = ", ".join(f"{reason.describe()} ({reason.contribution:+.2f})" for reason in self.contrast.supporting)
+            terms = [(reason.describe(), reason.contribution) for reason in self.contrast.supporting]
+            if self.contrast.unnamed > LEAST_EVIDENCE:
+                terms.append((UNNAMED, self.contrast.unnamed))
+            lead = ", ".join(f"{name} ({value:+.2f})" for name, value in terms)
             notes.insert(0, f"Why not {self.contrast.label} ({self.contrast.probability:.1%}): {lead or 'the bias'}.")
         if self.before:
             notes.insert(0, f"Without the overrides: {self.before.label} ({self.before.probability:.1%}).")
@@ -185,18 +214,24 @@ class Reasoner:
         classes, biases = self._metadata.classes, self._head.biases
         before, unknown = None, bool(outputs["unknown"])
         if self._overrides:
-            before = LabelProbability(classes[outputs["label"]], float(outputs["probabilities"][outputs["label"]]))
+            label = int(outputs["label"])
+            probability = float(outputs["probabilities"][label])
+            before = LabelProbability(classes[label], probability, self._find_named_label(outputs) == label)
         outputs = self.apply_overrides(outputs)
         scores = outputs["concept_scores"].astype(np.float64)
         logits, probabilities = outputs["logits"].astype(np.float64), outputs["probabilities"]
+        unnamed, named_label = outputs[UNNAMED_OUTPUT], self._find_named_label(outputs)
         order = np.argsort(-logits, kind="stable").tolist()
         label, contrast = order[0], None
         if self._gives_contrast:
             rival = order[1] if self._rival in (None, label) else self._rival
             margin, bias = float(logits[label] - logits[rival]), biases[label] - biases[rival]
-            lead = self._rank_reasons(scores, self._class_weights(label) - self._class_weights(rival), outputs)
-            contrast = Contrast(classes[rival], float(probabilities[rival]), margin, bias, *lead)
-        remainder, reasons, against = self._rank_reasons(scores, self._class_weights(label), outputs)
+            differences = self._class_weights(label) - self._class_weights(rival)
+            others, ahead, behind = self._rank_reasons(scores, differences, outputs)
+            lead = float(unnamed[label]) - float(unnamed[rival])
+            probability = float(probabilities[rival])
+            contrast = Contrast(classes[rival], probability, margin, bias, others + lead, ahead, behind, lead)
+        others, reasons, against = self._rank_reasons(scores, self._class_weights(label), outputs)
         return Prediction(
             path=path,
             label=classes[label],
@@ -204,34 +239,49 @@ class Reasoner:
             unknown=unknown,
             logit=float(logits[label]),
             bias=biases[label],
-            remainder=remainder,
+            remainder=others + float(unnamed[label]),
             concepts=reasons,
             contrast=contrast,
             before=before,
             against=against,
             without_photos=classes[label] in self._without_photos,
+            unnamed=float(unnamed[label]),
+            named_label=classes[named_label],
+            explained=named_label == label,
         )
 
     def apply_overrides(self, outputs: Outputs) -> Outputs:
-        """Return one image's outputs as they are once the overridden scores are set."""
+        """Return one image's outputs as they are once the overridden scores are set. The unnamed logits stay."""
         if not self._overrides:
             return outputs
         scores = outputs["concept_scores"].astype(np.float64)
         scores[list(self._overrides)] = list(self._overrides.values())
-        return outputs | self.outputs(scores)
+        return outputs | self.outputs(scores, outputs[UNNAMED_OUTPUT])
 
-    def outputs(self, scores: Floats) -> dict[str, Any]:
-        """Compute what the graph makes of one image's concept scores."""
+    def outputs(self, scores: Floats, unnamed: Floats) -> Outputs:
+        """Compute what the graph makes of one image's concept scores and unnamed logits."""
         distances = scores - self._means
         rows = zip(self._head.concept_ids, self._head.weights, strict=True)
-        logits = np.array([distances[ids] @ weights for ids, weights in rows]) + self._head.biases
+        logits = np.array([distances[ids] @ weights for ids, weights in rows]) + self._head.biases + unnamed
         powers = np.exp((logits - logits.max()) / self._head.temperature)
-        label = int(logits.argmax())
-        return {"concept_scores": scores, "logits": logits, "probabilities": powers / powers.sum(), "label": label}
+        return {
+            "concept_scores": scores,
+            UNNAMED_OUTPUT: unnamed,
+            "logits": logits,
+            "probabilities": powers / powers.sum(),
+            "label": int(logits.argmax()),
+        }
 
-    def lead(self, scores: Floats, label: int, rival: int) -> tuple[float, list[Reason]]:
-        """What the concepts give `label` beyond what they give `rival`: the remainder, and the top reasons."""
-        return self._rank_reasons(scores, self._class_weights(label) - self._class_weights(rival), {})[:2]
+    def _find_named_label(self, outputs: Outputs) -> int:
+        """Return the class that the concepts alone would give one image. Of equals it is the first."""
+        named = outputs["logits"] - outputs[UNNAMED_OUTPUT]
+        if not self._metadata.has_unnamed:
+            return int(named.argmax())
+        # Subtracting leaves rounding, which would choose at random among classes whose concepts say the same.
+        near = np.flatnonzero(named >= named.max() - _ROUNDING).tolist()
+        distances = outputs["concept_scores"] - self._means
+        exact = [distances @ self._class_weights(label) + self._head.biases[label] for label in near]
+        return int(near[np.argmax(exact)])
 
     def _class_weights(self, label: int) -> Floats:
         """Return a class's weight for each of the model's concepts."""

@@ -160,7 +160,7 @@ function drawFinder() {
 // Reasons
 
 function reasons({ item, bans, teachable }) {
-  const list = reasonList(item.terms, largest(item.terms.map(({ value }) => value)));
+  const scale = largest([item.unnamed, ...item.terms.map(({ value }) => value)]), list = reasonList(item.terms, scale);
   item.terms.forEach(({ phrase }, rank) => {
     const row = list.children[rank], key = BAN_KEYS[rank];
     const ban = () => act({ action: "ban", concept: phrase, name: state.everywhere ? null : item.answer }, `Saved: banned “${phrase}”.`);
@@ -171,7 +171,7 @@ function reasons({ item, bans, teachable }) {
       row.append(Object.assign(button("", key, ban, "Ban", keyCap(key)), { ariaLabel: `Ban ${phrase}` }));
     }
   });
-  return [list];
+  return [item.terms.length ? list : soft(NO_REASON), unnamedBar(item.unnamed, scale, UNNAMED_MEANING), unexplainedNotice({ ...item, label: item.answer })];
 }
 
 // What was learned
@@ -238,13 +238,13 @@ function drawDesk(view) {
   const discard = () => act({ action: "discard", photos: chosenKeys() }, "Saved: discarded.");
   fill(byId("others"), [item], () => [isLabelled && item.kind !== "suspect" && choice("x", "Discard", "Of no use: do not learn it", discard)]);
 
-  byId("why").hidden = !item?.terms?.length;
-  if (item?.terms?.length) {
+  byId("why").hidden = !item?.answer;
+  if (item?.answer) {
     write(byId("why-title"), `Why the model says ${item.answer}`);
     fill(byId("reasons"), [item], () => reasons(view));
     showLegend(item.terms.map(({ basis }) => basis));
   }
-  byId("everywhere-label").hidden = !view.teachable;
+  byId("everywhere-label").hidden = !view.teachable || !item?.terms?.length;
   write(byId("decided-title"), view.pending ? `${counted(view.pending, "decision")} to learn` : "No decision to learn yet");
   write(byId("last"), state.said);
   fill(byId("decisions"), [JSON.stringify(decisions)], () => decisions.map((decision) => make("li", {},

@@ -20,7 +20,8 @@ PAGES = (".html", ".htm")
 class Counts:
     """A report's totals. Of the `images` that could be used, `labelled` are of a class that the model knows.
 
-    `unlearned` are of a class that it lacks, and count as neither right nor wrong.
+    `unlearned` are of a class that it lacks, and count as neither right nor wrong. `explained` have the label that
+    the concepts alone would give.
     """
 
     images: int = 0
@@ -29,6 +30,7 @@ class Counts:
     unknown: int = 0
     skipped: int = 0
     unlearned: int = 0
+    explained: int = 0
 
 
 def check_report_path(path: Path) -> None:
@@ -76,6 +78,7 @@ def _count_results(cases: Iterable[ImageResult], classes: set[str], counts: Coun
             counts.unlearned += bool(case.truth) and case.truth not in classes
             counts.correct += case.truth == case.result.label
             counts.unknown += case.result.unknown
+            counts.explained += case.result.explained
         yield case
     if counts.skipped and not counts.images:
         raise CcbmError(f"No image could be used, so there is no report.{first_failure}")

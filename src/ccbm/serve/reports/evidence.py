@@ -6,7 +6,7 @@ from functools import lru_cache
 import numpy as np
 
 from ccbm.core.arrays import Floats, Integers
-from ccbm.onnx_io.contract import Metadata
+from ccbm.onnx_io.contract import UNNAMED_OUTPUT, Metadata
 from ccbm.serve.model import Outputs
 from ccbm.serve.reasoning import LEAST_EVIDENCE
 
@@ -23,6 +23,7 @@ class Evidence:
     The rival is the true class if the label is `wrong`, else the runner-up, or None in a model of one class.
     `distances` are the scores' from their means, `values` add to the label's logit, and `leads` to its lead.
     `reasons` are the positions of the largest positive values, and `shown` those of all the terms that the page shows.
+    `unnamed_lead` is the label's unnamed evidence less the rival's.
     """
 
     label: int
@@ -34,6 +35,7 @@ class Evidence:
     leads: Floats
     reasons: list[int]
     shown: list[int]
+    unnamed_lead: float
 
 
 class Weigher:
@@ -64,7 +66,8 @@ class Weigher:
         own, further = [*reasons, *_largest(-values, _MOST_AGAINST)], leads.copy()
         further[own] = 0
         shown = [*own, *_largest(further, _MOST_AHEAD), *_largest(-further, _MOST_BEHIND)]
-        return Evidence(label, rival, wrong, ids, distances, values, leads, reasons, shown)
+        unnamed_lead = 0.0 if rival is None else float(outputs[UNNAMED_OUTPUT][label] - outputs[UNNAMED_OUTPUT][rival])
+        return Evidence(label, rival, wrong, ids, distances, values, leads, reasons, shown, unnamed_lead)
 
 
 def _largest(values: Floats, count: int) -> list[int]:

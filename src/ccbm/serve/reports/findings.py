@@ -20,12 +20,14 @@ class Confusion:
     """A frequent mistake: `count` images of the class `truth` were labelled `label`.
 
     `terms` are what gave `label` its lead on average, each of which the page shows for at least one of those images.
+    `unnamed` is the lead that unnamed evidence gave it on average.
     """
 
     truth: int
     label: int
     count: int
     terms: list[int]
+    unnamed: float
 
 
 @dataclass
@@ -36,6 +38,7 @@ class _Sums:
     distances: Floats
     leads: Floats
     shown: set[int]
+    unnamed_lead: float = 0.0
 
 
 class Findings:
@@ -67,6 +70,7 @@ class Findings:
             sums = self._sums.setdefault(pair, _Sums(evidence.ids, np.zeros(count), np.zeros(count), set()))
             sums.distances += evidence.distances
             sums.leads += evidence.leads
+            sums.unnamed_lead += evidence.unnamed_lead
             sums.shown.update(evidence.shown)
 
     def by_task(self) -> list[tuple[int, int, int]]:
@@ -82,7 +86,7 @@ class Findings:
             blamed = [at for at in np.argsort(-leads) if at in sums.shown and leads[at] > LEAST_EVIDENCE]
             for at in blamed[:_CONFUSION_REASONS]:
                 terms += pack_term(sums.ids[at], sums.distances[at], 0, leads[at])
-            confusions.append(Confusion(*pair, count, terms))
+            confusions.append(Confusion(*pair, count, terms, round(sums.unnamed_lead / count, 2)))
         return confusions
 
     def strongest(self) -> list[tuple[str, Basis, list[tuple[int, float]]]]:

@@ -127,6 +127,9 @@ class _Contents:
             *((-1, 0) if rival is None else (rival, round(float(case.outputs["probabilities"][rival]), 3))),
             round(result.logit, 2),
             [number for term in terms for number in pack_term(*term)],
+            round(result.unnamed, 2),
+            round(evidence.unnamed_lead, 2),
+            self._known[result.named_label],
         ]
 
     def finish(self) -> dict[str, Any]:

@@ -13,6 +13,7 @@ from ccbm.serve.model import ExportedModel
 
 _ROWS_PER_GROUP = 4096
 _FIELDS = ("path", "truth", "label", "probability", "unknown", "logit", "bias", "remainder")
+_LAST_FIELDS = ("without_photos", "unnamed", "named_label", "explained")
 
 
 def _make_row(case: ImageResult) -> dict[str, Any]:
@@ -29,11 +30,11 @@ def _write_csv(cases: Iterable[ImageResult], model: ExportedModel, path: Path, t
     headings = [f"{'concept' if field == 'name' else field}_{rank + 1}" for field, rank in columns]
     with path.open("w", encoding="utf-8-sig", newline="") as file:  # Excel needs the mark to read UTF-8.
         writer = csv.writer(file)
-        writer.writerow(["row", *_FIELDS, "error", *headings, "without_photos"])
+        writer.writerow(["row", *_FIELDS, "error", *headings, *_LAST_FIELDS])
         for number, row in enumerate(map(_make_row, cases), start=1):
             reasons = row.get("concepts", [])
             values = [reasons[rank][field] if rank < len(reasons) else None for field, rank in columns]
-            cells = [number, *map(row.get, _FIELDS), row.get("error"), *values, row.get("without_photos")]
+            cells = [number, *map(row.get, _FIELDS), row.get("error"), *values, *map(row.get, _LAST_FIELDS)]
             writer.writerow(map(escape_for_spreadsheet, cells))
 
 
@@ -51,7 +52,8 @@ def _write_parquet(cases: Iterable[ImageResult], model: ExportedModel, path: Pat
     reason = {"name": text, "score": real, "contribution": real, "basis": text, "absent": pyarrow.bool_()}
     reasons = pyarrow.list_(pyarrow.struct(reason))
     metadata = {"model_sha256": model.sha256, "provenance": model.metadata.provenance.model_dump_json()}
-    types |= {"concepts": reasons, "error": text, "against": reasons, "without_photos": pyarrow.bool_()}
+    types |= {"concepts": reasons, "error": text, "against": reasons}
+    types |= dict(zip(_LAST_FIELDS, (pyarrow.bool_(), real, text, pyarrow.bool_()), strict=True))
     schema = pyarrow.schema(types, metadata)
     rows = map(_make_row, cases)
     with path.open("wb") as file, pyarrow.parquet.ParquetWriter(file, schema) as writer:

@@ -67,7 +67,10 @@ async function fetchMissing(signal) {
   } else if (steps.size) {
     // A phrase's several scores differ. Each moves as far as its slider, since setting them alike would be a jump.
     const scores = original.scores.map((score, id) => score + STEP * (steps.get(model.concepts[id]) ?? 0));
-    const question = { task: model.provenance.task, model_sha256: model.sha256, concept_scores: scores, unknown: original.unknown, top: TOP, contrast: true };
+    const question = {
+      task: model.provenance.task, model_sha256: model.sha256, concept_scores: scores,
+      unnamed_logits: original.unnamed_logits, unknown: original.unknown, top: TOP, contrast: true,
+    };
     try {
       const [entry] = await ask("explain", signal, JSON.stringify(question), "application/json");
       update({ changed: readAnswer(entry, scores) });
@@ -111,6 +114,7 @@ function classWeights(model, name) {
     terms.set(key, { id, phrase, basis, value: weight + (terms.get(key)?.value ?? 0) });
   }
   const sorted = [...terms.values()].sort((a, b) => b.value - a.value);
+  if (!sorted.length) return soft(`This class has no concept.${model.has_unnamed ? ` The model knows it by ${UNNAMED} alone.` : ""}`);
   return reasonList(sorted, largest(sorted.map(({ value }) => value)));
 }
 
@@ -118,13 +122,14 @@ function classWeights(model, name) {
 
 function sliderPhrases({ model, original, added }) {
   const own = sortTerms(original, SLIDERS_EACH).pro.map(({ phrase }) => phrase);
-  const rivals = original.rival ? weightsOf(model, original.rival.label).map(([id]) => model.concepts[id]) : [];
+  const rival = isExplained(original) ? original.rival?.label : original.named_label;
+  const rivals = rival ? weightsOf(model, rival).map(([id]) => model.concepts[id]) : [];
   return [...new Set([...own, ...rivals.filter((phrase) => !own.includes(phrase)).slice(0, SLIDERS_EACH - 1), ...added])];
 }
 
-// The id whose score a phrase's slider starts from: the label's, else the runner-up's, else the newest that has a weight.
+// The id whose score a phrase's slider starts from: the label's, else a rival's, else the newest that has a weight.
 function sliderId({ model, original }, phrase) {
-  const own = present([original.label, original.rival?.label]).flatMap((name) => weightsOf(model, name)).map(([id]) => id);
+  const own = present([original.label, original.named_label, original.rival?.label]).flatMap((name) => weightsOf(model, name)).map(([id]) => id);
   const ids = [...own, ...model.head.concept_ids.flat().sort((a, b) => b - a)];
   return ids.find((id) => model.concepts[id] === phrase) ?? model.concepts.lastIndexOf(phrase);
 }
@@ -202,7 +207,8 @@ function draw() {
     unmapped: model?.no_maps,
     point: (lit) => lit === state.lit || update({ lit }),
   });
-  byId("whatif").hidden = !original;
+  byId("whatif").hidden = !original?.scores.length;
+  byId("held").hidden = !model?.has_unnamed;
   if (original) drawSliders();
   byId("correct").hidden = !(original && model.inbox);
   write(byId("reported"), state.reported?.isSent ? `Kept as ${state.reported.label}, for a person to review.` : "");

@@ -2,17 +2,21 @@
 // The components that show a photo, its answer and the reasons. They hold no state: a page keeps its own in one object,
 // and draws from it after each change. Names come from users' data, so they only ever enter a page as text nodes.
 //
-// An answer is {label, probability, unknown, logit, bias, terms, rival, truth, without_photos}. `rival` is {label, probability} or null,
-// and `truth` is {label, learned} where the answer is known to differ from it.
+// An answer is {label, probability, unknown, logit, bias, terms, unnamed, named_label, rival, truth, without_photos}.
+// `unnamed` is the part of the logit that no concept carries, and `named_label` what the concepts alone would say.
+// `rival` is {label, probability, unnamed} or null, where `unnamed` is that part of the lead over it.
+// `truth` is {label, learned} where the answer is known to differ from it.
 // A term is {id, phrase, basis, value, lead, low, place, noMap}. It adds `value` to the label's logit, and `lead` to its
 // lead over the rival. It is `low` if the image shows less of the concept than the classes do on average.
 // A place is {x, y, map, box}, as the server's `where`: the peak, and rows of numbers from 0 to 1 that cover a box
 // of the photo. What a photo lacks is nowhere in it, and has no place.
 const SURE = 0.9, UNSURE = 0.7, MOST_AGAINST = 3, MOST_AHEAD = 2, MOST_BEHIND = 2, LIT_ABOVE = 0.68;
 const LEAST_EVIDENCE = 0.005; // As in reasoning.py: a smaller contribution would be shown as 0.00.
+const UNNAMED = "unnamed evidence", UNNAMED_MEANING = "What the model sees in the photo that no concept names";
+const NO_REASON = "No concept speaks for it.";
 
 const byId = (id) => document.getElementById(id);
-const signed = (value) => (value < 0 ? "" : "+") + value.toFixed(2);
+const signed = (value) => (value <= -LEAST_EVIDENCE ? "-" : "+") + Math.abs(value).toFixed(2);
 const percent = (share) => (share > 0.995 ? ">99" : share < 0.005 ? "<1" : (100 * share).toFixed(0)) + "%";
 const soft = (...text) => make("p", { className: "soft" }, ...text);
 const pill = (tone, text) => make("span", { className: `pill ${tone}` }, text);
@@ -126,16 +130,24 @@ function sortTerms({ terms, rival }, most) {
 
 const termName = (term, value) => (term.low ? (value < 0 ? "too little: " : "NOT ") : "") + term.phrase;
 
+// The cells of a row that shows `value` as a bar, of which `scale` would fill the track.
+function barCells(name, value, scale) {
+  const bar = make("span", { className: value < 0 ? "bar against" : "bar" });
+  bar.style.width = `${(100 * Math.abs(value)) / scale}%`;
+  return [make("span", { className: "name" }, name), make("span", {}, bar), make("span", { className: "value" }, signed(value))];
+}
+
+// A strict bottleneck has no unnamed evidence, and gets no bar for it.
+const unnamedBar = (value, scale, note) => value && make("div", { className: "unnamed" },
+  ...barCells(UNNAMED, value, scale), note && make("span", { className: "note" }, note));
+
 // One bar for each term, of which `scale` would fill the track. With `point`, each is a button that calls it when it is
 // pointed at, tapped or focused; with `href`, a link as well.
 function reasonList(terms, scale, { measure = "value", note, point, href } = {}) {
   return make("ul", { className: "reasons" }, ...terms.map((term) => {
-    const value = term[measure], bar = make("span", { className: value < 0 ? "bar against" : "bar" });
-    bar.style.width = `${(100 * Math.abs(value)) / scale}%`;
+    const value = term[measure];
     const reason = make(href ? "a" : point ? "button" : "div", { className: "reason", ...(href && { href: href(term) }) },
-      make("span", { className: "name" }, termName(term, value)),
-      make("span", {}, bar),
-      make("span", { className: "value" }, signed(value)),
+      ...barCells(termName(term, value), value, scale),
       make("span", { className: "note" }, basisTag(term.basis), note?.(term) && ` · ${note(term)}`),
     );
     reason.dataset.concept = term.id;
@@ -161,11 +173,16 @@ function certainty({ probability, unknown }) {
   return probability >= SURE ? ["good", "Sure"] : probability >= UNSURE ? ["caution", "Fairly sure"] : ["bad", "Unsure"];
 }
 
+const isExplained = ({ label, named_label }) => label === named_label;
+const conceptsAlone = ({ named_label }) => `The concepts alone would say ${named_label}.`;
+const unexplainedNotice = (answer) => !isExplained(answer) && make("p", { className: "notice caution unexplained" }, conceptsAlone(answer));
+
 function answerMarks(answer) {
   const [tone, words] = certainty(answer), { truth } = answer;
   return [
     pill(truth ? "plain" : tone, `${words}, ${percent(answer.probability)}`),
     answer.unknown && pill("bad", "Unlike anything it learned"),
+    !isExplained(answer) && pill("caution", "Unexplained"),
     answer.without_photos && pill("caution", "Known by name only"),
     truth && (truth.learned ? pill("bad", `Should be ${truth.label}`) : pill("caution", `Really ${truth.label}, which it never learned`)),
   ];
@@ -186,6 +203,7 @@ function trustNotes(answer, reasons, classCount) {
     answer.unknown
       ? note("bad", "Do not rely on it.", `The photo is unlike anything the model learned, and ${label} is only the nearest class.`)
       : note(truth ? "plain" : tone, `${words}.`, odds),
+    !isExplained(answer) && note("caution", "Unnamed evidence decided it.", `${conceptsAlone(answer)} Such answers are wrong more often.`),
     answer.without_photos && note("caution", `It has seen no photo of ${label},`, "and knows it by its name and concepts alone."),
     ...bases,
     note("plain", `It knows ${classCount} ${classCount > 1 ? "classes" : "class"},`, "and names one of them whatever it is shown."),
@@ -201,11 +219,16 @@ function caption(term, unmapped) {
 }
 
 function contrast({ label, rival, truth, terms }, differences, scale, point) {
-  const decisive = terms.filter(({ lead }) => lead > LEAST_EVIDENCE).sort((a, b) => b.lead - a.lead).slice(0, 2);
-  const through = decisive.length ? `mainly through ${decisive.map((term) => `“${termName(term, term.lead)}”`).join(" and ")}` : "by its bias alone";
+  const leads = [...terms.map((term) => ({ name: `“${termName(term, term.lead)}”`, lead: term.lead })), { name: UNNAMED, lead: rival.unnamed }];
+  const decisive = leads.filter(({ lead }) => lead > LEAST_EVIDENCE).sort((a, b) => b.lead - a.lead).slice(0, 2);
+  const through = decisive.length ? `mainly through ${decisive.map(({ name }) => name).join(" and ")}` : "by its bias alone";
   const side = (name, sign) => {
     const weighty = differences.filter(({ lead }) => sign * lead > scale / 8);
-    return weighty.length ? [make("h3", {}, name), reasonList(weighty, scale, { measure: "lead", point })] : [];
+    const bars = present([
+      weighty.length && reasonList(weighty, scale, { measure: "lead", point }),
+      sign * rival.unnamed > LEAST_EVIDENCE && unnamedBar(rival.unnamed, scale, `The difference between ${label} and ${rival.label}`),
+    ]);
+    return bars.length ? [make("h3", {}, name), ...bars] : [];
   };
   return [
     make("p", {}, `${truth?.learned ? "The right answer" : "The runner-up"} gets ${percent(rival.probability)}. ${label} is ahead ${through}.`),
@@ -235,20 +258,22 @@ function drawViewer({ src, missing, answer, heading, before, most, classCount, l
   byId("answer").hidden = byId("trust").hidden = !answer;
   if (!answer) return;
 
-  const { label, rival } = answer, title = (text) => make("h2", {}, text);
-  const scale = largest([...pro, ...contra].map(({ value }) => value).concat(differences.map(({ lead }) => lead)));
+  const { label, rival, unnamed } = answer, title = (text) => make("h2", {}, text);
+  const scale = largest([...pro, ...contra].map(({ value }) => value).concat(differences.map(({ lead }) => lead), unnamed, rival?.unnamed ?? 0));
   const apart = ({ value, lead }) => rival && (lead > value / 2 ? `sets it apart from ${rival.label}` : `fits ${rival.label} too`);
   fill(byId("reasons"), [answer], () => [
     title(`Why ${label}`),
-    pro.length ? reasonList(pro, scale, { note: apart, point }) : soft("Nothing in the photo speaks for it. The other classes fit even less."),
+    pro.length ? reasonList(pro, scale, { note: apart, point }) : soft(unnamed > LEAST_EVIDENCE ? NO_REASON : `${NO_REASON} The other classes fit even less.`),
   ]);
+  byId("unnamed").hidden = !unnamed && isExplained(answer);
+  fill(byId("unnamed"), [answer], () => [unnamedBar(unnamed, scale, UNNAMED_MEANING), unexplainedNotice(answer)]);
   byId("against").hidden = !contra.length;
   fill(byId("against"), [answer], () => [title("What speaks against it"), reasonList(contra, scale, { note: ({ low }) => `${label} usually shows ${low ? "more" : "less"} of it`, point })]);
   byId("rival").hidden = !rival;
   fill(byId("rival"), [answer], () => (rival ? [title(`Why not ${rival.label}`), ...contrast(answer, differences, scale, point)] : []));
-  const sum = (terms) => terms.reduce((total, { value }) => total + value, 0), rest = answer.logit - answer.bias - sum(pro) - sum(contra);
-  write(byId("sum"), `For ${signed(sum(pro))}, against ${signed(sum(contra))}, other concepts ${signed(rest)} and the class's bias `
-    + `${signed(answer.bias)} make its score (logit) of ${answer.logit.toFixed(2)}. The class with the highest score is the answer. `
+  const sum = (terms) => terms.reduce((total, { value }) => total + value, 0), rest = answer.logit - answer.bias - unnamed - sum(pro) - sum(contra);
+  write(byId("sum"), `For ${signed(sum(pro))}, against ${signed(sum(contra))}, other concepts ${signed(rest)}${unnamed ? `, ${UNNAMED} ${signed(unnamed)}` : ""} `
+    + `and the class's bias ${signed(answer.bias)} make its score (logit) of ${answer.logit.toFixed(2)}. The class with the highest score is the answer. `
     + "“NOT” marks a concept that counts because the photo shows little of it. A map shows where the model sees the words, and is no exact split of a bar.");
   fill(byId("trust").querySelector("ul"), [answer], () => trustNotes(answer, pro, classCount));
   markReason(byId("answer"), term?.id);

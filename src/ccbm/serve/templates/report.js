@@ -6,10 +6,10 @@ const data = (id) => JSON.parse(byId(id).textContent);
 const tables = data("tables"), { classes, concepts, bases, folders, places } = tables;
 const failures = data("failures").slice(0, -1);
 const rows = data("rows").slice(0, -1).map((cells, number) => {
-  const [folder, name, label, truth, probability, unknown, hasPhoto, rival, rivalProbability, logit, terms] = cells;
+  const [folder, name, label, truth, probability, unknown, hasPhoto, rival, rivalProbability, logit, terms, unnamed, unnamedLead, namedLabel] = cells;
   const learned = truth < tables.biases.length; // The classes that the model lacks stand after its own.
   return {
-    number, folder, name, label, truth, probability, unknown, hasPhoto, rival, rivalProbability, logit, terms,
+    number, folder, name, label, truth, probability, unknown, hasPhoto, rival, rivalProbability, logit, terms, unnamed, unnamedLead, namedLabel,
     wrong: truth >= 0 && learned && truth !== label, unlearned: !learned,
   };
 });
@@ -34,7 +34,8 @@ function readTerms(packed, own = {}) {
 const answerOf = (row) => (row.answer ??= {
   label: classes[row.label], probability: row.probability, unknown: Boolean(row.unknown),
   logit: row.logit, bias: tables.biases[row.label], terms: readTerms(row.terms, places[row.number]),
-  rival: row.rival < 0 ? null : { label: classes[row.rival], probability: row.rivalProbability },
+  unnamed: row.unnamed, named_label: classes[row.namedLabel],
+  rival: row.rival < 0 ? null : { label: classes[row.rival], probability: row.rivalProbability, unnamed: row.unnamedLead },
   truth: row.wrong || row.unlearned ? { label: classes[row.truth], learned: row.wrong } : null,
 });
 
@@ -42,7 +43,7 @@ const sourceOf = ({ number, hasPhoto }) => (hasPhoto ? tables.photos[number] ?? 
 
 // The state. The address holds `view`, so that Back, a reload and a link all show the same.
 
-const FLAGS = ["wrong", "unsure", "unknown", "unlearned", "mapped"], CHOICES = ["truth", "label", "concept"];
+const FLAGS = ["wrong", "unsure", "unexplained", "unknown", "unlearned", "mapped"], CHOICES = ["truth", "label", "concept"];
 const UNFILTERED = { ...Object.fromEntries([...FLAGS, ...CHOICES].map((name) => [name, ""])), below: "70", page: "", concepts: "" };
 const START = { at: "", ...UNFILTERED, skipped: "", image: "" };
 let state = { view: START, lit: null, lighting: true }; // `lit` is the card that was last pointed in, and the concept.
@@ -69,13 +70,13 @@ function scrollToSection() {
 
 let chosen = { filters: null, rows: [] };
 function chosenRows() {
-  const { wrong, unsure, unknown, unlearned, mapped, below, truth, label, concept } = state.view;
-  const filters = address({ wrong, unsure, unknown, unlearned, mapped, below, truth, label, concept });
+  const { wrong, unsure, unexplained, unknown, unlearned, mapped, below, truth, label, concept } = state.view;
+  const filters = address({ wrong, unsure, unexplained, unknown, unlearned, mapped, below, truth, label, concept });
   const names = (row) => row.terms.some((packed, index) => index % 3 === 0 && concepts[conceptId(packed)] === concept);
   if (filters !== chosen.filters) {
     chosen = { filters, rows: ordered.filter((row) => (
       (!wrong || row.wrong) && (!unsure || row.probability < below / 100) && (!unknown || row.unknown)
-      && (!unlearned || row.unlearned) && (!mapped || isMapped(row))
+      && (!unexplained || row.namedLabel !== row.label) && (!unlearned || row.unlearned) && (!mapped || isMapped(row))
       && (!truth || classes[row.truth] === truth) && (!label || classes[row.label] === label) && (!concept || names(row))
     )) };
   }
@@ -102,12 +103,14 @@ function tile(row) {
   const card = make("article", { className: "card tile" }), point = isMapped(row) ? pointIn(card) : null;
   const isSought = ({ phrase }) => phrase === concept, reasons = pro.filter((term, rank) => rank < TILE_REASONS || isSought(term));
   const against = contra.filter(isSought), ahead = differences.filter(isSought);
-  const listed = [...reasons, ...against, ...ahead], scale = largest([...listed.map(({ value }) => value), ...ahead.map(({ lead }) => lead)]);
+  const listed = [...reasons, ...against, ...ahead], scale = largest([answer.unnamed, ...listed.map(({ value }) => value), ...ahead.map(({ lead }) => lead)]);
   const link = openLink(row);
   card.append(...present([
     row.hasPhoto && link,
     make("div", { className: "row" }, make("h3", {}, answer.label), ...answerMarks(answer)),
-    reasons.length ? reasonList(reasons, scale, { point }) : soft("Nothing in the image speaks for it."),
+    reasons.length ? reasonList(reasons, scale, { point }) : soft(NO_REASON),
+    unnamedBar(answer.unnamed, scale),
+    unexplainedNotice(answer),
     ...(against.length ? [soft("Against it:"), reasonList(against, scale, { point })] : []),
     ...(ahead.length ? [soft(`Why not ${answer.rival.label}:`), reasonList(ahead, scale, { measure: "lead", point })] : []),
     make("p", { className: "soft path" }, row.hasPhoto ? pathOf(row.folder, row.name) : link),
@@ -129,7 +132,7 @@ function finding(kind, title, text, examples) {
   return [card, lightExamples];
 }
 
-function confusionCard({ truth, label, count, terms }) {
+function confusionCard({ truth, label, count, terms, unnamed }) {
   const own = ordered.filter((row) => row.truth === truth && row.label === label), blamed = readTerms(terms);
   const filters = { truth: classes[truth], label: classes[label] }, total = rows.filter((row) => row.truth === truth).length;
   const [card, lightExamples] = finding(
@@ -139,10 +142,12 @@ function confusionCard({ truth, label, count, terms }) {
     [...own.filter(isMapped), ...own.filter((row) => !isMapped(row))].slice(0, EXAMPLES),
   );
   const href = ({ phrase }) => address({ at: "images", ...filters, concept: phrase });
-  card.append(
-    soft(blamed.length ? "What misled it, on average:" : "No concept misled it: the wrong class leads by its bias."),
-    reasonList(blamed, largest(blamed.map(({ lead }) => lead)), { measure: "lead", point: pointIn(card), href }),
-  );
+  const unnamedLead = Math.max(0, unnamed), scale = largest([unnamedLead, ...blamed.map(({ lead }) => lead)]);
+  card.append(...present([
+    soft(blamed.length || unnamedLead ? "What misled it, on average:" : "No concept misled it: the wrong class leads by its bias."),
+    reasonList(blamed, scale, { measure: "lead", point: pointIn(card), href }),
+    unnamedBar(unnamedLead, scale),
+  ]));
   card.light = own.some(isMapped) && ((id) => {
     const term = blamed.find((one) => one.id === id) ?? blamed.find(({ low }) => !low);
     lightExamples(term?.phrase);

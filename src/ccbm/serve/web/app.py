@@ -14,8 +14,9 @@ from starlette.exceptions import HTTPException
 from starlette.middleware.cors import CORSMiddleware
 
 from ccbm import __version__
+from ccbm.core.arrays import Floats
 from ccbm.errors import CcbmError
-from ccbm.onnx_io.contract import BASIS_MEANINGS
+from ccbm.onnx_io.contract import BASIS_MEANINGS, UNNAMED_OUTPUT
 from ccbm.plots.pages import render
 from ccbm.serve.inbox import check_label
 from ccbm.serve.inference import Failure
@@ -26,6 +27,7 @@ from ccbm.serve.web.access import Access
 from ccbm.serve.web.gate import ASSETS, Gate, refusal_response
 from ccbm.serve.web.kserve.routes import protocol_routes
 from ccbm.serve.web.limits import Refusal
+from ccbm.serve.web.recent_scores import RecentScores
 from ccbm.serve.web.service import Service
 from ccbm.serve.web.versions import Version
 
@@ -87,8 +89,35 @@ def _all_failed(entries: list[dict[str, Any]]) -> Refusal:
     return Refusal(422, f"No image could be used. {first_failure}", results=entries)
 
 
+def _check_numbers(name: str, numbers: list[float], count: int, noun: str) -> Floats:
+    values = np.array(numbers)
+    if len(values) != count or np.abs(values).max(initial=0) > _MAX_SCORE:
+        raise Refusal(422, f"{name} must be the {count} {noun} that /predict gave.")
+    return values
+
+
+def _find_unnamed(what_if: requests.WhatIf, scores: Floats, version: Version, recent: RecentScores) -> Floats:
+    """Return the unnamed logits that belong to a request's scores. Without them the label could be another."""
+    metadata = version.head.metadata
+    if what_if.unnamed_logits is not None:
+        given = _check_numbers("unnamed_logits", what_if.unnamed_logits, len(metadata.classes), "numbers")
+        if given.any() and not metadata.has_unnamed:
+            raise Refusal(422, "This model has no unnamed evidence, so unnamed_logits must be zeros, or left out.")
+        return given
+    if not metadata.has_unnamed:
+        return np.zeros(len(metadata.classes))
+    remembered = recent.find_unnamed(version.head.sha256, scores)
+    if remembered is None:
+        raise Refusal(
+            422,
+            "This model's answer rests on unnamed evidence too, and the server remembers no image with those scores. "
+            "Send unnamed_logits beside concept_scores, as /predict?scores=true gives both.",
+        )
+    return remembered
+
+
 def _prediction_routes(service: Service) -> APIRouter:
-    router = APIRouter(tags=["Predict"])
+    router, recent = APIRouter(tags=["Predict"]), RecentScores()
     upload = requests.upload_description(requests.Options)
 
     @router.post("/predict", response_model=list[Prediction | Failure], openapi_extra=upload)
@@ -106,8 +135,11 @@ def _prediction_routes(service: Service) -> APIRouter:
                 entries.append(Failure(name, outputs).to_dict())
                 continue
             decisions.append((content, prediction := reasoner.explain(outputs, name)))
-            scores = {"concept_scores": outputs["concept_scores"].tolist()} if options.scores else {}
-            entries.append(prediction.to_dict() | scores)
+            entries.append(prediction.to_dict())
+            if options.scores:
+                scores, unnamed = outputs["concept_scores"], outputs[UNNAMED_OUTPUT]
+                entries[-1] |= {"concept_scores": scores.tolist(), "unnamed_logits": unnamed.tolist()}
+                recent.add(version.head.sha256, scores, unnamed)
         if not decisions:
             raise _all_failed(entries)
         await service.record(version, decisions, options.overrides)
@@ -121,16 +153,13 @@ def _prediction_routes(service: Service) -> APIRouter:
         if misplaced := [name for name in request.query_params if name in requests.WhatIf.model_fields]:
             raise Refusal(422, f"/explain takes {misplaced[0]!r} in its JSON body, not in the query.")
         what_if = await service.run_in_thread(requests.parse_request, requests.WhatIf, await request.body())
-        version, scores = service.versions.get(what_if.task), np.array(what_if.concept_scores)
-        metadata = version.head.metadata
+        version = service.versions.get(what_if.task)
         if what_if.model_sha256 not in (None, version.head.sha256):
             raise Refusal(409, "Those scores are from a model that has since been replaced. Send the image again.")
-        if len(scores) != len(metadata.concepts) or np.abs(scores).max() > _MAX_SCORE:
-            raise Refusal(422, f"concept_scores must be the {len(metadata.concepts)} scores that /predict gave.")
+        scores = _check_numbers("concept_scores", what_if.concept_scores, len(version.head.metadata.concepts), "scores")
         reasoner = _make_reasoner(version, what_if)
-        return _versioned_response(
-            version, reasoner.explain(reasoner.outputs(scores) | {"unknown": what_if.unknown}, None).to_dict()
-        )
+        outputs = reasoner.outputs(scores, _find_unnamed(what_if, scores, version, recent))
+        return _versioned_response(version, reasoner.explain(outputs | {"unknown": what_if.unknown}, None).to_dict())
 
     return router
 

@@ -27,7 +27,7 @@ class _ExplanationOptions(BaseModel):
 
 class Options(_ExplanationOptions):
     overrides: Json[dict[str, float | str]] | None = Field(default=None, description=f"{_OVERRIDES_HELP}, as JSON")
-    scores: bool = Field(default=False, description="Add concept_scores, which /explain takes")
+    scores: bool = Field(default=False, description="Add concept_scores and unnamed_logits, which /explain takes")
 
 
 class Correction(BaseModel):
@@ -38,6 +38,9 @@ class Correction(BaseModel):
 
 class WhatIf(_ExplanationOptions):
     concept_scores: list[float] = Field(description="From /predict?scores=true")
+    unnamed_logits: list[float] | None = Field(
+        default=None, description="From the same entry. Without them, the server must still remember that image"
+    )
     overrides: dict[str, float | str] = Field(default={}, description=_OVERRIDES_HELP)
     unknown: bool = Field(default=False, description="Handed back as it is, since scores cannot tell it")
     model_sha256: str | None = Field(default=None, description="If given, another model answers 409")

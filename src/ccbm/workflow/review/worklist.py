@@ -48,6 +48,16 @@ class Photo:
         return self.example.location
 
 
+@dataclass(frozen=True)
+class Explanation:
+    """The model's `label` for a photo, its `reasons` and `unnamed` evidence, and what the concepts alone would say."""
+
+    label: str
+    reasons: list[Reason]
+    unnamed: float
+    named_label: str
+
+
 class Worklist:
     """`notes` say what cannot be reviewed, and why."""
 
@@ -140,13 +150,16 @@ class Worklist:
     def _suspect_keys(self) -> set[str]:
         return {photo.example.key for photo in self.suspects}
 
-    def explain(self, example: Example, top: int) -> tuple[str, list[Reason]] | None:
+    def explain(self, example: Example, top: int) -> Explanation | None:
         """Return the latest model's label for a photo and its reasons, unless either model or embedding is missing."""
         if self.model is None or (features := self.workspace.embedders.features).missing([example]):
             return None
         bottleneck, head = self.model.bottleneck, self.model.head
-        scores = bottleneck.scores(features([example]))[0]
-        label, distances = int(head.logits(scores).argmax()), scores - head.concept_means
+        embedding = features([example])
+        scores = bottleneck.scores(embedding)[0]
+        named = head.logits(scores)
+        unnamed = np.zeros_like(named) if self.model.unnamed is None else self.model.unnamed.logits(embedding)[0]
+        label, distances = int((named + unnamed).argmax()), scores - head.concept_means
         contributions = head.weights[label] * distances
         reasons = [
             Reason(bottleneck.concepts[i], float(scores[i]), float(contributions[i]), bottleneck.basis(i), is_low)
@@ -154,4 +167,4 @@ class Worklist:
             if contributions[i] > LEAST_EVIDENCE
             for is_low in [bool(distances[i] < 0)]
         ]
-        return head.classes[label], reasons
+        return Explanation(head.classes[label], reasons, float(unnamed[label]), head.classes[int(named.argmax())])

@@ -2,7 +2,7 @@
 
 from typing import Any, TypedDict
 
-from ccbm.onnx_io.contract import MAPS_OUTPUT
+from ccbm.onnx_io.contract import MAPS_OUTPUT, UNNAMED_OUTPUT
 from ccbm.serve.web.versions import Version
 
 JSON_LENGTH_HEADER = "Inference-Header-Content-Length"
@@ -27,7 +27,8 @@ def describe_input(version: Version) -> TensorSpec:
 
 
 def describe_outputs(version: Version) -> dict[str, TensorSpec]:
-    """A file that lends its backbone maps its own top concepts and not the head's, so those maps are left out."""
-    lent = [output for output in version.entry.session.get_outputs() if output.name != MAPS_OUTPUT]
+    """A file that lends its backbone has its own maps and unnamed logits, not the head's, so those are left out."""
+    own = (MAPS_OUTPUT, UNNAMED_OUTPUT)
+    lent = [output for output in version.entry.session.get_outputs() if output.name not in own]
     outputs = [*(lent if version.head is not version.entry else []), *version.head.session.get_outputs()]
     return {output.name: _describe_tensor(output) for output in outputs}
