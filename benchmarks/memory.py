@@ -1,9 +1,9 @@
 """Peak memory while one process learns 5,000 classes, with concepts from a shared pool and with their own.
 
-    python benchmarks/memory.py [--classes 5000] [--tasks 10] [--images 16] [--pools 3000 0] [--steps 200]
+    python benchmarks/memory.py [--classes 5000] [--tasks 10] [--images 16] [--pools 3000 0]
 
 The embeddings and phrases are those of `scale.py`. A class has ten concepts, which are its own with a pool of 0. It
-has two test images too, so that each task is fitted twice. Fewer `--steps` of the solver save time, not memory.
+has two test images too, so that each task is fitted twice.
 """
 
 import argparse
@@ -12,7 +12,6 @@ import multiprocessing
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -20,7 +19,6 @@ from measuring import verdict
 from scale import CONCEPTS, WIDTH, RandomTexts, create_project, peak_gigabytes
 
 import ccbm
-from ccbm.cbm.strategies.anchored import solver
 
 
 def learn(project: ccbm.Project, labels: range, images: int, pool: int) -> None:
@@ -46,15 +44,7 @@ def learn(project: ccbm.Project, labels: range, images: int, pool: int) -> None:
     )
 
 
-def limit_steps(steps: int) -> None:
-    fit = solver.fit_rows_and_head
-    solver.fit_rows_and_head = lambda space, frozen, anchors, choice, schedule, *rest: fit(
-        space, frozen, anchors, choice, replace(schedule, steps=steps), *rest
-    )
-
-
 def run(options: argparse.Namespace, pool: int) -> float:
-    limit_steps(options.steps)
     with tempfile.TemporaryDirectory() as folder:
         project, step, start = create_project(Path(folder)), options.classes // options.tasks, time.perf_counter()
         for first in range(0, options.classes, step):
@@ -65,7 +55,7 @@ def run(options: argparse.Namespace, pool: int) -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    for name, default in (("classes", 5000), ("tasks", 10), ("images", 16), ("steps", 200)):
+    for name, default in (("classes", 5000), ("tasks", 10), ("images", 16)):
         parser.add_argument(f"--{name}", type=int, default=default)
     parser.add_argument("--pools", type=int, nargs="+", default=[3000, 0])
     options = parser.parse_args()

@@ -1,13 +1,10 @@
 import os
 import shutil
-from functools import partial
 
 import pytest
 from hypothesis import settings
 
 import ccbm
-from ccbm.cbm.strategies.anchored.schedule import Schedule
-from ccbm.cbm.strategies.anchored.strategy import Anchored
 from tests.support import tiny
 from tests.support.browser import chromium, watched_page
 from tests.support.chat import ChatServer
@@ -86,14 +83,6 @@ def copy(trained, tmp_path):
 @pytest.fixture
 def shop(new_project, tmp_path):
     return copy_shop(new_project, tmp_path)
-
-
-@pytest.fixture(scope="module")
-def quick_learner(trained):
-    """A tenth of the solver's steps, for tests that are not about accuracy. The shared project is learned first."""
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("ccbm.cbm.strategies.Anchored", partial(Anchored, Schedule(steps=20)))
-        yield
 
 
 @pytest.fixture(scope="session")

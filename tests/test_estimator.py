@@ -15,8 +15,6 @@ from ccbm.cbm.strategies.anchored.strategy import Anchored
 from ccbm.core.arrays import unit_length
 from tests.support.arrays import CONCEPTS, WIDTH, embeddings, images
 
-pytestmark = pytest.mark.usefixtures("quick_learner")
-
 
 @pytest.fixture(scope="module")
 def make(models):

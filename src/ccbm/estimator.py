@@ -41,7 +41,7 @@ _DEFAULTS = LearningSettings()
 
 
 class ConceptClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):  # type: ignore[misc]
-    """A classifier that decides by named concepts, gives its reasons, and learns new classes without the old rows.
+    """A classifier that gives named concepts as its reasons, and learns new classes without the old rows.
 
     It runs a project's own steps, in a folder that lasts only as long as each fit, and learns from all its rows.
     X is either N x D embeddings, exactly as `encoder` gives them, or N images in any form that `ccbm.embed` takes.
@@ -52,7 +52,7 @@ class ConceptClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):  # ty
         encoder: The image and text model, by hub id or folder.
         strategy: The learner.
         concepts_per_class: The most concepts that a class may use.
-        exact: Use the concepts as they are, without filtering them or topping them up.
+        exact: Use the concepts as they are, without filtering them.
         settings: Any other settings, as `Project.configure` takes them.
         random_state: The learner's seed.
 
@@ -122,7 +122,7 @@ class ConceptClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):  # ty
         return normalised
 
     def transform(self, X: Data) -> Floats:
-        """Return N x K concept scores, along `get_feature_names_out()`. The labels depend on nothing else."""
+        """Return N x K concept scores, along `get_feature_names_out()`. The labels also depend on unnamed evidence."""
         return self._compute(X, "concept_scores")
 
     def get_feature_names_out(self, input_features: Any = None) -> NDArray[Any]:
@@ -184,7 +184,7 @@ class ConceptClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):  # ty
             "hold_out": False,
         }
         if not isinstance(settings := self.settings or {}, Mapping):
-            raise ArgumentError(f"settings must be a dict such as {{'min_per_class': 3}}, not {describe(settings)}.")
+            raise ArgumentError(f"settings must be a dict such as {{'unnamed': False}}, not {describe(settings)}.")
         if taken := [name for name in settings if name in (*own, "learning", "encoder", "backbone")]:
             raise ArgumentError(f"settings must not hold {taken[0]!r}, which the estimator's own parameters decide.")
         return own | dict(settings)

@@ -37,7 +37,7 @@ def test_the_matrices_follow_overrides_and_mark_failures(trained):
     assert results.to_frame().loc[1, "error"] == results[1].error
 
 
-def test_new_data_is_evaluated_as_the_held_out_images_are(copy, caplog, quick_learner):
+def test_new_data_is_evaluated_as_the_held_out_images_are(copy, caplog):
     assert copy.evaluate(data=copy.path / "test") == copy.evaluate()
     photos, labels = images(["sun", "lake", "fern"], count=1)
     assert copy.evaluate(data=(photos, ["sun", "plum", "moon"])).matrix[-1] == [None, 0, 100]
@@ -50,7 +50,7 @@ def test_new_data_is_evaluated_as_the_held_out_images_are(copy, caplog, quick_le
     assert copy.evaluate(data=(photos, labels)).accuracies == [100] * 3 + [copy.predict((photos, labels)).accuracy]
 
 
-def test_results_are_tables_whose_text_stays_text(copy, quick_learner):
+def test_results_are_tables_whose_text_stays_text(copy):
     copy.rename_class("sun", name := "<b>$sun$</b>")
     results, audit = copy.predict(copy.path / "test" / "sun", versus=True), copy.audit(quick=True)
     for view in (results, results[0], copy.class_concepts(name), audit, copy):

@@ -12,7 +12,6 @@ from ccbm.data.in_memory import as_image_file
 from tests.support.arrays import CONCEPTS, embeddings, images
 from tests.support.photos import snapshot
 
-pytestmark = pytest.mark.usefixtures("quick_learner")
 PAIRS = pd.DataFrame([(name, phrase) for name in CONCEPTS for phrase in CONCEPTS[name]], columns=["class", "concept"])
 
 

@@ -11,7 +11,7 @@ from ccbm.cbm.memory import update_memory
 from ccbm.cbm.priors import expected_means, predict_missing_means
 from ccbm.cbm.training_task import EmbeddedImages
 from ccbm.core.arrays import unit_length
-from tests.support.synthetic import QUICK, World
+from tests.support.synthetic import LEARNER, World
 
 
 def names_of(world, classes):
@@ -56,13 +56,13 @@ def test_look_alikes_that_share_their_phrases_get_new_rows_and_the_old_ones_stay
         return replace(images, features=(images.features + 2 * difference).astype("f"))
 
     task = replace(world.task([3]), owned={"twin": shared}, fitting=(images := twins(60)), final=images)
-    second, _ = QUICK.learn(first, replace(task, validation=twins(10)))
+    second, _ = LEARNER.learn(first, replace(task, validation=twins(10)))
     old, new = first.model.bottleneck, second.model.bottleneck
     assert np.array_equal(new.rows[: len(old.rows)], old.rows)
     assert diff_models(first.model, second.model).concepts_renewed == shared
     assert (second.model.labels(twins(100).features) == 3).mean() > 0.75
     assert world.accuracy(second, [0, 1, 2]) > 0.9
-    unrelated, _ = QUICK.learn(
+    unrelated, _ = LEARNER.learn(
         first, replace(world.task([3]), owned={"class 3": ["concept 18", "concept 19", *shared]})
     )
     assert diff_models(first.model, unrelated.model).concepts_renewed == []
@@ -74,8 +74,8 @@ def test_a_corrected_photo_comes_out_right_in_a_large_class():
     (before,) = world.follow([task])
     means = before.memory.means
     photo = EmbeddedImages((0.42 * means[0] + 0.58 * means[1])[None], np.array([0]))
-    assert QUICK.revise(before, task.options).model.labels(photo.features) == [1]
-    after = QUICK.revise(before, replace(task.options, corrections=photo))
+    assert LEARNER.revise(before, task.options).model.labels(photo.features) == [1]
+    after = LEARNER.revise(before, replace(task.options, corrections=photo))
     assert after.model.labels(photo.features) == [0]
     assert world.accuracy(after, [0, 1, 2, 3]) > 0.99
 

@@ -19,7 +19,6 @@ def run_cell(source, names):
     return eval(compile(ast.Expression(last), NOTEBOOK.name, "eval"), names)
 
 
-@pytest.mark.usefixtures("quick_learner")
 def test_it_runs_on_the_tiny_models_and_shows_tables_and_figures(models):
     parameters, *cells = (cell.source for cell in nbformat.read(NOTEBOOK, 4).cells if cell.cell_type == "code")
     run_cell(parameters, names := {})

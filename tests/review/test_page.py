@@ -2,11 +2,9 @@
 
 import httpx
 import numpy as np
-import pytest
 from playwright.sync_api import expect
 
 from ccbm.serve.inbox import Inbox
-from tests.support import history
 from tests.support.browser import PHONE, accessibility_faults, fits_a_phone, watched_page
 from tests.support.photos import png, snapshot, write_photos
 from tests.support.review import WRONG
@@ -15,12 +13,6 @@ from tests.support.unnamed import NAMELESS, models_as, partly_named
 
 NAME = "</script><img src=x onerror=alert(1)>"
 LONG = 120_000  # Milliseconds, for learning on a busy machine.
-
-
-@pytest.fixture(scope="module", autouse=True)
-def few_steps():
-    with history.few_steps(60):
-        yield
 
 
 def decide(page, *keys):

@@ -3,7 +3,6 @@
 import errno
 import os
 from contextlib import contextmanager
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -20,14 +19,14 @@ PHRASES = "dots\nstripes\na glow\nrough skin\nsmooth skin\ndark spots\npale rim\
 
 
 @contextmanager
-def few_steps(steps=5):
-    real = solver.fit_rows_and_head
+def few_steps(steps=2):
+    real = solver.descend
 
-    def brief(space, frozen, anchors, choice, schedule, *rest):
-        return real(space, frozen, anchors, choice, replace(schedule, steps=steps), *rest)
+    def brief(objective, start, least, _, on_step):
+        return real(objective, start, least, steps, on_step)
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(solver, "fit_rows_and_head", brief)
+        patch.setattr(solver, "descend", brief)
         yield
 
 

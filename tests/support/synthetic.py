@@ -5,13 +5,12 @@ from dataclasses import replace
 import numpy as np
 
 from ccbm.cbm.strategies import strategy_named
-from ccbm.cbm.strategies.anchored.schedule import Schedule
 from ccbm.cbm.strategies.anchored.strategy import Anchored
 from ccbm.cbm.training_task import EmbeddedImages, FitOptions, TrainingTask, concatenate_images
 from ccbm.core.arrays import unit_length
 
 WIDTH = 64
-QUICK = Anchored(Schedule(steps=80))
+LEARNER = Anchored()
 
 
 def with_earlier_images(task, earlier):
@@ -60,8 +59,8 @@ class World:
         return self.follow([self.task(classes, **options) for classes in tasks], strategy, settings)
 
     def follow(self, tasks, strategy=None, settings=None):
-        """The checkpoint after each task, by a named strategy or a quick `anchored`."""
-        learner = strategy_named(strategy, settings) if strategy else QUICK
+        """The checkpoint after each task, by a named strategy or `anchored`."""
+        learner = strategy_named(strategy, settings) if strategy else LEARNER
         concepts, classes = ([f"{kind} {i}" for i in range(len(self.texts))] for kind in ("concept", "class"))
         prompts = learner.prompts(concepts, classes[: len(self.texts) // 6])
         texts = dict(zip(prompts, [*self.texts, *self.texts[::6]], strict=False))

@@ -304,7 +304,7 @@ def test_any_order_of_commands(new_project, tmp_path, monkeypatch):
     monkeypatch.setattr(History, "tally", Counter(), raising=False)
     for name in ("open_encoder", "SentenceEncoder"):  # Loading a model takes longer than most commands.
         monkeypatch.setattr(embedders, name, cache(getattr(embedders, name)))
-    with history.few_steps(2):
+    with history.few_steps(1):
         settings_file = new_project(start / "project").path / "ccbm.toml"  # Topping a class up takes long.
         settings_file.write_text(re.sub(r"min_per_class = \d+", "min_per_class = 1", settings_file.read_text()))
         Project(start / "project").run("m", file="phrases.txt")

@@ -13,18 +13,11 @@ from ccbm.serve.inbox import Inbox
 from ccbm.store.inboxes import register_inbox
 from ccbm.store.layout import Item
 from tests.serve.test_inbox import UNSURE
-from tests.support import history
 from tests.support.commands import cc, cc_json
 from tests.support.faults import before_each_write
 from tests.support.history import counts, files_with, photo_traces
 from tests.support.photos import SECRET, encoded, located, photo, png, with_comment, write_parquet, write_photos
 from tests.support.server import serving, wait_until
-
-
-@pytest.fixture(scope="module", autouse=True)
-def few_steps():
-    with history.few_steps(20):
-        yield
 
 
 def retag(files):

@@ -9,7 +9,6 @@ from numpy.typing import NDArray
 from pydantic import BaseModel
 
 from ccbm.core.names import phrase_key
-from ccbm.errors import CcbmError, listing
 
 
 class Edit(BaseModel, frozen=True):
@@ -31,15 +30,6 @@ class Ownership:
 
     owned: dict[str, list[str]]
     required: dict[str, list[str]] = field(default_factory=dict)
-
-    def require_concepts(self) -> "Ownership":
-        """Raise if a class has no concept left."""
-        if empty := [name for name, texts in self.owned.items() if not texts]:
-            raise CcbmError(
-                f"Bans would leave {listing(empty)} without any concept. "
-                f"First run: cc concepts add PHRASE --class {empty[0]!r}"
-            )
-        return self
 
 
 def all_concepts(owned: dict[str, list[str]]) -> list[str]:

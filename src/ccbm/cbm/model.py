@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import compress
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,24 +17,32 @@ from ccbm.onnx_io.contract import Basis
 class Bottleneck:
     """The layer of K concepts. `rows` (K x D) and `offsets` (K) hold each one's scale, so freezing fixes that too.
 
-    `bases` say what each row was fitted to, and are empty while that is the words for all. A concept that was taught
-    again has several rows.
+    `bases` say what each row was fitted to, and may be empty if that is the words for all. A concept can have several
+    rows. Those from `first_pure` on are their words or answers and nothing else. All others came out of training.
     """
 
     concepts: list[str]
     rows: Floats
     offsets: Floats
     bases: list[Basis] = field(default_factory=list, kw_only=True)
+    first_pure: int | None = field(default=None, kw_only=True)
+
+    @classmethod
+    def empty(cls, width: int) -> "Bottleneck":
+        return cls([], np.empty((0, width), np.float32), np.empty(0, np.float32))
+
+    def only(self, kept: NDArray[np.bool_]) -> "Bottleneck":
+        """Keep the rows that `kept` marks, which must take in all before `first_pure`."""
+        if kept.all():
+            return self
+        concepts, bases = list(compress(self.concepts, kept)), list(compress(self.bases, kept))
+        return replace(self, concepts=concepts, rows=self.rows[kept], offsets=self.offsets[kept], bases=bases)
 
     def basis(self, concept_id: int) -> Basis:
         return self.bases[concept_id] if self.bases else "words"
 
     def all_bases(self) -> list[Basis]:
         return [self.basis(concept_id) for concept_id in range(len(self.concepts))]
-
-    def latest_ids(self) -> dict[str, int]:
-        """Map each concept to its newest row."""
-        return {text: concept_id for concept_id, text in enumerate(self.concepts)}
 
     def scores(self, features: Floats) -> Floats:
         """Score N x D features, as the backbone gives them, on the K concepts."""

@@ -21,9 +21,11 @@ class PhotoTargets:
 class Teaching:
     """The concepts `owned` by the classes that answers bear on, and what the concepts' scores should follow.
 
-    `class_targets` has each concept's chance of a yes for every class, by the model's labels.
+    `class_targets` has each concept's chance of a yes for every class, by the model's labels. `covered` has, by class,
+    the phrases that were answered about it or about its photos.
     """
 
     owned: dict[str, list[str]] = field(default_factory=dict)
     class_targets: dict[str, Floats] = field(default_factory=dict)
     photo_targets: dict[str, PhotoTargets] = field(default_factory=dict)
+    covered: dict[str, set[str]] = field(default_factory=dict)

@@ -9,6 +9,9 @@ from numpy.typing import NDArray
 from ccbm.cbm.edits import Edit
 from ccbm.cbm.teaching import Teaching
 from ccbm.core.arrays import Floats, Integers
+from ccbm.onnx_io.contract import Basis
+
+Owned = dict[str, dict[str, Basis]]  # Each class's concepts, with the basis of the row that it has used.
 
 
 @dataclass(frozen=True)
@@ -49,12 +52,17 @@ def concatenate_images(parts: Sequence[EmbeddedImages]) -> EmbeddedImages:
     )
 
 
+def as_words(owned: dict[str, list[str]]) -> Owned:
+    return {name: dict.fromkeys(texts, "words") for name, texts in owned.items()}
+
+
 @dataclass(frozen=True)
 class FitOptions:
     """The settings of one fit. `texts` maps each of the strategy's prompts to its text embedding.
 
     `descriptions` has, for each class, the embedding of its name and the mean embedding of its concepts, 2 x E.
     `corrections` are images, under the model's labels, that a person has put right and that must come out right.
+    Without `unnamed`, the concepts alone decide.
     """
 
     texts: dict[str, Floats]
@@ -64,6 +72,7 @@ class FitOptions:
     teaching: Teaching = field(default_factory=Teaching)
     descriptions: dict[str, Floats] = field(default_factory=dict)
     corrections: EmbeddedImages | None = None
+    unnamed: bool = True
 
     def describe(self, classes: Iterable[str]) -> Floats:
         """Stack the descriptions of C classes, C x 2 x E."""

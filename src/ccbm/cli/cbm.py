@@ -11,7 +11,13 @@ from ccbm.cli import flags
 from ccbm.cli.base import Invocation, Panel, command, make_group
 from ccbm.cli.console import Result, count, figure, table
 from ccbm.cli.flags import PathOption
-from ccbm.cli.summaries import describe_comparison, describe_look_alikes, present_evaluation, present_export
+from ccbm.cli.summaries import (
+    describe_comparison,
+    describe_look_alikes,
+    describe_unnamed_pairs,
+    present_evaluation,
+    present_export,
+)
 from ccbm.errors import listing
 
 if TYPE_CHECKING:
@@ -20,7 +26,7 @@ if TYPE_CHECKING:
 
 app = make_group("cbm", "Learn, measure, audit and export the model.", Panel.LEARN, "cc cbm train")
 
-_LEAST_FAITHFUL = 10
+_MOST_LISTED = 10
 
 _Truth = Annotated[
     Path | None,
@@ -55,9 +61,10 @@ def _describe_training(summary: "TrainingSummary") -> str:
         f"Learned task {summary.task}: {count(summary.classes, 'class')} so far, {count(summary.concepts, 'concept')} "
         f"({summary.new_concepts} new), accuracy {figure(summary.accuracy, unit='%')}"
         f"{' (in part estimated)' * summary.estimated}, "
-        f"fidelity {figure(summary.validation_fidelity, 3)}."
+        f"explained {figure(summary.explained, unit='%')}, fidelity {figure(summary.validation_fidelity, 3)}."
     )
-    return "\n".join([learned, *describe_look_alikes(summary.look_alikes)])
+    pairs = [*describe_unnamed_pairs(summary.unnamed_pairs), *describe_look_alikes(summary.look_alikes)]
+    return "\n".join([learned, *pairs])
 
 
 @command(app, "eval", "cc cbm eval --task 2 --json")
@@ -79,6 +86,7 @@ def audit(
     report = invocation.open_project().audit(task, quick=quick, truth=truth, all_yes=all_yes)
     sizes = report.concepts_per_class.values()
     measures = [
+        ["explained: the concepts alone give the same label", figure(report.explained, unit="%")],
         ["fidelity, mean", figure(report.fidelity, 3)],
         ["fidelity within classes, mean", figure(report.within_class_fidelity, 3)],
         ["concepts with fidelity of 0.9 or more", figure(report.faithful_share, unit="%")],
@@ -87,12 +95,15 @@ def audit(
         ["calibration error", figure(report.calibration_error, 3)],
         ["marked unknown", figure(report.marked_unknown, unit="%")],
     ]
-    classifiers = [["this model", figure(report.accuracy), figure(report.fidelity, 3), ""]]
+    classifiers = [
+        ["this model", figure(report.accuracy), ""],
+        ["its concepts alone", figure(report.named_accuracy), "without unnamed evidence"],
+    ]
     classifiers += [
-        [name.replace("_", " "), figure(baseline.accuracy), figure(baseline.fidelity, 3), baseline.method]
+        [name.replace("_", " "), figure(baseline.accuracy), baseline.method]
         for name, baseline in report.baselines.items()
     ]
-    shown = [c for rank, c in enumerate(report.concepts) if list_all or c.flags or rank < _LEAST_FAITHFUL]
+    shown = [c for rank, c in enumerate(report.concepts) if list_all or c.flags or rank < _MOST_LISTED]
     rows = (
         [
             c.concept,
@@ -109,8 +120,10 @@ def audit(
         f"The model of task {report.task}, on {report.images} {' and '.join(sorted(set(report.measured_on)))} images.",
         _describe_truth(report),
         table(["measure", "value"], measures),
-        table(["classifier", "accuracy", "fidelity", "method"], classifiers),
+        table(["classifier", "accuracy", "method"], classifiers),
         _describe_unknown(report),
+        "\n".join(describe_unnamed_pairs(report.unnamed_pairs, _MOST_LISTED))
+        or "No two classes need unnamed evidence often.",
         "\n".join(confused) or "No two classes are often confused.",
         table(["concept", "basis", "fidelity", "within classes", "classes", "flags"], rows),
     ]
@@ -143,7 +156,8 @@ def _describe_truth(report: "Audit") -> str:
         "judged by an answer that the model was taught": truth.taught,
         "true, of those judged by other answers": truth.untaught_true,
     }
-    return table(["top three reasons", "share"], ([name, figure(share, unit="%")] for name, share in shares.items()))
+    rows = ([name, figure(share, unit="%")] for name, share in shares.items())
+    return f"{table(['top three reasons', 'share'], rows)}\nAn image has {truth.per_image:.1f} of them on average."
 
 
 @command(app, "diff", "cc cbm diff 2 3")

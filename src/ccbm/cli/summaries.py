@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from ccbm.onnx_io.contract import Provenance
     from ccbm.project import RunSummary
     from ccbm.workflow.cbm.diff import Comparison
-    from ccbm.workflow.cbm.look_alikes import LookAlikes
+    from ccbm.workflow.cbm.look_alikes import LookAlikes, UnnamedPair
 
 _NOTABLE_WEIGHT = 0.25
 _SLIGHT_WEIGHT = 0.05
@@ -67,14 +67,29 @@ def present_run(summary: "RunSummary") -> Result:
     """Present what `cc run` or `cc demo` learned, and the files that it left."""
     value = {"tasks": summary.tasks, "source": summary.source, "model": summary.model, "report": summary.report}
     value |= {"learned": summary.learned, "look_alikes": list(map(asdict, summary.look_alikes))}
+    value |= {"explained": summary.explained, "unnamed_pairs": list(map(asdict, summary.unnamed_pairs))}
     lines = ["Nothing to do: there is no new class, photo or label."]
     if summary.learned:
         lines = [f"{name_tasks(summary.learned).capitalize()} learned, with concepts from: {summary.source}."]
     if summary.evaluation:
         value |= asdict(summary.evaluation)
         lines.append(_format_headline(summary.evaluation))
-    lines += describe_look_alikes(summary.look_alikes)
+    if summary.explained is not None:
+        lines.append(f"Explained: {summary.explained:.1f}% of those labels are the ones that the concepts alone give.")
+    lines += [*describe_unnamed_pairs(summary.unnamed_pairs), *describe_look_alikes(summary.look_alikes)]
     return Result(value, "\n".join([*lines, f"Model:  {summary.model}", f"Report: {summary.report}"]))
+
+
+def describe_unnamed_pairs(pairs: "list[UnnamedPair]", shown: int = 3) -> list[str]:
+    """Name the classes that the concepts cannot tell apart, with what would help."""
+    if not pairs:
+        return []
+    return [
+        "Told apart only by unnamed evidence:",
+        *(f"  {' and '.join(pair.classes)}, in about {pair.share:.0f}% of their images" for pair in pairs[:shown]),
+        *[f"  and {count(len(pairs) - shown, 'more pair')}; --json has all"] * (len(pairs) > shown),
+        "  To give it a name, run: cc concepts questions",
+    ]
 
 
 def describe_look_alikes(pairs: "list[LookAlikes]", shown: int = 3) -> list[str]:

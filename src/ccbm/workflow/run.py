@@ -8,7 +8,7 @@ from ccbm.cbm.evaluation.metrics import Evaluation
 from ccbm.cbm.strategies import strategy_named
 from ccbm.errors import CcbmError
 from ccbm.store.layout import Item
-from ccbm.workflow.cbm.look_alikes import LookAlikes
+from ccbm.workflow.cbm.look_alikes import LookAlikes, UnnamedPair
 from ccbm.workflow.cbm.own_export import rewrite_export
 from ccbm.workflow.cbm.train import train
 from ccbm.workflow.steps.concepts import ConceptSource, build_bank, build_banks, propose, request_digest, require_bank
@@ -26,7 +26,7 @@ class RunSummary:
     """What a run left. `tasks` hold the data that was given. `evaluation` is None when no image could be held out.
 
     `learned` lists the tasks that this run learned, and is empty if there was nothing to do.
-    `look_alikes` are the classes that the model which it learned still confuses.
+    The fields after it are those of the last one's `TrainingSummary`.
     """
 
     tasks: list[int]
@@ -36,6 +36,8 @@ class RunSummary:
     evaluation: Evaluation | None
     learned: list[int] = field(default_factory=list)
     look_alikes: list[LookAlikes] = field(default_factory=list)
+    explained: float | None = None
+    unnamed_pairs: list[UnnamedPair] = field(default_factory=list)
 
 
 def run(workspace: Workspace, new_data: NewData, source: ConceptSource, strategy: str | None) -> RunSummary:
@@ -59,9 +61,12 @@ def run(workspace: Workspace, new_data: NewData, source: ConceptSource, strategy
     tasks, record = sorted({*added.new, *added.revised}) or added.existing, require_model(store, None)[1]
     origins = (require_bank(store, task).origin for task in reversed(tasks))
     evaluation = evaluation_of(store, record) if any(record.images) else None
-    learned, look_alikes = [summary.task for summary in summaries], summaries[-1].look_alikes if summaries else []
-    origin = next(filter(None, origins), "earlier tasks")
-    return RunSummary(tasks, origin, model, report, evaluation, learned, look_alikes)
+    origin, learned = next(filter(None, origins), "earlier tasks"), [summary.task for summary in summaries]
+    if not summaries:
+        return RunSummary(tasks, origin, model, report, evaluation)
+    last = summaries[-1]
+    findings = last.look_alikes, last.explained, last.unnamed_pairs
+    return RunSummary(tasks, origin, model, report, evaluation, learned, *findings)
 
 
 def _rebuild_misread_banks(workspace: Workspace, source: ConceptSource) -> None:

@@ -5,8 +5,6 @@ import pytest
 from ccbm import CcbmError, Project
 from tests.support.photos import write_photos
 
-pytestmark = pytest.mark.usefixtures("quick_learner")
-
 
 def edited(project, old, new):
     settings = project.path / "ccbm.toml"

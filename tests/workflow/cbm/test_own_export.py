@@ -17,12 +17,6 @@ from tests.support.history import serve
 from tests.support.photos import photo, write_photos
 
 
-@pytest.fixture(scope="module", autouse=True)
-def few_steps(trained):
-    with history.few_steps(20):
-        yield
-
-
 def served(project):
     return serve(project.path).get(None).head.metadata
 

@@ -15,12 +15,6 @@ from tests.support.photos import photo, png, snapshot, write_photos
 from tests.support.review import WRONG
 
 
-@pytest.fixture(scope="module", autouse=True)
-def few_steps():
-    with history.few_steps(60):
-        yield
-
-
 def review_of(project, data="new"):
     return project.labels.review(data and project.path / data, file=project.path / "phrases.txt")
 

@@ -1,18 +1,13 @@
 """What a model is measured against: a black box, and the same learner on words that mean nothing."""
 
 import warnings
-from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from ccbm.cbm.memory import ClassMemory
-from ccbm.cbm.model import Bottleneck, Head
-from ccbm.cbm.strategies.anchored.strategy import kept_concepts
-from ccbm.cbm.strategies.base import Strategy
 from ccbm.cbm.training_task import EmbeddedImages, FitOptions
 from ccbm.core.arrays import Floats, Integers, unit_length
-from ccbm.settings import task_seed
 
 _STRENGTHS = (0.003, 0.03, 0.3, 3.0)  # scikit-learn's C, for features of unit variance.
 _SAMPLES_PER_CLASS = 200
@@ -77,25 +72,3 @@ def random_directions(options: FitOptions) -> FitOptions:
     generator = np.random.default_rng([options.seed, 1])
     texts = {text: unit_length(generator.normal(size=len(vector))) for text, vector in options.texts.items()}
     return replace(options, texts=texts)
-
-
-def relearn(
-    strategy: Strategy,
-    memories: Sequence[Callable[[], ClassMemory]],
-    owned: dict[str, list[str]],
-    options: FitOptions,
-    on_task: Callable[[], None],
-) -> tuple[Bottleneck, Head]:
-    """Learn the tasks again, one by one, from the statistics that each left. No image is needed."""
-    bottleneck, head = None, None
-    for task, load in enumerate(memories, start=1):
-        memory = load()
-        owned_so_far = dict(list(owned.items())[: len(memory.counts)])
-        owned_so_far |= kept_concepts(bottleneck, head) if bottleneck and head else {}
-        bottleneck, head = strategy.fit(
-            memory, bottleneck, owned_so_far, replace(options, seed=task_seed(options.seed, task))
-        )
-        on_task()
-    assert bottleneck is not None
-    assert head is not None
-    return bottleneck, head

@@ -1,45 +1,55 @@
-"""Which classes a model mistakes for each other, and whether its concepts are to blame."""
+"""Which classes a model mistakes for each other, and which its concepts cannot tell apart."""
 
+from collections import Counter
 from typing import NamedTuple
 
 import numpy as np
 
 from ccbm.cbm.checkpoint import Checkpoint
+from ccbm.cbm.evaluation.sampling import SampledLogits, class_gaussians
+from ccbm.cbm.model import Classifier
 from ccbm.cbm.training_task import EmbeddedImages
+from ccbm.core.arrays import Integers
 
 _FEWEST_MISTAKES = 2
 _LEAST_SHARE = 0.1  # Of the two classes' images.
+_SAMPLES = 100
 
 
 class Confusion(NamedTuple):
-    """Two labels, whose `images` include so many `mistakes` of one for the other.
-
-    A classifier of the same statistics that needs no concepts would get the `avoidable` ones right.
-    """
+    """Two labels, whose `images` include so many `mistakes` of one for the other."""
 
     labels: tuple[int, int]
     mistakes: int
     images: int
-    avoidable: int
-
-    @property
-    def lacks_concepts(self) -> bool:
-        return 2 * self.avoidable >= self.mistakes
 
 
-def find_confusions(checkpoint: Checkpoint, images: EmbeddedImages) -> list[Confusion]:
+def find_confusions(model: Classifier, images: EmbeddedImages) -> list[Confusion]:
     """List the pairs that are often confused among held-out `images`, the one with most mistakes first."""
-    model = checkpoint.model
-    answers, sizes = model.labels(images.features), np.bincount(images.labels, minlength=len(model.head.classes))
-    wrong = answers != images.labels
-    truths, answers = images.labels[wrong], answers[wrong]
-    points, prototypes = model.novelty.whiten(images.features[wrong]), model.novelty.prototypes
-    avoidable = (points * (prototypes[truths] - prototypes[answers])).sum(axis=1) > 0
-    pairs, rows = np.unique(np.sort(np.stack([truths, answers], axis=1)), axis=0, return_inverse=True)
-    mistakes, avoided = np.bincount(rows), np.bincount(rows, avoidable)
-    confusions = (
-        Confusion((first, second), int(count), int(sizes[first] + sizes[second]), int(right))
-        for (first, second), count, right in zip(pairs.tolist(), mistakes, avoided, strict=True)
+    return _frequent_pairs(images.labels, model.labels(images.features))
+
+
+def find_unnamed_pairs(checkpoint: Checkpoint) -> list[Confusion]:
+    """List the pairs that the concepts alone often confuse where the whole model is right, the worst first.
+
+    The images are samples of the classes' statistics. So this outlasts a purge, and no held-out image steers teaching.
+    """
+    model, labels = checkpoint.model, np.arange(len(checkpoint.model.head.classes))
+    if model.unnamed is None:
+        return []
+    gaussians = class_gaussians(checkpoint.memory)
+    layers = (SampledLogits(gaussians, layer, _SAMPLES) for layer in (model.linear, model.named))
+    whole, named = (
+        np.concatenate([np.add(*s.of_class(label)).argmax(axis=1) for label in labels.tolist()]) for s in layers
     )
-    frequent = [c for c in confusions if c.mistakes >= max(_FEWEST_MISTAKES, _LEAST_SHARE * c.images)]
-    return sorted(frequent, key=lambda confusion: -confusion.mistakes)
+    truths = labels.repeat(_SAMPLES)
+    return _frequent_pairs(truths, np.where(whole == truths, named, truths))
+
+
+def _frequent_pairs(truths: Integers, answers: Integers) -> list[Confusion]:
+    sizes, wrong = Counter(truths.tolist()), truths != answers
+    pairs = Counter(
+        (min(pair), max(pair)) for pair in zip(truths[wrong].tolist(), answers[wrong].tolist(), strict=True)
+    )
+    confusions = (Confusion(pair, count, sizes[pair[0]] + sizes[pair[1]]) for pair, count in pairs.most_common())
+    return [c for c in confusions if c.mistakes >= max(_FEWEST_MISTAKES, _LEAST_SHARE * c.images)]

@@ -23,7 +23,7 @@ class Difference:
     """What changed between two models.
 
     `rows_changed` are shared concepts that score differently, and `concepts_taught` have a new row from answers.
-    `concepts_renewed` have a new row for the same words, to tell look-alikes apart. Their earlier rows stay.
+    `concepts_renewed` were known, and have a new row that is their words alone. The earlier rows stay.
     """
 
     classes_added: list[str]

@@ -5,7 +5,7 @@ from functools import cached_property
 import numpy as np
 
 from ccbm.cbm.checkpoint import Checkpoint
-from ccbm.cbm.strategies.anchored.whitening import WhitenedClasses, whiten
+from ccbm.cbm.evaluation.sampling import SampledLogits, class_gaussians
 from ccbm.core.arrays import Floats
 
 _SAMPLES = 400
@@ -19,12 +19,9 @@ class AccuracyEstimator:
         self._checkpoint = checkpoint
 
     @cached_property
-    def _whitened(self) -> tuple[WhitenedClasses, Floats, Floats]:
-        """The classes, the D x C classifier in their coordinates, and the logits of samples of the shared variation."""
-        space = whiten(self._checkpoint.memory, spread=1)
-        classifier = space.root @ self._checkpoint.model.linear.weights.T
-        noise = np.random.default_rng(0).standard_normal((_SAMPLES, len(space.noise)), np.float32)
-        return space, classifier, noise @ space.noise @ classifier
+    def _logits(self) -> SampledLogits:
+        checkpoint = self._checkpoint
+        return SampledLogits(class_gaussians(checkpoint.memory), checkpoint.model.linear, _SAMPLES)
 
     def count_correct(self, counts: dict[int, int], spread: float) -> float:
         """Estimate how many of the images the model would get right."""
@@ -40,14 +37,8 @@ class AccuracyEstimator:
         return float(min(_SPREADS[close], key=lambda spread: abs(np.log(spread))))
 
     def _count_correct(self, counts: dict[int, int], spreads: Floats) -> Floats:
-        (space, classifier, shared), linear = self._whitened, self._checkpoint.model.linear
         total = np.zeros(len(spreads))
         for label, count in counts.items():
-            mean, (directions,) = (
-                linear.weights @ space.memory.means[label] + linear.biases,
-                space.directions(slice(label, label + 1)),
-            )
-            steps = np.random.default_rng(1).standard_normal((_SAMPLES, len(directions)), np.float32)
-            offsets = steps @ (directions @ classifier) + shared
+            mean, offsets = self._logits.of_class(label)
             total += [count * ((mean + s * offsets).argmax(axis=1) == label).mean() for s in spreads]
         return total

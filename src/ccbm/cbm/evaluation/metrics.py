@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ccbm.cbm.large_arrays import row_blocks
-from ccbm.cbm.model import Head
+from ccbm.cbm.model import Classifier
 from ccbm.core.arrays import Floats, Integers, class_means, column_cosines
 from ccbm.plots.tables import Table, Tabular
 
@@ -122,14 +122,19 @@ def within_class_fidelity(scores: Floats, activations: Floats, labels: Integers)
     return column_cosines(scores, activations)
 
 
-def top_agreement(head: Head, scores: Floats, top: int) -> float:
+def top_agreement(model: Classifier, features: Floats, top: int) -> float:
     """How often, in percent, the label stays when every class may count only its `top` largest contributions."""
-    distances = scores - head.concept_means
-    top_logits = np.empty((len(scores), len(head.classes)))
+    head, logits = model.head, model.logits(features)
+    distances, cut_logits = model.bottleneck.scores(features) - head.concept_means, logits.copy()
     for label, weights in enumerate(head.weights):
         used = np.flatnonzero(weights)
-        top_logits[:, label] = np.sort(distances[:, used] * weights[used], axis=1)[:, -top:].sum(axis=1)
-    return 100 * float(((top_logits + head.biases).argmax(axis=1) == head.logits(scores).argmax(axis=1)).mean())
+        cut_logits[:, label] -= np.sort(distances[:, used] * weights[used], axis=1)[:, :-top].sum(axis=1)
+    return 100 * float((cut_logits.argmax(axis=1) == logits.argmax(axis=1)).mean())
+
+
+def explained_share(model: Classifier, features: Floats) -> float | None:
+    """How often, in percent, the concepts alone give the model's label."""
+    return percent(int((model.named.labels(features) == model.labels(features)).sum()), len(features))
 
 
 def calibration_error(probabilities: Floats, labels: Integers, bins: int = 15) -> float:

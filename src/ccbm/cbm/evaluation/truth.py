@@ -19,7 +19,8 @@ class Truth:
     """What answers say of each image's top three reasons, in percent of all those reasons.
 
     The `judged` have an answer, and are `true` or `false` by it. The model was `taught` that very answer for some.
-    `untaught_true` is the share of true ones among the other judged reasons, if there are any.
+    `untaught_true` is the share of true ones among the other judged reasons, if there are any. An image has
+    `per_image` such reasons on average, since a class may have fewer than three.
     """
 
     true: float
@@ -27,13 +28,14 @@ class Truth:
     judged: float
     taught: float
     untaught_true: float | None
+    per_image: float
 
 
 def judge_reasons(model: ConceptModel, features: Floats, judge: Judge) -> Truth:
     """Judge the reasons that the model gives for its labels of N x D features, wrong labels included."""
     head, concepts = model.head, model.bottleneck.concepts
     scores = model.bottleneck.scores(features)
-    labels, distances = head.logits(scores).argmax(axis=1), scores - head.concept_means
+    labels, distances = model.labels(features), scores - head.concept_means
     count, true, taught = 0, [], []
     for image, label in enumerate(labels):
         used = np.flatnonzero(head.weights[label])
@@ -47,4 +49,5 @@ def judge_reasons(model: ConceptModel, features: Floats, judge: Judge) -> Truth:
     untaught = [is_true for is_true, was_taught in zip(true, taught, strict=True) if not was_taught]
     shares = (100 * part / max(count, 1) for part in (sum(true), len(true) - sum(true), len(true), sum(taught)))
     true_share, false_share, judged_share, taught_share = shares
-    return Truth(true_share, false_share, judged_share, taught_share, percent(sum(untaught), len(untaught)))
+    untaught_true = percent(sum(untaught), len(untaught))
+    return Truth(true_share, false_share, judged_share, taught_share, untaught_true, count / len(labels))

@@ -8,12 +8,10 @@ from typing import ClassVar
 
 from ccbm.cbm.checkpoint import Checkpoint
 from ccbm.cbm.memory import ClassMemory
-from ccbm.cbm.model import Bottleneck, Head
-from ccbm.cbm.training_task import FitOptions, TrainingTask, ValidationResult
+from ccbm.cbm.model import Bottleneck, Classifier
+from ccbm.cbm.training_task import FitOptions, Owned, TrainingTask, ValidationResult
 from ccbm.core.arrays import Floats
 from ccbm.core.progress import OnProgress, silent
-
-Fit = tuple[Bottleneck, Head]
 
 
 @dataclass(frozen=True)
@@ -28,7 +26,7 @@ class CandidatePool:
 class Strategy(ABC):
     """A way to learn a task on top of the last. Callers go by what it declares, never by its name or type."""
 
-    # It has `fit`, which needs no image.
+    # It has `fit`, which needs no image and obeys `FitOptions.unnamed`.
     refits_from_statistics: ClassVar[bool] = False
     # It takes more images of known classes, and its models' classes can be renamed, merged and retired by `fit`.
     changes_classes: ClassVar[bool] = False
@@ -55,10 +53,8 @@ class Strategy(ABC):
         """List the texts whose embeddings `learn` needs in `FitOptions.texts`."""
         return list(concepts)
 
-    def fit(
-        self, memory: ClassMemory, frozen: Bottleneck | None, owned: dict[str, list[str]], options: FitOptions
-    ) -> Fit:
-        """Fit a head for all of `memory`'s classes, and rows for the `owned` concepts that `frozen` lacks."""
+    def fit(self, memory: ClassMemory, frozen: Bottleneck | None, owned: Owned, options: FitOptions) -> Classifier:
+        """Fit all of `memory`'s classes, and add rows for the `owned` concepts that `frozen` lacks."""
         raise NotImplementedError
 
     def select_concepts(

@@ -1,6 +1,6 @@
 """What answers say of every pair of a class and a phrase: which concepts a class should use, and what to ask next."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -11,14 +11,13 @@ from ccbm.conceptbank.answers.records import Answer
 from ccbm.core.arrays import Floats
 from ccbm.core.names import phrase_key
 
-_ENOUGH_CONFIRMED = 5  # With so many, a class uses no concept that is merely likely.
-_FEWEST_CONCEPTS = 3
 # So many answers about a class's photos settle a concept for it. It is typical if this share of them say yes.
 _SETTLING_PHOTOS, _TYPICAL_SHARE = 5, 2 / 3
 _NOTABLE_SHIFT = 1.5  # In log odds. Answers elsewhere must move a pair so far before its class gains or loses it.
 # A class with this many answers, all of them yes, was described by a list. What that leaves out counts as a weak no.
 _SHORTEST_LIST, _UNLISTED_WEIGHT = 3, 0.8
 _PHOTO_WEIGHT, _MAX_PHOTOS_WEIGHT = 0.5, 10.0  # Against 1 for an answer about the class.
+_RIVAL_WEIGHT = 0.75  # A concept that a class shares with its rival is still a true reason, so it keeps some worth.
 
 
 class AnswerTable:
@@ -58,47 +57,73 @@ class AnswerTable:
         return self._count(pairs) > 0
 
     @cached_property
+    def _texts(self) -> Floats:
+        return self._embed(self.phrases)
+
+    @cached_property
     def _beliefs(self) -> Beliefs:
         answered = self._confirmed | self._denied
         is_listed = (self._confirmed.sum(axis=1) >= _SHORTEST_LIST) & ~self._denied.any(axis=1)
         photos_weight = np.minimum(_PHOTO_WEIGHT * self._photos, _MAX_PHOTOS_WEIGHT)
         weights = np.where(answered, 1, np.where(self._photos, photos_weight, _UNLISTED_WEIGHT * is_listed[:, None]))
         yes = np.where(answered, self._confirmed, self._photos_with / np.maximum(self._photos, 1))
-        proposed, texts = self._proposed.astype(np.float32), self._embed(self.phrases)
-        return infer_beliefs(self._centroids, self.phrases, texts, proposed, yes, weights.astype(np.float32))
+        proposed = self._proposed.astype(np.float32)
+        return infer_beliefs(self._centroids, self.phrases, self._texts, proposed, yes, weights.astype(np.float32))
+
+    def _chances(self) -> Floats:
+        """Return each pair's answer as 1 or 0, or else its chance of a yes."""
+        return np.where(self._confirmed | self._denied, self._confirmed, self._beliefs.probabilities)
 
     def targets(self) -> dict[str, Floats]:
-        """Give, for each phrase that has a yes, every class's answer as 1 or 0, or else its chance of a yes."""
-        targets = np.where(self._confirmed | self._denied, self._confirmed, self._beliefs.probabilities)
-        return {self.phrases[column]: targets[:, column] for column in np.flatnonzero(self._taught)}
+        """Give every class's chance of each phrase that has a yes."""
+        chances = self._chances()
+        return {self.phrases[column]: chances[:, column] for column in np.flatnonzero(self._taught)}
+
+    def covered(self) -> dict[str, set[str]]:
+        """List, by class, the phrases that have an answer about it or about one of its photos."""
+        answered = self._confirmed | self._denied | (self._photos > 0)
+        rows = zip(self.classes, answered, strict=True)
+        return {name: {self.phrases[column] for column in np.flatnonzero(row)} for name, row in rows}
 
     def choose_concepts(self, barred: NDArray[np.bool_]) -> dict[str, list[str]]:
-        """Choose the concepts of each class that the answers bear on, likeliest first, and none that is `barred`."""
-        log_odds, shift = self._beliefs.posterior, self._beliefs.posterior - self._beliefs.prior
-        allowed = (self._proposed | self._taught) & ~self._denied & ~barred
-        lost = (log_odds < 0) & (shift < -_NOTABLE_SHIFT)
-        gained = (log_odds > 0) & (shift > _NOTABLE_SHIFT)
-        settled = self._photos >= _SETTLING_PHOTOS
-        likely = allowed & ~settled & np.where(self._proposed, ~lost, gained)
-        typical = settled & (self._photos_with >= _TYPICAL_SHARE * self._photos)
-        confirmed, chosen = allowed & (self._confirmed | typical), {}
-        for row, name in enumerate(self.classes):
-            kept = confirmed[row] | (likely[row] & (confirmed[row].sum() < _ENOUGH_CONFIRMED))
-            ranked = [column for column in np.lexsort((-log_odds[row], ~confirmed[row], ~kept)) if allowed[row, column]]
-            count = max(kept.sum(), min(_FEWEST_CONCEPTS, (self._proposed[row] & ~barred[row]).sum()), 1)
-            if (self._confirmed[row] | self._denied[row]).any() or (kept != self._proposed[row] & ~barred[row]).any():
-                chosen[name] = [self.phrases[column] for column in ranked[:count]]
-        return chosen
+        """Choose the concepts of each class that the answers bear on, likeliest first, and none that is `barred`.
 
-    def rank_questions(self, closed: NDArray[np.bool_], per_class: int) -> list[tuple[str, str]]:
+        A class with confirmed concepts gets those alone. Any other keeps what the answers leave likely, if anything.
+        """
+        log_odds, shift = self._beliefs.posterior, self._beliefs.posterior - self._beliefs.prior
+        settled = self._photos >= _SETTLING_PHOTOS
+        confirmed = (self._confirmed | (settled & (self._photos_with >= _TYPICAL_SHARE * self._photos))) & ~self._denied
+        lost = (log_odds < 0) & (shift < -_NOTABLE_SHIFT)
+        gained = (log_odds > 0) & (shift > _NOTABLE_SHIFT) & self._shown_as_in(confirmed)
+        likely = np.where(self._proposed, ~lost, gained) & ~settled & ~self._denied
+        kept = np.where(confirmed.any(axis=1, keepdims=True), confirmed, likely) & ~barred
+        is_touched = (self._confirmed | self._denied | (kept != self._proposed & ~barred)).any(axis=1)
+        return {
+            self.classes[row]: [self.phrases[k] for k in np.argsort(-log_odds[row], kind="stable") if kept[row, k]]
+            for row in np.flatnonzero(is_touched).tolist()
+        }
+
+    def _shown_as_in(self, confirmed: NDArray[np.bool_]) -> NDArray[np.bool_]:
+        """Mark where a class's images show a phrase as much as those of some class that is known to have it.
+
+        Without this, answers about shoes alone would give their laces to every cap.
+        """
+        activations = self._centroids @ self._texts.T
+        shown: NDArray[np.bool_] = activations >= np.where(confirmed, activations, np.inf).min(axis=0)
+        return shown
+
+    def rank_questions(
+        self, closed: NDArray[np.bool_], per_class: int, rivals: Mapping[str, str]
+    ) -> list[tuple[str, str]]:
         """List for each class the phrases that it most likely has, of those that are not `closed`.
 
-        A yes gives the class a true reason, and a no takes away one that it might have used.
+        A yes gives the class a true reason, and a no takes away one that it might have used. The classes in `rivals`
+        come first, and are asked what they have and their rival lacks.
         """
-        log_odds = np.where(closed, -np.inf, self._beliefs.posterior)
-        return [
-            (name, self.phrases[column])
-            for row, name in enumerate(self.classes)
-            for column in np.argsort(-log_odds[row], kind="stable")[:per_class]
-            if not closed[row, column]
-        ]
+        chances, questions = self._chances(), []
+        for name in dict.fromkeys([*rivals, *self.classes]):
+            row = self._rows[name]
+            worth = chances[row] * (1 - _RIVAL_WEIGHT * chances[self._rows[rivals[name]]] if name in rivals else 1)
+            ranked = np.argsort(-worth, kind="stable")
+            questions += [(name, self.phrases[column]) for column in ranked[~closed[row, ranked]][:per_class]]
+        return questions

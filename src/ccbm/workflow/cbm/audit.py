@@ -1,7 +1,7 @@
 """How far a model's reasons can be trusted, measured on the held-out images of all its classes."""
 
 from dataclasses import dataclass, field, replace
-from functools import partial
+from statistics import fmean
 
 import numpy as np
 
@@ -11,23 +11,22 @@ from ccbm.cbm.evaluation import baselines, metrics
 from ccbm.cbm.evaluation.truth import Truth, judge_reasons
 from ccbm.cbm.evaluation.unknown import UnknownSetting, try_shares
 from ccbm.cbm.memory import ClassMemory
-from ccbm.cbm.model import Bottleneck, ConceptModel, Head
+from ccbm.cbm.model import ConceptModel
 from ccbm.cbm.strategies import strategy_named
 from ccbm.cbm.strategies.base import Strategy
-from ccbm.cbm.training_task import EmbeddedImages, FitOptions
+from ccbm.cbm.training_task import EmbeddedImages, FitOptions, as_words
 from ccbm.conceptbank.answers.file import AnswersFile
 from ccbm.conceptbank.closeness import Closeness
 from ccbm.conceptbank.filters import reject_class_names
 from ccbm.conceptbank.sources.vocabulary import reference_phrases
-from ccbm.core.arrays import Floats, Integers, unit_length
+from ccbm.core.arrays import Integers, unit_length
 from ccbm.core.names import plain_name
 from ccbm.core.progress import track_progress
 from ccbm.errors import CcbmError
 from ccbm.onnx_io.contract import Basis
 from ccbm.plots.tables import Table, Tabular
 from ccbm.store.records import ModelRecord
-from ccbm.store.store import Store
-from ccbm.workflow.cbm.look_alikes import LookAlikes, name_look_alikes
+from ccbm.workflow.cbm.look_alikes import LookAlikes, UnnamedPair, name_look_alikes, name_unnamed_pairs
 from ccbm.workflow.cbm.measure import held_out_images, join_tasks
 from ccbm.workflow.cbm.options import describe_classes
 from ccbm.workflow.cbm.training_data import embed_prompts
@@ -56,17 +55,17 @@ class ConceptAudit:
 
 @dataclass(frozen=True)
 class Baseline:
-    """A classifier to compare with. A control has a mean `fidelity` to the words or directions that it was given."""
+    """A classifier to compare with."""
 
     accuracy: float
     method: str
-    fidelity: float | None = None
 
 
 @dataclass(frozen=True)
 class Audit(Tabular):
     """The audit of one task's model, in percent. `concepts` are those in use, least faithful first.
 
+    The concepts alone are right on `named_accuracy` of the images, and give the model's label on `explained`.
     The model was taught so many `answers`. `truth` is there if answers were given to judge it by.
     `unknown` shows what the project's `[unknown] share`, and others, would do.
     """
@@ -75,12 +74,14 @@ class Audit(Tabular):
     images: int
     measured_on: list[str]
     accuracy: float
+    named_accuracy: float
+    explained: float
     top_five_agreement: float
     calibration_error: float
     marked_unknown: float
-    fidelity: float
+    fidelity: float | None
     within_class_fidelity: float | None
-    faithful_share: float
+    faithful_share: float | None
     concepts_per_class: dict[str, int]
     baselines: dict[str, Baseline]
     concepts: list[ConceptAudit]
@@ -88,12 +89,14 @@ class Audit(Tabular):
     truth: Truth | None = None
     look_alikes: list[LookAlikes] = field(default_factory=list)
     unknown: list[UnknownSetting] = field(default_factory=list)
+    unnamed_pairs: list[UnnamedPair] = field(default_factory=list)
 
     def _table(self) -> Table:
         compared = (f"{name.replace('_', ' ')} {baseline.accuracy:.1f}%" for name, baseline in self.baselines.items())
         notes = [
             f"Accuracy {self.accuracy:.1f}%, beside {', '.join(compared)}.",
-            f"Mean fidelity {self.fidelity:.3f}. That only says that a score follows the encoder, which can be wrong.",
+            f"The concepts alone get {self.named_accuracy:.1f}%, and give {self.explained:.1f}% of the model's labels.",
+            "Fidelity only says that a score follows the encoder, which can be wrong.",
             f"Of the top three reasons, {self.truth.true:.1f}% are true and {self.truth.false:.1f}% false."
             if self.truth
             else "No answers have judged these reasons. Give some as truth=.",
@@ -116,37 +119,37 @@ def audit(workspace: Workspace, task: int | None, quick: bool, truth_file: Answe
     checkpoint = store.checkpoint(task, record)
     model = checkpoint.model.marking(store.settings.unknown.share)
     head = model.head
-    if not head.weights.any():
-        raise CcbmError(f"The model of task {task} weights no concept, so it has no reasons to audit.")
     truth = judge_reasons(model, images.features, read_judge(store, task, truth_file)) if truth_file else None
-    scores = model.bottleneck.scores(images.features)
-    logits = head.logits(scores)
+    logits, named_labels = model.logits(images.features), model.named.labels(images.features)
     concepts = _audit_concepts(workspace, model, images)
     within = [concept.within_class_fidelity for concept in concepts if concept.within_class_fidelity is not None]
     names = embedders.texts([plain_name(name) for name in head.classes])
     zero_shot = _accuracy((unit_length(images.encoded) @ names.T).argmax(axis=1), images)
     compared = {"zero_shot": Baseline(zero_shot, "the encoder on the bare class names")}
     if not quick:
-        compared["linear_probe"] = _fit_linear_probe(workspace, task, record, images)
+        compared["linear_probe"] = _fit_linear_probe(workspace, task, record, checkpoint.memory, images)
     if not quick and (strategy := strategy_named(record.strategy, store.settings)).refits_from_statistics:
-        compared |= _learn_controls(workspace, strategy, task, record, images)
+        compared |= _learn_controls(workspace, strategy, task, checkpoint.memory, images)
     return Audit(
         task=task,
         images=len(images),
         measured_on=list(record.measured_on),
         accuracy=_accuracy(logits.argmax(axis=1), images),
-        top_five_agreement=metrics.top_agreement(head, scores, 5),
+        named_accuracy=_accuracy(named_labels, images),
+        explained=100 * float((named_labels == logits.argmax(axis=1)).mean()),
+        top_five_agreement=metrics.top_agreement(model, images.features, 5),
         calibration_error=metrics.calibration_error(np.exp(log_softmax(logits / model.temperature)), images.labels),
         marked_unknown=100 * float((model.novelty.familiarity(images.features) < model.novelty.threshold).mean()),
-        fidelity=float(np.mean([concept.fidelity for concept in concepts])),
-        within_class_fidelity=float(np.mean(within)) if within else None,
-        faithful_share=100 * float(np.mean([concept.fidelity >= LOW_FIDELITY for concept in concepts])),
+        fidelity=fmean(concept.fidelity for concept in concepts) if concepts else None,
+        within_class_fidelity=fmean(within) if within else None,
+        faithful_share=metrics.percent(sum(concept.fidelity >= LOW_FIDELITY for concept in concepts), len(concepts)),
         concepts_per_class=dict(zip(head.classes, np.count_nonzero(head.weights, axis=1).tolist(), strict=True)),
         baselines=compared,
         concepts=concepts,
         answers=len(current_answers(store, task)),
         truth=truth,
-        look_alikes=name_look_alikes(workspace, task, checkpoint),
+        look_alikes=name_look_alikes(checkpoint, images),
+        unnamed_pairs=name_unnamed_pairs(checkpoint),
         unknown=try_shares(model.novelty, images, store.settings.unknown.share),
     )
 
@@ -155,15 +158,13 @@ def _accuracy(labels: Integers, images: EmbeddedImages) -> float:
     return 100 * float((labels == images.labels).mean())
 
 
-def _concepts_in_use(bottleneck: Bottleneck, head: Head, images: EmbeddedImages) -> tuple[list[str], Floats, Floats]:
-    """Return the concepts that some class weights, their N x K scores, and the C x K weights."""
-    used = np.flatnonzero(head.weights.any(axis=0))
-    return [bottleneck.concepts[i] for i in used], bottleneck.scores(images.features)[:, used], head.weights[:, used]
-
-
 def _audit_concepts(workspace: Workspace, model: ConceptModel, images: EmbeddedImages) -> list[ConceptAudit]:
     store, embedders, classes = workspace.store, workspace.embedders, model.head.classes
-    texts, scores, weights = _concepts_in_use(model.bottleneck, model.head, images)
+    used = np.flatnonzero(model.head.weights.any(axis=0)).tolist()
+    if not used:
+        return []
+    texts, weights = [model.bottleneck.concepts[i] for i in used], model.head.weights[:, used]
+    scores = model.bottleneck.scores(images.features)[:, used]
     activations = unit_length(images.encoded) @ embedders.texts(texts).T
     overall = metrics.fidelity(scores, activations).tolist()
     within: list[float | None] = [None] * len(texts)
@@ -171,7 +172,7 @@ def _audit_concepts(workspace: Workspace, model: ConceptModel, images: EmbeddedI
         within = metrics.within_class_fidelity(scores, activations, images.labels).tolist()
     closeness = Closeness(embedders.texts, embedders.sentences, reference_phrases())
     named = reject_class_names(texts, classes, closeness, store.settings.concepts.class_similarity)
-    audits, bases = [], [model.bottleneck.basis(i) for i in np.flatnonzero(model.head.weights.any(axis=0)).tolist()]
+    audits, bases = [], [model.bottleneck.basis(i) for i in used]
     for index, text in enumerate(texts):
         flags = [named[text]] if text in named else []
         if bases[index] == "words" and overall[index] < LOW_FIDELITY:  # A taught row is meant to leave the encoder.
@@ -181,46 +182,33 @@ def _audit_concepts(workspace: Workspace, model: ConceptModel, images: EmbeddedI
     return sorted(audits, key=lambda concept: concept.fidelity)
 
 
-def _load_memory(store: Store, task: int) -> ClassMemory:
-    record = store.model(task)
-    assert record is not None
-    return store.checkpoint(task, record).memory
-
-
 def _learn_controls(
-    workspace: Workspace, strategy: Strategy, task: int, record: ModelRecord, images: EmbeddedImages
+    workspace: Workspace, strategy: Strategy, task: int, memory: ClassMemory, images: EmbeddedImages
 ) -> dict[str, Baseline]:
+    """Fit the named part alone, on concepts that mean nothing. An unnamed part would make up for any."""
     store = workspace.store
-    banked = bank_ownership(store, task)
+    banked, record = bank_ownership(store, task), require_model(store, task)[1]
     owned = {name: banked[name] for name in store.catalogue(task).classes}
-    phrases = all_concepts(owned)
     descriptions = describe_classes(workspace, task) if strategy.learns_from_few else {}
-    options = FitOptions({}, [], record.concepts_per_class, record.seed, descriptions=descriptions)
-    options = embed_prompts(workspace.embedders, options, phrases)
+    options = FitOptions({}, [], record.concepts_per_class, record.seed, descriptions=descriptions, unnamed=False)
+    options = embed_prompts(workspace.embedders, options, all_concepts(owned))
+    swapped = baselines.swap_concepts(owned, record.seed)
     controls = {
         "random_directions": (owned, baselines.random_directions(options), "random directions in place of the words"),
-        "swapped_concepts": (
-            baselines.swap_concepts(owned, record.seed),
-            options,
-            "each class given another's concepts",
-        ),
+        "swapped_concepts": (swapped, options, "each class given another's concepts"),
     }
-    # Where classes were merged or retired, the earlier tasks' statistics are of other classes.
-    changes = store.catalogue(task).changes.values()
-    first = task if any(change.action != "rename" for change in changes) else 1
-    memories = [partial(_load_memory, store, number) for number in range(first, task + 1)]
     results = {}
-    with track_progress(workspace.on_progress, "Learning controls", len(controls) * len(memories), "fits") as advance:
+    with track_progress(workspace.on_progress, "Learning controls", len(controls), "fits") as advance:
         for name, (ownership, control_options, method) in controls.items():
-            bottleneck, head = baselines.relearn(strategy, memories, ownership, control_options, advance)
-            texts, scores, _ = _concepts_in_use(bottleneck, head, images)
-            activations = unit_length(images.encoded) @ np.stack([control_options.texts[text] for text in texts]).T
-            accuracy = _accuracy(head.logits(bottleneck.scores(images.features)).argmax(axis=1), images)
-            results[name] = Baseline(accuracy, method, float(metrics.fidelity(scores, activations).mean()))
+            control = strategy.fit(memory, None, as_words(ownership), control_options)
+            results[name] = Baseline(_accuracy(control.labels(images.features), images), f"concepts alone, {method}")
+            advance()
     return results
 
 
-def _fit_linear_probe(workspace: Workspace, task: int, record: ModelRecord, images: EmbeddedImages) -> Baseline:
+def _fit_linear_probe(
+    workspace: Workspace, task: int, record: ModelRecord, memory: ClassMemory, images: EmbeddedImages
+) -> Baseline:
     """Fit on the images that the model learned from while all are cached, and otherwise on their statistics."""
     store, embedders = workspace.store, workspace.embedders
     fitting, validation, standing = {}, {}, StandingExamples(store, task)
@@ -229,7 +217,7 @@ def _fit_linear_probe(workspace: Workspace, task: int, record: ModelRecord, imag
         if store.task(number).lost_images or any(
             embedder.missing(split.training) for embedder in embedders.image_embedders
         ):
-            samples = baselines.sample_images(_load_memory(store, task), record.seed)
+            samples = baselines.sample_images(memory, record.seed)
             labels = baselines.linear_probe(samples, samples[:0], images.features)
             return Baseline(_accuracy(labels, images), "logistic regression on samples from the stored statistics")
         if split.final:

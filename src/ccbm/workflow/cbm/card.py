@@ -11,7 +11,7 @@ from huggingface_hub import EvalResult, ModelCardData
 from ccbm import __version__
 from ccbm.cbm.checkpoint import Checkpoint
 from ccbm.cbm.evaluation.diff import heaviest_first
-from ccbm.cbm.evaluation.metrics import Evaluation
+from ccbm.cbm.evaluation.metrics import Evaluation, explained_share
 from ccbm.cbm.memory import FEW_PHOTOS
 from ccbm.conceptbank.answers.file import AnswersFile
 from ccbm.core.files import write_bytes
@@ -20,10 +20,12 @@ from ccbm.onnx_io.contract import BASIS_MEANINGS
 from ccbm.store.records import ModelRecord
 from ccbm.store.store import Store
 from ccbm.workflow.cbm.audit import audit
+from ccbm.workflow.cbm.look_alikes import name_unnamed_pairs
+from ccbm.workflow.cbm.measure import held_out_images
 from ccbm.workflow.steps.status import evaluation_of, require_model
 from ccbm.workflow.steps.workspace import Workspace
 
-_CONCEPTS_SHOWN = 3
+_CONCEPTS_SHOWN, _PAIRS_SHOWN = 3, 10
 # What could start markup, HTML, a link, an emoji or a formula within a line. An underscore inside a word cannot.
 _MARKUP = re.compile(r"[\\`*\[\]<>|&~$#!:@{}]|(?<![^\W_])_|_(?![^\W_])|(?<=www)\.", re.IGNORECASE)
 _USE = """\
@@ -32,6 +34,7 @@ import ccbm
 
 prediction = ccbm.Predictor("model.onnx").predict("photo.jpg", where=True)
 print(prediction.label, prediction.probability, prediction.unknown)
+print(prediction.explained, prediction.named_label, prediction.unnamed)
 for reason in prediction.concepts:
     print(reason.name, reason.contribution, reason.basis, reason.where)
 ```"""
@@ -49,6 +52,7 @@ def write_card(workspace: Workspace, path: Path | None, task: int | None, truth_
         "Use": [_USE],
         "Data and accuracy": _describe_tasks(store, task, evaluation),
         "Reasons": [*_describe_bases(checkpoint, record), _describe_truth(workspace, task, truth_file)],
+        "Unnamed evidence": _describe_unnamed(store, task, checkpoint),
         "Limits": ["\n".join(f"- {limit}" for limit in _list_limits(checkpoint, evaluation))],
         "Classes": [_describe_classes(store, task, checkpoint)],
     }
@@ -119,10 +123,11 @@ def _name_splits(evaluation: Evaluation) -> str:
 
 def _introduce(task: int, record: ModelRecord, checkpoint: Checkpoint) -> str:
     backbone = f", and {_name_model(record.backbone)} takes its place at prediction" if record.backbone else ""
+    unnamed = ", plus evidence that no concept names" if checkpoint.model.unnamed else ""
     return (
         f"An image classifier of {len(checkpoint.model.head.classes)} classes that gives its reasons: each label is a "
-        f"weighted sum of the scores of named concepts. This is the model of task {task}, learned with the strategy "
-        f"{record.strategy}. Its encoder is {_name_model(record.encoder)}{backbone}. "
+        f"weighted sum of the scores of named concepts{unnamed}. This is the model of task {task}, learned with the "
+        f"strategy {record.strategy}. Its encoder is {_name_model(record.encoder)}{backbone}. "
         f"The digest of its weights is {record.weights}, and ccbm {__version__} wrote this card."
     )
 
@@ -186,6 +191,26 @@ def _describe_truth(workspace: Workspace, task: int, truth_file: AnswersFile | N
     return text
 
 
+def _describe_unnamed(store: Store, task: int, checkpoint: Checkpoint) -> list[str]:
+    if checkpoint.model.unnamed is None:
+        return ["There is none: the concepts' scores alone decide."]
+    images = held_out_images(store, task)
+    explained = explained_share(checkpoint.model, images.features)
+    paragraphs = [
+        "A label is explained if the concepts alone give it too. Where they do not, evidence without a name decided, "
+        "and the prediction says so. "
+        + (
+            "No held-out image is left to measure how often."
+            if explained is None
+            else f"Of the labels of {len(images)} held-out images, {explained:.1f}% are explained."
+        )
+    ]
+    if pairs := name_unnamed_pairs(checkpoint)[:_PAIRS_SHOWN]:
+        rows = ([" and ".join(pair.classes), f"{pair.share:.0f}%"] for pair in pairs)
+        paragraphs.append(_table(["Told apart only by unnamed evidence", "Of their images (estimated)"], rows))
+    return paragraphs
+
+
 def _list_limits(checkpoint: Checkpoint, evaluation: Evaluation | None) -> list[str]:
     limits = [
         "Every image gets one of the classes below. The flag `unknown` catches only some images of other things.",
@@ -197,6 +222,8 @@ def _list_limits(checkpoint: Checkpoint, evaluation: Evaluation | None) -> list[
             f"{unchecked} of the {counts.total()} concepts rest on the encoder's reading of their words. Such a reason "
             "can be false of a photo even when the label is right, above all among classes that look alike."
         )
+    if checkpoint.model.bottleneck.first_pure is None:
+        limits.append("Its scores came out of training, so they can carry evidence that their words do not name.")
     if few := int((checkpoint.memory.counts < FEW_PHOTOS).sum()):
         limits.append(f"{few} of the classes were learned from fewer than {FEW_PHOTOS} images.")
     if unseen := checkpoint.classes_without_photos:

@@ -2,6 +2,7 @@
 
 import logging
 
+from ccbm.cbm.strategies import strategy_named
 from ccbm.settings import LearningSettings
 from ccbm.store.store import Store
 
@@ -12,6 +13,7 @@ _RELEARNING = {
     "In Python: train_task(1, concepts_per_class={0}), then train()",
     "strategy": "cc cbm train --strategy {0}. In Python: train(strategy={0!r})",
     "seed": "cc cbm train-task 1, then cc cbm train. In Python: train_task(1), then train()",
+    "unnamed": "cc cbm train-task {1}. In Python: train_task({1})",
 }
 
 
@@ -48,9 +50,13 @@ def warn_of_unapplied(store: Store, concepts_per_class: int | None) -> None:
         differing.append(("concepts_per_class", learning.override(concepts_per_class=concepts_per_class)))
     if learning.strategy != LearningSettings().strategy:  # Otherwise an argument may have chosen the model's.
         differing.append(("strategy", learning))
+    used = last.model_dump(include={"concepts_per_class", "strategy", "seed"})
+    if strategy_named(last.strategy, store.settings).refits_from_statistics:
+        used["unnamed"] = store.checkpoint(store.latest_task(), last).model.unnamed is not None
+        differing.append(("unnamed", learning))
     for name, settings in [*differing, ("seed", learning)]:
-        if (wanted := getattr(settings, name)) != getattr(last, name):
+        if (wanted := getattr(settings, name)) != used[name]:
             log.warning(
                 "%s = %s was not applied: every task is learned, and the model keeps %s. To learn them again, run: %s",
-                *(name, wanted, getattr(last, name), _RELEARNING[name].format(wanted)),
+                *(name, wanted, used[name], _RELEARNING[name].format(wanted, store.latest_task())),
             )

@@ -3,8 +3,10 @@
 import logging
 from dataclasses import dataclass
 
+import numpy as np
+
 from ccbm.cbm.checkpoint import Checkpoint
-from ccbm.cbm.edits import Edit, Ownership
+from ccbm.cbm.edits import Edit
 from ccbm.cbm.evaluation.diff import class_weights, diff_models
 from ccbm.cbm.strategies import strategy_named
 from ccbm.core.names import phrase_key, plain_name, tidy
@@ -104,14 +106,11 @@ def add_concept(workspace: Workspace, concept: str, class_name: str) -> EditSumm
 
 
 def extend_edits(store: Store, new: list[Edit]) -> list[Edit]:
-    """Return the project's edits followed by `new` ones, or raise if a class would be left without a concept."""
+    """Return the project's edits followed by `new` ones."""
     catalogue, edits = store.catalogue(), store.edits()
     for edit in new:
         stored = edit.model_copy(update={"class_name": edit.class_name and catalogue.first_name(edit.class_name)})
         edits += [] if edits[-1:] == [stored] else [stored]
-    had_concepts = edited_ownership(store).owned  # One that answers have emptied gets their likeliest.
-    left = edited_ownership(store, None, edits).owned
-    Ownership({name: texts for name, texts in left.items() if had_concepts[name]}).require_concepts()
     return edits
 
 
@@ -133,7 +132,7 @@ def _apply_edit(workspace: Workspace, edit: Edit) -> EditSummary:
     if record.edits != edits:  # A repeat, as after a kill, must leave the same model.
         strategy = strategy_named(record.strategy, store.settings)
         options = gather_options(workspace, task, strategy, edits, record.concepts_per_class, record.seed)
-        after = strategy.revise(before, embed_prompts(workspace.embedders, options, []))
+        after = strategy.revise(before, embed_prompts(workspace.embedders, options, before.model.bottleneck.concepts))
         accuracy = replace_last_accuracy(record, measure(store, task, after))
         revised = record.model_copy(update={"edits": edits} | accuracy)
         store.save_edits(edits)
@@ -145,8 +144,9 @@ def _apply_edit(workspace: Workspace, edit: Edit) -> EditSummary:
 def _warn_if_not_shown(checkpoint: Checkpoint, edit: Edit) -> None:
     bottleneck, head = checkpoint.model.bottleneck, checkpoint.model.head
     if edit.action == "add" and edit.class_name in head.classes and len(head.classes) > 1:
-        offset = checkpoint.memory.means[head.classes.index(edit.class_name)] - checkpoint.memory.centre
-        if bottleneck.rows[bottleneck.latest_ids()[edit.concept]] @ offset <= 0:
+        label = head.classes.index(edit.class_name)
+        own = (i for i in np.flatnonzero(head.owned[label]) if bottleneck.concepts[i] == edit.concept)
+        if any(bottleneck.rows[i] @ (checkpoint.memory.means[label] - checkpoint.memory.centre) <= 0 for i in own):
             log.warning(
                 "The encoder sees less of %r in %s than in other classes, so it will mostly count against that class.",
                 edit.concept,

@@ -152,8 +152,7 @@ def _fit_without_images(workspace: Workspace, task: int, strategy: Strategy, opt
         source = store.checkpoint(*require_model(store, before.retired_in[before.id_of(name)] - 1))
         restored.append((source, source.model.head.classes.index(name)))
     known = earlier.model.bottleneck.concepts
-    # Where an earlier task was learned again, a retired class's concepts may have lost their rows.
-    rowless = [text for source, _ in restored for text in source.model.bottleneck.concepts if text not in known]
-    checkpoint = refit_classes(strategy, earlier, after, restored, embed_prompts(workspace.embedders, options, rowless))
+    texts = [*known, *(text for source, _ in restored for text in source.model.bottleneck.concepts)]
+    checkpoint = refit_classes(strategy, earlier, after, restored, embed_prompts(workspace.embedders, options, texts))
     seconds = time.perf_counter() - start
     return FittedModel(checkpoint, store.edits(), seconds, measured_on, _count_new(known, checkpoint))

@@ -6,7 +6,8 @@ and not from its classes' names, which would light the object whatever the phras
 
 from ccbm.cbm.export.maps import pack_rows
 from ccbm.cbm.memory import ClassMemory
-from ccbm.cbm.strategies.anchored.whitening import anchor_rows, whiten
+from ccbm.cbm.strategies.anchored.rows import word_directions
+from ccbm.cbm.strategies.anchored.whitening import whiten
 from ccbm.conceptbank.qualifiers import colours, family
 from ccbm.conceptbank.sources.vocabulary import reference_phrases
 from ccbm.core.arrays import Floats
@@ -43,6 +44,6 @@ def build_map_rows(embedders: Embedders, memory: ClassMemory, phrases: list[str]
     # A model without concepts gets no rows, but those must still have the tokens' width.
     rows = embed_map_texts(embedders.texts, phrases or reference_phrases()[:1])
     if memory.cross_scatter is not None:  # A separate backbone reads no text, so it imitates the encoder's reading.
-        space = whiten(memory)
-        rows = space.model_rows(anchor_rows(memory, space, rows))
+        space, _ = whiten(memory)
+        rows = space.model_rows(word_directions(memory, space, rows))
     return pack_rows(towers.image.token_rows(rows, towers.preprocessing.size))[: len(phrases)]

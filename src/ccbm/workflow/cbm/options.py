@@ -22,7 +22,8 @@ def gather_options(
 ) -> FitOptions:
     """Return the options for the model of `task`, without its `texts`. `seed` is the project's."""
     current_edits = workspace.store.catalogue(task).update_edit_names(edits)
-    options = FitOptions({}, current_edits, concepts_per_class, task_seed(seed, task))
+    unnamed = workspace.store.settings.learning.unnamed
+    options = FitOptions({}, current_edits, concepts_per_class, task_seed(seed, task), unnamed=unnamed)
     if strategy.learns_from_few:
         descriptions, corrections = describe_classes(workspace, task), load_corrections(workspace, task)
         options = replace(options, descriptions=descriptions, corrections=corrections)

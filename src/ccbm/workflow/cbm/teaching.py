@@ -42,6 +42,7 @@ def apply_answers(workspace: Workspace, task: int, strategy: Strategy, options: 
         owned=table.choose_concepts(banned_pairs(workspace.store, table, task)),
         class_targets=targets,
         photo_targets=_load_photo_targets(workspace, task, answers, list(targets)),
+        covered=table.covered(),
     )
     return replace(options, edits=edits, teaching=teaching)
 

@@ -3,7 +3,7 @@
 import logging
 from dataclasses import dataclass, field
 
-from ccbm.cbm.evaluation.metrics import percent
+from ccbm.cbm.evaluation.metrics import explained_share, percent
 from ccbm.cbm.strategies import strategies_that, strategy_named
 from ccbm.cbm.strategies.base import Strategy
 from ccbm.core.stages import stage
@@ -13,8 +13,8 @@ from ccbm.store.store import Store
 from ccbm.workflow.cbm.choices import choose_limit, warn_of_fixed_split, warn_of_unapplied
 from ccbm.workflow.cbm.corrections import note_corrections
 from ccbm.workflow.cbm.fit import fit_task
-from ccbm.workflow.cbm.look_alikes import LookAlikes, name_look_alikes
-from ccbm.workflow.cbm.measure import measure
+from ccbm.workflow.cbm.look_alikes import LookAlikes, UnnamedPair, name_look_alikes, name_unnamed_pairs
+from ccbm.workflow.cbm.measure import held_out_images, measure
 from ccbm.workflow.cbm.options import gather_options
 from ccbm.workflow.steps.concepts import require_bank
 from ccbm.workflow.steps.status import pending_tasks, task_statuses
@@ -29,7 +29,8 @@ class TrainingSummary:
 
     `accuracy` is over the held-out images of all tasks so far, in part `estimated` after a purge. The validation
     figures are this task's. `seconds` is what the strategy took, without embedding and measuring.
-    The project's last task names the `look_alikes` that are still confused.
+    `explained` is the share of the held-out images, purged ones aside, whose label the concepts alone give too.
+    The project's last task names the `look_alikes` that are still confused, and the `unnamed_pairs`.
     """
 
     task: int
@@ -43,6 +44,8 @@ class TrainingSummary:
     validation_fidelity: float | None
     seconds: float
     look_alikes: list[LookAlikes] = field(default_factory=list)
+    explained: float | None = None
+    unnamed_pairs: list[UnnamedPair] = field(default_factory=list)
 
 
 def train(workspace: Workspace, strategy_name: str | None, concepts_per_class: int | None) -> list[TrainingSummary]:
@@ -107,7 +110,7 @@ def train_task(
     if fitted.held_out is not None:
         store.save_held_out(task, fitted.held_out, fitted.keys)
     store.save_model(task, record, fitted.checkpoint)
-    model = fitted.checkpoint.model
+    model, held_out, is_last = fitted.checkpoint.model, held_out_images(store, task), task == store.tasks()[-1]
     return TrainingSummary(
         task=task,
         strategy=strategy_name,
@@ -119,7 +122,9 @@ def train_task(
         validation_accuracy=fitted.validation_accuracy,
         validation_fidelity=fitted.validation_fidelity,
         seconds=fitted.seconds,
-        look_alikes=name_look_alikes(workspace, task, fitted.checkpoint) if task == store.tasks()[-1] else [],
+        look_alikes=name_look_alikes(fitted.checkpoint, held_out) if is_last else [],
+        explained=explained_share(model, held_out.features),
+        unnamed_pairs=name_unnamed_pairs(fitted.checkpoint) if is_last else [],
     )
 
 

@@ -37,7 +37,7 @@ def proposed_concepts(store: Store, span: range, options: FitOptions) -> dict[st
     classes = [name for task in span for name in store.task(task).classes]
     proposed = concepts_by_class([concept for task in span for concept in require_bank(store, task).concepts], classes)
     proposed = {name: options.teaching.owned.get(name, texts) for name, texts in proposed.items()}
-    return apply_edits(proposed, options.edits).require_concepts().owned
+    return apply_edits(proposed, options.edits).owned
 
 
 def load_training_task(

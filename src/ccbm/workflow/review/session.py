@@ -11,10 +11,10 @@ from ccbm.data.examples import Example
 from ccbm.errors import CcbmError, abbreviate
 from ccbm.serve.inbox import check_label
 from ccbm.store.decisions import Decision
-from ccbm.workflow.cbm.edit import extend_edits, find_unfit_concepts, plan_ban
+from ccbm.workflow.cbm.edit import find_unfit_concepts, plan_ban
 from ccbm.workflow.cbm.questions import Question
 from ccbm.workflow.cbm.teach import explain_unteachable
-from ccbm.workflow.review.learn import Learned, bans_of, learn_decisions
+from ccbm.workflow.review.learn import Learned, learn_decisions
 from ccbm.workflow.review.photos import is_decided
 from ccbm.workflow.review.state import ReviewState
 from ccbm.workflow.review.worklist import Photo, Worklist
@@ -117,11 +117,7 @@ class ReviewSession:
         """Take a reason from one class, or from all."""
         with self._state.open() as worklist:
             self._require_teachable(worklist)
-            ban, catalogue = plan_ban(self._store, concept, class_name), worklist.known.catalogue
-            earlier = [
-                e for e in bans_of(self._decisions.pending()) if e.class_name is None or e.class_name in catalogue
-            ]
-            extend_edits(self._store, [*earlier, ban])
+            ban = plan_ban(self._store, concept, class_name)
             return self._add(Decision(action="ban", class_name=ban.class_name, concept=ban.concept))
 
     def undo(self, decision: Decision | None = None) -> Decision:

@@ -8,7 +8,7 @@ from ccbm.cbm.evaluation.metrics import fidelity
 from ccbm.cbm.memory import update_memory
 from ccbm.cbm.training_task import EmbeddedImages
 from ccbm.core.arrays import unit_length
-from tests.support.synthetic import QUICK, World
+from tests.support.synthetic import LEARNER, World
 
 TASKS = [[0, 1], [2, 3], [4, 5]]
 
@@ -74,7 +74,7 @@ def test_a_checkpoint_survives_its_plain_form(learned):
     world, checkpoints = learned
     task = world.task([6, 7])
     direct, resumed = (
-        QUICK.learn(earlier, task)[0] for earlier in (checkpoints[-1], restore(*flatten(checkpoints[-1])))
+        LEARNER.learn(earlier, task)[0] for earlier in (checkpoints[-1], restore(*flatten(checkpoints[-1])))
     )
     assert np.array_equal(direct.model.head.weights, resumed.model.head.weights)
 
@@ -84,7 +84,7 @@ def test_a_later_class_can_share_an_old_concept():
     (first,) = world.learn([[0, 1]])
     task = world.task([2])
     task = replace(task, owned={"class 2": ["concept 0", "concept 12", "concept 13"]})
-    model = QUICK.learn(first, task)[0].model
+    model = LEARNER.learn(first, task)[0].model
     assert model.bottleneck.concepts.count("concept 0") == 1
     assert model.head.owned[:, 0].tolist() == [True, False, True]
 

@@ -17,10 +17,10 @@ from ccbm.settings import Settings
 from tests.support.synthetic import World
 
 TASKS = [[0, 1, 2], [3, 4, 5]]
-QUICK = Settings.model_validate({"cc_cbm": {"projection_steps": 300}, "replay": {"examples_per_task": 12}})
+LEARNER = Settings.model_validate({"cc_cbm": {"projection_steps": 300}, "replay": {"examples_per_task": 12}})
 
 
-def learn(name, world=None, settings=QUICK, **options):
+def learn(name, world=None, settings=LEARNER, **options):
     return (world or World(backbone=True)).learn(TASKS, name, settings, **options)
 
 
@@ -60,7 +60,7 @@ def test_the_cubed_cosine_is_the_cosine_of_the_cubes():
 def test_each_ablation_drops_only_what_it_names(name, frozen, pulled):
     world = World(backbone=True)
     tasks = [world.task(classes) for classes in TASKS]
-    first, second = world.follow(tasks, name, QUICK)
+    first, second = world.follow(tasks, name, LEARNER)
     assert stored_layers(second).concepts[: len(stored_layers(first).concepts)] == stored_layers(first).concepts
     assert (not diff_models(first.model, second.model).rows_changed) == frozen
     with_pull, without = (slope_left(first, second, tasks[1].fitting, pull) for pull in (0.4, 0))
@@ -80,7 +80,7 @@ def test_rows_follow_their_words_and_are_standardised(backbone):
 
 
 def test_a_row_that_fits_its_words_badly_is_dropped_but_no_class_is_left_without():
-    strict = QUICK.model_copy(update={"concepts": QUICK.concepts.model_copy(update={"min_projection": 1.0})})
+    strict = LEARNER.model_copy(update={"concepts": LEARNER.concepts.model_copy(update={"min_projection": 1.0})})
     first, second = learn("cc-cbm", settings=strict)
     assert second.model.head.owned.sum(axis=1).tolist() == [1] * 6
     assert stored_layers(second).concepts[:3] == stored_layers(first).concepts
@@ -91,7 +91,7 @@ def test_a_repeated_concept_gets_a_second_row_in_cc_cbm_and_people_read_one_weig
     world = World()
     tasks = [world.task(classes) for classes in TASKS]
     tasks[1].owned["class 3"].append("concept 0")
-    model = world.follow(tasks, name, QUICK)[1].model
+    model = world.follow(tasks, name, LEARNER)[1].model
     rows = [index for index, text in enumerate(model.bottleneck.concepts) if text == "concept 0"]
     assert len(rows) == copies
     assert model.head.owned[3, rows[-1]]
@@ -114,7 +114,7 @@ def test_the_sparse_head_has_exact_zeros_and_the_dense_none():
 @pytest.mark.parametrize("method", ["gem", "mir", "der"])
 def test_replay_keeps_a_bounded_memory_and_saves_classes_that_would_be_forgotten(method):
     world = World()
-    free = QUICK.model_copy(update={"cc_cbm": QUICK.cc_cbm.model_copy(update={"pull": 0.0})})
+    free = LEARNER.model_copy(update={"cc_cbm": LEARNER.cc_cbm.model_copy(update={"pull": 0.0})})
     plain, replayed = (learn(name, world, free)[1] for name in ("cc-cbm", f"cc-cbm-{method}"))
     assert np.bincount(stored_exemplars(replayed).labels).tolist() == [4] * 6
     assert stored_exemplars(replayed).inputs.shape == (24, 64)
@@ -132,5 +132,5 @@ def test_lf_cbm_learns_from_every_task_again_and_forgets_nothing():
 def test_tasks_of_one_class_and_one_image_give_finite_models(name):
     world = World(backbone=True)
     tasks = [replace(world.task([label], count=1), validation=world.images([label], 0)) for label in (0, 1)]
-    model = world.follow(tasks, name, QUICK)[1].model
+    model = world.follow(tasks, name, LEARNER)[1].model
     assert np.isfinite(model.logits(world.images([0, 1], 2).features)).all()

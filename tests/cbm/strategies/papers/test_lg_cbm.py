@@ -19,7 +19,7 @@ from ccbm.settings import LgCbmSettings, Settings
 from tests.support.synthetic import World
 
 TASKS = [[0, 1, 2], [3, 4, 5]]
-QUICK = Settings.model_validate({"lg_cbm": {"fewest_first_steps": 500, "fewest_later_steps": 600}})
+LEARNER = Settings.model_validate({"lg_cbm": {"fewest_first_steps": 500, "fewest_later_steps": 600}})
 
 
 @pytest.fixture(scope="module")
@@ -29,7 +29,7 @@ def world():
 
 @pytest.fixture(scope="module")
 def learned(world):
-    return world.learn(TASKS, "lg-cbm", QUICK)
+    return world.learn(TASKS, "lg-cbm", LEARNER)
 
 
 def test_the_distance_is_mahalanobis_with_fewer_candidates_than_dimensions(world):
@@ -86,7 +86,7 @@ def test_gaussian_samples_come_in_pairs_with_the_statistics_of_their_classes(wor
 
 
 def test_prototypes_keep_the_classes_that_the_base_forgets(world, learned):
-    base, proto = (world.learn(TASKS, name, QUICK)[1] for name in ("lg-cbm-base", "lg-cbm-proto"))
+    base, proto = (world.learn(TASKS, name, LEARNER)[1] for name in ("lg-cbm-base", "lg-cbm-proto"))
     assert world.accuracy(learned[1], range(6)) > 0.95
     assert world.accuracy(proto, TASKS[0]) > 0.9
     assert world.accuracy(base, TASKS[0]) < 0.3
@@ -97,7 +97,7 @@ def test_alignment_is_what_ties_scores_to_their_words(world, learned):
     activations = unit_length(images.features) @ world.texts[:36].T
     aligned, free = (
         fidelity(checkpoint.model.bottleneck.scores(images.features), activations).mean()
-        for checkpoint in (learned[1], world.learn(TASKS, "lg-cbm-no-alignment", QUICK)[1])
+        for checkpoint in (learned[1], world.learn(TASKS, "lg-cbm-no-alignment", LEARNER)[1])
     )
     assert aligned > 0.7
     assert free < 0.3
@@ -117,7 +117,7 @@ def test_users_get_the_trained_logits_from_standardised_scores_and_a_sparse_head
 
 def test_a_separate_backbone_is_aligned_to_the_encoder():
     world = World(backbone=True)
-    assert world.accuracy(world.learn(TASKS, "lg-cbm", QUICK)[1], range(6)) > 0.9
+    assert world.accuracy(world.learn(TASKS, "lg-cbm", LEARNER)[1], range(6)) > 0.9
 
 
 def test_the_schedules():

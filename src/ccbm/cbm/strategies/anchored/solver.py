@@ -1,128 +1,124 @@
-"""Fit new concept rows and the whole head by gradient descent, on samples from the remembered classes."""
+"""The two fits: the named part, and then the unnamed one."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
+from torch import Tensor
 from torch.nn import functional
 
-from ccbm.cbm.strategies.anchored.corrections import CorrectionLoss
-from ccbm.cbm.strategies.anchored.optimisers import Adam, RowDescent
-from ccbm.cbm.strategies.anchored.sampler import choose_sampler
-from ccbm.cbm.strategies.anchored.schedule import Schedule
-from ccbm.cbm.strategies.anchored.whitening import WhitenedClasses
+from ccbm.cbm.memory import ClassMemory
+from ccbm.cbm.model import Linear
+from ccbm.cbm.strategies.anchored.descent import Objective, descend
+from ccbm.cbm.strategies.anchored.loss import NAMED_RIDGE, UNNAMED_RIDGE, Gaussians, Photos
+from ccbm.cbm.strategies.anchored.whitening import Whitening
 from ccbm.cbm.training_task import EmbeddedImages
-from ccbm.core.arrays import Floats, Integers
+from ccbm.core.arrays import Floats, Integers, unit_length
 
-_PRUNING = (0.2, 0.6)  # The part of the run in which classes shed concepts.
 _START_WEIGHT = 3.0  # Shared among a class's concepts.
 _REQUIRED_WEIGHT = 0.25  # The least that a concept added by a person gets, so that it does take part.
-_REQUIRED_BONUS = 1e3  # Ranks required concepts above all others when pruning.
+# A class's own directions take this share of its covariance once it has many more images than the second number.
+_OWN_SHARE, _OWN_PRIOR = 0.6, 4
+_MOST_DIRECTIONS = 2**15  # Of all classes together. Past a thousand classes, each gives only its strongest.
 
 
-@dataclass(frozen=True)
-class ConceptChoice:
-    """The concepts that each class may use.
+class Candidates(NamedTuple):
+    """Pairs of a class and a row that it may weight, or is `required` to. The `labels` are sorted."""
 
-    Class c keeps `concepts_per_class` of the rows `candidates[c]`, and must use the first `required[c]` of them.
-    """
-
-    candidates: list[list[int]]
-    required: list[int]
-    concepts_per_class: int
-
-
-@dataclass(frozen=True)
-class Solution:
-    """The new unit `rows` in whitened coordinates, and the head.
-
-    Class `labels[i]` kept the row `ids[i]`, and gives it `weights[i]` when its scores are scaled to unit variance.
-    """
-
-    rows: Floats
     labels: Integers
     ids: Integers
+    required: NDArray[np.bool_]
+
+
+class NamedFit(NamedTuple):
+    """The pairs that were `kept` and their `weights`, and the `layer` that those make in the solver's coordinates."""
+
+    kept: Candidates
     weights: Floats
-    biases: Floats
+    layer: Linear
 
 
-def fit_rows_and_head(
-    space: WhitenedClasses,
-    frozen: Floats,
-    anchors: Floats,
-    choice: ConceptChoice,
-    schedule: Schedule,
-    seed: int,
-    on_step: Callable[[], None],
-    corrections: EmbeddedImages | None = None,
-) -> Solution:
-    """Fit the head and one new row for each of `anchors`. The new rows follow the model's `frozen` ones.
+@dataclass(frozen=True)
+class Solver:
+    """Fits layers for the classes of `memory`, in a `space` where their pooled covariance is the identity."""
 
-    Minimises cross-entropy + anchor * mean(1 - cos(row, its anchor)) + decay * mean(|class weights|^2),
-    keeping every weight at 0 or more and every cosine at `least_correlation` or more.
-    """
-    anchor_rows = torch.as_tensor(anchors, dtype=torch.float32)
-    classes, concepts = len(space.means), len(frozen) + len(anchor_rows)
-    candidates, concepts_per_class = choice.candidates, choice.concepts_per_class
-    widest = max(map(len, candidates))
-    ids = torch.tensor([class_rows + [0] * (widest - len(class_rows)) for class_rows in candidates])
-    active = torch.tensor([[slot < len(class_rows) for slot in range(widest)] for class_rows in candidates])
-    required = torch.arange(widest) < torch.tensor(choice.required)[:, None]
-    if classes == 1:  # Nothing to tell apart, so nothing to choose concepts or weights by.
-        active[:, concepts_per_class:] = required[:, concepts_per_class:]
-    weights = _START_WEIGHT * active / active.sum(dim=1, keepdim=True)
-    shifts, drift, rows = torch.zeros(classes), torch.zeros_like(anchor_rows), anchor_rows
+    memory: ClassMemory
+    space: Whitening
+    on_step: Callable[[], None]
 
-    head_optimisers = Adam(weights, schedule.head_rate), Adam(shifts, schedule.head_rate)
-    row_optimiser, generator = RowDescent(drift, schedule.row_rate), torch.Generator().manual_seed(seed)
-    sampler = choose_sampler(space, frozen, ids.masked_fill(~active, -1), schedule.samples_per_class, generator)
-    corrected = CorrectionLoss(space, frozen, ids, corrections) if corrections else None
-    sampler.hold(rows)
+    def fit_named(
+        self, rows: Floats, candidates: Candidates, most: int, steps: int, corrections: EmbeddedImages | None
+    ) -> NamedFit:
+        """Weight the `rows`, which are in the solver's coordinates.
 
-    def step_head(step: int, to_rows: torch.Tensor) -> None:
-        to_weights, to_shifts = sampler.head_gradients(weights, shifts)
-        if corrected:
-            for total, part in zip(
-                (to_weights, to_rows, to_shifts), corrected.gradients(weights, rows, shifts), strict=True
-            ):
-                total += part
-        to_weights.add_(weights, alpha=2 * schedule.weight_decay / classes).mul_(active)
-        for optimiser, gradient in zip(head_optimisers, (to_weights, to_shifts), strict=True):
-            optimiser.step(gradient, schedule.rate_factor(step))
-        weights.clamp_(min=_REQUIRED_WEIGHT * required)
-        ranks = weights + _REQUIRED_BONUS * required
-        active.copy_(required | _prune(ranks, active, concepts_per_class, (step + 1) / schedule.steps))
-        weights.mul_(active)
+        Two thirds of the way, each class drops all but its `most` heaviest, and the rest take over their work.
+        So few weights gain little from the classes' own directions or from a prior, and do without both.
+        """
+        table, classes, photos = _tensor(rows), self._gaussians(self.memory.means, 0), self._photos(corrections)
+        count = len(classes.labels)
 
-    for steps in schedule.row_steps() if classes > 1 else ():
-        to_rows = torch.zeros_like(rows)
-        for step in steps:
-            step_head(step, to_rows)
-            on_step()
-        to_rows = (to_rows + sampler.row_gradient(weights)) / len(steps) - schedule.anchor / concepts * anchor_rows
-        lengths = (1 + drift.square().sum(dim=1, keepdim=True)).sqrt()
-        across = to_rows - (to_rows * rows).sum(dim=1, keepdim=True) * rows  # A row stays at unit length.
-        row_optimiser.step(across / lengths, schedule.rate_factor(steps[-1]))
-        _limit_drift(drift, anchor_rows, schedule.least_correlation)
-        rows = functional.normalize(anchor_rows + drift, dim=1)
-        sampler.hold(rows)
-    biases = sampler.even_biases(weights) + shifts
-    return Solution(*(part.numpy() for part in (rows, active.nonzero()[:, 0], ids[active], weights[active], biases)))
+        def fit(pairs: Candidates, start: Floats, steps: int) -> tuple[Objective, Floats]:
+            ids, firsts = torch.as_tensor(pairs.ids), torch.as_tensor(np.searchsorted(pairs.labels, range(count)))
 
+            def sum_rows(weights: Tensor) -> Tensor:
+                return functional.embedding_bag(ids, table, firsts, mode="sum", per_sample_weights=weights)
 
-def _limit_drift(drift: torch.Tensor, anchor_rows: torch.Tensor, least_correlation: float) -> None:
-    """Keep each row's drift at right angles to its anchor, and no longer than the correlation allows."""
-    longest = (1 / least_correlation**2 - 1) ** 0.5
-    drift -= (drift * anchor_rows).sum(dim=1, keepdim=True) * anchor_rows
-    drift *= (longest / drift.norm(dim=1, keepdim=True).clamp(min=1e-9)).clamp(max=1)
+            objective = Objective(sum_rows, NAMED_RIDGE, classes, photos)
+            least = np.concatenate([np.full(count, -np.inf), _REQUIRED_WEIGHT * pairs.required])
+            return objective, descend(objective, np.maximum(start, least), least, steps, self.on_step)
+
+        even = _START_WEIGHT / np.bincount(candidates.labels)[candidates.labels]
+        _, vector = fit(candidates, np.concatenate([np.zeros(count), even]), steps - steps // 3)
+        is_kept = _heaviest(candidates, vector[count:], most)
+        kept = Candidates._make(field[is_kept] for field in candidates)
+        objective, vector = fit(kept, np.concatenate([vector[:count], vector[count:][is_kept]]), steps // 3)
+        return NamedFit(kept, vector[count:], _layer(objective, vector))
+
+    def fit_unnamed(self, named: Linear, means: Floats, steps: int, corrections: EmbeddedImages | None) -> Linear:
+        """Fit what the `named` layer leaves of classes with these `means`, and return it over unit features."""
+        classes, fixed = self._gaussians(means, max(_MOST_DIRECTIONS // len(means), 1)), _tensor(named.weights)
+        objective = Objective(
+            lambda free: fixed + free.view_as(fixed), UNNAMED_RIDGE, classes, self._photos(corrections)
+        )
+        shifts = named.biases + (named.weights * classes.means.numpy()).sum(axis=1) / 2
+        start = np.concatenate([shifts, np.zeros(fixed.numel())])
+        whole = _layer(objective, descend(objective, start, None, steps, self.on_step))
+        # What all classes get alike decides nothing, and would only blur what an answer's share says.
+        weights, biases = (
+            part - part.mean(axis=0) for part in (whole.weights - named.weights, whole.biases - named.biases)
+        )
+        weights = self.space.model_rows(weights)
+        return Linear(weights, biases - weights @ self.space.centre)
+
+    def _gaussians(self, means: Floats, directions: int) -> Gaussians:
+        """Describe each class by the pooled covariance and its own strongest `directions`."""
+        own, freedoms = self.memory.directions[:, :directions], self.memory.freedoms
+        scales = bool(directions) * _OWN_SHARE / (freedoms + _OWN_PRIOR)
+        whitened = _tensor(own.reshape(-1, own.shape[2]) @ self.space.inverse_root).view(own.shape)
+        whitened *= _tensor(np.sqrt(scales))[:, None, None]
+        points, pooled = _tensor(self.space.place(means)), _tensor(1 - scales * freedoms)
+        return Gaussians(torch.arange(len(means)), points, pooled, whitened)
+
+    def _photos(self, images: EmbeddedImages | None) -> Photos | None:
+        if not images:
+            return None
+        return Photos(torch.as_tensor(images.labels), _tensor(self.space.place(unit_length(images.features))))
 
 
-def _prune(weights: torch.Tensor, active: torch.Tensor, concepts_per_class: int, progress: float) -> torch.Tensor:
-    """Shed each class's weakest concepts a few at a time, so that the rest can take over their work."""
-    widest = active.shape[1]
-    share = min(max((progress - _PRUNING[0]) / (_PRUNING[1] - _PRUNING[0]), 0), 1)
-    keep = round(widest - (widest - concepts_per_class) * share)
-    if keep >= widest:
-        return active
-    strongest = (weights + 1).masked_fill(~active, 0).topk(keep).indices
-    return active & torch.zeros_like(active).scatter(1, strongest, True)
+def _heaviest(candidates: Candidates, weights: Floats, most: int) -> NDArray[np.bool_]:
+    """Mark each class's `most` heaviest pairs, of which the required ones come first and always stay."""
+    order = np.lexsort((-weights, ~candidates.required, candidates.labels))
+    ranks = order.argsort() - np.searchsorted(candidates.labels, candidates.labels)
+    kept: NDArray[np.bool_] = (ranks < most) | candidates.required
+    return kept
+
+
+def _layer(objective: Objective, vector: Floats) -> Linear:
+    return Linear(*(part.numpy() for part in objective.layer(_tensor(vector))))
+
+
+def _tensor(array: Floats) -> Tensor:
+    return torch.as_tensor(array, dtype=torch.float32)

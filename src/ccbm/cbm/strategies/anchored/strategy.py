@@ -1,25 +1,22 @@
-"""The default learner: statistics in place of images, own concepts only, rows tied to their words."""
+"""The default learner: statistics in place of images, rows that are only their words, and a declared rest."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from itertools import compress
 
 import numpy as np
 
 from ccbm.cbm.checkpoint import Checkpoint
-from ccbm.cbm.edits import all_concepts, apply_edits
-from ccbm.cbm.large_arrays import append_rows, sparse_zeros
+from ccbm.cbm.large_arrays import sparse_zeros
 from ccbm.cbm.memory import ClassMemory, update_memory
-from ccbm.cbm.model import Bottleneck, Head
+from ccbm.cbm.model import Bottleneck, Classifier, ConceptModel, Head
 from ccbm.cbm.priors import HEAD_START, expected_means, predict_missing_means
-from ccbm.cbm.strategies.anchored.anchors import new_anchors, word_anchors
 from ccbm.cbm.strategies.anchored.parallel_fit import limit_threads, parallel_fit
-from ccbm.cbm.strategies.anchored.renewal import find_outdated
-from ccbm.cbm.strategies.anchored.schedule import Schedule
+from ccbm.cbm.strategies.anchored.rows import add_rows
+from ccbm.cbm.strategies.anchored.uses import choose_uses, kept_concepts
 from ccbm.cbm.strategies.anchored.whitening import whiten
-from ccbm.cbm.strategies.base import Fit, Strategy
+from ccbm.cbm.strategies.base import Strategy
 from ccbm.cbm.strategies.finish import Validation, finish_checkpoint, validate
-from ccbm.cbm.training_task import EmbeddedImages, FitOptions, TrainingTask, ValidationResult
+from ccbm.cbm.training_task import EmbeddedImages, FitOptions, Owned, TrainingTask, ValidationResult, as_words
 from ccbm.core.progress import OnProgress, silent, track_progress
 
 # At once. With more, one fit keeps the cores busy, and the second can use the memory that the first has left.
@@ -33,29 +30,29 @@ class Anchored(Strategy):
     learns_from_answers = True
     learns_from_few = True
 
-    schedule: Schedule = Schedule()
+    named_steps: int = 36
+    unnamed_steps: int = 18
 
     def learn(
         self, earlier: Checkpoint | None, task: TrainingTask, on_progress: OnProgress = silent
     ) -> tuple[Checkpoint, ValidationResult]:
         """Learn from `task.final`, and beside it once more without the validation images, to calibrate on them."""
-        old_memory, old_model = (earlier.memory, earlier.model) if earlier else (None, None)
-        frozen = old_model.bottleneck if old_model else None
-        kept = kept_concepts(old_model.bottleneck, old_model.head) if old_model else {}
-        owned, changed = kept | task.owned, task.model_labels(len(kept)).tolist()
+        old_memory, frozen = (earlier.memory, earlier.model.bottleneck) if earlier else (None, None)
+        owned = (kept_concepts(earlier.model) if earlier else {}) | as_words(task.owned)
 
-        def fit_images(images: EmbeddedImages, on_step: Callable[[], None]) -> tuple[ClassMemory, Fit]:
+        def fit_images(images: EmbeddedImages, on_step: Callable[[], None]) -> tuple[ClassMemory, Classifier]:
             memory = update_memory(old_memory, images, len(task.owned), task.known_labels)
             if not memory.counts.all():
                 memory = predict_missing_means(memory, task.options.describe(owned))
-            return memory, self.fit(memory, frozen, owned, task.options, on_step, changed)
+            return memory, self.fit(memory, frozen, owned, task.options, on_step)
 
         def fit_and_validate(on_step: Callable[[], None]) -> Validation:
             return validate(earlier, task, fit_images(task.fitting, on_step)[1])
 
         twice = len(task.final) != len(task.fitting)
         in_turn = twice and len(owned) > _MOST_CLASSES_FOR_TWO_FITS
-        progress = track_progress(on_progress, "Learning", (2 if in_turn else 1) * self.schedule.steps, "steps")
+        steps = self.named_steps + task.options.unnamed * self.unnamed_steps
+        progress = track_progress(on_progress, "Learning", (2 if in_turn else 1) * steps, "steps")
         with limit_threads(len(owned), 2 if twice and not in_turn else 1), progress as on_step:
             if not twice:
                 memory, fit = fit_images(task.fitting, on_step)
@@ -72,70 +69,46 @@ class Anchored(Strategy):
     def revise(self, checkpoint: Checkpoint, options: FitOptions) -> Checkpoint:
         """Refit the same classes under other edits, from the statistics alone."""
         model = checkpoint.model
-        owned = kept_concepts(model.bottleneck, model.head)
-        with limit_threads(len(owned)):
-            bottleneck, head = self.fit(checkpoint.memory, model.bottleneck, owned, options)
-        return replace(checkpoint, model=replace(model, bottleneck=bottleneck, head=head))
+        with limit_threads(len(model.head.classes)):
+            fit = self.fit(checkpoint.memory, model.bottleneck, kept_concepts(model), options)
+        return replace(checkpoint, model=ConceptModel.of(fit, model.temperature, model.novelty))
 
     def fit(
         self,
         memory: ClassMemory,
         frozen: Bottleneck | None,
-        owned: dict[str, list[str]],
+        owned: Owned,
         options: FitOptions,
         on_step: Callable[[], None] = lambda: None,
-        changed: Sequence[int] = (),
-    ) -> Fit:
-        """Refit the head for all of `memory`'s classes, each on some of the concepts that it has `owned`.
+    ) -> Classifier:
+        """Refit all of `memory`'s classes, each on some of the concepts that it has `owned` or that answers give it.
 
-        Where answers bear on a class, their choice takes the place of those. A concept gets a new row if `frozen` lacks
-        it, or if the answers or the photos of the `changed` classes have outdated its row, and if a class keeps it.
+        A concept gets a new row if `frozen` has none that will do, and if a class keeps it.
         """
-        from ccbm.cbm.strategies.anchored.solver import ConceptChoice, fit_rows_and_head
+        from ccbm.cbm.strategies.anchored.solver import Candidates, Solver
 
-        width = memory.means.shape[1]
-        frozen = frozen or Bottleneck([], np.empty((0, width), np.float32), np.empty(0, np.float32))
-        frozen_count = len(frozen.concepts)
-        ownership = apply_edits(owned | options.teaching.owned, options.edits).require_concepts()
-        space = whiten(memory)
-        anchors = new_anchors(memory, space, frozen, all_concepts(ownership.owned), options)
-        if frozen_count and changed:
-            outdated = find_outdated(space, frozen, anchors, list(ownership.owned.values()), changed)
-            anchors |= word_anchors(memory, space, outdated, options)
-        ids = frozen.latest_ids() | {text: index for index, text in enumerate(anchors, start=frozen_count)}
-        candidates = [[ids[text] for text in texts] for texts in ownership.owned.values()]
-        choice = ConceptChoice(candidates, list(map(len, ownership.required.values())), options.concepts_per_class)
-        starts = np.array([anchor.row for anchor in anchors.values()], np.float32).reshape(-1, width)
-        if options.descriptions:
-            space = replace(space, means=space.place(expected_means(memory, options.describe(owned)[:, 0])))
-        solution = fit_rows_and_head(
-            space, frozen.rows, starts, choice, self.schedule, options.seed, on_step, options.corrections
-        )
+        frozen = frozen or Bottleneck.empty(memory.means.shape[1])
+        total, pooled = whiten(memory)
+        uses = choose_uses(owned, options, were_covered=frozen.first_pure is not None)
+        bottleneck, ids = add_rows(frozen, uses.uses, memory, total, options)
+        # The solver sees every score at unit variance. An old row's own scale stays, so its weight gives way.
+        used, places = np.unique(ids, return_inverse=True)
+        deviations = total.deviations(bottleneck.rows[used])
+        rows = bottleneck.rows[used] @ pooled.root.T / deviations[:, None]
 
-        kept = np.arange(frozen_count + len(anchors)) < frozen_count
-        kept[solution.ids] = True
-        new_rows = space.model_rows(solution.rows[kept[frozen_count:]])
-        bases = list(compress([*frozen.all_bases(), *(anchor.basis for anchor in anchors.values())], kept))
-        bottleneck = Bottleneck(
-            list(compress([*frozen.concepts, *anchors], kept)),
-            append_rows(frozen.rows, new_rows),
-            np.concatenate([frozen.offsets, -new_rows @ memory.centre]),
-            bases=bases if any(basis != "words" for basis in bases) else [],
-        )
-        # The solver saw the frozen rows at unit variance; their own scale stays, so the weights give way.
-        deviations = np.pad(space.deviations(frozen.rows), (0, len(anchors)), constant_values=1)
+        solver, corrections = Solver(memory, pooled, on_step), options.corrections
+        candidates, most = Candidates(uses.labels, places, uses.required), options.concepts_per_class
+        named = solver.fit_named(rows, candidates, most, self.named_steps, None if options.unnamed else corrections)
+        unnamed = None
+        if options.unnamed:
+            means = expected_means(memory, options.describe(owned)) if options.descriptions else memory.means
+            unnamed = solver.fit_unnamed(named.layer, means, self.unnamed_steps, corrections)
+
+        stays = np.arange(len(bottleneck.concepts)) < len(frozen.concepts)
+        stays[used[named.kept.ids]] = True
+        bottleneck, cells = bottleneck.only(stays), (named.kept.labels, (stays.cumsum() - 1)[used[named.kept.ids]])
         weights, marks = (sparse_zeros((len(owned), len(bottleneck.concepts)), dtype) for dtype in (np.float32, bool))
-        places = solution.labels, (kept.cumsum() - 1)[solution.ids]
-        np.add.at(weights, places, solution.weights / deviations[solution.ids])
-        marks[places] = True
-        concept_means = bottleneck.rows @ memory.centre + bottleneck.offsets
-        biases = solution.biases + np.float32(HEAD_START) * (memory.counts == 0)
-        return bottleneck, Head(list(owned), weights, marks, biases, concept_means)
-
-
-def kept_concepts(bottleneck: Bottleneck, head: Head) -> dict[str, list[str]]:
-    """List the concepts that each class kept. It chooses among these from then on, so its reasons stay familiar."""
-    return {
-        name: [bottleneck.concepts[index] for index in np.flatnonzero(marks)]
-        for name, marks in zip(head.classes, head.owned, strict=True)
-    }
+        weights[cells], marks[cells] = named.weights / deviations[named.kept.ids], True
+        biases = named.layer.biases + np.float32(HEAD_START) * (memory.counts == 0)
+        head = Head(list(owned), weights, marks, biases, bottleneck.rows @ memory.centre + bottleneck.offsets)
+        return Classifier(bottleneck, head, unnamed=unnamed)

@@ -9,13 +9,13 @@ from ccbm.cbm.checkpoint import Checkpoint, pack, unpack
 from ccbm.cbm.edits import Edit, ban_mask
 from ccbm.cbm.layers import Layers
 from ccbm.cbm.memory import ClassMemory
-from ccbm.cbm.model import Bottleneck, Head
-from ccbm.cbm.strategies.base import Fit, Strategy
+from ccbm.cbm.model import Bottleneck, Classifier, Head
+from ccbm.cbm.strategies.base import Strategy
 from ccbm.cbm.strategies.finish import finish_checkpoint, validate
 from ccbm.cbm.training_task import FitOptions, TrainingTask, ValidationResult
 from ccbm.core.arrays import Floats
 from ccbm.core.names import phrase_key
-from ccbm.errors import CcbmError
+from ccbm.errors import CcbmError, listing
 
 
 def stored_layers(checkpoint: Checkpoint) -> Layers:
@@ -23,7 +23,12 @@ def stored_layers(checkpoint: Checkpoint) -> Layers:
 
 
 def inherit_layers(earlier: Checkpoint | None, task: TrainingTask) -> Layers:
-    """Return the layers that the last task left, or empty ones."""
+    """Return the layers that the last task left, or empty ones. Raise if the task has no concept to add to them."""
+    if not any(task.owned.values()):
+        raise CcbmError(
+            f"None of {listing(task.owned)} has a concept, and this strategy decides by concepts alone. "
+            "Give some with: cc concepts build --task N --from FILE"
+        )
     return stored_layers(earlier) if earlier else Layers.empty(task.fitting.features.shape[1])
 
 
@@ -56,12 +61,12 @@ class PaperStrategy(Strategy):
                     f"Only the strategy anchored can give a learned class a concept. With this one, put "
                     f"{last.concept!r} in a concepts file and run: cc concepts build --task N --from FILE"
                 )
-        _, head = self._build_head(stored_layers(checkpoint), checkpoint.memory, model.head.classes, options.edits)
-        return replace(checkpoint, model=replace(model, head=head))
+        revised = self._build_head(stored_layers(checkpoint), checkpoint.memory, model.head.classes, options.edits)
+        return replace(checkpoint, model=replace(model, head=revised.head))
 
-    def _build_head(self, layers: Layers, memory: ClassMemory, classes: list[str], edits: Sequence[Edit]) -> Fit:
+    def _build_head(self, layers: Layers, memory: ClassMemory, classes: list[str], edits: Sequence[Edit]) -> Classifier:
         layers = self.rescale(layers, memory)
         means: Floats = layers.rows @ memory.centre + layers.offsets
         weights = np.where(ban_mask(classes, layers.concepts, edits), 0, layers.weights)
         head = Head(classes, weights, layers.owned, layers.biases + layers.weights @ means, means)
-        return Bottleneck(layers.concepts, layers.rows, layers.offsets), head
+        return Classifier(Bottleneck(layers.concepts, layers.rows, layers.offsets), head)

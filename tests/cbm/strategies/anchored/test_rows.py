@@ -8,14 +8,14 @@ from sklearn.metrics import roc_auc_score
 
 from ccbm.cbm.teaching import PhotoTargets, Teaching
 from ccbm.core.arrays import unit_length
-from tests.support.synthetic import QUICK, World
+from tests.support.synthetic import LEARNER, World
 
 CONCEPT = "concept 3"  # Class 0 owns it, but its images do not lie along it.
 
 
 def teach(checkpoint, task, **targets):
     teaching = Teaching({"class 0": [CONCEPT]}, **{"class_targets": {CONCEPT: np.eye(4)[0]}, **targets})
-    return QUICK.revise(checkpoint, replace(task.options, teaching=teaching))
+    return LEARNER.revise(checkpoint, replace(task.options, teaching=teaching))
 
 
 @pytest.fixture(params=[False, True], ids=["encoder", "backbone"])

@@ -1,0 +1,117 @@
+"""A concept's row: its words, or what answers taught. No label is ever fitted here."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from ccbm.cbm.large_arrays import append_rows
+from ccbm.cbm.memory import PRIOR_IMAGES, ClassMemory
+from ccbm.cbm.model import Bottleneck
+from ccbm.cbm.strategies.anchored.uses import Use
+from ccbm.cbm.strategies.anchored.whitening import Whitening
+from ccbm.cbm.teaching import PhotoTargets
+from ccbm.cbm.training_task import FitOptions
+from ccbm.core.arrays import Floats, Integers, unit_length
+from ccbm.onnx_io.contract import Basis
+
+# A row fitted to answers about classes alone could recognise the classes and ignore the attribute, so the words keep
+# a share. Answers about photos show the attribute itself, and need less of them.
+_WORDS_SHARE: dict[Basis, float] = {"classes": 0.3, "photos": 0.1}
+_PHOTO_RIDGE = 1.5  # Times the photos' mean squared length.
+_FEWEST_PHOTOS = 2  # With the concept, and without it.
+_LEAST_CONTRAST = 0.1  # Between the classes' targets. With less, the answers tell no class from another.
+_SAME_ROW = 0.95  # The correlation with what the answers now teach at which an earlier taught row will do.
+
+
+class _Row(NamedTuple):
+    """A unit `direction` in whitened coordinates, and what it was fitted to."""
+
+    direction: Floats
+    basis: Basis
+
+
+def add_rows(
+    frozen: Bottleneck, uses: Sequence[Use], memory: ClassMemory, space: Whitening, options: FitOptions
+) -> tuple[Bottleneck, Integers]:
+    """Append the rows that `uses` need and `frozen` lacks. Also return the id of each use's row."""
+    first_pure = len(frozen.concepts) if frozen.first_pure is None else frozen.first_pure
+    ids = _usable_ids(frozen, first_pure, options)
+    texts = list(dict.fromkeys(use.text for use in uses if use.taught or use not in ids))
+    found = word_directions(memory, space, np.stack([options.texts[text] for text in texts])) if texts else ()
+    words, added = dict(zip(texts, found, strict=True)), dict[Use, _Row]()
+    for use in dict.fromkeys(uses):
+        if use.taught:
+            old = _Row(space.whiten_rows(frozen.rows[ids[use]]), frozen.basis(ids[use])) if use in ids else None
+            if row := _taught_row(use.text, words[use.text], old, memory, space, options):
+                added[use] = row
+        if use not in ids and use not in added and (plain := Use(use.text, taught=False)) not in ids:
+            added[plain] = _Row(words[use.text], "words")
+    ids |= {use: row_id for row_id, use in enumerate(added, start=len(frozen.concepts))}
+    directions = np.array([row.direction for row in added.values()], np.float32).reshape(-1, len(space.root))
+    rows = space.model_rows(directions)
+    bottleneck = Bottleneck(
+        [*frozen.concepts, *(use.text for use in added)],
+        append_rows(frozen.rows, rows),
+        np.concatenate([frozen.offsets, -rows @ space.centre]),
+        bases=[*frozen.all_bases(), *(row.basis for row in added.values())],
+        first_pure=first_pure,
+    )
+    return bottleneck, np.array([ids[use if use in ids else Use(use.text, taught=False)] for use in uses], np.int64)
+
+
+def _usable_ids(frozen: Bottleneck, first_pure: int, options: FitOptions) -> dict[Use, int]:
+    """Map each use to its newest row. Of the trained rows, only one that alone holds purged answers will do."""
+    return {
+        Use(text, taught=basis != "words"): row_id
+        for row_id, (text, basis) in enumerate(zip(frozen.concepts, frozen.all_bases(), strict=True))
+        if row_id >= first_pure or (basis == "photos" and text not in options.teaching.photo_targets)
+    }
+
+
+def word_directions(memory: ClassMemory, space: Whitening, embeddings: Floats) -> Floats:
+    """Return the K x D directions whose scores best follow the activations of K text `embeddings`.
+
+    Without a separate backbone those are the embeddings themselves. With one, they are the ridge fit to the activations
+    of every image so far, which the stored cross-covariance gives in closed form.
+    """
+    if memory.cross_scatter is None:
+        return space.whiten_rows(embeddings)
+    return unit_length(embeddings @ memory.cross_covariance(PRIOR_IMAGES).T @ space.inverse_root)
+
+
+def _taught_row(
+    text: str, words: Floats, old: _Row | None, memory: ClassMemory, space: Whitening, options: FitOptions
+) -> _Row | None:
+    """Return the row that the answers teach, unless they teach nothing or the `old` row says the same."""
+    photos, targets = options.teaching.photo_targets.get(text), options.teaching.class_targets.get(text, np.zeros(1))
+    if photos and min(photos.yes.sum(), (1 - photos.yes).sum()) < _FEWEST_PHOTOS:
+        photos = None
+    if old and old.basis == "photos":
+        # Its photos may be purged, so it stands for them, and only new answers about photos improve on it.
+        if not (photos and photos.is_new):
+            return None
+        row = _Row(unit_length(old.direction + _fit_photos(space, photos)), "photos")
+    elif photos:
+        row = _mix_with_words(_fit_photos(space, photos), words, "photos")
+    elif np.ptp(targets) >= _LEAST_CONTRAST:
+        lead = (targets - targets.mean()) @ memory.means @ space.inverse_root
+        row = _mix_with_words(unit_length(lead), words, "classes")
+    else:
+        return None
+    return None if old and old.basis == row.basis and old.direction @ row.direction >= _SAME_ROW else row
+
+
+def _mix_with_words(taught: Floats, words: Floats, basis: Basis) -> _Row:
+    share = _WORDS_SHARE[basis]
+    return _Row(unit_length((1 - share) * taught + share * words), basis)
+
+
+def _fit_photos(space: Whitening, photos: PhotoTargets) -> Floats:
+    """Fit a unit row to answers about single photos, by ridge regression in whitened coordinates."""
+    inputs = space.place(unit_length(photos.features))
+    inputs, targets = inputs - inputs.mean(axis=0), photos.yes - photos.yes.mean()
+    ridge = _PHOTO_RIDGE * float(np.square(inputs).sum(axis=1).mean()) + 1e-6
+    if len(inputs) < inputs.shape[1]:  # The same row, from the smaller system.
+        return unit_length(np.linalg.solve(inputs @ inputs.T + ridge * np.eye(len(inputs)), targets) @ inputs)
+    return unit_length(np.linalg.solve(inputs.T @ inputs + ridge * np.eye(inputs.shape[1]), targets @ inputs))
