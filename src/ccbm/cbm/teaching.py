@@ -2,17 +2,18 @@
 
 from dataclasses import dataclass, field
 
-from ccbm.core.arrays import Floats
+from ccbm.core.arrays import Floats, Integers
 
 
 @dataclass(frozen=True)
 class PhotoTargets:
-    """The N x D `features` of the photos that have an answer about one concept, and those answers as 1 or 0.
+    """The photos that have an answer about one concept: N x D `features`, the model's `labels`, and 1 or 0 for `yes`.
 
     `is_new` says that some of them came with this task, so that a row from earlier answers is outdated.
     """
 
     features: Floats
+    labels: Integers
     yes: Floats
     is_new: bool
 

@@ -13,7 +13,6 @@ from ccbm.cbm.evaluation.unknown import UnknownSetting, try_shares
 from ccbm.cbm.memory import ClassMemory
 from ccbm.cbm.model import ConceptModel
 from ccbm.cbm.strategies import strategy_named
-from ccbm.cbm.strategies.base import Strategy
 from ccbm.cbm.training_task import EmbeddedImages, FitOptions, as_words
 from ccbm.conceptbank.answers.file import AnswersFile
 from ccbm.conceptbank.closeness import Closeness
@@ -128,8 +127,7 @@ def audit(workspace: Workspace, task: int | None, quick: bool, truth_file: Answe
     compared = {"zero_shot": Baseline(zero_shot, "the encoder on the bare class names")}
     if not quick:
         compared["linear_probe"] = _fit_linear_probe(workspace, task, record, checkpoint.memory, images)
-    if not quick and (strategy := strategy_named(record.strategy, store.settings)).refits_from_statistics:
-        compared |= _learn_controls(workspace, strategy, task, checkpoint.memory, images)
+        compared |= learn_controls(workspace, task)
     return Audit(
         task=task,
         images=len(images),
@@ -182,12 +180,13 @@ def _audit_concepts(workspace: Workspace, model: ConceptModel, images: EmbeddedI
     return sorted(audits, key=lambda concept: concept.fidelity)
 
 
-def _learn_controls(
-    workspace: Workspace, strategy: Strategy, task: int, memory: ClassMemory, images: EmbeddedImages
-) -> dict[str, Baseline]:
+def learn_controls(workspace: Workspace, task: int) -> dict[str, Baseline]:
     """Fit the named part alone, on concepts that mean nothing. An unnamed part would make up for any."""
-    store = workspace.store
-    banked, record = bank_ownership(store, task), require_model(store, task)[1]
+    store, record = workspace.store, require_model(workspace.store, task)[1]
+    if not (strategy := strategy_named(record.strategy, store.settings)).refits_from_statistics:
+        return {}
+    banked, memory = bank_ownership(store, task), store.checkpoint(task, record).memory
+    images = held_out_images(store, task)
     owned = {name: banked[name] for name in store.catalogue(task).classes}
     descriptions = describe_classes(workspace, task) if strategy.learns_from_few else {}
     options = FitOptions({}, [], record.concepts_per_class, record.seed, descriptions=descriptions, unnamed=False)

@@ -92,13 +92,14 @@ def _load_photo_targets(
     features = dict(zip(photos, embedder(list(photos.values())), strict=True))
     new_photos = {example.key for example in usable(store.examples(task).training)}
     new_questions = {answer.question[1:] for answer in store.answers(task)}
-    by_concept = defaultdict(list)
+    by_concept, catalogue = defaultdict(list), store.catalogue(task)
     for answer in answers:
         if answer.photo in features:
             by_concept[phrase_key(answer.concept)].append(answer)
     return {
         text: PhotoTargets(
             np.stack([features[answer.photo] for answer in group]),
+            catalogue.labels([answer.class_name for answer in group]),
             np.array([answer.yes for answer in group], np.float32),
             any(answer.photo in new_photos or answer.question[1:] in new_questions for answer in group),
         )

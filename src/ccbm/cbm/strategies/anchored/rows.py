@@ -91,9 +91,9 @@ def _taught_row(
         # Its photos may be purged, so it stands for them, and only new answers about photos improve on it.
         if not (photos and photos.is_new):
             return None
-        row = _Row(unit_length(old.direction + _fit_photos(space, photos)), "photos")
+        row = _Row(unit_length(old.direction + _fit_photos(memory, space, photos)), "photos")
     elif photos:
-        row = _mix_with_words(_fit_photos(space, photos), words, "photos")
+        row = _mix_with_words(_fit_photos(memory, space, photos), words, "photos")
     elif np.ptp(targets) >= _LEAST_CONTRAST:
         lead = (targets - targets.mean()) @ memory.means @ space.inverse_root
         row = _mix_with_words(unit_length(lead), words, "classes")
@@ -107,11 +107,16 @@ def _mix_with_words(taught: Floats, words: Floats, basis: Basis) -> _Row:
     return _Row(unit_length((1 - share) * taught + share * words), basis)
 
 
-def _fit_photos(space: Whitening, photos: PhotoTargets) -> Floats:
-    """Fit a unit row to answers about single photos, by ridge regression in whitened coordinates."""
-    inputs = space.place(unit_length(photos.features))
-    inputs, targets = inputs - inputs.mean(axis=0), photos.yes - photos.yes.mean()
+def _fit_photos(memory: ClassMemory, space: Whitening, photos: PhotoTargets) -> Floats:
+    """Fit a unit row to answers about single photos, by ridge regression in whitened coordinates.
+
+    The ridge is there for the photos' noise. Their classes' means have next to none, so those count once more, as far
+    as the ridge outweighs the photos.
+    """
+    inputs, targets = space.place(unit_length(photos.features)), photos.yes - photos.yes.mean()
+    inputs -= inputs.mean(axis=0)
     ridge = _PHOTO_RIDGE * float(np.square(inputs).sum(axis=1).mean()) + 1e-6
-    if len(inputs) < inputs.shape[1]:  # The same row, from the smaller system.
-        return unit_length(np.linalg.solve(inputs @ inputs.T + ridge * np.eye(len(inputs)), targets) @ inputs)
-    return unit_length(np.linalg.solve(inputs.T @ inputs + ridge * np.eye(inputs.shape[1]), targets @ inputs))
+    lead = (
+        targets @ inputs + ridge / (ridge + len(inputs)) * (targets @ memory.means[photos.labels]) @ space.inverse_root
+    )
+    return unit_length(np.linalg.solve(inputs.T @ inputs + ridge * np.eye(len(lead), dtype=np.float32), lead))

@@ -1,11 +1,17 @@
-"""How many reasons are true by people's labels, beside accuracy, with and without answers.
+"""Accuracy, the share of answers that are explained and the share of reasons that are true, over three class orders.
 
-    python benchmarks/truth.py BIRDS CELLS [--orders 1993 1994 1995] [--rows NAME...] [--work DIR] [--validate]
+    python benchmarks/reasons.py DATA [--orders 1993 1994 1995] [--rows NAME...] [--work DIR] [--validate]
 
-BIRDS has `photos/train`, `train.npz`, `test.npz`, `votes.csv`, `phrases.txt`, `half-wrong.json` and `true.json`. It is
-learned in three tasks of 20 species. CELLS has `train.npz`, `test.npz`, `phrases.txt`, `train-answers.csv` and
-`test-answers.csv`, and is learned in one task. A reason is true if half of the votes confirm it for the test image's
-real species, or if the cell's own labels do. The votes only judge, and answer the questions that ccbm asks.
+DATA has four folders, each with `train.npz` and `test.npz`:
+
+    cifar100    `concepts-gpt3.json`; learned in ten tasks
+    grocery     `concepts.json`; learned in nine
+    birds       `photos/train`, `votes.csv`, `phrases.txt`, `half-wrong.json` and `true.json`; learned in three
+    cells       `phrases.txt`, `train-answers.csv` and `test-answers.csv`; learned in one
+
+A reason is true if half of the votes confirm it for the test image's real species, or if the cell's own labels do. The
+votes only judge, and answer the questions that ccbm asks. "Least fidelity" is the lowest correlation of any `words`
+score with the encoder's cosine. "Random rows" is what the concepts alone get when their words are replaced by chance.
 
 The rows on photos encode the training photos once; with --work that is kept between runs. Test images are always given
 as embeddings. --validate leaves the test data alone and measures on a fifth of the training images, to choose settings.
@@ -31,8 +37,12 @@ import ccbm
 from ccbm.data.examples import cut_into_tasks
 from ccbm.settings import DEFAULT_ENCODER, CacheSettings, Settings
 from ccbm.store.store import Store
+from ccbm.workflow.cbm.audit import learn_controls
 
 SPECIES_PER_TASK, QUESTIONS, ANSWERED_CELLS = 20, 15, 200
+# Each column's decimals.
+COLUMNS = dict.fromkeys(["Accuracy", "Explained", "True", "Reasons a photo", "Concepts alone", "Random rows"], 1)
+COLUMNS |= {"Least fidelity": 4, "AUC within classes": 2}
 Figures = dict[str, float]
 
 
@@ -46,12 +56,19 @@ def read_wide(path: Path) -> dict[str, dict[str, str]]:
 class Trial:
     """One row's runs in one class `order`. All projects share the cache in `work`."""
 
-    birds: Path
-    cells: Path
+    data: Path
     work: Path
     order: int
     validate: bool
     settings: Settings
+
+    @property
+    def birds(self) -> Path:
+        return self.data / "birds"
+
+    @property
+    def cells(self) -> Path:
+        return self.data / "cells"
 
     def start(self, data: Path, concepts: Path, increment: int | None) -> ccbm.Project:
         shutil.rmtree(self.work / "project", ignore_errors=True)
@@ -80,10 +97,20 @@ class Trial:
     def start_birds(self, data: str, concepts: str) -> ccbm.Project:
         return self.start(self.birds / data, self.birds / concepts, SPECIES_PER_TASK)
 
-    def judge(self, project: ccbm.Project, truth: Path) -> Figures:
+    def judge(self, project: ccbm.Project, truth: Path | None) -> Figures:
         project.train()
         audit = project.audit(quick=True, truth=truth)
-        return {"true": audit.truth.true, "accuracy": audit.accuracy}
+        figures = {"Accuracy": audit.accuracy, "Explained": audit.explained}
+        if audit.truth:
+            figures |= {"True": audit.truth.true, "Reasons a photo": audit.truth.per_image}
+        controls = learn_controls(project._workspace(), audit.task)
+        figures |= {"Concepts alone": audit.named_accuracy, "Random rows": controls["random_directions"].accuracy}
+        untaught = [concept.fidelity for concept in audit.concepts if concept.basis == "words"]
+        return figures | ({"Least fidelity": min(untaught)} if untaught else {})
+
+    def unjudged(self, name: str, concepts: str, increment: int) -> Figures:
+        folder = self.data / name
+        return self.judge(self.start(folder / "train.npz", folder / concepts, increment), None)
 
     def untaught_birds(self, data: str, concepts: str) -> Figures:
         return self.judge(self.start_birds(data, concepts), self.birds / "votes.csv")
@@ -95,6 +122,7 @@ class Trial:
 
     def asked_birds(self, rounds: int) -> Figures:
         project, votes = self.start_birds("train.npz", "phrases.txt"), read_wide(self.birds / "votes.csv")
+        project.train()
         for _ in range(rounds):
             with (self.work / "answers.csv").open("w", newline="", encoding="utf-8") as file:
                 writer = csv.writer(file)
@@ -117,8 +145,10 @@ class Trial:
         pairs = list(zip(images.labels, model.predict_embeddings(images.features, top=3), strict=True))
         shares = [float(votes[last[label]].get(reason.name, 0)) for label, found in pairs for reason in found.concepts]
         return {
-            "true": 100 * fmean(share >= 50 for share in shares),
-            "accuracy": 100 * fmean(found.label == last[label] for label, found in pairs),
+            "Accuracy": 100 * fmean(found.label == last[label] for label, found in pairs),
+            "Explained": 100 * fmean(found.explained for _, found in pairs),
+            "True": 100 * fmean(share >= 50 for share in shares),
+            "Reasons a photo": len(shares) / len(pairs),
         }
 
     def cells_with(self, answered: int) -> Figures:
@@ -147,6 +177,8 @@ class Trial:
 
 
 ROWS = {
+    "cifar100": lambda trial: trial.unjudged("cifar100", "concepts-gpt3.json", 10),
+    "grocery": lambda trial: trial.unjudged("grocery", "concepts.json", 9),
     "phrases-embeddings": lambda trial: trial.untaught_birds("train.npz", "phrases.txt"),
     "phrases-photos": lambda trial: trial.untaught_birds("photos/train", "phrases.txt"),
     "half-wrong-embeddings": lambda trial: trial.untaught_birds("train.npz", "half-wrong.json"),
@@ -161,10 +193,13 @@ ROWS = {
 }
 
 
+def summarise(values: list[float], digits: int) -> str:
+    return f"{fmean(values):.{digits}f} ({', '.join(f'{value:.{digits}f}' for value in values)})" if values else ""
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("birds", type=Path)
-    parser.add_argument("cells", type=Path)
+    parser.add_argument("data", type=Path)
     parser.add_argument("--orders", type=int, nargs="+", default=[1993, 1994, 1995])
     parser.add_argument("--rows", nargs="+", choices=ROWS, default=list(ROWS), metavar="NAME")
     parser.add_argument("--work", type=Path)
@@ -175,15 +210,15 @@ def main() -> None:
     settings = Settings(encoder=options.encoder, shared="..", cache=CacheSettings(precision=options.precision))
     with tempfile.TemporaryDirectory() as temporary:
         work = options.work or Path(temporary)
+        print(f"Means, and in brackets the orders {', '.join(map(str, options.orders))}\n")
+        print(f"| | {' | '.join(COLUMNS)} |\n|{'---|' * (len(COLUMNS) + 1)}")
         for name in options.rows:
             runs = [
-                ROWS[name](Trial(options.birds, options.cells, work, order, options.validate, settings))
-                for order in options.orders
+                ROWS[name](Trial(options.data, work, order, options.validate, settings)) for order in options.orders
             ]
-            cells = []
-            for figure in runs[0]:
-                values, digits = [run[figure] for run in runs], 2 if "AUC" in figure else 1
-                cells.append(f"{figure} {fmean(values):.{digits}f} ({', '.join(f'{v:.{digits}f}' for v in values)})")
+            cells = (
+                summarise([run[column] for run in runs if column in run], digits) for column, digits in COLUMNS.items()
+            )
             print(f"| {name} | {' | '.join(cells)} |", flush=True)
 
 
