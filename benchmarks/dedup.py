@@ -15,7 +15,7 @@ import numpy as np
 from measuring import verdict
 
 from ccbm.conceptbank.pairs import close_pairs
-from ccbm.conceptbank.sources.vocabulary import vocabulary
+from ccbm.conceptbank.sources.vocabulary import general_phrases
 from ccbm.core.arrays import unit_length
 
 FORMS = ("{}", "has {}", "often {}", "{} in front", "{} with {}", "{} and {}", "{} near {}")
@@ -25,7 +25,7 @@ BLOCK = 2048
 def embed_phrases(count: int, model: str) -> np.ndarray:
     from sentence_transformers import SentenceTransformer
 
-    chance, words, phrases = random.Random(0), list(vocabulary().phrases), {}
+    chance, words, phrases = random.Random(0), list(general_phrases()), {}
     while len(phrases) < count:
         phrases[chance.choice(FORMS).format(*chance.sample(words, 2))] = None
     return unit_length(SentenceTransformer(model).encode(list(phrases), batch_size=256))

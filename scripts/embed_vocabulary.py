@@ -7,7 +7,7 @@ Run it after a change to the vocabulary, to the texts made from it, or to the de
 
 from ccbm.conceptbank.claims import read_claims
 from ccbm.conceptbank.qualifiers import COLOUR_PHRASES
-from ccbm.conceptbank.sources.vocabulary import vocabulary
+from ccbm.conceptbank.sources.vocabulary import general_phrases, known_kinds
 from ccbm.core.files import user_cache
 from ccbm.core.progress import ProgressBars
 from ccbm.embedding.encoders import open_encoder
@@ -19,10 +19,10 @@ from ccbm.workflow.cbm.map_rows import map_texts
 
 def built_in_texts() -> list[str]:
     """Every text that a run on the vocabulary may embed, apart from the names of the classes."""
-    phrases = list(vocabulary().phrases)
-    subjects = [example for examples in vocabulary().subjects.values() for example in examples]
+    phrases = sorted({phrase for kind in known_kinds().values() for phrase in (*kind.typical, *kind.varying)})
     parts = [claim.part for claim in read_claims(phrases).values()]
-    return sorted(set(map(clean_text, [*phrases, *subjects, *parts, *COLOUR_PHRASES, *map_texts(phrases)])))
+    texts = [*general_phrases(), *known_kinds(), *phrases, *parts, *COLOUR_PHRASES, *map_texts(phrases)]
+    return sorted(set(map(clean_text, texts)))
 
 
 def main() -> None:

@@ -62,6 +62,15 @@ def test_it_learns_from_all_rows_keeps_none_and_becomes_a_project(make, tmp_path
         fitted.to_project(tmp_path / "shop")
 
 
+def test_a_pickle_that_holds_a_retired_setting_learns_on(fitted):
+    released = pickle.loads(pickle.dumps(fitted))
+    released.settings = fitted.settings | {"min_per_class": 1}
+    files = released._snapshot.files
+    files["ccbm.toml"] = files["ccbm.toml"].replace(b"[concepts]", b"[concepts]\nmin_per_class = 1")
+    model = pickle.loads(pickle.dumps(released)).partial_fit(*embeddings(["plum"]))
+    assert (model.settings, model.n_tasks_) == (fitted.settings, 2)
+
+
 def test_scores_have_their_concepts_names(fitted):
     X, _ = embeddings(["sun"], seed=1)
     scores = pickle.loads(pickle.dumps(fitted)).set_output(transform="pandas").transform(X)
@@ -107,8 +116,8 @@ def test_what_cannot_be_applied_is_said_and_loses_nothing(fitted, make, caplog):
     assert list(model.predict(X)) == list(y)
     with pytest.raises(CcbmError, match=f"has 5 numbers a row, but the embeddings of .* have {WIDTH}"):
         clone(fitted).fit(X[:, :5], y)
-    with pytest.raises(CcbmError, match="Did you mean 'min_per_class'"):
-        make(settings={"min_per_clas": 1}).fit(X, y)
+    with pytest.raises(CcbmError, match="Did you mean 'picks_per_class'"):
+        make(settings={"picks_per_clas": 1}).fit(X, y)
     with pytest.raises(CcbmError, match="inconsistent numbers of samples"):
         clone(fitted).fit(X, y[1:])
     with pytest.raises(CcbmError, match="embeddings in data are centred"):

@@ -30,7 +30,7 @@ from ccbm.errors import ArgumentError, NothingNewError, describe, listing
 from ccbm.project import Project
 from ccbm.serve.predictions import Predictions, name_concepts
 from ccbm.serve.reasoning import Overrides
-from ccbm.settings import DEFAULT_ENCODER, LearningSettings, Settings
+from ccbm.settings import DEFAULT_ENCODER, LearningSettings, Settings, without_retired
 from ccbm.store.snapshot import Snapshot
 from ccbm.store.store import Store
 from ccbm.workflow.cbm.class_concepts import ClassConcepts, read_class_concepts
@@ -91,6 +91,12 @@ class ConceptClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):  # ty
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "classes_")
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Load a pickle. One of an earlier release may hold settings that are gone, and must still learn."""
+        super().__setstate__(state)
+        if isinstance(self.settings, Mapping):
+            self.settings = without_retired(self.settings)
 
     def fit(self, X: Data, y: Any, answers: Answers = None) -> Self:
         """Learn from the start, as one task.

@@ -1,8 +1,9 @@
 """A project's settings, as `ccbm.toml` holds them."""
 
 import tomllib
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 import tomli_w
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
@@ -15,6 +16,8 @@ from ccbm.errors import CcbmError, InvalidField, abbreviate, check_format_versio
 FORMAT_VERSION = 3
 DEFAULT_ENCODER = "google/siglip-base-patch16-224"
 DEFAULT_UNKNOWN_SHARE = 0.05
+# Settings of [concepts] that earlier releases stored and that have no effect now, with the defaults that they had.
+RETIRED_SETTINGS = {"min_per_class": 5}
 
 
 class _PastLimit(ValueError):
@@ -79,7 +82,6 @@ class ConceptSettings(_Section):
     duplicate_similarity: float = Field(default=0.85, gt=0, le=1)
     activation_quantile: float = Field(default=0.25, ge=0, le=1)
     min_projection: float = Field(default=0.45, ge=-1, le=1)
-    min_per_class: _CutOff = Field(default=5, ge=1)
     picks_per_class: _CutOff = Field(default=6, ge=1)
 
 
@@ -194,11 +196,32 @@ def write_settings(path: Path, settings: Settings) -> None:
     write_bytes(path, tomli_w.dumps(settings.model_dump(exclude_none=True)).encode())
 
 
-def read_settings(path: Path) -> Settings:
+def without_retired(values: Mapping[str, Any]) -> dict[str, Any]:
+    """Return stored settings less the retired ones, be they bare names or in the section `concepts`."""
+    current = {name: value for name, value in values.items() if name not in RETIRED_SETTINGS}
+    if isinstance(current.get("concepts"), Mapping):
+        current["concepts"] = without_retired(current["concepts"])
+    return current
+
+
+def read_retired(path: Path) -> dict[str, int]:
+    """Return the values that a valid settings file still holds for the retired settings, or else their defaults."""
+    stored = _read_toml(path).get("concepts", {})
+    return {
+        name: stored[name] if isinstance(stored.get(name), int) else default
+        for name, default in RETIRED_SETTINGS.items()
+    }
+
+
+def _read_toml(path: Path) -> dict[str, Any]:
     try:
-        values = parse_nested(read_text(path, limits.SETTINGS_FILE), path, tomllib.loads)
+        return dict(parse_nested(read_text(path, limits.SETTINGS_FILE), path, tomllib.loads))
     except ValueError as error:
         raise CcbmError(f"{path} is not valid TOML: {error}.") from error
+
+
+def read_settings(path: Path) -> Settings:
+    values = without_retired(_read_toml(path))
     check_format_version(path, values.get("format_version"), FORMAT_VERSION)
     try:
         return Settings.model_validate(values)

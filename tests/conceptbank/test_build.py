@@ -3,14 +3,11 @@
 import zlib
 
 import numpy as np
-import pytest
 
-from ccbm import CcbmError
 from ccbm.conceptbank import filters
 from ccbm.conceptbank.bank import Proposals, concepts_by_class
-from ccbm.conceptbank.build import build_concepts
+from ccbm.conceptbank.build import build_concepts, describe_bare_classes
 from ccbm.conceptbank.evidence import Evidence
-from ccbm.conceptbank.sources.vocabulary import vocabulary
 from ccbm.core.arrays import unit_length
 from ccbm.core.names import phrase_key
 from ccbm.settings import ConceptSettings
@@ -33,10 +30,14 @@ def evidence(**options):
 
 
 def build(proposals, settings=None, **options):
-    settings = ConceptSettings(**{"min_per_class": 1, **(settings or {})})
+    settings = ConceptSettings(**(settings or {}))
     proposals = Proposals(proposals) if isinstance(proposals, dict) else proposals
     concepts, notices = build_concepts(proposals, "file", evidence(**options), settings)
     return {concept.text: concept for concept in concepts}, notices
+
+
+def lists(concepts):
+    return concepts_by_class(list(concepts.values()), list(LOOKS))
 
 
 def test_each_filter_leaves_its_verdict():
@@ -93,22 +94,35 @@ def test_the_more_general_phrase_stays():
 def test_a_repeat_of_an_earlier_task_hands_its_owner_to_the_old_concept():
     concepts, _ = build({"lemon": ["yellow peel"], "settee": ["a sofa"]}, earlier_concepts=["couch"])
     assert list(concepts["a sofa"].verdicts) == ["repeat"]
-    assert concepts_by_class(list(concepts.values()), list(LOOKS)) == {"lemon": ["yellow peel"], "settee": ["couch"]}
+    assert lists(concepts) == {"lemon": ["yellow peel"], "settee": ["couch"]}
 
 
-def test_a_short_class_is_topped_up_with_a_notice():
-    proposals = {"lemon": ["yellow peel", "oval", "waxy"], "settee": ["cushions"]}
-    concepts, notices = build(proposals, {"min_per_class": 3})
-    assert [concept.owners for concept in concepts.values() if concept.source == "vocabulary" and concept.kept] == [
-        ["settee"]
-    ] * 2
-    assert "settee (+2)" in notices[0]
+def test_no_phrase_gives_way_to_an_earlier_one_that_says_more():
+    proposals = {"lemon": ["yellow peel"], "settee": ["blue fabric cushions"]}
+    earlier = ["knobbly yellow peel", "blue fabric"]
+    concepts, _ = build(proposals, {"duplicate_similarity": 0.7}, earlier_concepts=earlier)
+    assert lists(concepts) == {"lemon": ["yellow peel"], "settee": ["blue fabric"]}
+
+
+def test_a_ban_also_catches_a_shorter_wording():
+    concepts, _ = build({"lemon": ["yellow peel"]}, {"duplicate_similarity": 0.7}, banned=["waxy yellow peel"])
+    assert list(concepts["yellow peel"].verdicts) == ["banned"]
+
+
+def test_no_pick_gives_way_to_a_phrase_that_the_photos_refused():
+    offers = {"lemon": ["waxy oval fruit peel", "waxy oval fruit crust", "wet sand", "a chimney", "a cashier"]}
+    options = {"settings": {"duplicate_similarity": 0.6, "picks_per_class": 1}}
+    concepts, _ = build(Proposals(offered=offers), earlier_concepts=["waxy oval fruit crust"], **options)
+    assert lists(concepts)["lemon"] == ["waxy oval fruit peel"]
+    offers["lemon"].remove("waxy oval fruit crust")
+    concepts, _ = build(Proposals(offered=offers), earlier_concepts=["waxy oval fruit crust"], **options)
+    assert lists(concepts)["lemon"] == ["waxy oval fruit crust"]
 
 
 def test_images_assign_a_plain_list():
     phrases = ["yellow peel", "blue fabric", "tall chimney", "green peel", "wet sand", "cushions"]
     concepts, _ = build(Proposals(offered=dict.fromkeys(LOOKS, phrases)))
-    assert concepts_by_class(list(concepts.values()), list(LOOKS))["lemon"] == ["yellow peel"]
+    assert lists(concepts)["lemon"] == ["yellow peel"]
     assert concepts["cushions"].owners == ["settee"]
     assert "unassigned" in concepts["green peel"].verdicts
 
@@ -116,35 +130,22 @@ def test_images_assign_a_plain_list():
 def test_an_offer_counts_only_for_the_class_that_got_it_and_shows_it():
     own = {"lemon": ["small oval"], "settee": ["sofa"]}
     concepts, _ = build(Proposals(own, {"lemon": ["a cashier", "fruit", "cushions"]}))
-    assert concepts_by_class(list(concepts.values()), list(LOOKS)) == {
+    assert lists(concepts) == {
         "lemon": ["small oval", "fruit"],
         "settee": ["sofa"],
     }
 
 
-def test_the_vocabulary_offers_only_what_fits_the_subject_and_its_colours():
-    own = concepts_by_class(list(build(None)[0].values()), list(LOOKS))
-    assert "yellow peel" in own["lemon"]
-    assert "blue fabric" in own["settee"]
-    assert not {"yellow wings", "yellow fabric", "green peel"} & set(own["lemon"])
+def test_a_class_may_be_left_with_one_concept_or_none_and_a_notice_names_the_latter():
+    concepts, _ = build({"lemon": ["yellow peel"], "settee": ["sofa"]}, {"max_length": 4})
+    assert lists(concepts) == {"lemon": [], "settee": ["sofa"]}
+    (notice,) = describe_bare_classes(list(concepts.values()), list(LOOKS))
+    assert notice.startswith("No concept holds for lemon,")
+    assert "cc concepts add PHRASE --class CLASS" in notice
+    assert describe_bare_classes(list(concepts.values()), ["settee"]) == []
 
 
-def test_image_filters_are_waived_rather_than_leave_a_class_without_concepts():
+def test_no_filter_is_waived_for_a_class_that_it_leaves_bare():
     noise = np.random.default_rng(1).normal(size=(40, 8))
-    concepts, notices = build(
-        {"lemon": ["yellow peel"], "settee": ["cushions"]}, {"min_projection": 0.99}, features=noise
-    )
-    assert concepts["yellow peel"].kept
-    assert "waived" in notices[-1]
-
-
-def test_a_class_left_with_nothing_is_an_error():
-    with pytest.raises(CcbmError, match="No concept is left for lemon"):
-        build({"lemon": ["yellow peel"], "settee": ["sofa"]}, {"max_length": 4})
-
-
-def test_the_vocabulary_is_large_short_and_well_formed():
-    phrases, subjects = vocabulary().phrases, vocabulary().subjects
-    assert len({phrase_key(phrase) for phrase in phrases}) >= 2000
-    assert max(map(len, phrases)) <= 30
-    assert set().union(*phrases.values()) == {"any", *subjects}
+    concepts, _ = build({"lemon": ["yellow peel"], "settee": ["cushions"]}, {"min_projection": 0.99}, features=noise)
+    assert [list(concept.verdicts) for concept in concepts.values()] == [["projection"]] * 2

@@ -11,7 +11,6 @@ from ccbm.conceptbank.evidence import Evidence
 from ccbm.conceptbank.patch_check import estimate_reliability
 from ccbm.conceptbank.pixel_colours import colour_shares
 from ccbm.conceptbank.qualifiers import BASIC_COLOURS
-from ccbm.conceptbank.separation import Separation
 from ccbm.embedding.patches import Patches
 from ccbm.settings import ConceptSettings
 from tests.conceptbank.test_build import embed
@@ -34,7 +33,7 @@ def build(proposals, patches=load_patches, **settings):
     looks = embed([f"{cap} {coat} cap coat stripes" for cap, coat in OUTFITS.values()])
     images = (looks[labels] + np.random.default_rng(0).normal(0, 0.01, (32, 512))).astype("f")
     evidence = Evidence(list(OUTFITS), labels, images, embed, embed, load_patches=patches)
-    settings = ConceptSettings(**{"min_per_class": 1, "activation_quantile": 0, **settings})
+    settings = ConceptSettings(**{"activation_quantile": 0, **settings})
     return Bank(source="file", origin="", concepts=build_concepts(proposals, "file", evidence, settings)[0])
 
 
@@ -82,10 +81,9 @@ def test_an_owner_loses_a_phrase_with_a_reason_while_the_right_owner_keeps_it():
     assert lists(build(proposals, patches=None)) == in_order(proposals.own)
 
 
-def test_no_class_is_taken_below_its_least_number_of_concepts():
-    bank = build(Proposals({name: TRUE[name] + SWAPPED[name] for name in OUTFITS}), min_per_class=3)
-    assert all(len(texts) == 3 and set(TRUE[name]) < set(texts) for name, texts in lists(bank).items())
-    assert {concept.source for concept in bank.concepts} == {"file"}
+def test_a_class_loses_even_its_last_phrase_if_the_patches_speak_against_it():
+    bank = build(Proposals(TRUE | {"ann": ["a green cap"]}))
+    assert lists(bank) == in_order(TRUE | {"ann": []})
 
 
 def test_a_detail_without_rivals_is_doubted_only_if_its_colour_is_nowhere():
@@ -98,10 +96,3 @@ def test_a_detail_without_rivals_is_doubted_only_if_its_colour_is_nowhere():
 def test_a_source_is_trusted_until_many_of_its_claims_fail():
     assert estimate_reliability(np.array([])) > 0.99
     assert estimate_reliability(np.repeat([9.0, -9.0], [750, 250])) == pytest.approx(0.75, abs=0.01)
-
-
-def test_a_phrase_that_repeats_a_taken_one_separates_no_further():
-    separation = Separation(np.array([[1.0, 0], [1, 0], [0, 1]]), np.array([2.0, 1]), np.eye(2))
-    np.testing.assert_allclose(separation.gains(), [2, 2, 1], atol=0.05)
-    separation.take(0)
-    np.testing.assert_allclose(separation.gains()[1:], [0.3, 1], atol=0.05)

@@ -91,8 +91,6 @@ def test_an_open_clip_encoder_goes_all_the_way_to_onnx(open_clip_name, tmp_path)
         shutil.rmtree(photos / name)
     (tmp_path / "concepts.csv").write_text("Alpha,red colour\nAlpha,stripes\nBeta,blue colour\nBeta,polka dots\n")
     cc_json("init", tmp_path / "project", "--encoder", open_clip_name)
-    settings = tmp_path / "project" / "ccbm.toml"
-    settings.write_text(settings.read_text().replace("min_per_class = 5", "min_per_class = 1"))
     result = cc_json("run", photos, "--from", tmp_path / "concepts.csv", "--project", tmp_path / "project")
     (prediction,) = cc_json("predict", result["model"], write_images(tmp_path / "new", 1) / "Beta")
     assert prediction["label"] == "Beta"

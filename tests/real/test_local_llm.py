@@ -25,8 +25,6 @@ def test_concepts_from_smollm2_then_again_without_the_server(server, tmp_path):
     drawn = write_images(tmp_path / "drawn", 3)
     shutil.copytree(drawn / "Alpha", tmp_path / "photos" / "beach ball")
     project = Project.create(tmp_path / "project")
-    settings = project.path / "ccbm.toml"  # Topping up would embed much of the vocabulary, which other tests cover.
-    settings.write_text(settings.read_text().replace("min_per_class = 5", "min_per_class = 1"))
     project.add_task(tmp_path / "photos")
     command = ["concepts", "build", "--task", 1, *source, "--prompts", "features", "--project", project.path]
 

@@ -4,7 +4,6 @@ CCBM_SEQUENCES sets the number of sequences, and CCBM_SEED draws others.
 """
 
 import os
-import re
 import shutil
 import tempfile
 from collections import Counter
@@ -305,8 +304,7 @@ def test_any_order_of_commands(new_project, tmp_path, monkeypatch):
     for name in ("open_encoder", "SentenceEncoder"):  # Loading a model takes longer than most commands.
         monkeypatch.setattr(embedders, name, cache(getattr(embedders, name)))
     with history.few_steps(1):
-        settings_file = new_project(start / "project").path / "ccbm.toml"  # Topping a class up takes long.
-        settings_file.write_text(re.sub(r"min_per_class = \d+", "min_per_class = 1", settings_file.read_text()))
+        new_project(start / "project")
         Project(start / "project").run("m", file="phrases.txt")
         options = settings(
             max_examples=int(os.environ.get("CCBM_SEQUENCES", 8)),

@@ -9,7 +9,7 @@ from pydantic import BaseModel, ValidationError
 
 from ccbm.core.files import read_text, write_bytes
 from ccbm.errors import ArgumentError, InvalidField, abbreviate, suggestion
-from ccbm.settings import Settings
+from ccbm.settings import RETIRED_SETTINGS, Settings
 
 _BARE_SECTIONS = ("learning", "concepts")  # Their settings go by their bare names.
 _SECTIONS = {name: type(section) for name, section in Settings() if isinstance(section, BaseModel)}
@@ -53,6 +53,8 @@ def save_changes(path: Path, before: Settings, after: Settings) -> None:
 
 
 def _explain_unknown(keyword: str) -> str:
+    if keyword in RETIRED_SETTINGS:
+        return f"The setting {keyword} is gone: a class keeps only the concepts that hold. Leave it out."
     if keyword in ("encoder", "backbone"):
         return f"A project keeps its {keyword}. For another, start a new one: Project.create(path, {keyword}=NAME)"
     if keyword in _SECTIONS:

@@ -18,7 +18,7 @@ from ccbm.data.examples import Dataset, check_seed, cut_into_tasks
 from ccbm.data.options import ReadOptions
 from ccbm.data.reading import read_training_and_test
 from ccbm.errors import CcbmError, check_format_version, check_strategy_name, listing
-from ccbm.settings import FORMAT_VERSION, Settings
+from ccbm.settings import FORMAT_VERSION, Settings, without_retired
 
 PLAN_FILE = "bench.json"
 _LLM_FIELDS = ("model", "domain", "prompts", "visual_only")  # Those that decide which concepts it proposes.
@@ -126,7 +126,7 @@ def _read_description(path: Path) -> dict[str, Any]:
     stored: dict[str, Any] = read_json(path)
     try:
         check_format_version(path, stored["format_version"], FORMAT_VERSION)
-        settings = Settings.model_validate(stored["settings"] | {"format_version": FORMAT_VERSION})
+        settings = Settings.model_validate(without_retired(stored["settings"] | {"format_version": FORMAT_VERSION}))
     except (KeyError, TypeError, ValueError) as error:
         raise CcbmError(f"{path} is damaged. Restore it from a backup, or name a new folder with -o.") from error
     return stored | {"settings": settings.model_dump()}

@@ -119,9 +119,10 @@ def concepts_by_class(concepts: list[Concept], classes: list[str]) -> dict[str, 
 
 
 def candidate_owners(bank: Bank) -> dict[str, list[str]]:
-    """Return the owners of each phrase that the bank's source proposed, whatever the filters say. No top-up counts."""
+    """Return the owners of each phrase that the bank's source proposed, whatever the filters say."""
     owners: dict[str, list[str]] = {}
     for concept in bank.concepts:
+        # A bank of an earlier release can hold phrases that the vocabulary added to another source's.
         if concept.source == bank.source and has_words(concept.text):
             owners[concept.text] = list(dict.fromkeys([*owners.get(concept.text, []), *concept.owners]))
     return owners

@@ -1,5 +1,6 @@
 """Merge phrases that say the same, within a task and against earlier tasks."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from ccbm.conceptbank.closeness import Closeness
@@ -15,10 +16,17 @@ class Merge:
     earlier: bool
 
 
-def find_merges(phrases: list[str], earlier: list[str], closeness: Closeness, cutoff: float) -> dict[str, Merge]:
+def find_merges(
+    phrases: list[str],
+    earlier: list[str],
+    closeness: Closeness,
+    cutoff: float,
+    may_merge: Callable[[str, str], bool],
+) -> dict[str, Merge]:
     """Find the phrases that give way, and to which. An earlier task's phrase stays, else the more general.
 
     A phrase only merges into one that stays, so no chain of near matches joins unlike phrases.
+    `may_merge` is asked about a phrase and the near match that would take its place. Equal words always merge.
     """
     if not phrases:
         return {}
@@ -40,7 +48,7 @@ def find_merges(phrases: list[str], earlier: list[str], closeness: Closeness, cu
         matches = {
             row: product - closeness.offset
             for row, product in neighbours[index].items()
-            if row in kept_rows and qualifiers(texts[row]) == qualifiers(phrase)
+            if row in kept_rows and qualifiers(texts[row]) == qualifiers(phrase) and may_merge(phrase, texts[row])
         }
         if phrase_key(phrase) in rows_by_key:
             matches = {rows_by_key[phrase_key(phrase)]: 1.0}

@@ -20,7 +20,6 @@ class Evidence:
     `embed_text` is the encoder's text tower and `embed_sentence` the sentence model.
     `cut_short` picks the phrases of which the encoder reads only the start.
     `load_patches` gives the patches of a label's sample of photos. Data given as embeddings has none.
-    `centroid_names` are the classes of the rows of `earlier_centroids`.
     """
 
     classes: list[str]
@@ -34,7 +33,6 @@ class Evidence:
     earlier_classes: list[str] = field(default_factory=list)
     earlier_concepts: list[str] = field(default_factory=list)
     earlier_centroids: list[Floats] = field(default_factory=list)
-    centroid_names: list[str] = field(default_factory=list)
     banned: list[str] = field(default_factory=list)
 
     @cached_property
@@ -42,7 +40,8 @@ class Evidence:
         """Each class's mean unit embedding, C x E. Its product with a phrase is the mean activation."""
         return class_means(unit_length(self.embeddings), self.labels, len(self.classes))
 
-    def contrast(self, label: int) -> Floats | None:
-        """A class's centroid minus the mean of all others so far, or None while it is the only class."""
+    def directions(self, label: int) -> list[Floats]:
+        """Return a class's centroid and, unless it is the only class so far, that less the mean of the others'."""
+        own = self.centroids[label]
         others = np.concatenate([*self.earlier_centroids, np.delete(self.centroids, label, axis=0)])
-        return self.centroids[label] - others.mean(axis=0) if len(others) else None
+        return [own, own - others.mean(axis=0)] if len(others) else [own]

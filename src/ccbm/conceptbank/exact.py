@@ -1,18 +1,19 @@
-"""A task's concepts exactly as the user gave them: nothing is filtered, merged by meaning or topped up."""
+"""A task's concepts exactly as the user gave them: nothing is filtered, or merged by meaning."""
+
+from itertools import chain
 
 import numpy as np
 
 from ccbm.conceptbank import filters
-from ccbm.conceptbank.bank import Concept, Proposals, Source, concepts_by_class
+from ccbm.conceptbank.bank import Concept, Proposals, Source
 from ccbm.conceptbank.evidence import Evidence
-from ccbm.conceptbank.matching import visibility_scores
+from ccbm.conceptbank.picker import measure_leads, pick_phrases
 from ccbm.core.names import phrase_key
-from ccbm.errors import CcbmError, listing
 
 
 def keep_concepts(proposals: Proposals, source: Source, evidence: Evidence, picks_per_class: int) -> list[Concept]:
     """Keep every phrase that the encoder can read and nobody has banned. Equal words are one concept."""
-    assigned = _assign_offers(proposals.offered, evidence, picks_per_class)
+    assigned = _place_offers(proposals.offered, evidence, picks_per_class)
     concepts: dict[str, Concept] = {}
     for name, phrases in (*proposals.own.items(), *assigned.items()):
         for phrase in phrases:
@@ -28,22 +29,18 @@ def keep_concepts(proposals: Proposals, source: Source, evidence: Evidence, pick
         elif key in earlier:
             concept.merged_into = earlier[key]
             concept.verdicts["repeat"] = f"the same as {earlier[key]!r} of an earlier task"
-    judged = list(concepts.values())
-    if lacking := [name for name, texts in concepts_by_class(judged, evidence.classes).items() if not texts]:
-        raise CcbmError(f"No concept is left for {listing(lacking)}. Give each class one, or leave out --exact.")
-    return judged
+    return list(concepts.values())
 
 
-def _assign_offers(offered: dict[str, list[str]], evidence: Evidence, picks_per_class: int) -> dict[str, list[str]]:
-    """Give each class the phrases that its images show best, and each phrase to the class that shows it best."""
-    phrases = list(dict.fromkeys(phrase for own in offered.values() for phrase in own))
-    if not phrases:
-        return {}
-    texts = evidence.embed_text(phrases)
-    scores = np.stack([visibility_scores(evidence, label, texts) for label in range(len(evidence.classes))])
-    ranks = np.argsort(np.argsort(-scores, axis=1), axis=1)
-    owns = (ranks == 0) | ((ranks < picks_per_class) & (scores > 0)) | (scores == scores.max(axis=0))
-    return {
-        name: [phrases[index] for index in np.flatnonzero(row)]
-        for name, row in zip(evidence.classes, owns, strict=True)
-    }
+def _place_offers(offered: dict[str, list[str]], evidence: Evidence, picks_per_class: int) -> dict[str, list[str]]:
+    """Give each class its picks. A phrase that no class picks goes to the class that shows it best."""
+    placed = pick_phrases(evidence, offered, picks_per_class)
+    picked = set(chain.from_iterable(placed.values()))
+    phrases = list(dict.fromkeys(chain.from_iterable(offered.values())))
+    if phrases:
+        texts = evidence.embed_text(phrases)
+        leads = [measure_leads(evidence, label, texts) for label in range(len(evidence.classes))]
+        for phrase, label in zip(phrases, np.argmax(leads, axis=0), strict=True):
+            if phrase not in picked:
+                placed[evidence.classes[label]].append(phrase)
+    return placed

@@ -19,6 +19,12 @@ def unit_length(vectors: Floats) -> Floats:
     return scaled
 
 
+def standardise(values: Floats) -> Floats:
+    """The values less their mean, in standard deviations."""
+    scores: Floats = (values - values.mean()) / max(float(values.std()), TINY)
+    return scores
+
+
 def class_means(vectors: Floats, labels: Integers, classes: int) -> Floats:
     """The mean row of each class, `classes` x D. A class without a row gets zeros."""
     members = (vectors[labels == label] for label in range(classes))

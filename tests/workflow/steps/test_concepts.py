@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from ccbm import CcbmError
+from ccbm.core.files import digest
 from tests.support.commands import cc, cc_json
 
 LONG = "Small trees stand in long, even rows"
@@ -37,7 +38,7 @@ def test_what_a_file_loses_is_named_with_its_cause(land):
     assert "max_length" in dropped[LONG]["settings"]
 
 
-def test_exact_concepts_are_neither_filtered_nor_topped_up(land):
+def test_exact_concepts_are_not_filtered(land):
     content = {"Grey Heron": ["long legs", "."], "salt marsh": ["Long legs", "long leg"], "orchard": [LONG, "long leg"]}
     path = write(land, content)
     result = land.run(land.path.parent / "a.npz", file=path, exact=True)
@@ -49,7 +50,7 @@ def test_exact_concepts_are_neither_filtered_nor_topped_up(land):
     }
     assert result.learned == [1, 2]
     land.build_concepts(2, file=path)
-    assert "vocabulary" in {concept.source for concept in land.concepts(2).kept}
+    assert "length" in next(concept for concept in land.concepts(2).dropped if concept.text == LONG).verdicts
 
 
 def test_a_phrase_that_a_later_task_shares_keeps_its_source_in_that_task_s_list(land):
@@ -65,8 +66,38 @@ def test_every_phrase_of_an_exact_plain_list_finds_a_class(land):
     assert not land.concepts(2).kept
 
 
-def test_exact_needs_a_file_with_concepts_for_each_class(land):
+def test_exact_needs_a_file(land):
     with pytest.raises(CcbmError, match="--from FILE"):
         land.build_concepts(exact=True)
-    with pytest.raises(CcbmError, match="No concept is left for SaltMarsh"):
-        land.build_concepts(file=write(land, {"Grey Heron": ["long legs"]}), exact=True)
+
+
+@pytest.mark.parametrize("exact", [[], ["--exact"]])
+def test_a_class_that_a_file_leaves_out_gets_a_notice_and_no_concept(land, exact):
+    path = write(land, {"Grey Heron": ["long legs"]})
+    result = cc("concepts", "build", "--from", path, *exact, "--project", land.path)
+    assert "Task 1: No concept holds for SaltMarsh," in result.err
+    assert "Task 2: No concept holds for Orchard," in result.err
+    assert [(concept.text, concept.owners) for _, concept in land.list_concepts()] == [
+        ("long legs", ["001.Grey_Heron"])
+    ]
+    assert land.train()[-1].task == 2
+
+
+@pytest.mark.parametrize("stored", [None, 1, 5])
+def test_a_bank_that_was_built_with_min_per_class_is_still_the_one_asked_for(land, stored, caplog):
+    content = {"Grey Heron": ["long legs"], "SaltMarsh": ["wet grass"], "Orchard": ["trees"]}
+    path, settings = write(land, content), land.path / "ccbm.toml"
+    land.build_concepts(file=path)
+    if stored:
+        settings.write_text(settings.read_text().replace("[concepts]", f"[concepts]\nmin_per_class = {stored}"))
+    for status in land.status():
+        own = {name: content[name.replace("001.Grey_", "Grey ")] for name in status.classes}
+        released = land.settings.concepts.model_dump() | {"min_per_class": stored or 5}
+        bank_file = land.path / "tasks" / str(status.task) / "concepts.json"
+        request = digest(["file", {"own": own, "offered": {}}, released])
+        bank_file.write_text(json.dumps(json.loads(bank_file.read_text()) | {"request": request}))
+    land.build_concepts(file=path)
+    assert "not applied" not in caplog.text
+    land.configure(max_length=20)
+    land.build_concepts(file=path)
+    assert "not applied" in caplog.text

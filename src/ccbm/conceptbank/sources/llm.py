@@ -7,7 +7,7 @@ from ccbm.conceptbank.bank import Proposals, Reply
 from ccbm.conceptbank.sources.chat import LanguageModel
 from ccbm.conceptbank.sources.lines import phrases_in_reply
 from ccbm.conceptbank.sources.photo_prompts import PHOTO_PROMPT, concepts_conversation
-from ccbm.conceptbank.sources.prompts import CONTRAST_PROMPT, LIST_PROMPTS, contrast_conversation, conversations
+from ccbm.conceptbank.sources.prompts import LIST_PROMPTS, conversations
 from ccbm.conceptbank.sources.replies import Request, fetch_replies
 from ccbm.conceptbank.sources.sentences import concepts_in_sentences
 from ccbm.core.progress import OnProgress, silent
@@ -43,35 +43,10 @@ def request_replies(
     return fetch_replies(llm, requests, folder, on_progress)
 
 
-class ContrastAsker:
-    """Asks what confused classes show that their look-alikes do not, and keeps the `replies`."""
-
-    def __init__(self, llm: LanguageModel, folder: Path, on_progress: OnProgress) -> None:
-        self._llm, self._folder, self._on_progress = llm, folder, on_progress
-        self.replies: list[Reply] = []
-
-    def __call__(self, look_alikes: dict[str, list[str]]) -> dict[str, list[str]]:
-        requests = [
-            Request(name, CONTRAST_PROMPT, contrast_conversation(name, other, self._llm.domain))
-            for name, others in look_alikes.items()
-            for other in others
-        ]
-        self.replies = fetch_replies(self._llm, requests, self._folder, self._on_progress)
-        phrases: dict[str, list[str]] = {}
-        for reply in self.replies:
-            phrases.setdefault(reply.class_name, []).extend(_extract_phrases(reply))
-        return phrases
-
-
-def wants_contrasts(llm: LanguageModel) -> bool:
-    """Say whether to ask about look-alikes. The papers' prompts stay as they are, and shown photos ask already."""
-    return llm.visual_only and "features" in llm.prompts and not llm.show_photos
-
-
 def _extract_phrases(reply: Reply) -> list[str]:
     if reply.outcome == "refused":
         return []
-    if reply.prompt in (*LIST_PROMPTS, CONTRAST_PROMPT, PHOTO_PROMPT):
+    if reply.prompt in (*LIST_PROMPTS, PHOTO_PROMPT):
         return phrases_in_reply(reply.text, reply.outcome == "truncated")
     return concepts_in_sentences(reply.text, reply.class_name, reply.outcome == "truncated")
 

@@ -51,14 +51,6 @@ _SENTENCE_PROMPTS = {
 }
 _SENTENCE_COUNT = 5
 _SAMPLES_PER_PROMPT = 2
-CONTRAST_PROMPT = "contrast"
-_CONTRAST = Prompt(
-    "What can be seen on {}? Name only what the first has.",
-    {
-        '"flamingo" and not on "stork"': ["pink feathers", "a hooked bill", "a long curved neck"],
-        '"accordion" and not on "harmonica"': ["pleated bellows", "rows of round buttons", "leather straps"],
-    },
-)
 LIST_PROMPTS = tuple(_VISUAL_PROMPTS)
 PROMPT_NAMES = (*_VISUAL_PROMPTS, *_SENTENCE_PROMPTS)
 
@@ -83,12 +75,6 @@ def conversations(prompt_name: str, class_name: str, domain: str | None, visual_
         [{"role": "user", "content": hint + question.format(aspect) + subject.format(plain_name(class_name))}]
         for aspect in aspects
     ]
-
-
-def contrast_conversation(class_name: str, look_alike: str, domain: str | None) -> list[Message]:
-    """Ask what a class shows that its look-alike does not."""
-    subject = f'"{plain_name(class_name)}" and not on "{plain_name(look_alike)}"'
-    return _few_shot_messages(_CONTRAST, subject, 0, domain_hint(domain), True)
 
 
 def _few_shot_messages(prompt: Prompt, subject: str, sample: int, hint: str, visual_only: bool) -> list[Message]:

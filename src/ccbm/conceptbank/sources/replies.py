@@ -9,7 +9,7 @@ from ccbm.conceptbank.bank import Reply
 from ccbm.conceptbank.sources.chat import FIRST_BUDGET, Chat, LanguageModel
 from ccbm.conceptbank.sources.lines import reply_lines
 from ccbm.conceptbank.sources.photo_prompts import PHOTO_PROMPT, QUESTION_PROMPT
-from ccbm.conceptbank.sources.prompts import CONTRAST_PROMPT, LIST_PROMPTS, Message
+from ccbm.conceptbank.sources.prompts import LIST_PROMPTS, Message
 from ccbm.conceptbank.sources.sentences import is_cut_thought
 from ccbm.conceptbank.sources.thoughts import may_be_cut_thought
 from ccbm.core.files import digest, write_json
@@ -63,7 +63,7 @@ def _read_stored_reply(path: Path, max_tokens: int | None) -> Reply | None:
 
 
 def _holds_answer(reply: Reply) -> bool:
-    is_list = reply.prompt in (*LIST_PROMPTS, CONTRAST_PROMPT, PHOTO_PROMPT, QUESTION_PROMPT)
+    is_list = reply.prompt in (*LIST_PROMPTS, PHOTO_PROMPT, QUESTION_PROMPT)
     if reply.outcome == "truncated" and (may_be_cut_thought if is_list else is_cut_thought)(reply.text):
         return False
     return reply.outcome == "refused" or bool(reply_lines(reply.text))

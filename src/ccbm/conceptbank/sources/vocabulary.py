@@ -1,80 +1,96 @@
-"""The built-in vocabulary, for when there is neither a language model nor a file."""
+"""The built-in vocabulary, for when there is neither a language model nor a file.
 
+An encoder tells well what kind of thing a photo shows, and badly which details it has: it finds "sole spikes" on any
+sports shoe. So the photos name the kind, and the vocabulary says what is typical of it and what varies.
+"""
+
+import re
 from dataclasses import dataclass
 from functools import cache
 from importlib import resources
+from typing import Any
 
-import numpy as np
-
+from ccbm.conceptbank.bank import Proposals
 from ccbm.conceptbank.evidence import Evidence
-from ccbm.conceptbank.matching import limit_per_noun, rank_phrases, standardise, visibility_scores
-from ccbm.core.arrays import unit_length
+from ccbm.conceptbank.qualifiers import BASIC_COLOURS
+from ccbm.core.arrays import standardise
 from ccbm.core.names import plain_name
 
 _REFERENCE_STEP = 32
-_NAME_WEIGHT = 0.5  # Against 1 for the images.
-_SUBJECT_NAME_WEIGHT = 0.2  # Lower, as a name can mislead: strawberry yoghurt is no fruit.
-_SUBJECT_MARGIN = 0.25  # In standard deviations over the subjects' examples.
-_SUBJECT_DISCOUNT = 0.7
-_MAX_PER_NOUN = 3
+_NAME_WEIGHT = 0.2  # Against 1 for the images, as a name can mislead: strawberry yoghurt is no fruit.
+# Scores of kinds, in standard deviations over all of them.
+_SUBJECT_SCORE = 3.5  # Below it, not even the subject is known.
+_KIND_SCORE = 4.5  # Below it, the best kind is often just the nearest to one that the vocabulary lacks.
+_MARGIN = 0.4
+_ANY_COLOUR = "{} colour"
 
 
 @dataclass(frozen=True)
-class Vocabulary:
-    """The built-in phrases, and the kinds of thing that they describe.
+class Kind:
+    """A kind of thing, with the phrases that are `typical` of it, and the `varying` ones that only some have."""
 
-    `subjects` gives each kind of thing's examples; `phrases` the subjects that each phrase fits.
-    """
+    typical: tuple[str, ...]
+    varying: tuple[str, ...]
 
-    subjects: dict[str, list[str]]
-    phrases: dict[str, frozenset[str]]
+
+def _read(file_name: str) -> Any:
+    import yaml
+
+    return yaml.safe_load(resources.files(__package__).joinpath(file_name).read_bytes())
 
 
 @cache
-def vocabulary() -> Vocabulary:
-    import yaml
-
-    content = yaml.safe_load(resources.files(__package__).joinpath("vocabulary.yaml").read_bytes())
-    phrases = {phrase: frozenset(group["subjects"]) for group in content["groups"] for phrase in group["phrases"]}
-    return Vocabulary(content["subjects"], phrases)
+def general_phrases() -> tuple[str, ...]:
+    """Return about 2,100 visual phrases on all subjects."""
+    return tuple(_read("vocabulary.yaml")["phrases"])
 
 
 def reference_phrases() -> list[str]:
-    """An even sample of the vocabulary. It shows what an encoder gives for unrelated phrases."""
-    return list(vocabulary().phrases)[::_REFERENCE_STEP]
+    """An even sample of the general phrases. It shows what an encoder gives for unrelated phrases."""
+    return list(general_phrases()[::_REFERENCE_STEP])
 
 
-def infer_subjects(evidence: Evidence, label: int) -> set[str]:
-    """Infer what kind of thing a class is. Without this step a carrot gets "orange wings"."""
-    pairs = [(subject, example) for subject, examples in vocabulary().subjects.items() for example in examples]
-    texts = evidence.embed_text([example for _, example in pairs])
+@cache
+def known_kinds() -> dict[str, Kind]:
+    """Return the kinds of thing, by the names with which the encoder recognises them."""
+    kinds: dict[str, Kind] = {}
+    for subject in _read("subjects.yaml").values():
+        varying = tuple(phrase for pattern in subject.get("varying", []) for phrase in _fill_in_colours(pattern))
+        for names, typical in subject["kinds"].items():
+            kinds |= dict.fromkeys(names.split(" | "), Kind((*typical, *subject.get("typical", [])), varying))
+    return kinds
+
+
+def _fill_in_colours(pattern: str) -> list[str]:
+    if "{}" not in pattern:
+        return [pattern]
+    return [re.sub(r"^a (?=[aeiou])", "an ", pattern.format(colour)) for colour in BASIC_COLOURS]
+
+
+def recognise_kind(evidence: Evidence, label: int) -> Kind:
+    """Find what kind of thing a class is, mostly by its images.
+
+    A class that may be of several kinds gets only what they all share, so that doubt lets no other subject in.
+    """
+    texts = evidence.embed_text(list(known_kinds()))
     name = evidence.embed_text([plain_name(evidence.classes[label])])[0]
     scores = standardise(texts @ evidence.centroids[label])
-    scores += _SUBJECT_NAME_WEIGHT * standardise(texts @ (name - texts.mean(axis=0)))
-    return {pair[0] for pair, score in zip(pairs, scores, strict=True) if score >= scores.max() - _SUBJECT_MARGIN}
+    scores += _NAME_WEIGHT * standardise(texts @ (name - texts.mean(axis=0)))
+    best = scores.max()
+    kinds = [kind for kind, score in zip(known_kinds().values(), scores, strict=True) if score >= best - _MARGIN]
+    typical = _shared([kind.typical for kind in kinds]) if best >= _KIND_SCORE else ()
+    varying = _shared([kind.varying for kind in kinds]) if best >= _SUBJECT_SCORE else ()
+    return Kind(typical, varying or tuple(_fill_in_colours(_ANY_COLOUR)))
 
 
-def suggest_phrases(evidence: Evidence, labels: list[int]) -> dict[str, list[str]]:
-    """Rank, for each class, the phrases that its images show more than others' do and that suit its name."""
-    subjects = {label: infer_subjects(evidence, label) for label in labels}
-    pools = {
-        label: [phrase for phrase, fits in vocabulary().phrases.items() if fits & {"any", *subjects[label]}]
-        for label in labels
-    }
-    evidence.embed_text([phrase for pool in pools.values() for phrase in pool])  # One job, one progress bar.
-    suggestions = {}
-    for label, pool in pools.items():
-        subject_examples = max((vocabulary().subjects[subject] for subject in sorted(subjects[label])), key=len)
-        texts = evidence.embed_text(pool)
-        centre = texts.mean(axis=0)
-        name = plain_name(evidence.classes[label])
-        name_direction, subject_direction = evidence.embed_text([name, subject_examples[0]]) - centre
-        # Every phrase with "fruit" in it scores high on any fruit. What counts is the rest of it.
-        subject_direction = unit_length(subject_direction)
-        texts = texts - centre - _SUBJECT_DISCOUNT * np.outer((texts - centre) @ subject_direction, subject_direction)
-        suits_name = standardise(texts @ name_direction)
-        ranked = rank_phrases(
-            evidence, label, pool, visibility_scores(evidence, label, texts) + _NAME_WEIGHT * suits_name
-        )
-        suggestions[evidence.classes[label]] = limit_per_noun(ranked, _MAX_PER_NOUN)
-    return suggestions
+def propose_from_vocabulary(evidence: Evidence) -> Proposals:
+    """Vouch for what is typical of each class's kind, and offer what varies."""
+    kinds = {name: recognise_kind(evidence, label) for label, name in enumerate(evidence.classes)}
+    return Proposals(
+        own={name: list(kind.typical) for name, kind in kinds.items()},
+        offered={name: list(kind.varying) for name, kind in kinds.items()},
+    )
+
+
+def _shared(lists: list[tuple[str, ...]]) -> tuple[str, ...]:
+    return tuple(phrase for phrase in lists[0] if all(phrase in other for other in lists))

@@ -10,7 +10,7 @@ import numpy as np
 
 from ccbm.cbm.edits import all_concepts
 from ccbm.conceptbank.sources.file import read_concepts_file
-from ccbm.conceptbank.sources.vocabulary import vocabulary
+from ccbm.conceptbank.sources.vocabulary import general_phrases
 from ccbm.controller.dissection import Dissection, check_probe_size, dissect
 from ccbm.controller.state import NetworkImages
 from ccbm.core.arrays import Floats, Pixels
@@ -96,7 +96,7 @@ def naming_concepts(store: Store, last: int | None, file: Path | None = None) ->
     if file:
         content = read_concepts_file(file, store.catalogue().spellings())
         return content if isinstance(content, list) else all_concepts(content)
-    return all_concepts(edited_ownership(store, last).owned) or list(vocabulary().phrases)
+    return all_concepts(edited_ownership(store, last).owned) or list(general_phrases())
 
 
 def name_units(

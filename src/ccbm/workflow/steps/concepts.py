@@ -7,16 +7,17 @@ from itertools import chain
 from pathlib import Path
 
 from ccbm.conceptbank.bank import Bank, Proposals, Reply, Source
-from ccbm.conceptbank.build import build_concepts, describe_drops
+from ccbm.conceptbank.build import build_concepts, describe_bare_classes, describe_drops
 from ccbm.conceptbank.exact import keep_concepts
 from ccbm.conceptbank.look_alikes import find_look_alikes
 from ccbm.conceptbank.sources.chat import LanguageModel
 from ccbm.conceptbank.sources.file import ConceptsFile, read_concepts_file
 from ccbm.conceptbank.sources.keys import select_classes
-from ccbm.conceptbank.sources.llm import ContrastAsker, read_replies, request_replies, wants_contrasts
+from ccbm.conceptbank.sources.llm import read_replies, request_replies
 from ccbm.core.files import digest
 from ccbm.core.stages import stage
 from ccbm.errors import CcbmError
+from ccbm.settings import read_retired
 from ccbm.store.layout import Item
 from ccbm.store.store import Store
 from ccbm.workflow.steps.centroids import class_centroids
@@ -49,7 +50,6 @@ class Candidates:
     replies: list[Reply] = field(default_factory=list)
     notices: list[str] = field(default_factory=list)
     exact: bool = False
-    contrasts: ContrastAsker | None = None
 
 
 def build_banks(workspace: Workspace, task: int | None, source: ConceptSource) -> dict[int, Bank]:
@@ -79,8 +79,7 @@ def propose(workspace: Workspace, tasks: list[int], source: ConceptSource) -> di
             photos, look_alikes = _gather_photos(workspace, task) if llm.show_photos else (None, None)
             replies = request_replies(llm, names, folder, workspace.on_progress, photos, look_alikes)
             phrases, notices = read_replies(replies, llm.visual_only)
-            asker = ContrastAsker(llm, folder, workspace.on_progress) if wants_contrasts(llm) else None
-            candidates[task] = Candidates("llm", llm.model, phrases, replies, notices, contrasts=asker)
+            candidates[task] = Candidates("llm", llm.model, phrases, replies, notices)
         return candidates
     if file is None:
         return dict.fromkeys(tasks, Candidates("vocabulary", "built-in vocabulary", None))
@@ -129,11 +128,9 @@ def require_bank(store: Store, task: int) -> Bank:
 
 
 def request_digest(store: Store, candidates: Candidates) -> str:
-    request = [
-        candidates.source,
-        candidates.phrases and asdict(candidates.phrases),
-        store.settings.concepts.model_dump(),
-    ]
+    """Digest what a bank is made from. Retired settings still count, or every stored bank would seem outdated."""
+    settings = store.settings.concepts.model_dump() | read_retired(store.path(Item.SETTINGS))
+    request = [candidates.source, candidates.phrases and asdict(candidates.phrases), settings]
     return digest([*request, "exact"] if candidates.exact else request)
 
 
@@ -147,15 +144,15 @@ def build_bank(workspace: Workspace, task: int, candidates: Candidates) -> Bank:
     if candidates.exact and phrases:
         concepts = keep_concepts(phrases, source, evidence, settings.picks_per_class)
     else:
-        concepts, notices = build_concepts(phrases, source, evidence, settings, candidates.contrasts)
+        concepts, notices = build_concepts(phrases, source, evidence, settings)
     if source == "file":  # Of a model's or the vocabulary's many phrases, nobody misses one.
         notices = describe_drops(concepts, source, settings) + notices
     bank = Bank(
         source=source,
         origin=candidates.origin,
         concepts=concepts,
-        notices=candidates.notices + notices,
-        replies=candidates.replies + (candidates.contrasts.replies if candidates.contrasts else []),
+        notices=candidates.notices + notices + describe_bare_classes(concepts, evidence.classes),
+        replies=candidates.replies,
         request=request_digest(store, candidates),
         earlier=digest(earlier),
         renewals=store.task(task).renewals,

@@ -38,7 +38,6 @@ def gather_evidence(workspace: Workspace, task: int, earlier_concepts: list[str]
         earlier_classes=catalogue.classes,
         earlier_concepts=earlier_concepts,
         earlier_centroids=earlier_centroids,
-        centroid_names=earlier_names,
         banned=[edit.concept for edit in store.edits() if edit.class_name is None],
     )
 
