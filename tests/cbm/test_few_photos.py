@@ -1,11 +1,10 @@
-"""Names as a prior, renewed rows and corrections, in a world whose right answers are known."""
+"""Names as a prior, look-alikes and corrections, in a world whose right answers are known."""
 
 from dataclasses import replace
 
 import numpy as np
 
-from ccbm.cbm.evaluation.confusions import find_confusions
-from ccbm.cbm.evaluation.diff import diff_models
+from ccbm.cbm.evaluation.confusions import find_confusions, find_unnamed_pairs
 from ccbm.cbm.evaluation.unknown import try_shares
 from ccbm.cbm.memory import update_memory
 from ccbm.cbm.priors import expected_means, predict_missing_means
@@ -22,15 +21,15 @@ def cosines(means, truth):
     return (unit_length(means - means.mean(axis=0)) * unit_length(truth - truth.mean(axis=0))).sum(axis=1)
 
 
-def test_a_name_steadies_few_photos_a_code_does_not_turn_them_and_many_take_over():
+def test_a_name_steadies_few_photos_a_code_hardly_turns_them_and_many_take_over():
     world = World(30)
     many = update_memory(None, world.images(range(30), 400), 30)
     images = world.images(range(30), 1)
     noisy = replace(images, features=images.features + world.random.normal(0, 0.3, images.features.shape))
-    one, names, codes = update_memory(None, noisy, 30), names_of(world, 30), world.texts[4::6]
+    one, names, codes = update_memory(None, noisy, 30), names_of(world, 30)[:, None], world.texts[4::6, None]
     alone = cosines(one.means, many.means).mean()
     assert cosines(expected_means(one, names), many.means).mean() > alone + 0.15
-    assert cosines(expected_means(one, codes), one.means).mean() > 0.95
+    assert cosines(expected_means(one, codes), one.means).mean() > 0.9
     assert cosines(expected_means(many, names), many.means).min() > 0.999
 
 
@@ -45,27 +44,23 @@ def test_a_class_without_photos_gets_the_mean_that_its_words_predict():
         assert predicted.degrees_of_freedom == 27 * 39
 
 
-def test_look_alikes_that_share_their_phrases_get_new_rows_and_the_old_ones_stay():
+def test_look_alikes_that_share_their_phrases_are_told_apart_by_unnamed_evidence_and_named_for_it():
     world = World(4)
     (first,) = world.learn([[0, 1, 2]])
-    shared = [text for text in first.model.bottleneck.concepts if int(text.split()[1]) < 3]
-    difference = np.linalg.svd(first.model.bottleneck.rows)[2][-1]  # No old row sees it.
+    assert find_unnamed_pairs(first) == []
+    shared = [text for text in first.model.bottleneck.concepts if int(text.split()[1]) < 6]
+    difference = np.linalg.svd(first.model.bottleneck.rows)[2][-1]  # No row sees it.
 
     def twins(count):
         images = world.images([0], count)
-        return replace(images, features=(images.features + 2 * difference).astype("f"))
+        return replace(images, features=(images.features + difference).astype("f"))
 
     task = replace(world.task([3]), owned={"twin": shared}, fitting=(images := twins(60)), final=images)
     second, _ = LEARNER.learn(first, replace(task, validation=twins(10)))
-    old, new = first.model.bottleneck, second.model.bottleneck
-    assert np.array_equal(new.rows[: len(old.rows)], old.rows)
-    assert diff_models(first.model, second.model).concepts_renewed == shared
-    assert (second.model.labels(twins(100).features) == 3).mean() > 0.75
-    assert world.accuracy(second, [0, 1, 2]) > 0.9
-    unrelated, _ = LEARNER.learn(
-        first, replace(world.task([3]), owned={"class 3": ["concept 18", "concept 19", *shared]})
-    )
-    assert diff_models(first.model, unrelated.model).concepts_renewed == []
+    assert np.array_equal(second.model.bottleneck.rows, first.model.bottleneck.rows)
+    assert (second.model.labels(twins(100).features) == 3).mean() > 0.95
+    assert world.accuracy(second, [0, 1, 2]) > 0.95
+    assert [pair.labels for pair in find_unnamed_pairs(second)] == [(0, 3)]
 
 
 def test_a_corrected_photo_comes_out_right_in_a_large_class():
@@ -84,10 +79,10 @@ def test_confused_pairs_and_each_share_of_unknown_are_counted():
     world = World(4)
     (checkpoint,) = world.learn([[0, 1, 2, 3]])
     images = world.images([0, 1, 2, 3], 20)
-    assert find_confusions(checkpoint, images) == []
+    assert find_confusions(checkpoint.model, images) == []
     labels = images.labels.copy()
     labels[:6], labels[40] = 1, 3
-    assert find_confusions(checkpoint, replace(images, labels=labels)) == [((0, 1), 6, 40, 0)]
+    assert find_confusions(checkpoint.model, replace(images, labels=labels)) == [((0, 1), 6, 40)]
     settings = try_shares(checkpoint.model.novelty, images, 0)
     assert (settings[0].in_use, settings[0].marked, settings[0].caught) == (True, 0, 0)
     assert [setting.marked for setting in settings] == sorted(setting.marked for setting in settings)

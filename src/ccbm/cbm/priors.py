@@ -12,14 +12,14 @@ import numpy as np
 from ccbm.cbm.memory import PRIOR_IMAGES, ClassMemory, add_ridge
 from ccbm.core.arrays import TINY, Floats, unit_length
 
-_PRIOR_PHOTOS = 4.0  # What the prior is worth.
-_LIKE_WORDS = 0.7  # The share of its variance that classes with the same words have in common.
-_SHARES = (1, 0.4)  # Of the name and the concepts. The photos may have chosen the concepts, which flatters their lead.
+_PRIOR_PHOTOS = 6.0  # What the prior is worth.
+_LIKE_WORDS = 0.8  # The share of its variance that classes with the same words have in common.
+_SHARES = (1, 0.5)  # Of the name and the concepts. The photos may have chosen the concepts, which flatters their lead.
 _LEAST_LEAD = 0.01
 _USUAL_LEAD = 3.0  # In standard deviations. It stands in until two classes have photos.
 _RIDGE = 0.15
 # A predicted mean is far from the real one, and would lose most of its photos to the look-alikes that have photos.
-HEAD_START = 1.0  # In logits.
+HEAD_START = 3.5  # In logits. No concept speaks for it, so it is unnamed evidence.
 
 
 def expected_means(memory: ClassMemory, descriptions: Floats) -> Floats:

@@ -43,8 +43,30 @@ def test_answers_spread_to_like_phrases_and_questions_follow_them():
     answers = truthful(CLASSES, [phrase for phrase in PHRASES if "lid" not in phrase])
     table = table_of(answers)
     closed = table.mark([(given.class_name, given.concept) for given in answers])
-    assert table.rank_questions(closed, 1) == [(name, f"a {colour} lid") for name, colour in CLASSES.items()]
-    assert len(table.rank_questions(closed, 99)) == 3 * len(CLASSES)
+    assert table.rank_questions(closed, 1, {}) == [(name, f"a {colour} lid") for name, colour in CLASSES.items()]
+    assert len(table.rank_questions(closed, 99, {})) == 3 * len(CLASSES)
+
+
+def test_classes_that_concepts_confuse_are_asked_first_about_what_the_other_lacks():
+    answers = [answer("green 0", "a red cap"), answer("green 0", "a red label", False)]
+    table = table_of(answers, PHRASES[:2])
+    questions = table.rank_questions(table.mark([]), 1, {"green 1": "green 0"})
+    assert questions[0] == ("green 1", "a red label")
+    assert ("green 2", "a red cap") in questions
+
+
+def test_a_class_with_a_confirmed_concept_gives_no_other_and_one_with_none_left_gives_none():
+    chosen = choice(table_of([answer("red 0", "a red cap"), *truthful(["blue 0"], PHRASES[:3])], PHRASES[:3]))
+    assert (chosen["red 0"], chosen["blue 0"]) == (["a red cap"], [])
+
+
+def test_answers_do_not_spread_to_classes_whose_images_lack_the_phrase():
+    classes = {f"{kind} {number}": [] for kind in ("shoe", "cap") for number in range(6)}
+    centroids = np.repeat([[1, 0.2, 0], [1, 0, 0.2]], 6, axis=0).astype("f")
+    answers = [answer(f"shoe {number}", "shoelaces") for number in range(5)]
+    table = AnswerTable(classes, centroids, ["shoelaces", "a brim"], lambda _: np.eye(3, dtype="f")[1:], answers)
+    assert choice(table) == {f"shoe {number}": ["shoelaces"] for number in range(6)}
+    assert [name for name, phrases in table.covered().items() if phrases] == [f"shoe {n}" for n in range(5)]
 
 
 def test_one_answer_leaves_the_other_classes_alone():

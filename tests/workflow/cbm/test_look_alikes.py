@@ -1,10 +1,9 @@
-"""Look-alikes, from the language model's second question to the advice after training; and the share of `unknown`."""
+"""The advice about look-alikes after training, and the share of `unknown`."""
 
 import numpy as np
 import pytest
 
-from ccbm import LanguageModel, Predictor, Project
-from tests.support.chat import completion
+from ccbm import Predictor, Project
 from tests.support.commands import cc, cc_json
 from tests.support.photos import photo, write_photos
 
@@ -18,7 +17,7 @@ def write_twins(root, count):
     return root
 
 
-@pytest.mark.parametrize(("photos", "advice"), [(4, "Add photos of cherry (4 so far) and ruby"), (12, "concepts")])
+@pytest.mark.parametrize(("photos", "advice"), [(4, "Add photos of cherry (4 so far) and ruby"), (12, "wrong labels")])
 def test_training_names_what_is_still_confused(project, tmp_path, photos, advice):
     project.add_task(write_twins(tmp_path / "train", photos), write_twins(tmp_path / "test", 10))
     project.build_concepts()
@@ -27,19 +26,6 @@ def test_training_names_what_is_still_confused(project, tmp_path, photos, advice
     assert advice in out
     (pair,) = cc_json("cbm", "audit", "--quick", "--project", project.path)["look_alikes"]
     assert pair["mistakes"] == round(30 * (1 - project.evaluate().last_accuracy / 100))
-
-
-def test_the_language_model_is_asked_once_about_look_alikes_alone(project, chat, tmp_path):
-    chat.answer = lambda request: completion("- round shape\n- smooth skin\n- a short stalk\n- warm glow")
-    project.add_task(write_twins(tmp_path / "train", 6))
-    llm = LanguageModel("model", base_url=chat.url)
-    bank = project.build_concepts(1, llm=llm)[1]
-    questions = [request["messages"][-1]["content"] for request in chat.requests]
-    assert any('"cherry" and not on "ruby"' in question for question in questions)
-    assert not any('"lake" and not on' in question for question in questions)
-    assert {reply.class_name for reply in bank.replies if reply.prompt == "contrast"} == {"cherry", "ruby"}
-    assert project.build_concepts(1, llm=llm)[1] == bank
-    assert len(chat.requests) == len(questions)
 
 
 def test_the_share_of_unknown_needs_only_an_export(copy):

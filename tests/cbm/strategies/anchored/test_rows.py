@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from sklearn.metrics import roc_auc_score
 
+from ccbm.cbm.strategies.anchored.uses import kept_concepts
 from ccbm.cbm.teaching import PhotoTargets, Teaching
 from ccbm.core.arrays import unit_length
 from tests.support.synthetic import LEARNER, World
@@ -14,7 +15,10 @@ CONCEPT = "concept 3"  # Class 0 owns it, but its images do not lie along it.
 
 
 def teach(checkpoint, task, **targets):
-    teaching = Teaching({"class 0": [CONCEPT]}, **{"class_targets": {CONCEPT: np.eye(4)[0]}, **targets})
+    teaching = Teaching(
+        {"class 0": [CONCEPT]},
+        **{"class_targets": {CONCEPT: np.eye(4)[0]}, "covered": {"class 0": {CONCEPT}}, **targets},
+    )
     return LEARNER.revise(checkpoint, replace(task.options, teaching=teaching))
 
 
@@ -44,9 +48,31 @@ def test_answers_about_photos_teach_what_varies_within_a_class_and_outlast_the_p
         values = unit_length(images.encoded) @ world.texts[40]
         return values > np.median(values)
 
-    photos = PhotoTargets(task.final.features, has_it(task.final).astype("f"), is_new=True)
+    photos = PhotoTargets(task.final.features, task.final.labels, has_it(task.final).astype("f"), is_new=True)
     after, test = teach(before, task, photo_targets={CONCEPT: photos}), world.images([0], 300)
     bottleneck = after.model.bottleneck
     assert bottleneck.all_bases()[-1] == "photos"
     assert roc_auc_score(has_it(test), bottleneck.scores(test.features)[:, -1]) > 0.8
-    assert teach(after, task).model.bottleneck.concepts == bottleneck.concepts
+    for purged in (teach(after, task, covered={}), LEARNER.revise(after, task.options)):
+        assert purged.model.bottleneck.concepts == bottleneck.concepts
+        assert kept_concepts(purged.model)["class 0"] == {CONCEPT: "photos"}
+
+
+def test_a_class_that_no_answer_covers_uses_the_words(learned):
+    _, task, before = learned
+    teaching = Teaching(
+        {"class 0": [CONCEPT], "class 1": [CONCEPT]}, {CONCEPT: np.eye(4)[0]}, {}, {"class 0": {CONCEPT}}
+    )
+    kept = kept_concepts(LEARNER.revise(before, replace(task.options, teaching=teaching)).model)
+    assert (kept["class 0"], kept["class 1"]) == ({CONCEPT: "classes"}, {CONCEPT: "words"})
+
+
+def test_trained_rows_keep_their_scores_and_give_way_to_pure_ones(learned):
+    world, task, pure = learned
+    old = pure.model.bottleneck
+    old = replace(old, rows=old.rows + world.random.normal(0, 0.3, old.rows.shape).astype("f"), first_pure=None)
+    model = LEARNER.revise(replace(pure, model=replace(pure.model, bottleneck=old)), task.options).model
+    count, test = len(old.concepts), world.images(range(4), 20)
+    assert model.bottleneck.rows[:count].tobytes() == old.rows.tobytes()
+    assert (model.bottleneck.first_pure, model.head.owned[:, :count].any()) == (count, False)
+    np.testing.assert_allclose(model.logits(test.features), pure.model.logits(test.features), atol=0.05)

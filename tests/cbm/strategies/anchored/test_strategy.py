@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from ccbm.cbm.checkpoint import flatten, restore
-from ccbm.cbm.evaluation.metrics import fidelity
+from ccbm.cbm.evaluation.metrics import explained_share, fidelity
 from ccbm.cbm.memory import update_memory
 from ccbm.cbm.training_task import EmbeddedImages
 from ccbm.core.arrays import unit_length
@@ -50,7 +50,42 @@ def test_scores_follow_their_words_on_classes_learned_later(learned):
     texts = world.texts[[int(text.split()[1]) for text in bottleneck.concepts]]
     found = fidelity(bottleneck.scores(test.features), unit_length(test.encoded) @ texts.T)
     # A backbone's row is fitted to the images seen so far, so it fits later ones less well.
-    assert found.min() > 0.95 if test.embeddings is None else found.mean() > 0.85
+    assert found.min() > 0.9999 if test.embeddings is None else found.mean() > 0.85
+
+
+def test_rows_do_not_depend_on_labels():
+    world = World()
+    task = world.task(range(4))
+    shuffled = replace(task.final, labels=world.random.permutation(task.final.labels))
+    first, second = (world.follow([t])[0].model for t in (task, replace(task, fitting=shuffled, final=shuffled)))
+    np.testing.assert_allclose(unit_length(first.bottleneck.rows), unit_length(second.bottleneck.rows), atol=1e-4)
+
+
+def test_the_named_part_is_the_strict_bottleneck():
+    world = World()
+    task = world.task(range(4))
+    whole, strict = (
+        LEARNER.learn(None, replace(task, options=replace(task.options, unnamed=unnamed)))[0].model
+        for unnamed in (True, False)
+    )
+    assert strict.unnamed is None
+    assert np.array_equal(whole.named.weights, strict.linear.weights)
+    assert np.array_equal(whole.named.biases, strict.linear.biases)
+
+
+def test_unnamed_evidence_takes_only_what_the_concepts_leave():
+    def learn(concepts):
+        world = World()
+        task = world.task(range(4), 100)
+        owned = {name: texts[concepts] for name, texts in task.owned.items()}
+        checkpoint = LEARNER.learn(None, replace(task, owned=owned))[0]
+        assert world.accuracy(checkpoint, range(4)) > 0.98
+        features = world.images(range(4), 100).features
+        return explained_share(checkpoint.model, features), checkpoint.model.unnamed.logits(features).std()
+
+    (explained, little), (unexplained, much), (chance, _) = map(learn, (slice(3), slice(3, 6), slice(0)))
+    assert (explained > 98, unexplained < 80, chance < 30) == (True, True, True)
+    assert little < much / 2
 
 
 def test_concept_means_are_the_mean_scores_over_classes(learned):
@@ -76,7 +111,8 @@ def test_a_checkpoint_survives_its_plain_form(learned):
     direct, resumed = (
         LEARNER.learn(earlier, task)[0] for earlier in (checkpoints[-1], restore(*flatten(checkpoints[-1])))
     )
-    assert np.array_equal(direct.model.head.weights, resumed.model.head.weights)
+    assert np.array_equal(direct.model.linear.weights, resumed.model.linear.weights)
+    assert np.array_equal(restore(*flatten(direct)).model.linear.weights, direct.model.linear.weights)
 
 
 def test_a_later_class_can_share_an_old_concept():

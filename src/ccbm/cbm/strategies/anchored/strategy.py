@@ -103,12 +103,14 @@ class Anchored(Strategy):
         if options.unnamed:
             means = expected_means(memory, options.describe(owned)) if options.descriptions else memory.means
             unnamed = solver.fit_unnamed(named.layer, means, self.unnamed_steps, corrections)
+            unnamed = replace(unnamed, biases=unnamed.biases + np.float32(HEAD_START) * (memory.counts == 0))
 
         stays = np.arange(len(bottleneck.concepts)) < len(frozen.concepts)
         stays[used[named.kept.ids]] = True
         bottleneck, cells = bottleneck.only(stays), (named.kept.labels, (stays.cumsum() - 1)[used[named.kept.ids]])
         weights, marks = (sparse_zeros((len(owned), len(bottleneck.concepts)), dtype) for dtype in (np.float32, bool))
         weights[cells], marks[cells] = named.weights / deviations[named.kept.ids], True
-        biases = named.layer.biases + np.float32(HEAD_START) * (memory.counts == 0)
-        head = Head(list(owned), weights, marks, biases, bottleneck.rows @ memory.centre + bottleneck.offsets)
+        head = Head(
+            list(owned), weights, marks, named.layer.biases, bottleneck.rows @ memory.centre + bottleneck.offsets
+        )
         return Classifier(bottleneck, head, unnamed=unnamed)
