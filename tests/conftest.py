@@ -8,7 +8,7 @@ import ccbm
 from tests.support import tiny
 from tests.support.browser import chromium, watched_page
 from tests.support.chat import ChatServer
-from tests.support.photos import SHARED, write_photos
+from tests.support.photos import LOOKS, SHARED, write_photos
 from tests.support.review import copy_shop
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=60)
@@ -70,7 +70,8 @@ def trained(new_project, tmp_path_factory):
     """Six classes learned as three tasks, with `model.onnx` and `head.onnx`. Copy it before changing it."""
     root = tmp_path_factory.mktemp("trained")
     project = new_project(root)
-    project.run(write_photos(root / "train"), write_photos(root / "test", count=3), increment=2)
+    training, test = write_photos(root / "train"), write_photos(root / "test", count=3)
+    project.run(training, test, concepts=LOOKS, exact=True, increment=2)
     project.export(root / "head.onnx", head_only=True)
     return project
 

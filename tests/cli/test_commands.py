@@ -41,7 +41,7 @@ def test_step_by_step_in_the_current_folder(models, chat, tmp_path, monkeypatch)
     rest = cc("concepts", "build")  # A random encoder recognises nothing.
     assert (rest.out.count("from the built-in vocabulary"), rest.err.count("No concept holds for")) == (2, 2)
     assert "47 characters long" in cc("concepts", "list", "--task", 1, "--dropped").out
-    assert {concept["source"] for concept in cc_json("concepts", "list", "--dropped")} == {"llm"}
+    assert {concept["task"] for concept in cc_json("concepts", "list", "--dropped")} == {1, 2, 3}
 
     assert "Learned task 1" in cc("cbm", "train-task", 1, "--strategy", "anchored").out
     assert [summary["task"] for summary in cc_json("cbm", "train", "--concepts-per-class", 3)] == [2, 3]

@@ -20,6 +20,15 @@ COLOURS = {
     "snow": (240, 240, 240),
     "sun": (240, 220, 20),
 }
+# A random encoder bears no phrase out, so a project that needs concepts is given these, with `exact`.
+LOOKS = {
+    "cherry": ["red skin", "a long stalk", "a glossy surface", "a round outline", "a small stone"],
+    "fern": ["green fronds", "fine leaflets", "a curled tip", "rows of spores", "a long stalk"],
+    "lake": ["calm water", "a blue surface", "a wide shore", "small ripples", "tall reeds"],
+    "plum": ["purple skin", "a waxy bloom", "a deep crease", "an oval outline", "a small stone"],
+    "snow": ["white flakes", "soft drifts", "icy crystals", "deep tracks", "a cold glitter"],
+    "sun": ["a bright glow", "warm light", "long rays", "a yellow disc", "a round outline"],
+}
 
 
 def photo(name, seed, size=(48, 40)):

@@ -5,7 +5,7 @@ from functools import cache
 
 from ccbm import Project
 from tests.support import history
-from tests.support.photos import photo, write_photos
+from tests.support.photos import LOOKS, photo, write_photos
 
 WRONG = "train/cherry/really-fern.png"
 
@@ -18,7 +18,7 @@ def _learn_shop(new_project, base):
     photo("fern", "wrong").save(root / WRONG)
     (root / "phrases.txt").write_text(history.PHRASES)
     project.add_task(root / "train", write_photos(root / "test", ["cherry", "fern", "lake"], count=2))
-    project.build_concepts(file=root / "phrases.txt")
+    project.build_concepts(concepts={name: LOOKS[name] for name in ("cherry", "fern", "lake")}, exact=True)
     project.train()
     project.export(root / "model.onnx", head_only=True)
     write_photos(root / "new", ["snow"], count=6)

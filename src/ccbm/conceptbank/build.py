@@ -36,8 +36,6 @@ def build_concepts(
     closeness = Closeness(evidence.embed_text, evidence.embed_sentence, reference_phrases())
     proposals = proposals or propose_from_vocabulary(evidence)
     candidates, doubted = _assign(proposals, source, evidence, settings.picks_per_class)
-    if source == "vocabulary":  # Its many colours that no class has are of no interest.
-        candidates = [concept for concept in candidates if concept.owners]
     phrases = [concept.text for concept in candidates]
     for block in phrase_blocks(phrases):
         _filter(candidates[block], evidence, settings, closeness)

@@ -23,7 +23,7 @@ def test_a_class_gets_what_is_typical_of_its_kind_and_the_colour_that_it_has():
         "Alpha": ["an open toe", "straps across the foot", "red colour"],
         "Beta": ["a curved peak", "a rounded crown", "stitched panels", "blue colour"],
     }
-    assert all(concept.kept for concept in concepts)
+    assert [list(c.verdicts) for c in concepts if c.text == "green colour"] == [["unassigned"]]
 
 
 def test_a_class_between_two_kinds_gets_only_what_they_share():
