@@ -11,14 +11,14 @@ from ccbm.cbm.evaluation import baselines, metrics
 from ccbm.cbm.evaluation.truth import Truth, judge_reasons
 from ccbm.cbm.evaluation.unknown import UnknownSetting, try_shares
 from ccbm.cbm.memory import ClassMemory
-from ccbm.cbm.model import ConceptModel
+from ccbm.cbm.model import Bottleneck, ConceptModel
 from ccbm.cbm.strategies import strategy_named
 from ccbm.cbm.training_task import EmbeddedImages, FitOptions, as_words
 from ccbm.conceptbank.answers.file import AnswersFile
 from ccbm.conceptbank.closeness import Closeness
 from ccbm.conceptbank.filters import reject_class_names
 from ccbm.conceptbank.sources.vocabulary import reference_phrases
-from ccbm.core.arrays import Integers, unit_length
+from ccbm.core.arrays import Floats, Integers, unit_length
 from ccbm.core.names import plain_name
 from ccbm.core.progress import track_progress
 from ccbm.errors import CcbmError
@@ -54,10 +54,11 @@ class ConceptAudit:
 
 @dataclass(frozen=True)
 class Baseline:
-    """A classifier to compare with."""
+    """A classifier to compare with. A control has a mean `fidelity` to the words or directions that it was given."""
 
     accuracy: float
     method: str
+    fidelity: float | None = None
 
 
 @dataclass(frozen=True)
@@ -200,9 +201,16 @@ def learn_controls(workspace: Workspace, task: int) -> dict[str, Baseline]:
     with track_progress(workspace.on_progress, "Learning controls", len(controls), "fits") as advance:
         for name, (ownership, control_options, method) in controls.items():
             control = strategy.fit(memory, None, as_words(ownership), control_options)
-            results[name] = Baseline(_accuracy(control.labels(images.features), images), f"concepts alone, {method}")
+            accuracy, rows = _accuracy(control.labels(images.features), images), control.bottleneck
+            fidelity = _mean_fidelity(rows, control_options.texts, images) if rows.concepts else None
+            results[name] = Baseline(accuracy, f"concepts alone, {method}", fidelity)
             advance()
     return results
+
+
+def _mean_fidelity(bottleneck: Bottleneck, texts: dict[str, Floats], images: EmbeddedImages) -> float:
+    activations = unit_length(images.encoded) @ np.stack([texts[text] for text in bottleneck.concepts]).T
+    return float(metrics.fidelity(bottleneck.scores(images.features), activations).mean())
 
 
 def _fit_linear_probe(
