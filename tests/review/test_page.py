@@ -38,6 +38,7 @@ def test_a_label_that_no_concept_gives_is_shown_with_its_unnamed_evidence(page, 
             expect(page.locator("#why-title")).to_have_text(f"Why the model says {NAMELESS}")
             expect(page.locator("#reasons p")).to_have_text(prediction.caveats())
             expect(page.locator("#reasons .unnamed .value")).to_have_text(f"{prediction.unnamed:+.2f}")
+            expect(page.locator("#marks")).to_contain_text("Unexplained")
             expect(page.locator("#everywhere-label")).to_be_hidden()
             assert accessibility_faults(page) == []
 

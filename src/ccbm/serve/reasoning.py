@@ -23,7 +23,7 @@ Overrides = Mapping[str, float | str]
 LEAST_EVIDENCE = 0.005  # A smaller contribution would be shown as 0.00.
 # The words for the part of a logit that no concept carries. reasons.js has the same.
 UNNAMED = "unnamed evidence"
-UNNAMED_MEANING = "what the model sees in the photo that no concept names"
+UNNAMED_MEANING = "what the model sees that no concept names"
 _ROUNDING = 1e-3  # More than float32 loses of a logit.
 
 

@@ -96,7 +96,8 @@ function headline({ item, tab }) {
   if (item.kind === "question") return [`Does ${item.name} show “${item.concept}”?`, []];
   if (item.kind === "group") return ["A new class?", [pill("plain", `${counted(item.size, "photo")} alike`)]];
   const [{ name, probability }] = item.choices, unknown = item.unknown && pill("bad", "Unlike anything it learned");
-  if (item.kind === "unlabelled") return [`${name}?`, [pill(certainty({ probability, unknown: item.unknown })[0], `The model's guess, ${percent(probability)}`), unknown]];
+  const unexplained = item.answer && item.answer !== item.named_label && pill("caution", "Unexplained");
+  if (item.kind === "unlabelled") return [`${name}?`, [pill(certainty({ probability, unknown: item.unknown })[0], `The model's guess, ${percent(probability)}`), unknown, unexplained]];
   return [`${name}?`, [pill("caution", item.kind === "reported" ? "Reported by a client" : "Its label looks wrong"), unknown]];
 }
 

@@ -12,7 +12,7 @@
 // of the photo. What a photo lacks is nowhere in it, and has no place.
 const SURE = 0.9, UNSURE = 0.7, MOST_AGAINST = 3, MOST_AHEAD = 2, MOST_BEHIND = 2, LIT_ABOVE = 0.68;
 const LEAST_EVIDENCE = 0.005; // As in reasoning.py: a smaller contribution would be shown as 0.00.
-const UNNAMED = "unnamed evidence", UNNAMED_MEANING = "What the model sees in the photo that no concept names";
+const UNNAMED = "unnamed evidence", UNNAMED_MEANING = "What the model sees that no concept names";
 const NO_REASON = "No concept speaks for it.";
 
 const byId = (id) => document.getElementById(id);
