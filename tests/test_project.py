@@ -7,7 +7,7 @@ import ccbm
 from ccbm import CcbmError, Project
 from tests.support.commands import cc_process
 from tests.support.onnx_checks import trained_model
-from tests.support.photos import photo, snapshot, write_photos
+from tests.support.photos import LOOKS, photo, snapshot, write_photos
 
 
 def states(project):
@@ -16,13 +16,12 @@ def states(project):
 
 def test_the_python_example(project, tmp_path):
     task = project.add_task(write_photos(tmp_path / "march", ["sun", "lake"]))
-    project.build_concepts(task)
+    project.build_concepts(task, concepts=LOOKS, exact=True)
     project.train_task(task)
     prediction = ccbm.Predictor(project.export(tmp_path / "shop.onnx")).predict(tmp_path / "march" / "sun" / "0.png")
     assert prediction.label == "sun"
-    assert {reason.name for reason in prediction.concepts} <= {
-        c.text for c in project.concepts(task).kept if "sun" in c.owners
-    }
+    assert prediction.concepts
+    assert {reason.name for reason in prediction.concepts} <= set(LOOKS["sun"])
 
 
 def test_task_3_is_learned_in_a_new_process_without_earlier_photos_or_cache(trained, copy):
@@ -32,7 +31,7 @@ def test_task_3_is_learned_in_a_new_process_without_earlier_photos_or_cache(trai
     shutil.rmtree(copy.path / "cache")
     for name in ("model.json", "concepts.json"):
         (copy.path / "tasks" / "3" / name).unlink()
-    copy.build_concepts()
+    copy.build_concepts(concepts=LOOKS, exact=True)
     assert copy.build_cache().tasks == [3]
     summary, _ = cc_process("cbm", "train-task", 3, "--project", copy.path)
     assert summary["classes"] == 6

@@ -19,11 +19,12 @@ def run_cell(source, names):
     return eval(compile(ast.Expression(last), NOTEBOOK.name, "eval"), names)
 
 
-def test_it_runs_on_the_tiny_models_and_shows_tables_and_figures(models):
+def test_it_runs_on_the_tiny_models_and_shows_tables_and_figures(models, monkeypatch):
+    monkeypatch.setattr("ccbm.conceptbank.picker._LEAST_MERIT", -9)  # A random encoder bears no phrase out.
     parameters, *cells = (cell.source for cell in nbformat.read(NOTEBOOK, 4).cells if cell.cell_type == "code")
     run_cell(parameters, names := {})
     names.update(ENCODER=str(models.clip), IMAGES_PER_CLASS=6)
-    names["SETTINGS"]["sentence_model"] = str(models.sentences)
+    names["SETTINGS"].update(sentence_model=str(models.sentences), activation_quantile=0)
     shown = [DisplayFormatter().format(run_cell(cell, names))[0] for cell in cells]
     assert [sum(kind in forms for forms in shown) for kind in ("text/html", "image/png")] == [7, 3]
     assert (len(names["explanations"]), len(names["evaluation"].matrix)) == (18, 3)

@@ -119,7 +119,7 @@ def test_a_waiting_task_does_not_take_in_a_purged_photo_that_replaces_one_of_its
 
 
 def test_a_purge_that_ends_all_learning_says_so_first_and_a_failed_run_leaves_nothing(project):
-    do("run m --strategy lf-cbm", "run n")
+    do("run m --exact --strategy lf-cbm", "run n --exact")
     before = snapshot(project.path)
     with pytest.raises(CcbmError, match="Nothing was purged"):
         project.purge(1, confirm=lambda: False)

@@ -10,7 +10,7 @@ from ccbm.cbm.strategies.papers.cc_cbm import stored_exemplars
 from ccbm.core.arrays import unit_length
 from ccbm.store.layout import Item
 from tests.support.commands import cc, cc_json
-from tests.support.photos import photo, snapshot, write_photos
+from tests.support.photos import LOOKS, photo, snapshot, write_photos
 
 CLASSES = ["cherry", "fern", "lake", "plum"]
 
@@ -44,11 +44,11 @@ def kinds_left(project, wanted):
 @pytest.mark.parametrize("strategy", ["anchored", "cc-cbm-der"])
 def test_no_trace_of_a_single_image_is_left_and_learning_goes_on(project, photos, tmp_path, strategy):
     first = shutil.copytree(photos, tmp_path / "first", ignore=shutil.ignore_patterns("lake", "plum"))
-    project.run(first, strategy=strategy)
+    project.run(first, concepts=LOOKS, exact=True, strategy=strategy)
     wanted = traces(project, 1)
     wanted["thumbnail"] = re.findall(rb"base64,([^\"]+)", (project.path / "report.html").read_bytes())
     assert all(base64.b64decode(data).startswith(b"\xff\xd8") for data in wanted["thumbnail"])
-    project.run(photos, strategy=strategy)
+    project.run(photos, concepts=LOOKS, exact=True, strategy=strategy)
     assert kinds_left(project, wanted) == set(wanted)
     own, model = snapshot(first), project.export(tmp_path / "before.onnx").read_bytes()
 
@@ -63,7 +63,7 @@ def test_no_trace_of_a_single_image_is_left_and_learning_goes_on(project, photos
     if strategy != "anchored":
         assert set(stored_exemplars(project._store.checkpoint(2, project._store.model(2))).labels) == {2, 3}
 
-    summary = project.run(write_photos(tmp_path / "third", ["sun"]))
+    summary = project.run(write_photos(tmp_path / "third", ["sun"]), concepts=LOOKS, exact=True)
     assert Predictor(summary.model).predict(photo("sun", "new")).label == "sun"
     assert project.build_cache().encoded == 0
     assert kinds_left(project, wanted) == set()

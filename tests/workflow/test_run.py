@@ -3,7 +3,7 @@ from collections import Counter
 import pytest
 
 from ccbm.workflow.steps import workspace
-from tests.support.photos import write_photos
+from tests.support.photos import LOOKS, write_photos
 
 
 @pytest.fixture
@@ -28,5 +28,5 @@ def steps(monkeypatch):
 def test_each_step_runs_once_a_run_and_not_at_all_for_a_learned_task(project, tmp_path, steps, strategy):
     photos = write_photos(tmp_path / "photos", ["fern", "lake", "sun"])
     for _ in range(2):
-        project.run(photos, increment=2, strategy=strategy)
+        project.run(photos, concepts=LOOKS, exact=True, increment=2, strategy=strategy)
         assert steps == Counter([("scan", 1), ("embed", 1), ("scan", 2), ("embed", 2)])

@@ -29,7 +29,7 @@ def test_outputs_say_which_classes_have_no_photo_until_photos_come(copy, tmp_pat
     assert "known by name alone: Lime, blue berry" in copy.card()
     model = head(copy)
     assert model.metadata.classes_without_photos == ["Lime", "blue berry"]
-    assert all(model.metadata.class_concepts[name] for name in unseen(copy))
+    assert not any(model.metadata.class_concepts[name] for name in unseen(copy))  # A random encoder knows no kind.
     assert copy.evaluate().last_accuracy == copy.audit(quick=True).accuracy
 
     (tmp_path / "april" / "lime").mkdir(parents=True)

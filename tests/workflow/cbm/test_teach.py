@@ -12,7 +12,7 @@ from ccbm.workflow.steps.answers import current_answers
 from tests.support.chat import completion
 from tests.support.commands import cc, cc_json
 from tests.support.onnx_checks import assert_adds_up, open_plain, run, trained_model
-from tests.support.photos import COLOURS, photo, snapshot, write_photos
+from tests.support.photos import COLOURS, LOOKS, photo, snapshot, write_photos
 
 PIXELS = np.stack([photo(name, "new") for name in COLOURS])
 
@@ -41,7 +41,8 @@ def about_photos(classes, concept="a dark corner"):
 def test_teaching_without_the_photos_makes_a_task_that_can_be_compared_and_rolled_back(copy, answers):
     for name in ("train", "test", "cache"):
         shutil.rmtree(copy.path / name)
-    before, (denied, confirmed, *_) = outputs(copy), weights(copy)["sun"]
+    before, denied = outputs(copy), next(iter(weights(copy)["sun"]))
+    confirmed = next(phrase for phrase in LOOKS["sun"] if phrase != denied)
     file = answers(f"Sun,{denied.upper()},no", f"sun,{confirmed},yes", "sun,warm glow,yes", "lake,warm glow,")
     summary = cc_json("concepts", "teach", file, "--project", copy.path)
     assert [summary[key] for key in ("yes", "no", "stored", "task")] == [2, 1, 3, 4]
@@ -95,7 +96,8 @@ def test_answers_before_training_shape_the_first_model_and_later_tasks(project, 
 
 def test_another_strategy_obeys_denials_and_cannot_be_taught_afterwards(project, answers, tmp_path):
     project.add_task(write_photos(tmp_path / "photos", ["fern", "sun"]))
-    concept = project.build_concepts()[1].kept[0].text
+    concept = "a long stalk"
+    project.build_concepts(concepts={name: [concept, "a soft edge"] for name in ("fern", "sun")}, exact=True)
     project.teach(answers(f"sun,{concept},no"))
     project.train(strategy="cc-cbm")
     assert (concept in weights(project)["sun"], concept in weights(project)["fern"]) == (False, True)

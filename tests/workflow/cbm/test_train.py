@@ -13,7 +13,7 @@ from ccbm.cbm.strategies import strategies
 from ccbm.settings import Settings
 from tests.support.commands import cc, cc_json, cc_process
 from tests.support.onnx_checks import assert_adds_up, metadata, open_plain, run, trained_model
-from tests.support.photos import COLOURS, snapshot, write_photos
+from tests.support.photos import COLOURS, LOOKS, snapshot, write_photos
 from tests.support.tiny import hurry
 
 LONG = "a phrase far too long for the filter on length"
@@ -159,7 +159,7 @@ def test_tasks_of_one_photo_go_all_the_way(project, tmp_path):
     hurry(project.path)
     project = Project(project.path)
     project.add_tasks(write_photos(tmp_path / "photos", ["sun", "lake"], count=1), increment=1)
-    project.build_concepts()
+    project.build_concepts(concepts=LOOKS, exact=True)
     for name in ("cc-cbm-gem", "cc-cbm-sparse", "lf-cbm", "lg-cbm"):
         project.train(strategy=name)
         for task in (1, 2):
