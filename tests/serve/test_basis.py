@@ -9,6 +9,7 @@ from playwright.sync_api import expect
 from pyarrow import parquet
 
 from ccbm import CcbmError, Predictor
+from ccbm.serve.reasoning import LEAST_EVIDENCE
 from tests.serve.rewritten import with_metadata
 from tests.support.browser import fits_a_phone, screenshot
 from tests.support.commands import cc_json
@@ -56,7 +57,8 @@ def bases_of(part):
 
 
 def expect_tagged(parent, reasons):
-    expect(parent.locator(".name")).to_have_text([reason["name"] for reason in reasons])
+    reasons = [reason for reason in reasons if reason["contribution"] > LEAST_EVIDENCE]
+    expect(parent.locator(".reason .name")).to_have_text([reason["name"] for reason in reasons])
     expect(parent.locator(".basis:visible")).to_have_text([TAGS[reason["basis"]] for reason in reasons])
 
 
@@ -137,7 +139,7 @@ def test_the_page_has_one_slider_for_a_repeated_phrase(page, server, taught, lak
     expect(page.locator("#legend dt:visible")).to_have_text(list(TAGS.values()))
     assert page.locator("#another option", has_text=REPEATED).count() == 1
     page.set_input_files("#file", lake)
-    expect_tagged(page.locator("#reasons"), [reason for reason in entry["concepts"] if reason["contribution"] > 0])
+    expect_tagged(page.locator("#reasons"), entry["concepts"])
     expect(page.locator("#trust")).to_contain_text("taught by photo. The model learned")
     screenshot(page, "basis-page")
 

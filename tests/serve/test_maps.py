@@ -14,7 +14,7 @@ from ccbm.serve.model import ExportedModel
 from tests.serve.rewritten import with_metadata
 from tests.support.commands import cc, cc_json, cc_process
 from tests.support.onnx_checks import run
-from tests.support.photos import COLOURS, encoded, photo, write_photos
+from tests.support.photos import COLOURS, LOOKS, encoded, photo, write_photos
 from tests.support.server import serving
 
 
@@ -81,7 +81,8 @@ def test_lower_precision_keeps_the_maps(trained, model, precision, tmp_path):
 
 def test_a_separate_backbone_has_maps(new_project, models, tmp_path):
     project = new_project(tmp_path / "project", backbone=str(models.backbone))
-    path = project.run(write_photos(tmp_path / "photos", ["lake", "sun"])).model
+    concepts = {name: LOOKS[name] for name in ("lake", "sun")}
+    path = project.run(write_photos(tmp_path / "photos", list(concepts)), concepts=concepts, exact=True).model
     reasons = Predictor(path).predict(quarters(), where=True).concepts
     # At 32 pixels this network's last feature map is a single cell.
     assert ExportedModel(path).map_rows is not None

@@ -125,7 +125,7 @@ def test_without_an_inbox_nothing_can_be_reported(page, server, lake):
 
 def test_evidence_for_and_against_stand_apart(page, server, lake):
     answered(page, server, lake, "lake")
-    slider = page.locator("#sliders input").nth(2)
+    slider = page.locator("#sliders input").first
     phrase = slider.get_attribute("name")
     with page.expect_response("**/explain") as reply:
         slider.press("Home")

@@ -8,6 +8,7 @@ from tests.serve.rewritten import with_metadata
 from tests.support.commands import cc, cc_json, cc_process
 from tests.support.onnx_checks import run
 from tests.support.photos import photo
+from tests.support.unnamed import export_as, strict
 
 
 @pytest.fixture(scope="module")
@@ -128,7 +129,8 @@ def test_an_override_moves_the_logit_by_weight_times_change(model):
     assert (raised.before.label, raised.before.probability) == ("lake", plain.probability)
 
 
-def test_setting_concepts_present_and_absent_changes_the_label(model, trained):
+def test_setting_concepts_present_and_absent_changes_the_label(trained, tmp_path):
+    model = export_as(trained, strict, tmp_path / "model.onnx")
     own = Predictor(model).metadata.class_concepts
     values = dict.fromkeys(own["lake"], "absent") | dict.fromkeys(own["sun"], "present")
     command = [

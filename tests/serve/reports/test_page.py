@@ -114,7 +114,7 @@ def test_a_confusion_and_each_concept_blamed_for_it_show_their_images(page, repo
         assert shown(page) == ["a/x/1.png", "b/x/1.png", "sun/f.png"]
         expect(page.locator("article").first).to_be_in_viewport(ratio=0.9)
     blamed = page.locator(".confusion .reason").all()
-    assert len(blamed) == 6
+    expect(page.locator(".confusion:has(.reason)")).to_have_count(2)
     for link in blamed:
         link.click()
         expect(page.locator("article").first).to_be_in_viewport(ratio=0.9)
@@ -134,7 +134,10 @@ def test_an_image_opens_with_what_cc_predict_says_of_it(page, report, trained, p
     np.testing.assert_allclose(values, [reason["contribution"] for reason in reasons], atol=0.0051)
     widths = np.array(page.locator("#reasons .bar").evaluate_all("all => all.map(bar => parseFloat(bar.style.width))"))
     np.testing.assert_allclose(widths, values * widths.max() / values.max(), atol=0.01)
-    expect(page.locator("#rival")).to_contain_text(f"mainly through “{entry['contrast']['concepts'][0]['name']}”")
+    leads = {f"“{reason['name']}”": reason["contribution"] for reason in entry["contrast"]["concepts"]}
+    leads["unnamed evidence"] = entry["contrast"]["unnamed"]
+    decisive = sorted(leads, key=leads.get, reverse=True)[:2]
+    expect(page.locator("#rival")).to_contain_text(f"mainly through {' and '.join(decisive)}.")
     expect(page.locator("#photo .peak")).to_be_visible()
     assert accessibility_faults(page) == []
     page.keyboard.press("Escape")

@@ -38,8 +38,9 @@ def test_every_table_has_what_cc_predict_gives(trained, photos, tmp_path):
     *rows, failed = read_csv(tmp_path / "out.csv")
     assert failed["error"] == "the file is empty"
     for row, line in zip(rows, lines[:-1], strict=True):
-        assert (row["label"], row["concept_2"]) == (line["label"], line["concepts"][1]["name"])
-        terms = [float(row[name]) for name in ("contribution_1", "contribution_2", "remainder", "bias")]
+        names = [reason["name"] for reason in line["concepts"]] + ["", ""]
+        assert [row["label"], row["concept_1"], row["concept_2"]] == [line["label"], *names[:2]]
+        terms = [float(row[name] or 0) for name in ("contribution_1", "contribution_2", "remainder", "bias")]
         assert sum(terms) == pytest.approx(float(row["logit"]), abs=1e-3)
 
 

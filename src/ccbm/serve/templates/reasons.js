@@ -218,12 +218,13 @@ function caption(term, unmapped) {
   return [unmapped || term.noMap || "No map was made for this reason."];
 }
 
-function contrast({ label, rival, truth, terms }, differences, scale, point) {
+// Of the `differences`, those that lead by `least` or less are left out.
+function contrast({ label, rival, truth, terms }, differences, least, scale, point) {
   const leads = [...terms.map((term) => ({ name: `“${termName(term, term.lead)}”`, lead: term.lead })), { name: UNNAMED, lead: rival.unnamed }];
   const decisive = leads.filter(({ lead }) => lead > LEAST_EVIDENCE).sort((a, b) => b.lead - a.lead).slice(0, 2);
   const through = decisive.length ? `mainly through ${decisive.map(({ name }) => name).join(" and ")}` : "by its bias alone";
   const side = (name, sign) => {
-    const weighty = differences.filter(({ lead }) => sign * lead > scale / 8);
+    const weighty = differences.filter(({ lead }) => sign * lead > least);
     const bars = present([
       weighty.length && reasonList(weighty, scale, { measure: "lead", point }),
       sign * rival.unnamed > LEAST_EVIDENCE && unnamedBar(rival.unnamed, scale, `The difference between ${label} and ${rival.label}`),
@@ -259,7 +260,8 @@ function drawViewer({ src, missing, answer, heading, before, most, classCount, l
   if (!answer) return;
 
   const { label, rival, unnamed } = answer, title = (text) => make("h2", {}, text);
-  const scale = largest([...pro, ...contra].map(({ value }) => value).concat(differences.map(({ lead }) => lead), unnamed, rival?.unnamed ?? 0));
+  const weightiest = largest([...pro, ...contra].map(({ value }) => value).concat(differences.map(({ lead }) => lead)));
+  const scale = largest([weightiest, unnamed, rival?.unnamed ?? 0]);
   const apart = ({ value, lead }) => rival && (lead > value / 2 ? `sets it apart from ${rival.label}` : `fits ${rival.label} too`);
   fill(byId("reasons"), [answer], () => [
     title(`Why ${label}`),
@@ -270,7 +272,7 @@ function drawViewer({ src, missing, answer, heading, before, most, classCount, l
   byId("against").hidden = !contra.length;
   fill(byId("against"), [answer], () => [title("What speaks against it"), reasonList(contra, scale, { note: ({ low }) => `${label} usually shows ${low ? "more" : "less"} of it`, point })]);
   byId("rival").hidden = !rival;
-  fill(byId("rival"), [answer], () => (rival ? [title(`Why not ${rival.label}`), ...contrast(answer, differences, scale, point)] : []));
+  fill(byId("rival"), [answer], () => (rival ? [title(`Why not ${rival.label}`), ...contrast(answer, differences, weightiest / 8, scale, point)] : []));
   const sum = (terms) => terms.reduce((total, { value }) => total + value, 0), rest = answer.logit - answer.bias - unnamed - sum(pro) - sum(contra);
   write(byId("sum"), `For ${signed(sum(pro))}, against ${signed(sum(contra))}, other concepts ${signed(rest)}${unnamed ? `, ${UNNAMED} ${signed(unnamed)}` : ""} `
     + `and the class's bias ${signed(answer.bias)} make its score (logit) of ${answer.logit.toFixed(2)}. The class with the highest score is the answer. `
