@@ -33,6 +33,19 @@ def test_a_name_steadies_few_photos_a_code_hardly_turns_them_and_many_take_over(
     assert cosines(expected_means(many, names), many.means).min() > 0.999
 
 
+def test_words_hardly_move_means_that_lie_far_apart_beside_their_noise():
+    world = World(6)
+    images = world.images(range(6), 3)
+    offsets = 5 * world.random.normal(size=(6, 64))[[0, 0, 2, 3, 4, 5]]  # The first two are look-alikes.
+    memory = update_memory(None, replace(images, features=(images.features + offsets[images.labels]).astype("f")), 6)
+    means = expected_means(memory, world.texts[4::6, None])
+    assert np.linalg.norm(means[:, None] - memory.means, axis=2).argmin(axis=0).tolist() == list(range(6))
+    assert (
+        np.linalg.norm(means - memory.means, axis=1).max()
+        < 0.2 * np.linalg.norm(memory.means - memory.centre, axis=1).min()
+    )
+
+
 def test_a_class_without_photos_gets_the_mean_that_its_words_predict():
     world = World(30)
     truth = update_memory(None, world.images(range(30), 40), 30).means

@@ -77,6 +77,8 @@ class Linear:
         return unit_length(features) @ self.weights.T + self.biases
 
     def labels(self, features: Floats) -> Integers:
+        if not len(features):  # Where no image was held out, the array has no width either.
+            return np.empty(0, np.int64)
         blocks = row_blocks(len(features), len(self.biases))
         return np.concatenate([self.logits(features[block]).argmax(axis=1) for block in blocks])
 

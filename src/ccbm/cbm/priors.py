@@ -12,7 +12,9 @@ import numpy as np
 from ccbm.cbm.memory import PRIOR_IMAGES, ClassMemory, add_ridge
 from ccbm.core.arrays import TINY, Floats, unit_length
 
-_PRIOR_PHOTOS = 6.0  # What the prior is worth.
+_MOST_PRIOR_PHOTOS = 6.0  # What the prior may be worth.
+# The covariance comes from the same photos, so it understates their noise, and the prior seems this much wider.
+_OVERSTATEMENT = 4.0
 _LIKE_WORDS = 0.8  # The share of its variance that classes with the same words have in common.
 _SHARES = (1, 0.5)  # Of the name and the concepts. The photos may have chosen the concepts, which flatters their lead.
 _LEAST_LEAD = 0.01
@@ -39,8 +41,11 @@ def expected_means(memory: ClassMemory, descriptions: Floats) -> Floats:
     if seen.any():
         kernel = _LIKE_WORDS * np.exp(texts @ texts[seen].T - 1)
         kernel[seen, range(seen.sum())] += 1 - _LIKE_WORDS
-        noise = np.diag(_PRIOR_PHOTOS / memory.counts[seen].astype(np.float32))
-        means += kernel @ solve(kernel[seen] + noise, (memory.means - means)[seen], assume_a="pos")
+        misses, noise = (memory.means - means)[seen], 1 / memory.counts[seen].astype(np.float32)
+        # The prior's variance is what the photos' noise does not explain of its misses.
+        variance = float(np.mean(misses * solve(words.covariance, misses.T, assume_a="pos").T) - noise.mean())
+        noise /= max(variance / _OVERSTATEMENT, 1 / _MOST_PRIOR_PHOTOS)
+        means += kernel @ solve(kernel[seen] + np.diag(noise), misses, assume_a="pos")
     return means
 
 
@@ -70,7 +75,7 @@ class _Words:
     def __init__(self, memory: ClassMemory) -> None:
         within = memory.within(PRIOR_IMAGES)
         self.centre, self._seen = _centre(memory, memory.means), memory.counts > 0
-        self._offsets, self._covariance = memory.means - self.centre, add_ridge(within, _RIDGE).astype(np.float32)
+        self._offsets, self.covariance = memory.means - self.centre, add_ridge(within, _RIDGE).astype(np.float32)
         self._to_rows = None
         if memory.cross_scatter is not None:  # The row of a separate backbone that follows the text's activations.
             total = add_ridge(within + memory.between(), _RIDGE)
@@ -79,7 +84,7 @@ class _Words:
     def lead(self, texts: Floats) -> tuple[Floats, float]:
         """Return each text's S t, one standard deviation long, and the typical class's lead along its own."""
         rows = texts if self._to_rows is None else texts @ self._to_rows
-        directions = rows @ self._covariance
+        directions = rows @ self.covariance
         deviations = np.sqrt(np.maximum((directions * rows).sum(axis=1), TINY))
         leads = ((self._offsets * rows).sum(axis=1) / deviations)[self._seen]
         return directions / deviations[:, None], max(float(np.median(leads)), 0) if len(leads) > 1 else _USUAL_LEAD

@@ -55,5 +55,5 @@ def measure(store: Store, task: int, checkpoint: Checkpoint, unsaved: EmbeddedIm
         images = unsaved if unsaved is not None and number == task else standing.held_out(number)[0]
         images = with_model_labels(catalogue, record.image_classes, images)
         row.totals.append(len(images))
-        row.correct.append(int((checkpoint.model.labels(images.features) == images.labels).sum()) if len(images) else 0)
+        row.correct.append(int((checkpoint.model.labels(images.features) == images.labels).sum()))
     return row

@@ -31,6 +31,8 @@ def choose_questions(workspace: Workspace, per_class: int, for_model: bool = Fal
         raise CcbmError("Task 1 has no concepts to ask about yet. Run: cc concepts build")
     answers = current_answers(store, last)
     table = build_answer_table(workspace, last, answers)
+    if not table.phrases:
+        raise CcbmError("There is no phrase to ask about. Give some with: cc concepts build --task N --from FILE")
     closing = [answer for answer in answers if answer.photo is None and (for_model or not answer.by_model)]
     closed = table.mark([(answer.class_name, answer.concept) for answer in closing]) | banned_pairs(store, table, last)
     return [Question(*pair) for pair in table.rank_questions(closed, per_class, _find_rivals(store, table.classes))]
