@@ -7,7 +7,7 @@ import pytest
 
 from ccbm import Project
 from tests.support.commands import cc, cc_json
-from tests.support.photos import snapshot, write_photos
+from tests.support.photos import LOOKS, snapshot, write_photos
 from tests.support.tiny import HURRIED
 
 
@@ -20,8 +20,11 @@ def inputs(models, tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def command(inputs):
-    return [*inputs, "--tasks", 3, "--strategies", "finetune-cbm,lg-cbm", "--seeds", 1, 2, "--jobs", 2]
+def command(inputs, tmp_path_factory):
+    concepts = tmp_path_factory.mktemp("concepts") / "looks.json"
+    concepts.write_text(json.dumps(LOOKS))
+    runs = ["--tasks", 3, "--strategies", "finetune-cbm,lg-cbm", "--seeds", 1, 2, "--jobs", 2]
+    return [*inputs, "--from", concepts, "--exact", *runs]
 
 
 @pytest.fixture(scope="module")
@@ -95,7 +98,7 @@ def test_another_plan_is_kept_out_of_the_folder(finished, inputs):
     folder, before = finished[0], snapshot(finished[0])
     result = cc(*inputs, "--first", 4, "--increment", 1, "--concepts-per-class", 3, "-o", folder)
     assert result.status == 2
-    assert "differs in: protocol, settings" in result.err
+    assert "differs in: protocol, concepts, settings" in result.err
     assert snapshot(folder) == before
 
 
