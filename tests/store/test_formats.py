@@ -13,9 +13,11 @@ import onnx
 import pytest
 
 from ccbm import Predictor, Project
+from ccbm.cbm.strategies.anchored.uses import kept_concepts
+from ccbm.core.arrays import unit_length
 from tests.support.commands import cc, cc_json
 from tests.support.history import assert_holds
-from tests.support.onnx_checks import open_plain
+from tests.support.onnx_checks import open_plain, trained_model
 from tests.support.photos import photo
 
 
@@ -44,6 +46,23 @@ def test_a_project_opens_whole_and_learns_its_next_task(expected, name, models):
     ]
     assert [summary.task for summary in project.train()] == [models + 1]
     assert project.evaluate().accuracies[:models] == expected[name]["cbm eval"]["accuracies"]
+
+
+def test_the_next_task_moves_an_old_project_to_pure_rows_and_old_ids_keep_their_scores(expected):
+    project, embeddings = Project("shop"), np.array(expected["embeddings"], np.float32)
+    old = trained_model(project, 4)
+    assert "came out of training" in project.card()
+    project.train()
+    new, count = trained_model(project, 5), len(old.bottleneck.concepts)
+    assert (old.unnamed, trained_model(project, 4).linear.weights.tobytes()) == (None, old.linear.weights.tobytes())
+    np.testing.assert_allclose(
+        new.bottleneck.scores(embeddings)[:, :count], old.bottleneck.scores(embeddings), atol=1e-5
+    )
+    assert not new.head.owned[:, :count].any()
+    assert all(kept_concepts(new)[name] == concepts for name, concepts in kept_concepts(old).items())
+    texts = project._embedders.texts(new.bottleneck.concepts[count:])
+    np.testing.assert_allclose(unit_length(new.bottleneck.rows[count:]), texts, atol=1e-4)
+    assert "came out of training" not in project.card()
 
 
 def test_an_old_project_still_knows_photos_by_its_embeddings(expected):

@@ -7,8 +7,10 @@ from ccbm import Project
 from ccbm.cbm import calibration
 from ccbm.cbm.evaluation import baselines, metrics
 from ccbm.cbm.evaluation.diff import class_weights
-from ccbm.cbm.model import Head
+from ccbm.cbm.memory import update_memory
+from ccbm.cbm.model import Bottleneck, Classifier, Head, Linear
 from ccbm.cbm.strategies.anchored.strategy import Anchored
+from ccbm.cbm.training_task import as_words
 from tests.support.commands import cc, cc_json
 from tests.support.onnx_checks import trained_model
 from tests.support.photos import write_photos
@@ -59,9 +61,14 @@ def test_a_leak_hides_from_overall_fidelity_but_not_within_classes():
 
 
 def test_top_agreement_counts_labels_that_rest_on_the_remainder():
-    weights = np.array([[1.0, 1, 0], [0, 0, 1]])
-    head = Head(["a", "b"], weights, weights > 0, np.zeros(2), np.zeros(3))
-    assert metrics.top_agreement(head, np.array([[2, 2, 3], [4, 0, 3]]), 1) == 50
+    weights, features = np.array([[1.0, 1, 0], [0, 0, 1]]), np.array([[2, 2, 3], [4, 0, 3]])
+    rows, head = (
+        Bottleneck(list("xyz"), np.eye(3), np.zeros(3)),
+        Head(["a", "b"], weights, weights > 0, np.zeros(2), np.zeros(3)),
+    )
+    assert metrics.top_agreement(Classifier(rows, head), features, 1) == 50
+    decided = Classifier(rows, head, unnamed=Linear(np.zeros((2, 3)), np.array([0, 9])))
+    assert (metrics.top_agreement(decided, features, 1), metrics.explained_share(decided, features)) == (100, 0)
 
 
 def test_the_temperature_mends_overconfidence():
@@ -84,17 +91,19 @@ def test_a_small_flawless_validation_set_does_not_ask_for_certainty():
 
 
 def test_the_controls_take_the_meaning_out_of_the_words():
-    world, tasks = World(), [[0, 1, 2, 3], [4, 5, 6, 7]]
-    memories = [lambda checkpoint=checkpoint: checkpoint.memory for checkpoint in world.learn(tasks)]
+    world = World()
     task, test = world.task(range(8)), world.images(range(8), 100)
-    swapped = baselines.swap_concepts(task.owned, 0)
+    memory, swapped = update_memory(None, task.final, 8), baselines.swap_concepts(task.owned, 0)
     assert all(swapped[name] != own for name, own in task.owned.items())
 
-    def accuracy(owned, rules):
-        bottleneck, head = baselines.relearn(Anchored(), memories, owned, rules, lambda: None)
-        return (head.logits(bottleneck.scores(test.features)).argmax(axis=1) == test.labels).mean()
+    def accuracy(owned, options):
+        return (
+            Anchored().fit(memory, None, as_words(owned), options).named.labels(test.features) == test.labels
+        ).mean()
 
     real = accuracy(task.owned, task.options)
-    assert real > accuracy(swapped, task.options) + 0.03
+    assert real > 0.98
+    assert accuracy(swapped, task.options) < real - 0.2
+    assert accuracy(task.owned, baselines.random_directions(task.options)) < real - 0.2
     random = baselines.random_directions(task.options).texts
     assert max(abs(random[text] @ vector) for text, vector in task.options.texts.items()) < 0.5

@@ -87,12 +87,9 @@ def test_a_concept_can_be_added_with_a_separate_backbone_and_no_photos(new_proje
 
 
 def test_edits_that_cannot_be_made_change_nothing(bare):
-    *others, last = [c.text for _, c in bare.list_concepts() if c.kept and "sun" in c.owners]
-    for concept in others:
-        bare.ban_concept(concept, "sun")
+    last = next(c.text for _, c in bare.list_concepts() if c.kept)
     before = snapshot(bare.path)
     for edit, message in [
-        (lambda: bare.ban_concept(last), "without any concept"),
         (lambda: bare.ban_concept(f"{last}x"), "Did you mean"),
         (lambda: bare.add_concept("warm glow", "sunn"), "Did you mean 'sun'"),
         (lambda: bare.add_concept("a cherry", "sun"), "is a class name"),
@@ -117,7 +114,10 @@ def test_diff_shows_what_two_tasks_brought(bare):
     assert "Classes removed (4)" in cc("cbm", "diff", 3, 1, "--project", bare.path).out
 
 
-def test_diff_names_rows_that_differ_between_two_lines_of_learning(trained, tmp_path):
+def test_two_lines_of_learning_give_a_phrase_the_same_row(trained, tmp_path):
     project = Project(shutil.copytree(trained.path, tmp_path / "copy"))
     project.train_task(1, concepts_per_class=2)
+    change = project.diff(1, 2)
+    assert (change.rows_changed, change.concepts_renewed) == ([], [])
+    project.train(strategy="finetune-cbm")
     assert project.diff(1, 2).rows_changed

@@ -8,6 +8,7 @@ import pytest
 
 from ccbm import CcbmError, Predictor
 from ccbm.cbm.evaluation.diff import class_weights
+from ccbm.cbm.strategies.anchored.uses import kept_concepts
 from ccbm.workflow.steps.answers import current_answers
 from tests.support.chat import completion
 from tests.support.commands import cc, cc_json
@@ -58,8 +59,7 @@ def test_teaching_without_the_photos_makes_a_task_that_can_be_compared_and_rolle
     bases = {
         reason.name: reason.basis for reason in Predictor(copy.path / "model.onnx").predict(PIXELS[5], top=99).concepts
     }
-    assert denied not in bases
-    assert {name for name, basis in bases.items() if basis == "classes"} == {confirmed, "warm glow"}
+    assert (set(bases) - {confirmed, "warm glow"}, set(bases.values())) == (set(), {"classes"})
     assert [(c.text, c.owners) for _, c in copy.list_concepts() if c.source == "answer"] == [("warm glow", ["sun"])]
     assert copy.teach(file).task is None
     copy.roll_back(3)
@@ -134,7 +134,10 @@ def test_a_purge_removes_answers_about_its_photos_and_keeps_the_row(copy, answer
     copy.roll_back(3)
     copy.teach(file)
     before = trained_model(copy, 4).bottleneck
-    assert (before.concepts[-1], before.all_bases()[-1]) == ("a dark corner", "photos")
+    taught = {
+        name for name, own in kept_concepts(trained_model(copy, 4)).items() if own.get("a dark corner") == "photos"
+    }
+    assert {"cherry"} <= taught <= {"cherry", "fern", "sun"}
     assert any(line.startswith("24 answers about single photos") for line in copy.purge(1).removed)
     stored = b"".join(path.read_bytes() for path in copy.path.rglob("*") if path.is_file())
     assert not any(key in stored for key in keys)
@@ -143,8 +146,8 @@ def test_a_purge_removes_answers_about_its_photos_and_keeps_the_row(copy, answer
     copy.purge(3)
     copy.retire_classes(["lake"])
     after = trained_model(copy, 5).bottleneck
-    assert after.latest_ids()["a dark corner"] == len(before.concepts) - 1
-    assert any("a dark corner" in own for own in weights(copy).values())
+    assert after.concepts == before.concepts
+    assert kept_concepts(trained_model(copy, 5))["cherry"]["a dark corner"] == "photos"
 
 
 def test_rows_of_an_embeddings_file_are_answered_by_their_names(project, trained, answers, tmp_path):
@@ -196,7 +199,10 @@ def test_the_audit_judges_the_reasons_by_answers_and_says_which_were_taught(copy
         sum(len(names) for p, names in given if p.parent.name.startswith(n)) for n in ("sun", "fern", "")
     )
     expected = {"true": sun + 1, "false": fern - 1, "judged": sun + fern, "taught": sun}
-    assert truth == pytest.approx({key: 100 * n / total for key, n in expected.items()} | {"untaught_true": 100 / fern})
+    assert truth == pytest.approx(
+        {key: 100 * n / total for key, n in expected.items()}
+        | {"untaught_true": 100 / fern, "per_image": total / len(given)}
+    )
     with pytest.raises(CcbmError, match="can judge no reason"):
         copy.audit(quick=True, truth=answers("zebra,stripes,yes"))
 

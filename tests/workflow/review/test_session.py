@@ -111,8 +111,6 @@ def test_mistakes_are_refused_when_they_are_made(shop):
         with pytest.raises(CcbmError, match=message):
             decide()
     assert review.pending() == []
-    with pytest.raises(CcbmError, match="without any concept"):
-        list(map(review.ban, [concept.text for _, concept in shop.list_concepts() if concept.kept]))
 
 
 def test_a_failed_learning_leaves_no_task_and_a_changed_file_gets_no_label(shop, caplog):

@@ -1,5 +1,6 @@
 """What changed from one model to another."""
 
+from collections import Counter
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -64,8 +65,8 @@ def _rows_by_concept(bottleneck: Bottleneck) -> dict[str, bytes]:
 def diff_models(before: ConceptModel, after: ConceptModel) -> Difference:
     old, new = class_weights(before), class_weights(after)
     old_rows, new_rows = _rows_by_concept(before.bottleneck), _rows_by_concept(after.bottleneck)
-    rows = zip(after.bottleneck.concepts, after.bottleneck.all_bases(), strict=True)
-    added_rows = list(rows)[len(before.bottleneck.concepts) :]
+    had, has = (Counter(zip(m.bottleneck.concepts, m.bottleneck.all_bases(), strict=True)) for m in (before, after))
+    added_rows = has - had
     return Difference(
         concepts_taught=list(dict.fromkeys(text for text, basis in added_rows if basis != "words")),
         concepts_renewed=list(dict.fromkeys(t for t, basis in added_rows if basis == "words" and t in old_rows)),
