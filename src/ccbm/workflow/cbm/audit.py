@@ -27,7 +27,6 @@ from ccbm.plots.tables import Table, Tabular
 from ccbm.store.records import ModelRecord
 from ccbm.workflow.cbm.look_alikes import LookAlikes, UnnamedPair, name_look_alikes, name_unnamed_pairs
 from ccbm.workflow.cbm.measure import held_out_images, join_tasks
-from ccbm.workflow.cbm.options import describe_classes
 from ccbm.workflow.cbm.training_data import embed_prompts
 from ccbm.workflow.cbm.truth import read_judge
 from ccbm.workflow.steps.answers import current_answers
@@ -189,8 +188,7 @@ def learn_controls(workspace: Workspace, task: int) -> dict[str, Baseline]:
     banked, memory = bank_ownership(store, task), store.checkpoint(task, record).memory
     images = held_out_images(store, task)
     owned = {name: banked[name] for name in store.catalogue(task).classes}
-    descriptions = describe_classes(workspace, task) if strategy.learns_from_few else {}
-    options = FitOptions({}, [], record.concepts_per_class, record.seed, descriptions=descriptions, unnamed=False)
+    options = FitOptions({}, [], record.concepts_per_class, record.seed, unnamed=False)
     options = embed_prompts(workspace.embedders, options, all_concepts(owned))
     swapped = baselines.swap_concepts(owned, record.seed)
     controls = {

@@ -25,14 +25,14 @@ def gather_options(
     unnamed = workspace.store.settings.learning.unnamed
     options = FitOptions({}, current_edits, concepts_per_class, task_seed(seed, task), unnamed=unnamed)
     if strategy.learns_from_few:
-        descriptions, corrections = describe_classes(workspace, task), load_corrections(workspace, task)
+        descriptions, corrections = describe_classes(workspace, task, edits), load_corrections(workspace, task)
         options = replace(options, descriptions=descriptions, corrections=corrections)
     return apply_answers(workspace, task, strategy, options)
 
 
-def describe_classes(workspace: Workspace, task: int) -> dict[str, Floats]:
+def describe_classes(workspace: Workspace, task: int, edits: Sequence[Edit]) -> dict[str, Floats]:
     """Return `FitOptions.descriptions` for the classes in use after `task`."""
-    embed, owned = workspace.embedders.texts, edited_ownership(workspace.store, task).owned
+    embed, owned = workspace.embedders.texts, edited_ownership(workspace.store, task, edits).owned
     names, phrases = embed([plain_name(name) for name in owned]), all_concepts(owned)
     rows, vectors = {text: row for row, text in enumerate(phrases)}, embed(phrases)
     return {

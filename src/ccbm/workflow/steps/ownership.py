@@ -1,6 +1,8 @@
 """Which class owns which concept, across all of a project's banks."""
 
-from ccbm.cbm.edits import Ownership, all_concepts, apply_edits
+from collections.abc import Sequence
+
+from ccbm.cbm.edits import Edit, Ownership, all_concepts, apply_edits
 from ccbm.conceptbank.bank import Concept, Source, concepts_by_class
 from ccbm.core.names import phrase_key
 from ccbm.errors import CcbmError
@@ -22,15 +24,15 @@ def bank_ownership(store: Store, last: int | None = None) -> dict[str, list[str]
     return ownership
 
 
-def edited_ownership(store: Store, last: int | None = None) -> Ownership:
-    """List each class's concepts after the answers about it, and after the project's edits."""
+def edited_ownership(store: Store, last: int | None = None, edits: Sequence[Edit] | None = None) -> Ownership:
+    """List each class's concepts after the answers about it, and after `edits`, by default the project's."""
     owned, answers = bank_ownership(store, last), [a for a in current_answers(store, last) if a.photo is None]
     spellings = {phrase_key(text): text for text in reversed(all_concepts(owned))}
     for answer in answers:
         if answer.yes and answer.class_name in owned:
             text = spellings.setdefault(phrase_key(answer.concept), answer.concept)
             owned[answer.class_name] = list(dict.fromkeys([*owned[answer.class_name], text]))
-    return apply_edits(owned, with_denials(store.catalogue(last).update_edit_names(store.edits()), answers))
+    return apply_edits(owned, with_denials(store.catalogue(last).update_edit_names(edits or store.edits()), answers))
 
 
 def list_concepts(store: Store, task: int | None) -> list[tuple[int, Concept]]:
