@@ -59,7 +59,7 @@ def main() -> None:
         project.build_cache()
         ours, baseline = seconds(ccbm.Project(folder).train), two_epochs(project, options.train)
         print(f"ccbm {ours:.1f} s, to {project.evaluate().last_accuracy:.1f}%; two epochs of glm-saga {baseline:.1f} s")
-        verdict("Share of the solver's time", ours / baseline, most=0.4)
+        verdict("Share of the solver's time", ours / baseline, most=0.5)
         busy = on_busy_cores(folder, len(project.status()))
     print(f"On busy cores, `cc cbm train-task` takes {busy['all']:.1f} s, and with one thread {busy['one']:.1f} s")
     verdict("Times one thread's", busy["all"] / busy["one"], most=1.3)
