@@ -69,6 +69,10 @@ def test_answers_do_not_spread_to_classes_whose_images_lack_the_phrase():
     assert [name for name, phrases in table.covered().items() if phrases] == [f"shoe {n}" for n in range(5)]
 
 
+def test_one_yes_gives_no_other_class_the_phrase():
+    assert choice(table_of([answer("red 0", "a red lid")])) == {"red 0": ["a red lid"]}
+
+
 def test_one_answer_leaves_the_other_classes_alone():
     chosen = choice(table_of([answer("red 0", "a red lid", False)], PHRASES[:6]))
     assert "a red lid" not in chosen["red 0"]
@@ -76,7 +80,7 @@ def test_one_answer_leaves_the_other_classes_alone():
 
 
 def test_a_class_whose_proposals_are_all_denied_gets_the_likeliest_others():
-    answers = [*truthful(["red 1", "red 2"]), *truthful(["red 0"], PHRASES[3:6])]
+    answers = [*truthful(["red 1", "red 2", "red 3"]), *truthful(["red 0"], PHRASES[3:6])]
     assert set(choice(table_of(answers, PHRASES[3:6]))["red 0"]) == set(PHRASES[:3])
 
 

@@ -13,7 +13,9 @@ from ccbm.core.names import phrase_key
 
 # So many answers about a class's photos settle a concept for it. It is typical if this share of them say yes.
 _SETTLING_PHOTOS, _TYPICAL_SHARE = 5, 2 / 3
-_NOTABLE_SHIFT = 1.5  # In log odds. Answers elsewhere must move a pair so far before its class gains or loses it.
+_NOTABLE_SHIFT = 1.5  # In log odds. Answers elsewhere must move a pair so far before its class loses it.
+# A class gains a phrase that it was not asked about only at these log odds, and once so many classes have confirmed it.
+_GAIN_ODDS, _GAIN_CLASSES = 0.5, 3
 # A class with this many answers, all of them yes, was described by a list. What that leaves out counts as a weak no.
 _SHORTEST_LIST, _UNLISTED_WEIGHT = 3, 0.8
 _PHOTO_WEIGHT, _MAX_PHOTOS_WEIGHT = 0.5, 10.0  # Against 1 for an answer about the class.
@@ -94,7 +96,7 @@ class AnswerTable:
         settled = self._photos >= _SETTLING_PHOTOS
         confirmed = (self._confirmed | (settled & (self._photos_with >= _TYPICAL_SHARE * self._photos))) & ~self._denied
         lost = (log_odds < 0) & (shift < -_NOTABLE_SHIFT)
-        gained = (log_odds > 0) & (shift > _NOTABLE_SHIFT) & self._shown_as_in(confirmed)
+        gained = (log_odds > _GAIN_ODDS) & (confirmed.sum(axis=0) >= _GAIN_CLASSES) & self._shown_as_in(confirmed)
         likely = np.where(self._proposed, ~lost, gained) & ~settled & ~self._denied
         kept = np.where(confirmed.any(axis=1, keepdims=True), confirmed, likely) & ~barred
         is_touched = (self._confirmed | self._denied | (kept != self._proposed & ~barred)).any(axis=1)

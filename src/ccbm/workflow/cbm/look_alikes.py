@@ -50,7 +50,7 @@ def _advise(checkpoint: Checkpoint, confusion: Confusion) -> str:
     if few := [f"{classes[n]} ({counts[n]} so far)" for n in confusion.labels if counts[n] < FEW_PHOTOS]:
         return f"Add photos of {' and '.join(few)}."
     if checkpoint.model.unnamed is None:
-        return "This model decides by concepts alone. Give them one that only one of them shows."
+        return "This model decides by concepts alone, and needs one that only one of them shows."
     return (
         "Look for wrong labels (cc labels check), add photos like those that fail (cc labels next DATA), or merge them."
     )
