@@ -22,7 +22,7 @@ _START_WEIGHT = 3.0  # Shared among a class's concepts.
 _REQUIRED_WEIGHT = 0.25  # The least that a concept added by a person gets, so that it does take part.
 # A class's own directions take this share of its covariance once it has many more images than the second number.
 _OWN_SHARE, _OWN_PRIOR = 0.6, 4
-_MOST_DIRECTIONS = 2**15  # Of all classes together. Past a thousand classes, each gives only its strongest.
+_MOST_DIRECTIONS = 2**14  # Of all classes together. Past 512 classes, each gives only its strongest.
 
 
 class Candidates(NamedTuple):
