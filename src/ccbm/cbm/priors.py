@@ -21,7 +21,7 @@ _LEAST_LEAD = 0.01
 _USUAL_LEAD = 3.0  # In standard deviations. It stands in until two classes have photos.
 _RIDGE = 0.15
 # A predicted mean is far from the real one, and would lose most of its photos to the look-alikes that have photos.
-HEAD_START = 3.5  # In logits. No concept speaks for it, so it is unnamed evidence.
+HEAD_START = 2.5  # In logits. No concept speaks for it, so it is unnamed evidence.
 
 
 def expected_means(memory: ClassMemory, descriptions: Floats) -> Floats:
