@@ -98,11 +98,11 @@ def test_a_changed_image_misses_and_a_renamed_one_hits(project, tmp_path):
 
 def test_a_new_concept_encodes_no_image_and_gives_new_activations(project, tmp_path):
     project.add_task(write_photos(tmp_path / "photos", ["sun", "fern"]))
-    project.build_concepts()
+    project.build_concepts(concepts=["rays", "fronds"], exact=True)
     project.build_cache()
     (tmp_path / "new.txt").write_text("a novel phrase\nanother one\nyet more")
     shutil.rmtree(tmp_path / "photos")
-    project.build_concepts(1, file=tmp_path / "new.txt")
+    project.build_concepts(1, file=tmp_path / "new.txt", exact=True)
     summary = project.build_cache()
     assert (summary.encoded, summary.cached) == (0, 12)
     shapes = [np.load(path).shape for path in (project.path / "cache" / "activations").iterdir()]

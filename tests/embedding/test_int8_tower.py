@@ -22,7 +22,7 @@ def embeddings(project):
 
 @pytest.mark.usefixtures("photos")
 def test_each_precision_has_its_own_embeddings_and_activations(project):
-    project.build_concepts()
+    project.build_concepts(concepts=["rays", "fronds"], exact=True)
     project.build_cache()
     exact = embeddings(project)
     project.configure(cache={"precision": "int8"})
