@@ -29,7 +29,7 @@ def test_a_name_steadies_few_photos_a_code_hardly_turns_them_and_many_take_over(
     one, names, codes = update_memory(None, noisy, 30), names_of(world, 30)[:, None], world.texts[4::6, None]
     alone = cosines(one.means, many.means).mean()
     assert cosines(expected_means(one, names), many.means).mean() > alone + 0.15
-    assert cosines(expected_means(one, codes), one.means).mean() > 0.9
+    assert cosines(expected_means(one, codes), one.means).mean() > 0.95
     assert cosines(expected_means(many, names), many.means).min() > 0.999
 
 

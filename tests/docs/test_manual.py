@@ -90,7 +90,7 @@ def test_the_readme_links_to_every_page():
 
 def test_the_command_lines_of_the_examples_parse():
     lines = set(command_lines(MANUAL))
-    assert len(lines) > 80
+    assert len(lines) > 100
     for line in lines:
         assert f"cc {parse(line).command}" in COMMANDS
 
