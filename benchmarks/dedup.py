@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 from measuring import verdict
 
-from ccbm.conceptbank.pairs import close_pairs
+from ccbm.conceptbank.dedup import close_pairs
 from ccbm.conceptbank.sources.vocabulary import general_phrases
 from ccbm.core.arrays import unit_length
 

@@ -14,9 +14,8 @@ import numpy as np
 import onnx
 from measuring import in_turns, seconds
 
-from ccbm.conceptbank.claims import read_claims
-from ccbm.conceptbank.parts import PartScores
-from ccbm.conceptbank.qualifiers import BASIC_COLOURS
+from ccbm.conceptbank.patches import PartScores
+from ccbm.conceptbank.phrases import BASIC_COLOURS, read_claims
 from ccbm.demo.drawing import write_images
 from ccbm.embedding.encoders import Encoder, open_encoder
 from ccbm.embedding.images import _Job, _run_job

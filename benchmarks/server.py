@@ -29,7 +29,7 @@ from measuring import seconds, verdict
 
 import ccbm
 from ccbm.data.folders import find_images
-from ccbm.onnx_io.checksum import verify_checksum
+from ccbm.onnx_io.files import verify_checksum
 
 CLIENTS, CROWD, OVERLOAD_SECONDS, PHOTOS = 16, 256, 60, 160
 

@@ -5,14 +5,12 @@
 Run it after a change to the vocabulary, to the texts made from it, or to the default encoder. A test says when.
 """
 
-from ccbm.conceptbank.claims import read_claims
-from ccbm.conceptbank.qualifiers import COLOUR_PHRASES
+from ccbm.conceptbank.phrases import COLOUR_PHRASES, read_claims
 from ccbm.conceptbank.sources.vocabulary import general_phrases, known_kinds
 from ccbm.core.files import user_cache
 from ccbm.core.progress import ProgressBars
 from ccbm.embedding.encoders import open_encoder
-from ccbm.embedding.shipped import FOLDER, write_shipped
-from ccbm.embedding.texts import TextEmbedder, clean_text
+from ccbm.embedding.texts import FOLDER, TextEmbedder, clean_text, write_shipped
 from ccbm.settings import DEFAULT_ENCODER
 from ccbm.workflow.cbm.map_rows import map_texts
 
@@ -33,7 +31,7 @@ def main() -> None:
     if too_long := embed.cut_short(texts):
         raise SystemExit(f"The encoder cannot read all of {too_long}.")
     path = write_shipped(encoder.key, texts, embed(texts))
-    print(f"{len(texts)} texts, {path.stat().st_size / 1e6:.1f} MB: {path}")  # noqa: T201
+    print(f"{len(texts)} texts, {path.stat().st_size / 1e6:.1f} MB: {path}")
 
 
 if __name__ == "__main__":

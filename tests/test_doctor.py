@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from ccbm import doctor
-from ccbm.core.cuda_driver import Driver
+from ccbm.core.gpus import Driver
 from tests.support.commands import cc, cc_json
 from tests.support.gpus import ONE_CARD
 

@@ -11,7 +11,7 @@ from sklearn.utils.estimator_checks import check_estimator
 
 import ccbm
 from ccbm import CcbmError, ConceptClassifier
-from ccbm.cbm.strategies.anchored.strategy import Anchored
+from ccbm.cbm.anchored.learner import Anchored
 from ccbm.core.arrays import unit_length
 from tests.support.arrays import CONCEPTS, WIDTH, embeddings, images
 

@@ -5,8 +5,7 @@ from pathlib import Path
 from typing import TypedDict, Unpack
 
 from ccbm.cbm.evaluation.metrics import Evaluation
-from ccbm.controller.dissection import Dissection
-from ccbm.controller.evolution import Evolution
+from ccbm.controller.dissection import Dissection, Evolution
 from ccbm.core.arguments import check_arguments
 from ccbm.core.files import PathLike, optional_path
 from ccbm.workflow.controller.dissect import NamingData, NetworkChoice, dissect, report_evolution

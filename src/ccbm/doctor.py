@@ -8,8 +8,8 @@ import sys
 from dataclasses import dataclass, field
 from importlib import metadata
 
-from ccbm.core.cuda_driver import Driver, find_driver
-from ccbm.core.stages import stage
+from ccbm.core.gpus import Driver, find_driver
+from ccbm.core.progress import stage
 from ccbm.core.threads import core_count
 
 _BUILDS = {

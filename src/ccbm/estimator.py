@@ -24,8 +24,7 @@ from ccbm.core.files import PathLike
 from ccbm.core.progress import ProgressBars, public_call
 from ccbm.data.frames import label_text
 from ccbm.data.in_memory import Data, is_matrix, read_inputs
-from ccbm.embedding.encoders import SentenceEncoder, open_encoder
-from ccbm.embedding.encoders.revisions import current_revision
+from ccbm.embedding.encoders import SentenceEncoder, current_revision, open_encoder
 from ccbm.errors import ArgumentError, NothingNewError, describe, listing
 from ccbm.project import Project
 from ccbm.serve.predictions import Predictions, name_concepts

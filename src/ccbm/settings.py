@@ -10,7 +10,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationErr
 
 from ccbm.core import limits
 from ccbm.core.files import read_text, write_bytes
-from ccbm.core.nesting import parse_nested
+from ccbm.core.limits import parse_nested
 from ccbm.errors import CcbmError, InvalidField, abbreviate, check_format_version, suggestion
 
 FORMAT_VERSION = 3

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 from ccbm import CcbmError, Failure, Predictor, Project
-from ccbm.core import display
+from ccbm.core import progress as display
 from tests.support.arrays import embeddings
 from tests.support.photos import photo
 

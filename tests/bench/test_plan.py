@@ -3,8 +3,7 @@ from dataclasses import replace
 import pytest
 
 from ccbm import CcbmError, LanguageModel
-from ccbm.bench.plan import PLAN_FILE, Plan, claim_folder
-from ccbm.bench.record import RECORD_FILE
+from ccbm.bench.plan import PLAN_FILE, RECORD_FILE, Plan, claim_folder
 from ccbm.core.files import digest, write_json
 from ccbm.settings import FORMAT_VERSION, Settings
 from tests.support.datasets import write_dataset

@@ -2,7 +2,7 @@ import sys
 
 import pytest
 
-from ccbm.bench.processes import Run, Workers
+from ccbm.bench.run import Run, Workers
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs sh")

@@ -5,9 +5,9 @@ from dataclasses import replace
 import numpy as np
 
 from ccbm.cbm.evaluation.confusions import find_confusions, find_unnamed_pairs
-from ccbm.cbm.evaluation.unknown import try_shares
-from ccbm.cbm.memory import update_memory
+from ccbm.cbm.novelty import try_shares
 from ccbm.cbm.priors import expected_means, predict_missing_means
+from ccbm.cbm.statistics import update_memory
 from ccbm.cbm.training_task import EmbeddedImages
 from ccbm.core.arrays import unit_length
 from tests.support.synthetic import LEARNER, World

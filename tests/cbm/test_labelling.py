@@ -5,9 +5,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from ccbm.cbm.labelling.choice import find_new_groups, rank_by_benefit
-from ccbm.cbm.labelling.doubts import doubt_labels
-from ccbm.cbm.memory import PRIOR_IMAGES, add_ridge, update_memory
+from ccbm.cbm.labelling import doubt_labels, find_new_groups, rank_by_benefit
+from ccbm.cbm.statistics import PRIOR_IMAGES, add_ridge, update_memory
 from ccbm.core.arrays import unit_length
 from tests.support.synthetic import WIDTH, World
 

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from ccbm.cbm import large_arrays
-from ccbm.cbm.large_arrays import append_rows, growing_zeros, row_blocks
+from ccbm.core import arrays as large_arrays
+from ccbm.core.arrays import append_rows, growing_zeros, row_blocks
 
 
 @pytest.fixture

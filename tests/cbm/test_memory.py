@@ -4,7 +4,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ccbm.cbm.memory import regroup_classes, restore_class, update_memory
+from ccbm.cbm.statistics import regroup_classes, restore_class, update_memory
 from ccbm.cbm.training_task import EmbeddedImages
 from ccbm.core.arrays import unit_length
 

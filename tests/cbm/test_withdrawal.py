@@ -1,8 +1,7 @@
 import numpy as np
 import pytest
 
-from ccbm.cbm.memory import update_memory
-from ccbm.cbm.withdrawal import withdraw_images
+from ccbm.cbm.statistics import update_memory, withdraw_images
 from tests.support.synthetic import World
 
 

@@ -4,9 +4,10 @@ import faiss
 import numpy as np
 import pytest
 
-from ccbm.conceptbank import faiss_gpus, pairs
+from ccbm.conceptbank import dedup as faiss_gpus
+from ccbm.conceptbank import dedup as pairs
 from ccbm.core.arrays import unit_length
-from ccbm.core.gpu_trials import GpuTrials
+from ccbm.core.gpus import GpuTrials
 from tests.support.gpus import NO_KERNEL, ONE_CARD
 
 

@@ -6,11 +6,9 @@ from PIL import ImageColor
 
 from ccbm.conceptbank.bank import Bank, Proposals, candidate_owners, concepts_by_class
 from ccbm.conceptbank.build import build_concepts
-from ccbm.conceptbank.claims import Claim, read_claims
 from ccbm.conceptbank.evidence import Evidence
-from ccbm.conceptbank.patch_check import estimate_reliability
-from ccbm.conceptbank.pixel_colours import colour_shares
-from ccbm.conceptbank.qualifiers import BASIC_COLOURS
+from ccbm.conceptbank.patches import colour_shares, estimate_reliability
+from ccbm.conceptbank.phrases import BASIC_COLOURS, Claim, read_claims
 from ccbm.embedding.patches import Patches
 from ccbm.settings import ConceptSettings
 from tests.conceptbank.test_build import embed

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from ccbm.controller.architectures import new_network
+from ccbm.controller.network import new_network
 from ccbm.core import limits
 from ccbm.errors import CcbmError
 from tests.support.oversized import nested, sparse, text

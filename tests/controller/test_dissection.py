@@ -4,10 +4,8 @@ import torch
 from torch import nn
 
 from ccbm import CcbmError
-from ccbm.controller.architectures import new_network
-from ccbm.controller.dissection import Dissection, Unit, dissect, retention, soft_wpmi
-from ccbm.controller.evolution import Frozen, track_units
-from ccbm.controller.network import Network
+from ccbm.controller.dissection import Dissection, Frozen, Unit, dissect, retention, soft_wpmi, track_units
+from ccbm.controller.network import Network, new_network
 from ccbm.settings import ControllerSettings
 from tests.support.networks import PLAIN, task_images
 from tests.support.photos import COLOURS

@@ -4,9 +4,8 @@ import torch
 from torch import nn
 
 from ccbm import CcbmError
-from ccbm.controller.architectures import new_network
-from ccbm.controller.freezing import frozen_masks
-from ccbm.controller.subnetworks import ChannelGraph
+from ccbm.controller.network import new_network
+from ccbm.controller.subnetworks import ChannelGraph, frozen_masks
 from tests.support.networks import Residual
 
 

@@ -4,10 +4,9 @@ import numpy as np
 import pytest
 import torch
 
-from ccbm.controller import penalties
-from ccbm.controller.freezing import frozen_masks, hold_frozen
+from ccbm.controller import training as penalties
 from ccbm.controller.strategies import NETWORK_STRATEGIES
-from ccbm.controller.subnetworks import ChannelGraph
+from ccbm.controller.subnetworks import ChannelGraph, frozen_masks, hold_frozen
 from ccbm.controller.training import train_network
 from ccbm.core.progress import silent
 from ccbm.settings import Settings

@@ -10,11 +10,17 @@ import pytest
 
 from ccbm import Project
 from ccbm.cli.console import Console, Result
-from ccbm.core import display
-from ccbm.core.display import Display
-from ccbm.core.progress import Progress, ProgressBars, public_call, track_progress
-from ccbm.core.stages import stage, stage_listeners
-from ccbm.core.status_line import StatusLine
+from ccbm.core import progress as display
+from ccbm.core.progress import (
+    Display,
+    Progress,
+    ProgressBars,
+    StatusLine,
+    public_call,
+    stage,
+    stage_listeners,
+    track_progress,
+)
 
 
 class Line(StatusLine):

@@ -2,8 +2,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from ccbm.core.cuda_driver import Driver, read_driver
-from ccbm.core.gpu_trials import GpuTrials, UnfitError
+from ccbm.core.gpus import Driver, GpuTrials, UnfitError, read_driver
 from tests.support.gpus import NEW_CARD, NO_KERNEL, OLD_CARD, ONE_CARD, TWO_CARDS
 
 

@@ -6,7 +6,7 @@ import pytest
 
 from ccbm import CcbmError
 from ccbm.data.datasets import locate_split, read_dataset
-from ccbm.data.unlabelled import find_labels
+from ccbm.data.reading import find_labels
 from tests.support.datasets import understood, write_dataset
 
 TRAINING, BOTH = "fork 2, spoon 2", "fork 2, spoon 2; fork 1, spoon 1"

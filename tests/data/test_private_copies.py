@@ -6,8 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from ccbm.data.identity import pixel_digests
-from ccbm.data.images import decode
+from ccbm.data.images import decode, pixel_digests
 from ccbm.data.private_copies import without_metadata
 from ccbm.errors import ImageError
 from tests.support.forms import FORMS, PICTURE

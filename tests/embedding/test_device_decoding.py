@@ -12,11 +12,10 @@ from ccbm.core.threads import map_in_threads
 from ccbm.data.images import pixels_or_problem
 from ccbm.data.preprocessing import Preprocessing
 from ccbm.embedding.encoders.towers import Towers
-from ccbm.embedding.runners import device_decoding, jpeg_decoders, torch_runner
-from ccbm.embedding.runners.device_decoding import DeviceDecoding
-from ccbm.embedding.runners.jpeg_decoders import JpegDecoder, choose_decoder, from_torchvision
+from ccbm.embedding.runners import device_decoding, torch_runner
+from ccbm.embedding.runners import device_decoding as jpeg_decoders
+from ccbm.embedding.runners.device_decoding import DeviceDecoding, JpegDecoder, Stream, choose_decoder, from_torchvision
 from ccbm.embedding.runners.jpeg_headers import PlainJpeg, read_plain_jpeg
-from ccbm.embedding.runners.streams import Stream
 from ccbm.embedding.runners.torch_runner import TorchRunner
 from tests.support.embedding import PLAIN, mixed_files, picture, turned
 from tests.support.photos import encoded

@@ -6,7 +6,7 @@ import pytest
 from ccbm import CcbmError
 from ccbm.core.arrays import unit_length
 from ccbm.embedding.runners import int8_tower
-from ccbm.onnx_io import integer_products
+from ccbm.onnx_io import quantize as integer_products
 from tests.support.photos import write_photos
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from ccbm.core.arrays import unit_length
-from ccbm.embedding import shipped
+from ccbm.embedding import texts as shipped
 from ccbm.embedding.encoders import open_encoder
 from ccbm.embedding.texts import TextEmbedder
 from ccbm.settings import DEFAULT_ENCODER

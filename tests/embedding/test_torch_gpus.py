@@ -6,8 +6,7 @@ import torch
 from ccbm.embedding import torch_gpus
 from ccbm.embedding.encoders import SentenceEncoder, open_encoder
 from ccbm.embedding.encoders.towers import best_device
-from ccbm.embedding.runners import torch_runner
-from ccbm.embedding.runners.choice import fastest_runner, gpu_count
+from ccbm.embedding.runners import fastest_runner, gpu_count, torch_runner
 from tests.support.gpus import NO_KERNEL, ONE_CARD, TWO_CARDS
 
 

@@ -8,8 +8,8 @@ from ccbm.core.threads import map_in_threads
 from ccbm.data.images import pixels_or_problem
 from ccbm.data.preprocessing import Preprocessing
 from ccbm.embedding.encoders.towers import Towers, best_device
-from ccbm.embedding.runners import jpeg_decoders
-from ccbm.embedding.runners.streams import open_stream
+from ccbm.embedding.runners import device_decoding as jpeg_decoders
+from ccbm.embedding.runners.device_decoding import open_stream
 from ccbm.embedding.runners.torch_runner import TorchRunner
 from tests.support.embedding import picture, turned
 from tests.support.gpus import NEEDS_A_GPU

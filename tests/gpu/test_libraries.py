@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from ccbm.core.arrays import unit_length
-from ccbm.core.cuda_driver import find_driver
+from ccbm.core.gpus import find_driver
 from ccbm.embedding import torch_gpus
 from ccbm.embedding.encoders import SentenceEncoder, open_encoder
 from ccbm.embedding.encoders.towers import ReferenceRunner
@@ -46,7 +46,7 @@ def test_onnxruntime_resizes_a_photo_on_the_gpu_as_on_the_cpu():
 def test_faiss_finds_every_pair_on_the_gpu(caplog):
     if not hasattr(pytest.importorskip("faiss"), "StandardGpuResources"):
         pytest.skip("needs faiss-gpu")
-    from ccbm.conceptbank.pairs import close_pairs, gpu_trials, search_by_product
+    from ccbm.conceptbank.dedup import close_pairs, gpu_trials, search_by_product
 
     assert gpu_trials().first_usable(), gpu_trials().obstacles
     vectors = np.random.default_rng(0).choice(np.float32([-0.25, 0.25]), (3000, 16))  # Their products are exact.

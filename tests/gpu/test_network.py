@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from ccbm.controller.freezing import frozen_masks
+from ccbm.controller.subnetworks import frozen_masks
 from ccbm.embedding.encoders.towers import best_device
 from tests.controller.test_training import SECOND, accuracy, two_tasks
 from tests.support.gpus import NEEDS_A_GPU

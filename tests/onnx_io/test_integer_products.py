@@ -5,8 +5,8 @@ import pytest
 from onnx import TensorProto, helper
 
 from ccbm.core.arrays import unit_length
-from ccbm.onnx_io.integer_products import use_integer_products
-from ccbm.onnx_io.nodes import OPSET, Nodes
+from ccbm.onnx_io.image_graph import OPSET, Nodes
+from ccbm.onnx_io.quantize import use_integer_products
 from ccbm.onnx_io.verify import open_graph
 
 WIDTH = 63  # Odd, so that the last weight has no neighbour.

@@ -9,7 +9,7 @@ import pytest
 
 from ccbm import CcbmError, Predictor
 from ccbm.onnx_io import session
-from ccbm.onnx_io.checksum import append_checksum
+from ccbm.onnx_io.files import append_checksum
 from ccbm.onnx_io.session import CPU, CUDA, TRIAL_MODEL, open_session
 from tests.support.gpus import NO_KERNEL, TWO_CARDS, trial_model
 from tests.support.photos import png

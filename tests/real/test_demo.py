@@ -17,7 +17,7 @@ from sklearn.metrics import roc_auc_score
 from ccbm import Predictor, Project
 from ccbm.demo import PHRASES
 from ccbm.demo.drawing import CLASSES, Appearance, draw
-from ccbm.embedding.runners.choice import fastest_runner
+from ccbm.embedding.runners import fastest_runner
 from tests.support.onnx_checks import trained_model
 from tests.support.photos import encoded
 

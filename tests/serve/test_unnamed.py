@@ -14,7 +14,7 @@ from pyarrow import parquet
 from ccbm import Inbox, Predictor
 from ccbm.cbm.model import Bottleneck
 from ccbm.serve import picture
-from ccbm.serve.web.recent_scores import MOST_IMAGES, RecentScores
+from ccbm.serve.web.app import MOST_IMAGES, RecentScores
 from tests.support.commands import cc, cc_json, cc_process
 from tests.support.history import assert_holds
 from tests.support.onnx_checks import run

@@ -13,7 +13,7 @@ import onnx
 import pytest
 
 from ccbm import Predictor, Project
-from ccbm.cbm.strategies.anchored.uses import kept_concepts
+from ccbm.cbm.anchored.rows import kept_concepts
 from ccbm.core.arrays import unit_length
 from tests.support.commands import cc, cc_json
 from tests.support.history import assert_holds

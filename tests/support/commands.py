@@ -9,7 +9,7 @@ from unittest import mock
 
 from ccbm.cli import main
 from ccbm.cli.base import Command
-from ccbm.core.display import Display
+from ccbm.core.progress import Display
 
 
 def cc(*arguments):

@@ -5,10 +5,9 @@ import pytest
 import torch
 from onnx import TensorProto, helper
 
-from ccbm.core.cuda_driver import Card, Driver
+from ccbm.core.gpus import Card, Driver
 from ccbm.data.preprocessing import Preprocessing
-from ccbm.onnx_io.image_graph import TOWER_INPUT, wrap_tower
-from ccbm.onnx_io.nodes import OPSET, Nodes, batch_outputs
+from ccbm.onnx_io.image_graph import OPSET, TOWER_INPUT, Nodes, batch_outputs, wrap_tower
 from ccbm.onnx_io.session import TRIAL_MODEL
 
 NEEDS_A_GPU = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")]

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from ccbm.cbm.strategies.anchored import solver
+from ccbm.cbm.anchored import solver
 from ccbm.core.arrays import unit_length
 from ccbm.core.files import digest_file
 from ccbm.serve.web.versions import ModelSource, Versions

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
+from ccbm.cbm.anchored.learner import Anchored
 from ccbm.cbm.strategies import strategy_named
-from ccbm.cbm.strategies.anchored.strategy import Anchored
 from ccbm.cbm.training_task import EmbeddedImages, FitOptions, TrainingTask, concatenate_images
 from ccbm.core.arrays import unit_length
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from ccbm import CcbmError, Predictor
-from ccbm.cbm.strategies.papers.cc_cbm import stored_exemplars
+from ccbm.cbm.papers.cc_cbm import stored_exemplars
 from ccbm.core.arrays import unit_length
 from ccbm.store.layout import Item
 from tests.support.commands import cc, cc_json

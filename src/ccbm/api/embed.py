@@ -3,8 +3,7 @@
 from ccbm.core.arrays import Floats
 from ccbm.core.progress import OnProgress, ProgressBars, public_call
 from ccbm.data.in_memory import Data, is_one_image, is_path, read_inputs
-from ccbm.embedding.encoders import canonical_name, open_encoder
-from ccbm.embedding.encoders.revisions import current_revision
+from ccbm.embedding.encoders import canonical_name, current_revision, open_encoder
 from ccbm.embedding.uncached import open_embedder
 from ccbm.errors import ArgumentError, describe
 from ccbm.settings import DEFAULT_ENCODER

@@ -1,24 +1,73 @@
-"""What a benchmark holds fixed for all its runs, and the folder that keeps them."""
+"""What a benchmark holds fixed for all its runs, and the folder that keeps their records."""
 
 import shutil
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-from ccbm.bench.record import RECORD_FILE
+from pydantic import BaseModel
+
+from ccbm.cbm.evaluation.metrics import Evaluation
 from ccbm.cbm.strategies import strategies
 from ccbm.conceptbank.sources.chat import LanguageModel
 from ccbm.conceptbank.sources.file import read_concepts_file
 from ccbm.controller.strategies import NETWORK_STRATEGIES
 from ccbm.core import limits
-from ccbm.core.files import digest, read_json, write_json
+from ccbm.core.files import digest, read_json, user_cache, write_json
 from ccbm.core.names import NameIndex
+from ccbm.core.progress import OnProgress, silent
 from ccbm.data.examples import Dataset, check_seed, cut_into_tasks
+from ccbm.data.named import fetch
 from ccbm.data.options import ReadOptions
 from ccbm.data.reading import read_training_and_test
+from ccbm.embedding.encoders import canonical_name
 from ccbm.errors import CcbmError, check_format_version, check_strategy_name, listing
-from ccbm.settings import FORMAT_VERSION, Settings, without_retired
+from ccbm.settings import FORMAT_VERSION, Settings, read_settings, without_retired
+from ccbm.store.records import read_record
+from ccbm.workflow.controller.networks import network_name
+
+RECORD_FILE = "run.json"
+
+
+class TaskCost(BaseModel):
+    """What learning one task added to the model, and what it cost.
+
+    `classes` counts all so far. The peaks are the process's up to then, and `stored_megabytes` is the saved model's.
+    """
+
+    classes: int
+    concepts_added: int | None = None
+    fidelity: float | None = None
+    concept_units: int | None = None
+    frozen_share: float | None = None
+    seconds: float
+    peak_megabytes: float
+    gpu_megabytes: float | None
+    stored_megabytes: float
+    threads: int
+
+
+class RunRecord(BaseModel):
+    """A run's costs by task, and its latest evaluation.
+
+    Only a whole network has the retentions, by task, once all tasks are trained.
+    """
+
+    tasks: list[TaskCost] = []
+    evaluation: Evaluation | None = None
+    retention: list[float | None] | None = None
+    frozen_retention: list[float | None] = []
+
+
+def read_run_record(folder: Path) -> RunRecord:
+    """Read the record of the run in `folder`. A run that has finished no task has an empty one."""
+    return read_record(RunRecord, folder / RECORD_FILE) if (folder / RECORD_FILE).exists() else RunRecord()
+
+
+def write_run_record(folder: Path, record: RunRecord) -> None:
+    write_json(folder / RECORD_FILE, record.model_dump())
+
 
 PLAN_FILE = "bench.json"
 _LLM_FIELDS = ("model", "domain", "prompts", "visual_only")  # Those that decide which concepts it proposes.
@@ -151,3 +200,41 @@ def claim_folder(folder: Path, description: dict[str, Any]) -> None:
             f"{folder} holds a benchmark that differs in: {listing(changed)}. "
             "Repeat its command to go on with it, or name a new folder with -o."
         )
+
+
+def locate_data(
+    data: str, test: Path | None, data_root: Path | None, on_progress: OnProgress = silent
+) -> tuple[Path, Path | None]:
+    """Return the paths of the training and the test data.
+
+    `data` is a path, or else the name of a dataset, which is fetched to `data_root`. `test` replaces its test split.
+    """
+    if Path(data).exists():
+        return Path(data), test
+    training, test_split = fetch(data, data_root or user_cache() / "datasets", on_progress)
+    return training, test or test_split
+
+
+def resolve_settings(
+    file: Path | None,
+    *,
+    encoder: str | None,
+    backbone: str | None,
+    concepts_per_class: int | None,
+    network_overrides: Mapping[str, Any],
+) -> Settings:
+    """Read the settings in `file`, or take the defaults, and replace those that the other arguments name.
+
+    Models get their canonical names, so that two spellings of one model are the same plan.
+    """
+    settings = read_settings(file) if file else Settings()
+    controller = settings.controller.override(**network_overrides)
+    backbone = backbone or settings.backbone
+    return settings.model_copy(
+        update={
+            "encoder": canonical_name(encoder or settings.encoder),
+            "backbone": canonical_name(backbone, "timm") if backbone else None,
+            "controller": controller.override(network=network_name(controller.network)),
+            "learning": settings.learning.override(concepts_per_class=concepts_per_class),
+        }
+    )

@@ -6,9 +6,9 @@ from pathlib import Path
 from statistics import fmean, stdev
 from typing import Any
 
-from ccbm.bench.record import RunRecord
+from ccbm.bench.plan import RunRecord
 from ccbm.core.files import write_bytes, write_json
-from ccbm.plots.curves import Curve, draw_curves
+from ccbm.plots.charts import Curve, draw_curves
 
 # Each figure's heading and decimals.
 COLUMNS = {

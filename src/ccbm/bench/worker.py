@@ -9,7 +9,7 @@ import sys
 from dataclasses import asdict
 from pathlib import Path
 
-from ccbm.bench.record import TaskCost, read_run_record, write_run_record
+from ccbm.bench.plan import TaskCost, read_run_record, write_run_record
 from ccbm.controller.dissection import FEWEST_IMAGES
 from ccbm.controller.strategies import NETWORK_STRATEGIES
 from ccbm.controller_api import Controller

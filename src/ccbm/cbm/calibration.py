@@ -3,8 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from ccbm.cbm.large_arrays import row_blocks
-from ccbm.core.arrays import Floats, Integers
+from ccbm.core.arrays import Floats, Integers, row_blocks
 
 TEMPERATURES = np.geomspace(0.25, 4, 81)
 # Earlier tasks were measured among fewer classes, with a head that has since been refitted.

@@ -9,9 +9,9 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from ccbm.cbm.memory import ClassMemory
 from ccbm.cbm.model import Bottleneck, ConceptModel, Head, Linear
 from ccbm.cbm.novelty import Novelty
+from ccbm.cbm.statistics import ClassMemory
 
 _Part = TypeVar("_Part")
 _COMMON = ("temperature", "calibration", "bottleneck", "head", "unnamed", "novelty", "memory")

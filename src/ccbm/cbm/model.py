@@ -7,9 +7,8 @@ from itertools import compress
 import numpy as np
 from numpy.typing import NDArray
 
-from ccbm.cbm.large_arrays import row_blocks
 from ccbm.cbm.novelty import Novelty
-from ccbm.core.arrays import Floats, Integers, unit_length
+from ccbm.core.arrays import Floats, Integers, row_blocks, unit_length
 from ccbm.onnx_io.contract import Basis
 
 

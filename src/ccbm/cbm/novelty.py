@@ -6,10 +6,9 @@ from functools import cached_property
 
 import numpy as np
 
-from ccbm.cbm.large_arrays import row_blocks
-from ccbm.cbm.memory import PRIOR_IMAGES, ClassMemory, add_ridge, covariance_factor, invert
+from ccbm.cbm.statistics import PRIOR_IMAGES, ClassMemory, add_ridge, covariance_factor, invert
 from ccbm.cbm.training_task import EmbeddedImages
-from ccbm.core.arrays import Floats, Integers, unit_length
+from ccbm.core.arrays import Floats, Integers, row_blocks, unit_length
 from ccbm.settings import DEFAULT_UNKNOWN_SHARE
 
 _BELOW_ANY_COSINE = -2.0
@@ -111,3 +110,31 @@ def _leave_out(memory: ClassMemory, features: Floats, labels: Integers) -> Class
     means[touched] += shifts
     scatter = memory.scatter - offsets.T @ offsets - (counts[touched] * shifts.T) @ shifts
     return ClassMemory(counts, means, memory.directions[:, :0], scatter, retired_freedom=memory.retired_freedom)
+
+
+_SHARES = (0.01, 0.05, 0.1, 0.2, 0.5)
+
+
+@dataclass(frozen=True)
+class UnknownSetting:
+    """At this `share`, so many percent of known images are `marked`, and would be `caught` if their class were new."""
+
+    share: float
+    marked: float
+    caught: float | None
+    in_use: bool
+
+
+def try_shares(novelty: Novelty, images: EmbeddedImages, share_in_use: float) -> list[UnknownSetting]:
+    """Try the usual shares on held-out images. Each image's own class in turn stands in for one never learned."""
+    known, unlearned = novelty.familiarity(images.features), novelty.familiarity(images.features, images.labels)
+    return [
+        UnknownSetting(
+            share,
+            100 * float((known < threshold).mean()),
+            100 * float((unlearned < threshold).mean()) if len(novelty.prototypes) > 1 else None,
+            share == share_in_use,
+        )
+        for share in sorted({*_SHARES, share_in_use})
+        for threshold in [novelty.marking(share).threshold]
+    ]

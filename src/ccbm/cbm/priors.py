@@ -9,7 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ccbm.cbm.memory import PRIOR_IMAGES, ClassMemory, add_ridge
+from ccbm.cbm.statistics import PRIOR_IMAGES, ClassMemory, add_ridge
 from ccbm.core.arrays import TINY, Floats, unit_length
 
 _MOST_PRIOR_PHOTOS = 6.0  # What the prior may be worth.

@@ -81,8 +81,7 @@ def bench(
     spellings: flags.Spellings = None,
 ) -> Result:
     """Compare strategies on one dataset, over several class orders."""
-    from ccbm.bench.inputs import locate_data, resolve_settings
-    from ccbm.bench.plan import Plan, Runs
+    from ccbm.bench.plan import Plan, Runs, locate_data, resolve_settings
     from ccbm.bench.results import tabulate_results
     from ccbm.bench.run import run_benchmark
 

@@ -203,7 +203,7 @@ def export(
     ] = None,
 ) -> Result:
     """Write the ONNX model."""
-    from ccbm.onnx_io.entries import read_provenance
+    from ccbm.onnx_io.files import read_provenance
 
     path = invocation.open_project().export(
         output, task, head_only=head_only, top=top, precision=precision, probe=probe

@@ -7,9 +7,7 @@ import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from ccbm.core.display import Display
-from ccbm.core.progress import Progress
-from ccbm.core.status_line import StatusLine
+from ccbm.core.progress import Display, Progress, StatusLine
 from ccbm.errors import listing
 
 

@@ -12,10 +12,9 @@ from itertools import chain
 
 import numpy as np
 
-from ccbm.conceptbank.claims import Claim, read_claims
 from ccbm.conceptbank.evidence import Evidence
-from ccbm.conceptbank.parts import PartScores
-from ccbm.conceptbank.qualifiers import BASIC_COLOURS, COLOUR_PHRASES, colours, family
+from ccbm.conceptbank.patches import PartScores
+from ccbm.conceptbank.phrases import BASIC_COLOURS, COLOUR_PHRASES, Claim, colours, family, read_claims
 from ccbm.conceptbank.sources.vocabulary import reference_phrases
 from ccbm.core.arrays import TINY, Floats, Integers, standardise, unit_length
 

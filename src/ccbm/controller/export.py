@@ -11,8 +11,7 @@ from torch import nn
 from ccbm.controller.network import Network
 from ccbm.data.images import decode
 from ccbm.data.preprocessing import Preprocessing
-from ccbm.onnx_io.image_graph import TOWER_OUTPUT, wrap_tower
-from ccbm.onnx_io.nodes import Nodes, batch_outputs
+from ccbm.onnx_io.image_graph import TOWER_OUTPUT, Nodes, batch_outputs, wrap_tower
 from ccbm.onnx_io.trace import trace
 from ccbm.onnx_io.verify import check_close, open_graph, probe_images, write_model
 

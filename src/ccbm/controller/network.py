@@ -1,6 +1,11 @@
-"""A CNN as the paper divides it: convolutions, then average pooling and one linear head."""
+"""CNNs from timm and torchvision, as the paper divides them: convolutions, then average pooling and one linear head."""
 
+import sys
+import warnings
+from collections import OrderedDict
 from collections.abc import Callable
+from contextlib import redirect_stdout
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -8,7 +13,10 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from ccbm.controller.state import TORCHVISION, Blueprint, NetworkState
+from ccbm.core import limits
 from ccbm.core.arrays import Floats, Pixels
+from ccbm.core.files import read_json
 from ccbm.data.preprocessing import Preprocessing
 from ccbm.errors import CcbmError, suggestion
 
@@ -91,3 +99,125 @@ def _count_units(body: nn.Module, size: int) -> int:
     if not isinstance(feature_map, Tensor) or feature_map.ndim != 4 or feature_map.shape[2] != feature_map.shape[3]:
         raise CcbmError("The network is no CNN: it does not end in a feature map of channels, height and width.")
     return int(feature_map.shape[1])
+
+
+_IMAGENET = Preprocessing(
+    size=224, mode="squash", interpolation="bicubic", mean=(0.485, 0.456, 0.406), std=(0.229, 0.224, 0.225)
+)
+_MIN_IMAGE_SIZE = 32
+
+
+class _TimmBody(nn.Module):
+    def __init__(self, model: Any) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, pixels: Tensor) -> Any:
+        return self.model.forward_features(pixels)
+
+
+def _torchvision_body(model: nn.Module) -> nn.Module:
+    """Return a model's children before the pooling. torchvision runs them in order, but for Inception's side heads."""
+    layers: OrderedDict[str, nn.Module] = OrderedDict()
+    for name, child in model.named_children():
+        if name in ("avgpool", "classifier", "fc"):
+            break
+        if not name.lower().startswith("aux"):
+            layers[name] = child
+    return nn.Sequential(layers)
+
+
+def _torchvision_model(architecture: str, pretrained: bool) -> Any:
+    from torchvision import models
+
+    if architecture not in (architectures := models.list_models(module=models)):
+        raise CcbmError(f"torchvision has no classifier {architecture!r}.{suggestion(architecture, architectures)}")
+    with warnings.catch_warnings(), redirect_stdout(sys.stderr):  # A download announces itself.
+        warnings.simplefilter("ignore", FutureWarning)  # Inception's, about how it starts its weights.
+        return models.get_model(architecture, weights="DEFAULT" if pretrained else None)
+
+
+def _timm_model(name: str, folder: Path | None, pretrained: bool) -> Any:
+    import timm
+
+    if folder:
+        return timm.create_model(f"local-dir:{folder}", pretrained=pretrained)
+    architecture = name.removeprefix("timm/").partition(".")[0]
+    if not timm.is_model(architecture):
+        raise CcbmError(f"timm has no architecture {architecture!r}.{suggestion(architecture, timm.list_models())}")
+    return timm.create_model(architecture)
+
+
+def new_network(
+    name: str, folder: Path | None, pretrained: bool, size: int | None, natural_size: int, weights: Path | None = None
+) -> tuple[Network, Blueprint]:
+    """Build a network with no class yet: `torchvision:NAME`, or a timm model, with any files of it in `folder`.
+
+    Without a `size`, it takes the network's own, or the images' `natural_size` where that is smaller.
+    `weights` is a state dict of the library's whole model.
+    """
+    from_torchvision = name.startswith(TORCHVISION)
+    try:
+        # Read before timm does, which knows no limits.
+        arguments = read_json(folder / "config.json", limits.CONFIG_FILE).get("model_args", {}) if folder else {}
+        if from_torchvision:
+            model = _torchvision_model(name.removeprefix(TORCHVISION), pretrained and not weights)
+        else:
+            model = _timm_model(name, folder, pretrained and not weights)
+        body = _torchvision_body(model) if from_torchvision else _TimmBody(model)
+        if weights:
+            _load_weights(body, weights, prefix="" if from_torchvision else "model.")
+    except CcbmError:
+        raise
+    except Exception as error:  # Each library has its own errors for files that it cannot fetch or use.
+        raise CcbmError(f"Cannot load the network {name}: {type(error).__name__}: {str(error)[:300]}") from error
+    if from_torchvision:
+        centred = _IMAGENET.model_copy(update={"mean": (0.5,) * 3, "std": (0.5,) * 3})
+        native, architecture = (
+            centred if getattr(model, "transform_input", False) else _IMAGENET,
+            name[len(TORCHVISION) :],
+        )
+    else:
+        config, architecture = model.pretrained_cfg, model.pretrained_cfg["architecture"]
+        native = _IMAGENET.model_copy(
+            update={"size": config["input_size"][-1], "mean": tuple(config["mean"]), "std": tuple(config["std"])}
+        )
+        model.reset_classifier(0)
+    size = size or min(native.size, max(natural_size, _MIN_IMAGE_SIZE))
+    limits.IMAGE_SIDE.check(size, f"The image size of {name}")
+    blueprint = Blueprint(
+        name=name,
+        library="torchvision" if from_torchvision else "timm",
+        architecture=architecture,
+        arguments=arguments,
+        pretrained=pretrained,
+        preprocessing=native.model_copy(update={"size": size}),
+    )
+    return Network(body, blueprint.preprocessing), blueprint
+
+
+def _load_weights(body: nn.Module, path: Path, prefix: str) -> None:
+    """Load a state dict into `body`. The file's head is passed over, so it may have any number of classes."""
+    from safetensors.torch import load_file
+
+    tensors: Any = load_file(path) if path.suffix == ".safetensors" else torch.load(path, "cpu", weights_only=True)
+    if isinstance(body, _TimmBody):
+        body.model.reset_classifier(0)
+    state_dict = {
+        prefix + key.removeprefix("module."): value for key, value in tensors.get("state_dict", tensors).items()
+    }
+    if missing := body.load_state_dict(state_dict, strict=False).missing_keys:
+        raise CcbmError(f"{path} does not fit the network: it lacks {missing[0].removeprefix(prefix)}.")
+
+
+def restore_network(blueprint: Blueprint, state: NetworkState) -> Network:
+    if blueprint.library == "torchvision":
+        body = _torchvision_body(_torchvision_model(blueprint.architecture, pretrained=False))
+    else:
+        import timm
+
+        body = _TimmBody(timm.create_model(blueprint.architecture, **blueprint.arguments))
+        body.model.reset_classifier(0)
+    network = Network(body, blueprint.preprocessing, len(state.weights["head.bias"]))
+    network.load_state_dict({name: torch.tensor(array) for name, array in state.weights.items()})
+    return network

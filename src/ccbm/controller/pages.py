@@ -5,8 +5,7 @@ from pathlib import Path
 
 from PIL import Image
 
-from ccbm.controller.dissection import Dissection
-from ccbm.controller.evolution import Evolution
+from ccbm.controller.dissection import Dissection, Evolution
 from ccbm.core.arrays import Pixels
 from ccbm.plots.pages import thumbnail, write_page
 

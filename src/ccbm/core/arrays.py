@@ -1,9 +1,19 @@
-"""Array types and the small operations that every layer uses."""
+"""Array types, and the small operations that every layer uses. Some stay affordable at thousands of classes.
 
+The system lends memory page by page, when a page is first written. So a matrix of mostly zeros costs little, and so
+does spare room behind an array, into which the next task's rows can go without a copy of the earlier ones.
+"""
+
+import math
+import mmap
+import threading
+import weakref
+from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 Floats = NDArray[np.floating[Any]]
 Integers = NDArray[np.integer[Any]]
@@ -42,3 +52,66 @@ def column_cosines(first: Floats, second: Floats) -> Floats:
 def sigmoid(log_odds: Floats) -> Floats:
     chances: Floats = (1 + np.tanh(log_odds / 2)) / 2
     return chances
+
+
+_LARGE = 2**24  # Bytes. Anything smaller is left to NumPy.
+_VALUES_AT_ONCE = 2**21
+_claiming = threading.Lock()
+
+
+class _Room(mmap.mmap):
+    """Memory of no file, with the `arrays` that start at its first byte. A view keeps its array alive."""
+
+    arrays: list[weakref.ref[NDArray[Any]]]
+
+    def claimed(self) -> int:
+        return max((array.nbytes for reference in self.arrays if (array := reference()) is not None), default=0)
+
+    def claim(self, shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
+        array: NDArray[Any] = np.ndarray(shape, dtype, self)
+        self.arrays.append(weakref.ref(array))
+        return array
+
+
+def _allocate(shape: tuple[int, ...], dtype: DTypeLike, capacity: int) -> NDArray[Any]:
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    if size < _LARGE:
+        return np.zeros(shape, dtype)
+    room = _Room(-1, capacity * size, access=mmap.ACCESS_COPY)
+    room.arrays = []
+    with suppress(AttributeError, OSError):  # Only Linux has huge pages, each of which one value would fill.
+        room.madvise(mmap.MADV_NOHUGEPAGE)
+    return room.claim(shape, dtype)
+
+
+def sparse_zeros(shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
+    """Return zeros that take memory only near the values that are then set."""
+    return _allocate(shape, dtype, 1)
+
+
+def growing_zeros(shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
+    """Return zeros to which `append_rows` can add as many rows again in place."""
+    return _allocate(shape, dtype, 2)
+
+
+def append_rows(first: NDArray[Any], second: NDArray[Any]) -> NDArray[Any]:
+    """Concatenate two arrays. The result may share `first`'s memory, so neither may be changed afterwards."""
+    shape, dtype, room = (len(first) + len(second), *first.shape[1:]), np.result_type(first, second), first.base
+    with _claiming:
+        in_place = (
+            isinstance(room, _Room)
+            and dtype == first.dtype
+            and room.claimed() == first.nbytes  # Otherwise a longer array is using the rows behind it.
+            and math.prod(shape) * dtype.itemsize <= len(room)
+        )
+        joined = room.claim(shape, dtype) if isinstance(room, _Room) and in_place else growing_zeros(shape, dtype)
+    if not in_place:
+        joined[: len(first)] = first
+    joined[len(first) :] = second
+    return joined
+
+
+def row_blocks(rows: int, width: int) -> Iterator[slice]:
+    """Cut `rows` rows of `width` values into blocks of a few megabytes. No rows give one empty block."""
+    step = max(_VALUES_AT_ONCE // max(width, 1), 1)
+    return (slice(start, start + step) for start in range(0, max(rows, 1), step))

@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any
 
 from ccbm.core import limits
-from ccbm.core.nesting import parse_nested
+from ccbm.core.limits import parse_nested
 from ccbm.errors import CcbmError
 
 log = logging.getLogger(__name__)

@@ -3,8 +3,12 @@
 A limit is checked before the work that it guards: on a file's size, a header or a count.
 """
 
+import json
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
+from ccbm.core import limits
 from ccbm.errors import CcbmError, abbreviate
 
 KB, MB, GB = 10**3, 10**6, 10**9
@@ -94,3 +98,29 @@ SEEDS = Limit(1_000, "seeds in a benchmark", "Give fewer.")
 JOBS = Limit(256, "runs at a time")
 CONCURRENCY = Limit(1_024, "requests at a time")
 TIMEOUT = Limit(1_000_000, "seconds for a request")
+
+
+_CONTAINERS = (list, dict)
+
+
+def parse_nested(text: str | bytes, place: object, parse: Callable[[Any], Any] = json.loads) -> Any:
+    """Return `parse(text)`, unless it is nested past the limit. The parser's own errors pass through."""
+    try:
+        value = parse(text)
+    except RecursionError:
+        raise limits.NESTING.error(place) from None
+    if len(text) <= 2 * limits.NESTING.most:  # Each level takes two characters. Most rows of JSON Lines end here.
+        return value
+    level = [value] if isinstance(value, _CONTAINERS) else []
+    for _ in range(limits.NESTING.most):
+        if not level:
+            break
+        level = [
+            child
+            for parent in level
+            for child in (parent.values() if isinstance(parent, dict) else parent)
+            if isinstance(child, _CONTAINERS)
+        ]
+    if level:
+        raise limits.NESTING.error(place)
+    return value

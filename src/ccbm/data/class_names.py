@@ -9,9 +9,9 @@ from typing import Any
 
 from ccbm.core import limits
 from ccbm.core.files import PathLike, read_text
+from ccbm.core.limits import parse_nested
 from ccbm.core.names import tidy
-from ccbm.core.nesting import parse_nested
-from ccbm.data.layout_names import name_words
+from ccbm.data.layout import name_words
 from ccbm.data.list_tables import names_image
 from ccbm.data.options import NONE
 from ccbm.data.tables import read_table, strip_decimal_zeros

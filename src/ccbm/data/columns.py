@@ -5,8 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ccbm.core.names import name_key
-from ccbm.data.layout import split_key
-from ccbm.data.layout_names import name_words, split_in, split_named
+from ccbm.data.layout import name_words, split_in, split_key, split_named
 from ccbm.data.options import NONE, ReadOptions, flag
 from ccbm.data.tables import find_column, read_truth
 from ccbm.errors import CcbmError, listing, suggestion

@@ -5,18 +5,17 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-from ccbm.core.stages import stage
+from ccbm.core.progress import stage
 from ccbm.core.threads import decoder_count, map_in_threads
 from ccbm.data.embeddings import read_embeddings
 from ccbm.data.examples import Example
-from ccbm.data.forms import DataForm as DataForm
-from ccbm.data.forms import data_form as data_form
-from ccbm.data.identity import inspect_photo, is_photo_of
-from ccbm.data.images import read_image_bytes
+from ccbm.data.images import inspect_photo, is_photo_of, read_image_bytes
 from ccbm.data.parquet import find_image_column, is_parquet_file, row_bytes, row_key
+from ccbm.data.reading import DataForm as DataForm
+from ccbm.data.reading import data_form as data_form
+from ccbm.data.reading import locate_split as locate_split
+from ccbm.data.reading import read_any_images as read_any_images
 from ccbm.data.reading import read_dataset as read_dataset
-from ccbm.data.unlabelled import locate_split as locate_split
-from ccbm.data.unlabelled import read_any_images as read_any_images
 from ccbm.errors import CcbmError, ImageError, stop_if_strict
 
 

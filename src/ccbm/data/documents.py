@@ -10,7 +10,7 @@ from typing import Any
 import yaml
 
 from ccbm.core import limits
-from ccbm.core.nesting import parse_nested
+from ccbm.core.limits import parse_nested
 from ccbm.errors import CcbmError
 
 _BaseLoader: Any = getattr(yaml, "CBaseLoader", yaml.BaseLoader)  # Far faster, where PyYAML has libyaml.

@@ -14,8 +14,7 @@ from ccbm.core import limits
 from ccbm.core.files import digest_bytes
 from ccbm.core.threads import map_in_threads
 from ccbm.data.examples import Example
-from ccbm.data.identity import is_photo_of
-from ccbm.data.images import check_header, read_image_bytes
+from ccbm.data.images import check_header, is_photo_of, read_image_bytes
 from ccbm.errors import CcbmError, ImageError
 
 IMAGE_SUFFIXES = frozenset(

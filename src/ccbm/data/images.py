@@ -1,9 +1,11 @@
 """The one image decoder: training, prediction and reports all see a file alike."""
 
+import hashlib
 import io
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 
@@ -12,9 +14,9 @@ from PIL import ExifTags, Image, ImageCms, UnidentifiedImageError
 
 from ccbm.core import limits
 from ccbm.core.arrays import Pixels
-from ccbm.core.files import PathLike, read_bytes
-from ccbm.data.colour import find_transform, note_colour_codes
-from ccbm.data.deep_pixels import is_deep_colour, is_deep_grey, scale_colour, scale_grey
+from ccbm.core.files import DIGEST_LENGTH, PathLike, digest_bytes, read_bytes
+from ccbm.data.colour import find_transform, is_deep_colour, is_deep_grey, note_colour_codes, scale_colour, scale_grey
+from ccbm.data.examples import Example
 from ccbm.data.preprocessing import Preprocessing
 from ccbm.errors import CcbmError, ImageError
 
@@ -172,3 +174,32 @@ def _convert_to_rgb(image: Image.Image, transform: ImageCms.ImageCmsTransform | 
     if transform:
         image = transform.apply(image)
     return Image.composite(image, Image.new("RGB", image.size, "white"), alpha) if alpha else image
+
+
+def pixel_digests(data: bytes) -> tuple[str, ...]:
+    """Return the digest of a file's picture as it is shown, then as it is stored if tags turn or recolour it."""
+    return tuple(map(_digest_image, decode_both_ways(data)))
+
+
+def _digest_image(image: Image.Image) -> str:
+    hasher = hashlib.sha256(f"pixels {image.width} x {image.height}".encode())
+    hasher.update(image.tobytes())
+    return hasher.hexdigest()[:DIGEST_LENGTH]
+
+
+def inspect_photo(example: Example, data: bytes) -> Example:
+    """Return an example with the `pixels` and `decoding` of its file's content, or raise `ImageError`."""
+    return replace(example, pixels=pixel_digests(data), decoding=decoding_version(data))
+
+
+def is_photo_of(example: Example, data: bytes) -> bool:
+    """Say whether the content of an example's file is still its photo.
+
+    A copy that ccbm made has lost its metadata, and is named by the digest that it had before.
+    """
+    if example.key in (digest_bytes(data), example.path.stem):
+        return True
+    try:
+        return bool(example.pixels) and pixel_digests(data)[0] == example.pixels[0]
+    except ImageError:
+        return False

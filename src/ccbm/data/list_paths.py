@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from ccbm.core.names import LIST_MARKER, name_key
 from ccbm.data.folders import search_images
-from ccbm.data.layout_names import is_aside, split_in
+from ccbm.data.layout import is_aside, split_in
 from ccbm.data.tables import strip_decimal_zeros
 from ccbm.errors import CcbmError, listing
 

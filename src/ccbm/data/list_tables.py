@@ -10,7 +10,7 @@ from ccbm.core import limits
 from ccbm.core.files import read_text
 from ccbm.core.names import name_key, strip_list_marker
 from ccbm.data.folders import IMAGE_SUFFIXES
-from ccbm.data.layout_names import split_named
+from ccbm.data.layout import split_named
 from ccbm.data.tables import LABEL_COLUMNS, PATH_COLUMNS, Row, find_column, read_json_lines, read_table, split_lines
 from ccbm.errors import CcbmError
 

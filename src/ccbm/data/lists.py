@@ -21,8 +21,7 @@ from ccbm.data.columns import (
 )
 from ccbm.data.examples import Split, match_split_name
 from ccbm.data.folders import search_images
-from ccbm.data.layout import Entry, Layout, group_by_split
-from ccbm.data.layout_names import UNLABELED, is_aside, name_words, split_in, split_named
+from ccbm.data.layout import UNLABELED, Entry, Layout, group_by_split, is_aside, name_words, split_in, split_named
 from ccbm.data.list_paths import ImageFinder, Listed
 from ccbm.data.list_tables import ID_COLUMNS, IMAGE_COLUMNS, LIST_SUFFIXES, NESTED, names_image, read_list_table
 from ccbm.data.options import ReadOptions

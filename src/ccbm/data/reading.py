@@ -1,24 +1,57 @@
-"""Read labelled data: find its layout, choose the splits, settle the classes' names, and say what was understood."""
+"""Read data of any form: find its layout, choose the splits, settle the classes' names, and say what was understood."""
 
 import logging
 from collections.abc import Container
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
+from typing import Literal
 
-from ccbm.data.class_folders import FolderTree
-from ccbm.data.class_names import find_class_names
+from ccbm.data.class_names import find_class_names, guess_class_names
 from ccbm.data.columns import COLUMN_OPTIONS
-from ccbm.data.embeddings import read_embeddings
-from ccbm.data.examples import Dataset, Example, Split, settle_spellings
-from ccbm.data.folder_layout import read_folder_layout
-from ccbm.data.forms import data_form, holds_image_shards
+from ccbm.data.embeddings import is_embeddings_file, read_embeddings
+from ccbm.data.examples import SPLIT_NAMES, Dataset, Example, Split, match_split_name, settle_spellings
+from ccbm.data.folder_layout import FolderTree, read_folder_layout
+from ccbm.data.folders import find_images, has_images, rehash_files, walk_images
 from ccbm.data.layout import Layout, describe_examples
-from ccbm.data.lists import read_list_layout
+from ccbm.data.lists import is_list_file, read_list_layout
 from ccbm.data.options import FILE_NAMES, FOLDERS, ReadOptions, check_options, flag
-from ccbm.data.parquet_layout import read_parquet_layout
+from ccbm.data.parquet import check_row_count, is_parquet_file, read_schema, row_examples
+from ccbm.data.parquet_layout import find_shards, read_parquet_layout, shards_by_split
 from ccbm.errors import CcbmError, listing
 
 log = logging.getLogger(__name__)
+
+# A "file" is one that is none of the others: a single image, or no data at all.
+DataForm = Literal["folder", "parquet", "list", "embeddings", "file"]
+
+
+def data_form(path: Path) -> DataForm:
+    """Decide which reader takes the data at `path`. A folder with shards is Parquet, unless it has more photos."""
+    if path.is_dir():
+        if not (shards := find_shards(path)):
+            return "folder"
+        if not has_images(path):
+            return "parquet"
+        rows = sum(map(_count_images, shards))
+        return "folder" if any(islice(walk_images(path), rows, None)) else "parquet"
+    if is_parquet_file(path):
+        return "parquet"
+    if is_list_file(path):
+        return "list"
+    return "embeddings" if is_embeddings_file(path) else "file"
+
+
+def holds_image_shards(folder: Path) -> bool:
+    return any(map(_count_images, find_shards(folder)))
+
+
+def _count_images(shard: Path) -> int:
+    try:
+        return read_schema(shard).row_count
+    except (CcbmError, ImportError):  # A table of something else, or an install that only serves.
+        return 0
+
 
 _FORM_NAMES = "a folder of images, a CSV, TSV, JSON Lines or text list, Parquet files or an .npz file"
 
@@ -162,3 +195,36 @@ def _report(layout: Layout, used: dict[str, list[str]], datasets: dict[str, Data
         log.warning("Passing over the rest of %s: %s.", layout.source, layout.describe_splits(others))
     for note in layout.notes:
         log.warning("%s", note)
+
+
+def locate_split(path: Path, split: Split) -> tuple[DataForm, list[Path]]:
+    """Return the form of the data at `path`, and the Parquet files or the one folder or file that hold `split`."""
+    form = data_form(path)
+    if form == "parquet" and path.is_dir():
+        shards = shards_by_split(path)
+        return form, shards[match_split_name(shards, split, path)]
+    folders = FolderTree(path).split_folders if form == "folder" else {}
+    found = next((folders[name] for name in SPLIT_NAMES[split] if name in folders), [])
+    return form, found if len(found) == 1 and "train" in folders else [path]
+
+
+def find_labels(folder: Path, known: Container[str]) -> dict[Path, str]:
+    """Return the labels that training would give to a folder's images, or none if it would not know them."""
+    try:
+        layout = read_folder_layout(root := folder.resolve(), {})
+    except CcbmError:
+        return {}
+    examples = [example for split in layout.splits.values() for example in split if example.label]
+    names = guess_class_names({example.label for example in examples}, layout.folders, known)
+    return {folder / example.path.relative_to(root): names[example.label] for example in examples}
+
+
+def read_any_images(path: Path) -> list[Example]:
+    """Read the images of a folder at any depth, or of Parquet files, without their labels."""
+    path = path.resolve()
+    if data_form(path) == "parquet":
+        check_row_count(files := locate_split(path, "train")[1])
+        return [example for file in files for example in row_examples(file)]
+    if not (photos := find_images(path)):
+        raise CcbmError(f"{path} holds no images. Name a folder of images, or Parquet files.")
+    return rehash_files([Example("", "", photo) for photo in photos])

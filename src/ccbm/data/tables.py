@@ -10,8 +10,8 @@ from itertools import islice
 from pathlib import Path
 
 from ccbm.core import limits
+from ccbm.core.limits import parse_nested
 from ccbm.core.names import name_key, tidy
-from ccbm.core.nesting import parse_nested
 from ccbm.errors import CcbmError
 
 # A row that is not blank, with its line number and without empty cells at its end.

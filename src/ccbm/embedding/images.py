@@ -22,7 +22,7 @@ from ccbm.data.images import pixels_or_problem
 from ccbm.data.preprocessing import Preprocessing
 from ccbm.embedding.encoders import Encoder
 from ccbm.embedding.patches import PATCH_SHARD_ROWS, Patches, pack_patches, unpack_patches
-from ccbm.embedding.runners.choice import ImageRunner, fastest_runner
+from ccbm.embedding.runners import ImageRunner, fastest_runner
 from ccbm.embedding.runners.int8_tower import fastest_int8_runner, int8_key
 from ccbm.embedding.vector_cache import VectorCache
 from ccbm.errors import CcbmError

@@ -1,20 +1,47 @@
-"""Text embeddings: shipped with the package, or else cached once per user."""
+"""Text embeddings: shipped with the package, or else cached once per user.
 
+A file is named by its model's cache key, so other weights never meet it. Each number is stored as one of 256 steps
+between its dimension's extremes, which keeps every cosine with the exact embedding above `LEAST_COSINE`.
+"""
+
+import io
 import logging
 from collections.abc import Sequence
+from functools import cache
 from pathlib import Path
 from typing import Protocol
 
 import numpy as np
 
-from ccbm.core.arrays import Floats, unit_length
-from ccbm.core.files import digest
+from ccbm.core.arrays import TINY, Floats, unit_length
+from ccbm.core.files import digest, write_bytes
 from ccbm.core.names import as_words
 from ccbm.core.progress import OnProgress, Progress, silent
-from ccbm.embedding.shipped import shipped_embeddings
 from ccbm.embedding.vector_cache import VectorCache
 
 log = logging.getLogger(__name__)
+
+FOLDER = Path(__file__).parent / "vocabulary"
+LEAST_COSINE = 0.9999
+
+
+@cache
+def shipped_embeddings(model_key: str) -> dict[str, Floats]:
+    """Return the model's embeddings by their texts, none of which it cuts short. Most models have none."""
+    if not (path := FOLDER / f"{model_key}.npz").exists():
+        return {}
+    with np.load(path, allow_pickle=False) as file:
+        return dict(zip(file["texts"].tolist(), file["lows"] + file["steps"] * file["codes"], strict=True))
+
+
+def write_shipped(model_key: str, texts: list[str], vectors: Floats) -> Path:
+    """Store the N x D embeddings of N texts."""
+    lows, steps = vectors.min(axis=0), np.maximum(np.ptp(vectors, axis=0), TINY) / 255
+    codes, buffer = np.rint((vectors - lows) / steps).astype(np.uint8), io.BytesIO()
+    np.savez_compressed(buffer, texts=np.array(texts), lows=lows, steps=steps, codes=codes)
+    write_bytes(path := FOLDER / f"{model_key}.npz", buffer.getvalue())
+    return path
+
 
 _BATCH_SIZE = 32
 

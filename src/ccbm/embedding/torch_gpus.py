@@ -4,8 +4,7 @@ import warnings
 from functools import cache
 from pathlib import Path
 
-from ccbm.core.cuda_driver import Card, Driver, find_driver
-from ccbm.core.gpu_trials import GpuTrials, UnfitError
+from ccbm.core.gpus import Card, Driver, GpuTrials, UnfitError, find_driver
 
 _AMD_DRIVER = Path("/dev/kfd")
 

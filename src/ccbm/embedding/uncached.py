@@ -11,7 +11,7 @@ from ccbm.core.progress import OnProgress, track_progress
 from ccbm.core.threads import map_in_threads
 from ccbm.data.in_memory import as_image_file
 from ccbm.embedding.encoders import Backbone, Encoder, open_encoder
-from ccbm.embedding.runners.choice import ImageRunner, fastest_runner
+from ccbm.embedding.runners import ImageRunner, fastest_runner
 from ccbm.errors import ImageError
 
 

@@ -1,14 +1,21 @@
-"""Smaller files: weights in 16 or 8 bits."""
+"""Smaller and faster files: weights in 16 or 8 bits, and large matrix products in 8-bit integers.
 
+Three things keep it close to float32. Each input channel is first evened out against its weights (SmoothQuant, Xiao et
+al. 2023), as a few channels are far larger than the rest. Each token then gets a scale of its own as the model runs, so
+nothing is clipped and no image depends on its batch. And each output channel's weights get theirs.
+"""
+
+from collections import defaultdict
 from collections.abc import Callable
 
 import numpy as np
 import onnx
 from onnx import TensorProto, numpy_helper
 
-from ccbm.core.arrays import TINY
+from ccbm.core.arrays import TINY, Floats
 from ccbm.onnx_io.contract import Precision
-from ccbm.onnx_io.nodes import Nodes
+from ccbm.onnx_io.image_graph import Nodes, drop_unused
+from ccbm.onnx_io.verify import open_graph
 
 _MIN_WEIGHTS = 1024
 
@@ -45,3 +52,80 @@ def _output_axis(node: onnx.NodeProto) -> int:
     """Return the axis of a node's weights that runs over its output channels, each of which gets its own scale."""
     transposed = any(attribute.name == "transB" and attribute.i for attribute in node.attribute)
     return 0 if node.op_type == "Conv" or transposed else -1
+
+
+_SMOOTHING = 0.6  # The share of the channels' unevenness that moves into the weights.
+_STEPS = 127
+_ZERO = np.uint8(128)
+
+
+def use_integer_products(tower: onnx.ModelProto, images: Floats) -> None:
+    """Rewrite `tower` in place. Its normalised N x 3 x S x S `images` show only which channels tend to be large."""
+    graph = tower.graph
+    weights = {tensor.name: tensor for tensor in graph.initializer if len(tensor.dims) == 2}
+    products = defaultdict(list)  # By their input, which they round together.
+    for product in graph.node:
+        if product.op_type == "MatMul" and product.input[1] in weights:
+            products[product.input[0]].append(product)
+    node, replacements = Nodes("int8"), {}
+    for source, sizes in _measure_channels(tower, list(products), images).items():
+        matrices = [numpy_helper.to_array(weights[product.input[1]]) for product in products[source]]
+        smoothing = _smoothing(sizes, np.hstack(matrices))
+        start = len(node.nodes)
+        tokens, scales = _round_tokens(node, node("Mul", source, 1 / smoothing))
+        for product, matrix in zip(products[source], matrices, strict=True):
+            rounded = node("MatMul", tokens, _round_weights(node, smoothing[:, None] * matrix))
+            node("Mul", rounded, scales, name=product.output[0])
+            replacements[product.output[0]], start = node.nodes[start:], len(node.nodes)
+    nodes = [new for old in graph.node for new in replacements.get(old.output[0], [old])]
+    del graph.node[:]
+    graph.node.extend(nodes)
+    graph.initializer.extend(node.constants)
+    drop_unused(graph, {output.name for output in graph.output})
+
+
+def _measure_channels(tower: onnx.ModelProto, sources: list[str], images: Floats) -> dict[str, Floats]:
+    """Return how large each source's channels tend to be beside their token's largest.
+
+    A pooled source is left out. Its products take no time, and lie at the end, where errors count most.
+    """
+    outputs = tower.graph.output
+    count = len(outputs)
+    outputs.extend(onnx.ValueInfoProto(name=name) for name in {*sources}.difference(out.name for out in outputs))
+    run = open_graph(tower)
+    del outputs[count:]
+    moments: dict[str, Floats] = defaultdict(lambda: np.zeros(1, np.float32))
+    for image in images:
+        values = run(image[None])
+        for source in sources:
+            if len(tokens := np.abs(values[source]).reshape(-1, values[source].shape[-1])) > 1:
+                shares = np.square(tokens / np.maximum(tokens.max(axis=1, keepdims=True), TINY))
+                moments[source] = moments[source] + np.square(shares).mean(axis=0)
+    return {source: moment**0.25 for source, moment in moments.items()}
+
+
+def _smoothing(sizes: Floats, matrix: Floats) -> Floats:
+    """Return what to divide each input channel by. One that the images left quiet may be loud in a photo."""
+    weight_sizes = np.linalg.norm(matrix, axis=1)
+    inputs = np.maximum(sizes, np.median(sizes) + TINY)
+    weights = np.maximum(weight_sizes, np.median(weight_sizes) / 10 + TINY)
+    smoothing: Floats = inputs**_SMOOTHING / weights ** (1 - _SMOOTHING)
+    return smoothing
+
+
+def _round_tokens(node: Nodes, tokens: str) -> tuple[str, str]:
+    """Return the tokens, scaled to a largest number of 1 and rounded, and their scales.
+
+    Rounding and turning back is how ONNX says "multiply as integers", to a runtime that can.
+    """
+    scales = node("Add", node("ReduceMax", node("Abs", tokens), [-1]), TINY)
+    grid = node.constant(1 / _STEPS), node.constant(_ZERO)
+    return node("DequantizeLinear", node("QuantizeLinear", node("Div", tokens, scales), *grid), *grid), scales
+
+
+def _round_weights(node: Nodes, matrix: Floats) -> str:
+    """Round each column. x86 without VNNI adds two neighbouring products in 16 bits, so their sum must fit too."""
+    pairs = np.add.reduceat(matrix, np.arange(0, len(matrix), 2))
+    scales = np.maximum(np.maximum(np.abs(matrix).max(axis=0), np.abs(pairs).max(axis=0)), TINY) / _STEPS
+    codes = np.rint(matrix / scales).astype(np.int8)
+    return node("DequantizeLinear", codes, scales, np.zeros(len(scales), np.int8), axis=1)

@@ -11,9 +11,8 @@ from typing import Any
 import numpy as np
 import onnxruntime
 
-from ccbm.core.cuda_driver import Card, find_driver
-from ccbm.core.gpu_trials import GpuTrials, UnfitError, first_line
-from ccbm.core.stages import stage
+from ccbm.core.gpus import Card, GpuTrials, UnfitError, find_driver, first_line
+from ccbm.core.progress import stage
 
 log = logging.getLogger(__name__)
 

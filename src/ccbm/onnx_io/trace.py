@@ -10,10 +10,9 @@ import onnx
 import torch
 from onnx import numpy_helper
 
-from ccbm.core.stages import stage
+from ccbm.core.progress import stage
 from ccbm.errors import UntraceableError
-from ccbm.onnx_io.image_graph import TOWER_INPUT, TOWER_OUTPUT
-from ccbm.onnx_io.nodes import OPSET
+from ccbm.onnx_io.image_graph import OPSET, TOWER_INPUT, TOWER_OUTPUT
 
 _MAX_WEIGHT_BYTES = 2**31 - 2**27  # One ONNX file holds 2 GiB, and the head needs some.
 

@@ -12,9 +12,9 @@ from PIL import Image
 from ccbm import __version__
 from ccbm.core.arrays import Floats, Pixels
 from ccbm.core.files import write_bytes
-from ccbm.core.stages import stage
+from ccbm.core.progress import stage
 from ccbm.errors import CcbmError
-from ccbm.onnx_io.checksum import append_checksum
+from ccbm.onnx_io.files import append_checksum
 from ccbm.onnx_io.session import open_session
 
 # In the units of scores (standard deviations) and logits. Resizing rounds a few pixels the other way.

@@ -1,24 +1,65 @@
 """Turn a review into what its page shows, and the page's commands into decisions. One request is served at a time."""
 
+import logging
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import asdict
 from typing import Any, Literal, Self
 
 from pydantic import BaseModel, NonNegativeInt
 
-from ccbm.core.progress import OnProgress
+from ccbm.core.progress import OnProgress, Progress
 from ccbm.data.datasets import find_photo
 from ccbm.data.examples import Example
 from ccbm.data.images import decode
 from ccbm.errors import CcbmError
 from ccbm.plots.pages import thumbnail
-from ccbm.review.job import Job
 from ccbm.review.views import Waiting, describe_item, describe_learned, describe_review
 from ccbm.store.decisions import Decision
 from ccbm.workflow.review.session import ReviewSession
 from ccbm.workflow.review.state import ReviewState
 from ccbm.workflow.review.worklist import Photo
+
+
+class Job(logging.Handler):
+    """Runs `work` in a thread, and keeps its progress, the notices that it logs, and its result or its error."""
+
+    def __init__(self, title: str, work: Callable[[OnProgress], object]) -> None:
+        super().__init__(logging.WARNING)
+        self._state: dict[str, Any] = {"title": title, "running": True, "notices": []}
+        self._thread = threading.Thread(target=self._run, args=(work,), name="ccbm-review-job")
+        self._thread.start()
+
+    @property
+    def is_running(self) -> bool:
+        return bool(self._state["running"])
+
+    def describe(self) -> dict[str, Any]:
+        return dict(self._state)
+
+    def wait(self) -> None:
+        self._thread.join()
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self._state["notices"] = list(dict.fromkeys([*self._state["notices"], record.getMessage()]))
+
+    def _note_progress(self, progress: Progress) -> None:
+        self._state["progress"] = asdict(progress)
+
+    def _run(self, work: Callable[[OnProgress], object]) -> None:
+        logging.getLogger("ccbm").addHandler(self)
+        try:
+            self._state["result"] = work(self._note_progress)
+        except (CcbmError, OSError) as error:
+            self._state["error"] = str(error)
+        except Exception as error:
+            self._state["error"] = f"An error in ccbm: {error!r}. The terminal has the details."
+            raise
+        finally:
+            logging.getLogger("ccbm").removeHandler(self)
+            self._state["running"] = False
+
 
 Tab = Literal["reported", "suspects", "groups", "unlabelled", "questions"]
 

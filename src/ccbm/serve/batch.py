@@ -16,7 +16,7 @@ from ccbm.data.images import decode, read_image_bytes
 from ccbm.data.in_memory import Data, is_one_image, is_path, read_rows
 from ccbm.data.lists import read_list_rows
 from ccbm.data.parquet import row_bytes, row_labels
-from ccbm.data.unlabelled import find_labels
+from ccbm.data.reading import find_labels
 from ccbm.errors import CcbmError, ImageError, stop_if_strict
 from ccbm.onnx_io.contract import PATCHES_OUTPUT
 from ccbm.plots.pages import thumbnail

@@ -21,8 +21,7 @@ from ccbm.core import limits
 from ccbm.core.files import DIGEST_LENGTH, DRAFTS, PathLike, digest_bytes, read_json, write_bytes, write_json
 from ccbm.core.fingerprints import Fingerprints
 from ccbm.core.names import name_key, tidy
-from ccbm.data.identity import pixel_digests
-from ccbm.data.images import ImageSource, decode, open_image, read_image_bytes
+from ccbm.data.images import ImageSource, decode, open_image, pixel_digests, read_image_bytes
 from ccbm.data.private_copies import encode_png, make_private, without_metadata
 from ccbm.errors import CcbmError, ImageError
 from ccbm.serve.reasoning import Prediction

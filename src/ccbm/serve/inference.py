@@ -13,8 +13,7 @@ from ccbm.data.in_memory import as_image
 from ccbm.data.preprocessing import Box, Preprocessing
 from ccbm.errors import ArgumentError, CcbmError, ImageError, describe
 from ccbm.onnx_io.contract import FEATURES_OUTPUT
-from ccbm.serve.maps import BOX
-from ccbm.serve.model import ExportedModel, Outputs
+from ccbm.serve.model import BOX, ExportedModel, Outputs
 from ccbm.serve.reasoning import Prediction
 
 

@@ -6,9 +6,8 @@ import numpy as np
 
 from ccbm.core.arrays import TINY, Floats
 from ccbm.onnx_io.contract import PATCHES_OUTPUT, Metadata
-from ccbm.serve.model import ExportedModel, Outputs
+from ccbm.serve.model import BOX, ExportedModel, Outputs
 
-BOX = "box"  # Beside the graph's outputs for a photo: the part of it that the model saw.
 _DECIMALS = 4
 
 

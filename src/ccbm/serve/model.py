@@ -10,9 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ccbm.core.arrays import Floats
-from ccbm.core.gpu_trials import first_line
+from ccbm.core.gpus import first_line
 from ccbm.errors import CcbmError, check_format_version
-from ccbm.onnx_io.checksum import has_checksum, verify_checksum
 from ccbm.onnx_io.contract import (
     MAP_ROWS,
     MAPS_OUTPUT,
@@ -24,10 +23,12 @@ from ccbm.onnx_io.contract import (
     Metadata,
     decode_map_rows,
 )
+from ccbm.onnx_io.files import has_checksum, verify_checksum
 from ccbm.onnx_io.session import open_session
 
 # The graph's outputs by name, for a batch or for one image of it.
 Outputs = dict[str, Any]
+BOX = "box"  # Beside the graph's outputs for a photo: the part of it that the model saw.
 
 
 class ImageEncoding(Protocol):

@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel
 
-from ccbm.cbm.large_arrays import growing_zeros, sparse_zeros
+from ccbm.core.arrays import growing_zeros, sparse_zeros
 from ccbm.core.files import DIGEST_LENGTH, DRAFTS, atomic_write, digest_file
 from ccbm.store.tensors import DamagedFileError, Tensors
 

@@ -9,7 +9,7 @@ from pydantic import BaseModel, ValidationError
 
 from ccbm.cbm.catalogue import CatalogueChange
 from ccbm.cbm.edits import Edit
-from ccbm.controller.evolution import Frozen
+from ccbm.controller.dissection import Frozen
 from ccbm.controller.state import Blueprint
 from ccbm.core.files import digest, read_json
 from ccbm.data.examples import Example, usable

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ccbm.cbm.evaluation.estimates import AccuracyEstimator
-from ccbm.cbm.memory import DIRECTIONS
+from ccbm.cbm.statistics import DIRECTIONS
 from ccbm.cbm.strategies import strategy_named
 from ccbm.data.examples import Example, usable
 from ccbm.errors import CcbmError, listing

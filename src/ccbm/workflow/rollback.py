@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ccbm.errors import CcbmError
-from ccbm.onnx_io.entries import read_provenance
+from ccbm.onnx_io.files import read_provenance
 from ccbm.store.rollbacks import rollbacks, set_aside
 from ccbm.workflow.cbm.edit import restore_edits
 from ccbm.workflow.cbm.own_export import renew_export, rewrite_export

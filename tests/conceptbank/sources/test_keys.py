@@ -1,7 +1,7 @@
 import pytest
 
 from ccbm import CcbmError
-from ccbm.conceptbank.sources.keys import select_classes
+from ccbm.conceptbank.sources.file import select_classes
 from ccbm.core.names import NameIndex
 
 

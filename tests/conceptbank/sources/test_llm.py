@@ -6,8 +6,8 @@ import pytest
 
 from ccbm import CcbmError, LanguageModel
 from ccbm.conceptbank.sources import chat as chat_module
-from ccbm.conceptbank.sources.lines import phrases_in_reply
 from ccbm.conceptbank.sources.llm import read_replies, request_replies
+from ccbm.conceptbank.sources.reply_text import phrases_in_reply
 from tests.support.chat import completion, failure
 
 KEY = "sk-a-test-key-0123456789"

@@ -2,7 +2,7 @@ import pytest
 
 from ccbm import LanguageModel
 from ccbm.conceptbank.sources.llm import read_replies, request_replies
-from ccbm.conceptbank.sources.sentences import concepts_in_sentences
+from ccbm.conceptbank.sources.reply_text import concepts_in_sentences
 from tests.support.chat import completion
 
 

@@ -1,7 +1,6 @@
 import pytest
 
-from ccbm.conceptbank.sources.lines import phrases_in_reply
-from ccbm.conceptbank.sources.sentences import concepts_in_sentences
+from ccbm.conceptbank.sources.reply_text import concepts_in_sentences, phrases_in_reply
 
 TAGS = [
     ("<think>", "</think>"),

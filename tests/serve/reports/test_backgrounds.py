@@ -3,8 +3,7 @@
 import numpy as np
 import pytest
 
-from ccbm.serve.reports.backgrounds import Background, Backgrounds
-from ccbm.serve.reports.evidence import Evidence
+from ccbm.serve.reports.findings import Background, Backgrounds, Evidence
 
 MIDDLE = np.pad(np.ones((4, 4)), 2)
 RIM, EVEN = 1 - MIDDLE, np.ones((8, 8))

@@ -9,7 +9,8 @@ import pytest
 from playwright.sync_api import expect
 
 from ccbm.serve.model import ExportedModel
-from ccbm.serve.reports import backgrounds, gallery, write_report
+from ccbm.serve.reports import findings as backgrounds
+from ccbm.serve.reports import gallery, write_report
 from ccbm.serve.reports import page as html
 from tests.support.browser import PHONE, accessibility_faults, broken_words, fits_a_phone, watched_page
 from tests.support.commands import cc_json

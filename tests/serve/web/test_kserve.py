@@ -6,8 +6,7 @@ from tritonclient import http
 from tritonclient.utils import InferenceServerException
 
 from ccbm.serve.model import ExportedModel
-from ccbm.serve.web.kserve.messages import Inference
-from ccbm.serve.web.kserve.outputs import ChosenOutputs
+from ccbm.serve.web.kserve import ChosenOutputs, Inference
 from ccbm.serve.web.versions import Version
 from tests.support.onnx_checks import open_plain, run
 from tests.support.photos import COLOURS, photo, png

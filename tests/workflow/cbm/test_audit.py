@@ -5,11 +5,11 @@ import pytest
 
 from ccbm import Project
 from ccbm.cbm import calibration
+from ccbm.cbm.anchored.learner import Anchored
 from ccbm.cbm.evaluation import baselines, metrics
 from ccbm.cbm.evaluation.diff import class_weights
-from ccbm.cbm.memory import update_memory
 from ccbm.cbm.model import Bottleneck, Classifier, Head, Linear
-from ccbm.cbm.strategies.anchored.strategy import Anchored
+from ccbm.cbm.statistics import update_memory
 from ccbm.cbm.training_task import as_words
 from tests.support.commands import cc, cc_json
 from tests.support.onnx_checks import trained_model

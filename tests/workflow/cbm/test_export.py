@@ -7,7 +7,7 @@ from onnx import helper
 from PIL import Image
 
 from ccbm import CcbmError, Predictor
-from ccbm.cbm.export import graph
+from ccbm.cbm import export as graph
 from ccbm.data.images import decode
 from ccbm.data.preprocessing import Preprocessing
 from ccbm.onnx_io import trace

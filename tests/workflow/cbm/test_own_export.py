@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from ccbm import CcbmError, Predictor, Project
-from ccbm.onnx_io.entries import read_provenance
+from ccbm.onnx_io.files import read_provenance
 from ccbm.workflow.cbm import quantize
 from ccbm.workflow.cbm.export import read_options
 from tests.support import history

@@ -6,7 +6,7 @@ import pytest
 
 from ccbm import CcbmError, Predictor
 from ccbm.embedding.runners import int8_tower
-from ccbm.onnx_io import integer_products
+from ccbm.onnx_io import quantize as integer_products
 from ccbm.workflow.cbm import quantize
 from tests.support.commands import cc
 from tests.support.onnx_checks import assert_adds_up, open_plain, run

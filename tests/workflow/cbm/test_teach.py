@@ -7,8 +7,8 @@ import pandas as pd
 import pytest
 
 from ccbm import CcbmError, Predictor
+from ccbm.cbm.anchored.rows import kept_concepts
 from ccbm.cbm.evaluation.diff import class_weights
-from ccbm.cbm.strategies.anchored.uses import kept_concepts
 from ccbm.workflow.steps.answers import current_answers
 from tests.support.chat import completion
 from tests.support.commands import cc, cc_json

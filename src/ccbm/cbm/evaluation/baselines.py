@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ccbm.cbm.memory import ClassMemory
+from ccbm.cbm.statistics import ClassMemory
 from ccbm.cbm.training_task import EmbeddedImages, FitOptions
 from ccbm.core.arrays import Floats, Integers, unit_length
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ccbm.cbm.checkpoint import Checkpoint
-from ccbm.cbm.evaluation.sampling import SampledLogits, class_gaussians
+from ccbm.cbm.evaluation.estimates import SampledLogits, class_gaussians
 from ccbm.cbm.model import Classifier
 from ccbm.cbm.training_task import EmbeddedImages
 from ccbm.core.arrays import Integers

@@ -7,9 +7,9 @@ from pathlib import Path
 
 from ccbm.conceptbank.bank import Reply
 from ccbm.conceptbank.sources.chat import LanguageModel
-from ccbm.conceptbank.sources.lines import reply_lines
-from ccbm.conceptbank.sources.photo_prompts import QUESTION_PROMPT, question_conversations
-from ccbm.conceptbank.sources.replies import Request, fetch_replies
+from ccbm.conceptbank.sources.llm import Request, fetch_replies
+from ccbm.conceptbank.sources.prompts import QUESTION_PROMPT, question_conversations
+from ccbm.conceptbank.sources.reply_text import reply_lines
 from ccbm.core.progress import OnProgress, silent
 from ccbm.errors import CcbmError, listing
 

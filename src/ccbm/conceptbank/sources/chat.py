@@ -11,11 +11,9 @@ from functools import cached_property
 from typing import Any
 from urllib.parse import urlsplit
 
-from ccbm.conceptbank.sources.lines import reply_lines
-from ccbm.conceptbank.sources.photo_prompts import count_photos
-from ccbm.conceptbank.sources.prompts import LIST_PROMPTS, PROMPT_NAMES, Message
+from ccbm.conceptbank.sources.prompts import LIST_PROMPTS, PROMPT_NAMES, Message, count_photos
 from ccbm.conceptbank.sources.protocol import Completion, Outcome, ServerError, read_completion
-from ccbm.conceptbank.sources.thoughts import deliberates, has_thought_tags, may_be_cut_thought
+from ccbm.conceptbank.sources.reply_text import deliberates, has_thought_tags, may_be_cut_thought, reply_lines
 from ccbm.core.names import tidy
 from ccbm.errors import CcbmError
 

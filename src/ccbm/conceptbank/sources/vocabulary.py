@@ -12,7 +12,7 @@ from typing import Any
 
 from ccbm.conceptbank.bank import Proposals
 from ccbm.conceptbank.evidence import Evidence
-from ccbm.conceptbank.qualifiers import BASIC_COLOURS
+from ccbm.conceptbank.phrases import BASIC_COLOURS
 from ccbm.core.arrays import standardise
 from ccbm.core.names import plain_name
 

@@ -1,19 +1,20 @@
 """Models by name. Naming one imports no torch and loads nothing; the first embedding does."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from functools import cached_property
+from collections.abc import Callable, Sequence
+from functools import cache, cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ccbm.core.arrays import Floats
 from ccbm.core.files import digest
-from ccbm.core.stages import stage
+from ccbm.core.progress import stage
 from ccbm.embedding.encoders.weights import Weights
 from ccbm.errors import CcbmError
 
 if TYPE_CHECKING:
     from ccbm.embedding.encoders.towers import ReferenceRunner, Towers
+
 
 # Part of every cache key. Raise it when resizing or text cleaning changes. For decoding, see `decoding_version`.
 _PIPELINE_VERSION = 1
@@ -192,3 +193,17 @@ def canonical_name(name: str, organisation: str = "") -> str:
             raise CcbmError(f"The model folder {folder} does not exist.")
         return f"{prefix}{scheme}{Path(folder).resolve()}"
     return f"{organisation}/{name}" if organisation and "/" not in name else name
+
+
+_OpenModel = Callable[[str], PinnedModel]
+
+
+def current_revision(open_model: _OpenModel, name: str) -> str:
+    """Return a model's revision. The hub is asked once, so that all fits of a cross-validation use the same weights."""
+    is_local = "local-dir:" in name or Path(name).is_dir()
+    return open_model(name).revision if is_local else _ask_hub(open_model, name)
+
+
+@cache
+def _ask_hub(open_model: _OpenModel, name: str) -> str:
+    return open_model(name).revision

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ccbm.core.files import digest, digest_file
-from ccbm.core.stages import stage
+from ccbm.core.progress import stage
 from ccbm.errors import CcbmError
 
 _SMALL_FILES = ["*.json", "*.txt", "*.model"]

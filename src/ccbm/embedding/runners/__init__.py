@@ -1,1 +1,56 @@
-"""Fast ways to run an image tower on files, each for its kind of machine."""
+"""Choose how this machine turns image files into embeddings."""
+
+import logging
+from collections.abc import Sequence
+from typing import Protocol
+
+from ccbm.core.arrays import Floats
+from ccbm.data.preprocessing import Preprocessing
+from ccbm.embedding.encoders import Encoder
+from ccbm.embedding.runners.onnx_runner import OnnxRunner, traced_full_tower, traced_tower
+from ccbm.embedding.torch_gpus import gpu_trials
+from ccbm.errors import UntraceableError
+
+log = logging.getLogger(__name__)
+
+
+# Compiling takes about 25 seconds, and saves a large GPU about 50 microseconds an image.
+_WORTH_COMPILING = 500_000
+
+
+class ImageRunner(Protocol):
+    """`lanes` calls at a time, of `batch_size` files each, keep it busy."""
+
+    batch_size: int
+    lanes: int
+    device_name: str
+    preprocessing: Preprocessing
+
+    def embed_files(self, files: Sequence[bytes]) -> list[Floats | str]:
+        """Each file's embedding, or its problem."""
+
+    def embed_patches(self, files: Sequence[bytes]) -> list[Floats | str]:
+        """Each file's embedding above those of its P patches, (1 + P) x D, or its problem. Needs a `PatchTower`."""
+
+
+def gpu_count() -> int:
+    """Return how many GPUs torch has run a kernel on. On a machine without one, it is not imported."""
+    return len(list(gpu_trials().usable()))
+
+
+def fastest_runner(encoder: Encoder, images: int = 0) -> ImageRunner:
+    """For a job of so many `images`."""
+    gpus = list(gpu_trials().usable())
+    if not gpus:
+        try:
+            return OnnxRunner(traced_full_tower(encoder) if encoder.has_patches else traced_tower(encoder))
+        except UntraceableError:
+            log.info("%s does not fit an ONNX file, so it runs in torch.", encoder.name)
+    import torch
+
+    from ccbm.embedding.runners.torch_runner import TorchRunner
+
+    devices = [torch.device("cuda", card.index) for card in gpus] or [torch.device("cpu")]
+    return TorchRunner(
+        encoder.runner.towers, devices, bool(gpus), bool(gpus) and images >= len(gpus) * _WORTH_COMPILING
+    )

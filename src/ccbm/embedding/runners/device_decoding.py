@@ -1,17 +1,129 @@
 """Decode, turn and resize plain JPEGs on a device, in few calls."""
 
-from collections.abc import Callable, Iterator, Mapping
+import io
+import logging
+import sys
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
+from importlib import import_module
 from itertools import groupby
 
 import torch
+from PIL import Image
 from torch.nn import functional
 
-from ccbm.core.gpu_trials import first_line
+from ccbm.core.gpus import first_line
 from ccbm.data.preprocessing import Preprocessing
-from ccbm.embedding.runners.jpeg_decoders import JpegDecoder
 from ccbm.embedding.runners.jpeg_headers import PlainJpeg
-from ccbm.embedding.runners.streams import Stream
+
+log = logging.getLogger(__name__)
+
+
+class Stream:
+    """A device's queue of work. This one is the CPU's, where work is done as it is given."""
+
+    def __init__(self, device: torch.device) -> None:
+        self.device = device
+
+    def current(self) -> AbstractContextManager[object]:
+        """Queue this thread's work here, for the length of a `with` block."""
+        return nullcontext()
+
+    def drain(self) -> None:
+        """Wait until all queued work is done."""
+
+    def free_bytes(self) -> int:
+        """Return the device's free memory."""
+        return sys.maxsize
+
+
+class _CudaStream(Stream):
+    def __init__(self, device: torch.device) -> None:
+        super().__init__(device)
+        self._stream = torch.cuda.Stream(device)  # type: ignore[no-untyped-call]
+
+    def current(self) -> AbstractContextManager[object]:
+        return torch.cuda.stream(self._stream)
+
+    def drain(self) -> None:
+        self._stream.synchronize()
+
+    def free_bytes(self) -> int:
+        return torch.cuda.mem_get_info(self.device)[0]
+
+
+def open_stream(device: torch.device) -> Stream:
+    """Open a stream to keep. torch reuses memory only on the stream that freed it, so each costs its own peak."""
+    return _CudaStream(device) if device.type == "cuda" else Stream(device)
+
+
+_TRIAL_SIDE, _TRIAL_COLOUR, _TRIAL_TOLERANCE = 256, (200, 120, 40), 4
+
+
+@dataclass(frozen=True)
+class JpegDecoder:
+    """`call` turns files, as uint8 vectors, into uint8 3 x H x W images on a device.
+
+    One that keeps to `one_device` would be built anew at each change of device.
+    """
+
+    name: str
+    call: Callable[[list[torch.Tensor], torch.device], list[torch.Tensor]]
+    one_device: bool = False
+
+    def decode(self, files: Sequence[bytearray], stream: Stream) -> list[torch.Tensor]:
+        """Decode on `stream`, which must be the current one.
+
+        The images get memory that the stream has freed, but that work queued there may not be done with. torchvision
+        writes them from another stream, and nvJPEG's hardware engine heeds none, so that work must end first.
+        """
+        contents = [torch.frombuffer(data, dtype=torch.uint8) for data in files]
+        stream.drain()
+        return self.call(contents, stream.device)
+
+
+def from_torchcodec() -> JpegDecoder:
+    decode_jpeg = import_module("torchcodec.decoders").decode_jpeg  # It is optional, also for mypy.
+    return JpegDecoder("torchcodec", lambda files, device: decode_jpeg(files, mode="RGB", device=device))
+
+
+def from_torchvision() -> JpegDecoder:
+    from torchvision.io import ImageReadMode, decode_jpeg
+
+    # For good, since `catch_warnings` is not safe in threads.
+    warnings.filterwarnings("ignore", "The image decoding and encoding capabilities of TorchVision", DeprecationWarning)
+    return JpegDecoder("torchvision", lambda files, device: decode_jpeg(files, ImageReadMode.RGB, device), True)
+
+
+DECODERS = {"torchcodec": from_torchcodec, "torchvision": from_torchvision}
+
+
+def choose_decoder(stream: Stream) -> JpegDecoder | None:
+    """Return the first decoder that is installed and decodes a JPEG rightly on the stream's device."""
+    for name, load in DECODERS.items():
+        try:
+            _try_decoder(decoder := load(), stream)
+        except Exception as error:  # A build for another torch or CUDA fails in many ways.
+            if not (isinstance(error, ModuleNotFoundError) and error.name == name):
+                log.warning("%s cannot decode JPEGs on the GPU (%s).", name, first_line(error))
+        else:
+            return decoder
+    log.warning(
+        "All images are decoded on the CPU, which is slower. For the GPU, install a torchcodec that suits torch."
+    )
+    return None
+
+
+def _try_decoder(decoder: JpegDecoder, stream: Stream) -> None:
+    Image.new("RGB", (_TRIAL_SIDE, _TRIAL_SIDE), _TRIAL_COLOUR).save(file := io.BytesIO(), "JPEG")
+    with stream.current():
+        (image,) = decoder.decode([bytearray(file.getvalue())], stream)
+        error = (image.cpu() - torch.tensor(_TRIAL_COLOUR).view(3, 1, 1)).abs().max()
+    if error > _TRIAL_TOLERANCE:
+        raise RuntimeError("it gives wrong pixels")
+
 
 _MOST_DECODED_BYTES = 3 * 2**30  # In one call. That is 88 photos of 12 megapixels.
 _RESIZED_AT_ONCE = 2**25  # Pixels. As floats, 400 MB.

@@ -11,13 +11,13 @@ from PIL import Image
 
 from ccbm.core.arrays import Floats, unit_length
 from ccbm.core.files import digest, user_cache, write_bytes
-from ccbm.core.stages import stage
+from ccbm.core.progress import stage
 from ccbm.data.preprocessing import Preprocessing
 from ccbm.embedding.encoders import Encoder
-from ccbm.embedding.runners.choice import ImageRunner, fastest_runner, gpu_count
+from ccbm.embedding.runners import ImageRunner, fastest_runner, gpu_count
 from ccbm.embedding.runners.onnx_runner import OnnxRunner, is_whole, traced_full_tower
 from ccbm.errors import CcbmError, UntraceableError
-from ccbm.onnx_io.checksum import append_checksum
+from ccbm.onnx_io.files import append_checksum
 
 LEAST_COSINE = 0.99
 _VERSION = 1  # Raise it when the drawings or the rounding change.
@@ -38,7 +38,7 @@ def int8_tower(encoder: Encoder) -> Path:
     import onnx
 
     from ccbm.onnx_io.image_graph import TOWER_OUTPUT
-    from ccbm.onnx_io.integer_products import use_integer_products
+    from ccbm.onnx_io.quantize import use_integer_products
     from ccbm.onnx_io.verify import open_graph
 
     exact_path = traced_full_tower(encoder)

@@ -8,13 +8,13 @@ import numpy as np
 
 from ccbm.core.arrays import Floats
 from ccbm.core.files import user_cache, write_bytes
-from ccbm.core.stages import stage
+from ccbm.core.progress import stage
 from ccbm.core.threads import core_count
 from ccbm.data.images import pixels_or_problem
 from ccbm.data.preprocessing import Preprocessing
 from ccbm.embedding.encoders import Encoder
 from ccbm.errors import CcbmError
-from ccbm.onnx_io.checksum import append_checksum, has_checksum
+from ccbm.onnx_io.files import append_checksum, has_checksum
 
 
 def traced_tower(encoder: Encoder) -> Path:

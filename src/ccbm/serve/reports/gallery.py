@@ -15,8 +15,7 @@ from ccbm.serve.inference import run_images
 from ccbm.serve.maps import ConceptMaps, Where
 from ccbm.serve.model import ExportedModel, Outputs
 from ccbm.serve.reasoning import Prediction
-from ccbm.serve.reports.backgrounds import Backgrounds
-from ccbm.serve.reports.evidence import Evidence
+from ccbm.serve.reports.findings import Backgrounds, Evidence
 
 MAX_FEATURED = 120
 PHOTO_SIZE = 448

@@ -21,8 +21,7 @@ from ccbm.serve.inference import Failure
 from ccbm.serve.maps import ConceptMaps
 from ccbm.serve.model import ExportedModel
 from ccbm.serve.reasoning import Prediction
-from ccbm.serve.reports.evidence import Weigher, pack_term
-from ccbm.serve.reports.findings import Findings
+from ccbm.serve.reports.findings import Findings, Weigher, pack_term
 from ccbm.serve.reports.gallery import PHOTO_SIZE, Gallery, SecondPass, floor_probability
 
 # With more, the page would be slow to open, so the photos go into a folder beside it.

@@ -8,15 +8,14 @@ import numpy as np
 from ccbm.cbm.calibration import log_softmax
 from ccbm.cbm.edits import all_concepts
 from ccbm.cbm.evaluation import baselines, metrics
-from ccbm.cbm.evaluation.truth import Truth, judge_reasons
-from ccbm.cbm.evaluation.unknown import UnknownSetting, try_shares
-from ccbm.cbm.memory import ClassMemory
+from ccbm.cbm.evaluation.metrics import Truth, judge_reasons
 from ccbm.cbm.model import Bottleneck, ConceptModel
+from ccbm.cbm.novelty import UnknownSetting, try_shares
+from ccbm.cbm.statistics import ClassMemory
 from ccbm.cbm.strategies import strategy_named
 from ccbm.cbm.training_task import EmbeddedImages, FitOptions, as_words
 from ccbm.conceptbank.answers.file import AnswersFile
-from ccbm.conceptbank.closeness import Closeness
-from ccbm.conceptbank.filters import reject_class_names
+from ccbm.conceptbank.filters import Closeness, reject_class_names
 from ccbm.conceptbank.sources.vocabulary import reference_phrases
 from ccbm.core.arrays import Floats, Integers, unit_length
 from ccbm.core.names import plain_name

@@ -8,7 +8,7 @@ from itertools import islice
 import numpy as np
 import onnx
 
-from ccbm.cbm.export.verify import measure_agreement
+from ccbm.cbm.export import measure_agreement
 from ccbm.core.arrays import Floats
 from ccbm.data.examples import Example, usable
 from ccbm.data.preprocessing import Preprocessing

@@ -12,7 +12,7 @@ from ccbm import __version__
 from ccbm.cbm.checkpoint import Checkpoint
 from ccbm.cbm.evaluation.diff import heaviest_first
 from ccbm.cbm.evaluation.metrics import Evaluation, explained_share
-from ccbm.cbm.memory import FEW_PHOTOS
+from ccbm.cbm.statistics import FEW_PHOTOS
 from ccbm.conceptbank.answers.file import AnswersFile
 from ccbm.core.files import write_bytes
 from ccbm.errors import CcbmError

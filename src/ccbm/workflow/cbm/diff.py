@@ -13,7 +13,7 @@ from ccbm.cbm.evaluation.diff import Difference, class_weights, diff_models
 from ccbm.cbm.evaluation.metrics import percent
 from ccbm.cbm.model import ConceptModel
 from ccbm.errors import CcbmError
-from ccbm.plots.sankey import Flow, Origin, draw_sankey
+from ccbm.plots.charts import Flow, Origin, draw_sankey
 from ccbm.store.records import ModelRecord
 from ccbm.store.store import Store
 from ccbm.workflow.steps.status import require_model

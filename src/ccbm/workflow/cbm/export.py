@@ -10,9 +10,7 @@ import onnx
 from google.protobuf.message import DecodeError
 
 from ccbm import __version__
-from ccbm.cbm.export.graph import head_graph, image_graph
-from ccbm.cbm.export.metadata import build_metadata, expand_to_all_ids
-from ccbm.cbm.export.verify import Probe, check_graph
+from ccbm.cbm.export import CheckedBatch, build_metadata, check_graph, expand_to_all_ids, head_graph, image_graph
 from ccbm.cbm.model import ConceptModel
 from ccbm.core.progress import track_progress
 from ccbm.data.datasets import read_any_images
@@ -21,9 +19,8 @@ from ccbm.embedding.encoders import Encoder
 from ccbm.embedding.runners.int8_tower import int8_tower
 from ccbm.embedding.runners.onnx_runner import traced_full_tower
 from ccbm.errors import CcbmError
-from ccbm.onnx_io.checksum import has_checksum
 from ccbm.onnx_io.contract import IMAGE_INPUT, MAP_ROWS, Precision, Provenance, encode_map_rows
-from ccbm.onnx_io.entries import read_provenance
+from ccbm.onnx_io.files import has_checksum, read_provenance
 from ccbm.onnx_io.verify import check_model_path, open_graph, probe_images, write_model
 from ccbm.store.layout import Item
 from ccbm.store.records import ModelRecord
@@ -129,7 +126,11 @@ def _write_checked(workspace: Workspace, path: Path, task: int, record: ModelRec
     inputs = [] if precision == "fp32" else sample_inputs(store, task, preprocessing, options.probe)
     if precision != "fp32" and not options.replaces:
         require_enough_inputs(inputs, takes_images=backbone is not None)
-    probes = _make_probes(model, backbone) if backbone else [Probe(part, part) for part in (means[:1], 7 * means[:256])]
+    probes = (
+        _make_probes(model, backbone)
+        if backbone
+        else [CheckedBatch(part, part) for part in (means[:1], 7 * means[:256])]
+    )
     map_rows = None
     if backbone:
         from ccbm.workflow.cbm.map_rows import build_map_rows  # Brings in torch, which a head-only file does without.
@@ -161,11 +162,11 @@ def _write_checked(workspace: Workspace, path: Path, task: int, record: ModelRec
     write_model(graph, metadata.entries() | ({} if map_rows is None else {MAP_ROWS: encode_map_rows(map_rows)}), path)
 
 
-def _make_probes(model: ConceptModel, backbone: Encoder) -> list[Probe]:
+def _make_probes(model: ConceptModel, backbone: Encoder) -> list[CheckedBatch]:
     """Make test inputs whose features come through Pillow and torch. They need none of the user's photos."""
     runner, preprocessing = backbone.runner, backbone.runner.preprocessing
     probes = [
-        Probe(batch, runner.embed_pixels(np.stack([preprocessing.resize(decode(image)) for image in batch])))
+        CheckedBatch(batch, runner.embed_pixels(np.stack([preprocessing.resize(decode(image)) for image in batch])))
         for batch in probe_images(preprocessing.size)
     ]
     if probes[0].features.shape[1] != model.bottleneck.rows.shape[1]:

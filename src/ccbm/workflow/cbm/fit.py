@@ -5,13 +5,13 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from ccbm.cbm.anchored.learner import refit_classes, rename_classes
 from ccbm.cbm.checkpoint import Checkpoint
 from ccbm.cbm.edits import Edit, all_concepts
 from ccbm.cbm.evaluation.metrics import fidelity, percent
-from ccbm.cbm.strategies.anchored.class_changes import refit_classes, rename_classes
-from ccbm.cbm.strategies.base import Strategy
+from ccbm.cbm.statistics import withdraw_images
+from ccbm.cbm.strategy import Strategy
 from ccbm.cbm.training_task import EmbeddedImages, FitOptions, TrainingTask, ValidationResult
-from ccbm.cbm.withdrawal import withdraw_images
 from ccbm.core.arrays import Floats
 from ccbm.errors import CcbmError
 from ccbm.store.records import MeasuredOn

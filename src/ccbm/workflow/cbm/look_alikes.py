@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from ccbm.cbm.checkpoint import Checkpoint
 from ccbm.cbm.evaluation.confusions import Confusion, find_confusions, find_unnamed_pairs
-from ccbm.cbm.memory import FEW_PHOTOS
+from ccbm.cbm.statistics import FEW_PHOTOS
 from ccbm.cbm.training_task import EmbeddedImages
 
 _MOST_PAIRS = 10

@@ -4,11 +4,11 @@ It comes from the concept's words alone: not from its row, which answers may hav
 and not from its classes' names, which would light the object whatever the phrase.
 """
 
-from ccbm.cbm.export.maps import pack_rows
-from ccbm.cbm.memory import ClassMemory
-from ccbm.cbm.strategies.anchored.rows import word_directions
-from ccbm.cbm.strategies.anchored.whitening import whiten
-from ccbm.conceptbank.qualifiers import colours, family
+from ccbm.cbm.anchored.rows import word_directions
+from ccbm.cbm.anchored.whitening import whiten
+from ccbm.cbm.export import pack_rows
+from ccbm.cbm.statistics import ClassMemory
+from ccbm.conceptbank.phrases import colours, family
 from ccbm.conceptbank.sources.vocabulary import reference_phrases
 from ccbm.core.arrays import Floats
 from ccbm.embedding.encoders.towers import PatchTower

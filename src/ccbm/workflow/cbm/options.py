@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from ccbm.cbm.edits import Edit, all_concepts
-from ccbm.cbm.strategies.base import Strategy
+from ccbm.cbm.strategy import Strategy
 from ccbm.cbm.training_task import FitOptions
 from ccbm.core.arrays import Floats
 from ccbm.core.names import plain_name

@@ -10,8 +10,7 @@ import numpy as np
 import onnx
 from numpy.typing import NDArray
 
-from ccbm.cbm.export.graph import ROWS, WHITENING
-from ccbm.cbm.export.verify import COMPARED_REASONS, measure_agreement
+from ccbm.cbm.export import COMPARED_REASONS, ROWS, WHITENING, measure_agreement
 from ccbm.core.arrays import Pixels
 from ccbm.core.progress import OnProgress, track_progress
 from ccbm.data.datasets import find_photo, read_any_images

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from ccbm.cbm.catalogue import Catalogue
 from ccbm.core.arrays import Floats
-from ccbm.core.stages import stage
+from ccbm.core.progress import stage
 from ccbm.data.datasets import find_photo, read_order
 from ccbm.data.examples import Example
 from ccbm.serve.batch import ImageResult, make_thumbnail

@@ -8,9 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ccbm.cbm.edits import all_concepts, ban_mask
-from ccbm.cbm.strategies.base import Strategy
-from ccbm.cbm.teaching import PhotoTargets, Teaching
-from ccbm.cbm.training_task import FitOptions
+from ccbm.cbm.strategy import Strategy
+from ccbm.cbm.training_task import FitOptions, PhotoTargets, Teaching
 from ccbm.conceptbank.answers.records import Answer
 from ccbm.conceptbank.answers.table import AnswerTable
 from ccbm.core.names import phrase_key

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 
 from ccbm.cbm.evaluation.metrics import explained_share, percent
 from ccbm.cbm.strategies import strategies_that, strategy_named
-from ccbm.cbm.strategies.base import Strategy
-from ccbm.core.stages import stage
+from ccbm.cbm.strategy import Strategy
+from ccbm.core.progress import stage
 from ccbm.errors import CcbmError, listing
 from ccbm.store.records import ModelRecord, append_accuracy
 from ccbm.store.store import Store

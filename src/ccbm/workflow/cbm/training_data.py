@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from ccbm.cbm.edits import all_concepts, apply_edits
 from ccbm.cbm.model import ConceptModel
-from ccbm.cbm.strategies.base import CandidatePool, Strategy
+from ccbm.cbm.strategy import CandidatePool, Strategy
 from ccbm.cbm.training_task import FitOptions, TrainingTask
 from ccbm.conceptbank.bank import Bank, candidate_owners, concepts_by_class
 from ccbm.store.layout import Item

@@ -2,7 +2,7 @@
 
 import logging
 
-from ccbm.cbm.evaluation.truth import Judge
+from ccbm.cbm.evaluation.metrics import Judge
 from ccbm.conceptbank.answers.file import AnswersFile, read_answers_file
 from ccbm.core.names import phrase_key
 from ccbm.errors import CcbmError, listing

@@ -3,8 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from ccbm.controller.dissection import Dissection
-from ccbm.controller.evolution import Evolution, track_units
+from ccbm.controller.dissection import Dissection, Evolution, track_units
 from ccbm.data.datasets import is_embedding, still_exists
 from ccbm.data.examples import usable
 from ccbm.data.preprocessing import Preprocessing

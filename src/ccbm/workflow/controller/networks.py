@@ -32,7 +32,7 @@ def network_name(name: str) -> str:
 def start_network(
     store: Store, settings: ControllerSettings, seed: int, natural_size: int, weights: Path | None = None
 ) -> tuple["Network", Blueprint]:
-    from ccbm.controller.architectures import new_network
+    from ccbm.controller.network import new_network
     from ccbm.core.batches import seed_torch
     from ccbm.embedding.encoders.towers import best_device
 
@@ -55,7 +55,7 @@ def natural_size(examples: Sequence[Example]) -> int:
 
 
 def load_network(store: Store, task: int, record: NetworkRecord) -> tuple["Network", NetworkState]:
-    from ccbm.controller.architectures import restore_network
+    from ccbm.controller.network import restore_network
     from ccbm.embedding.encoders.towers import best_device
 
     state = store.network_state(task, record)

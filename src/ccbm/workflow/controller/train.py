@@ -10,8 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ccbm.cbm.evaluation.metrics import percent
-from ccbm.controller.dissection import check_probe_size
-from ccbm.controller.evolution import Frozen
+from ccbm.controller.dissection import Frozen, check_probe_size
 from ccbm.controller.state import NetworkImages, NetworkState, union
 from ccbm.controller.strategies import NetworkStrategy, network_strategy
 from ccbm.data.datasets import still_exists
@@ -210,7 +209,7 @@ def _freeze_named_units(
     tau: float,
 ) -> tuple[NetworkState, Frozen]:
     """Add the subnetwork of the named units to what the state has frozen."""
-    from ccbm.controller.freezing import frozen_masks, frozen_share
+    from ccbm.controller.subnetworks import frozen_masks, frozen_share
 
     assert strategy.freeze is not None
     units = np.array([name is not None for name in names])

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ccbm.cbm.labelling.doubts import doubt_labels
+from ccbm.cbm.labelling import doubt_labels
 from ccbm.core.arrays import Floats
 from ccbm.data.examples import Example
 from ccbm.errors import CcbmError, listing

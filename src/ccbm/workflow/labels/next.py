@@ -7,10 +7,9 @@ from pathlib import Path
 import numpy as np
 
 from ccbm.cbm.calibration import log_softmax
-from ccbm.cbm.labelling.choice import find_new_groups, rank_by_benefit
-from ccbm.cbm.large_arrays import row_blocks
+from ccbm.cbm.labelling import find_new_groups, rank_by_benefit
 from ccbm.cbm.model import ConceptModel
-from ccbm.core.arrays import Floats, Integers
+from ccbm.core.arrays import Floats, Integers, row_blocks
 from ccbm.data.datasets import read_any_images
 from ccbm.data.embeddings import is_embeddings_file, read_embeddings
 from ccbm.data.examples import Example, usable

@@ -7,15 +7,13 @@ from itertools import chain
 from pathlib import Path
 
 from ccbm.conceptbank.bank import Bank, Proposals, Reply, Source
-from ccbm.conceptbank.build import build_concepts, describe_bare_classes, describe_drops
-from ccbm.conceptbank.exact import keep_concepts
+from ccbm.conceptbank.build import build_concepts, describe_bare_classes, describe_drops, keep_concepts
 from ccbm.conceptbank.look_alikes import find_look_alikes
 from ccbm.conceptbank.sources.chat import LanguageModel
-from ccbm.conceptbank.sources.file import ConceptsFile, read_concepts_file
-from ccbm.conceptbank.sources.keys import select_classes
+from ccbm.conceptbank.sources.file import ConceptsFile, read_concepts_file, select_classes
 from ccbm.conceptbank.sources.llm import read_replies, request_replies
 from ccbm.core.files import digest
-from ccbm.core.stages import stage
+from ccbm.core.progress import stage
 from ccbm.errors import CcbmError
 from ccbm.settings import read_retired
 from ccbm.store.layout import Item

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from ccbm.cbm.memory import update_memory
 from ccbm.cbm.priors import predict_missing_means
+from ccbm.cbm.statistics import update_memory
 from ccbm.cbm.training_task import EmbeddedImages
 from ccbm.conceptbank.evidence import Embed, Evidence
 from ccbm.core.arrays import Floats

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from ccbm.core.files import digest
-from ccbm.onnx_io.entries import read_provenance
+from ccbm.onnx_io.files import read_provenance
 from ccbm.settings import DEFAULT_UNKNOWN_SHARE
 from ccbm.store.layout import Item
 from ccbm.store.store import Store

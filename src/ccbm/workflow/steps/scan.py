@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 
-from ccbm.core.stages import stage
+from ccbm.core.progress import stage
 from ccbm.data.datasets import inspect_photos, still_exists
 from ccbm.data.examples import Example, digests_of, usable
 from ccbm.data.folders import rehash_files

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from ccbm.cbm.catalogue import Catalogue
-from ccbm.core.stages import stage
+from ccbm.core.progress import stage
 from ccbm.data.datasets import is_embedding
 from ccbm.data.examples import Example, cut_into_tasks, usable
 from ccbm.errors import CcbmError, listing

@@ -3,9 +3,8 @@ import pytest
 import torch
 from torch.nn import functional
 
-from ccbm.cbm import large_arrays
-from ccbm.cbm.strategies.anchored.descent import Objective, descend
-from ccbm.cbm.strategies.anchored.loss import Gaussians, Layer, Photos, class_loss, correction_loss, penalty
+from ccbm.cbm.anchored.solver import Gaussians, Layer, Objective, Photos, class_loss, correction_loss, descend, penalty
+from ccbm.core import arrays as large_arrays
 
 CLASSES, WIDTH = 5, 8
 

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from sklearn.metrics import roc_auc_score
 
-from ccbm.cbm.strategies.anchored.uses import kept_concepts
-from ccbm.cbm.teaching import PhotoTargets, Teaching
+from ccbm.cbm.anchored.rows import kept_concepts
+from ccbm.cbm.training_task import PhotoTargets, Teaching
 from ccbm.core.arrays import unit_length
 from tests.support.synthetic import LEARNER, World
 

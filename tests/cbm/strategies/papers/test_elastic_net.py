@@ -4,7 +4,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss
 
 from ccbm.cbm.calibration import log_softmax
-from ccbm.cbm.strategies.papers.elastic_net import Penalty, solve
+from ccbm.cbm.papers.elastic_net import Penalty, solve
 
 ZERO = (np.zeros((4, 30)), np.zeros(4))
 

@@ -1,0 +1,274 @@
+"""A concept model as an ONNX graph with its metadata, checked against the trained model."""
+
+from dataclasses import dataclass, replace
+from math import isqrt
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+import onnx
+from numpy.typing import NDArray
+from onnx import TensorProto, helper
+
+from ccbm.cbm.calibration import log_softmax
+from ccbm.cbm.catalogue import Catalogue
+from ccbm.cbm.checkpoint import Checkpoint
+from ccbm.cbm.evaluation.diff import class_weights, heaviest_first
+from ccbm.cbm.model import ConceptModel, Head, Linear
+from ccbm.core.arrays import TINY, Floats
+from ccbm.core.progress import stage
+from ccbm.data.preprocessing import Preprocessing
+from ccbm.onnx_io.contract import (
+    EMBEDDING_INPUT,
+    FEATURES_OUTPUT,
+    FIRST_FORMAT,
+    MAPS_OUTPUT,
+    PATCHES_OUTPUT,
+    UNNAMED_FORMAT,
+    UNNAMED_OUTPUT,
+    Agreement,
+    HeadTable,
+    MapRows,
+    Metadata,
+    Provenance,
+)
+from ccbm.onnx_io.image_graph import BATCH, OPSET, TOKEN_OUTPUT, TOWER_OUTPUT, Nodes, batch_outputs, wrap_tower
+from ccbm.onnx_io.verify import Run, check_close
+
+_BLUR = 0.9 / 14  # The Gaussian's sigma, as a share of the grid's side.
+
+
+def pack_rows(rows: Floats) -> MapRows:
+    """Store K x H directions in 8 bits. Their lengths do not matter, since every map is scaled to run from 0 to 1."""
+    scales = np.maximum(np.abs(rows).max(axis=1, keepdims=True), TINY) / 127
+    packed: MapRows = np.rint(rows / scales).astype(np.int8)
+    return packed
+
+
+def blur_matrix(side: int) -> Floats:
+    """Return the matrix that blurs along one side of the grid. Its rows sum to 1, so the edges do not fade."""
+    steps = np.arange(side)
+    weights = np.exp(-0.5 * (np.subtract.outer(steps, steps) / (_BLUR * side)) ** 2)
+    matrix: Floats = weights / weights.sum(axis=1, keepdims=True)
+    return matrix
+
+
+def add_map_nodes(node: Nodes, tower: onnx.ModelProto, rows: MapRows, top: int) -> list[onnx.ValueInfoProto]:
+    """Add the nodes from the tower's N x P x H tokens and `top_concepts` to the maps, and return their outputs.
+
+    onnxruntime runs every node, whichever outputs are asked for, so these must cost next to nothing.
+    """
+    (tokens,) = (output for output in tower.graph.output if output.name == TOKEN_OUTPUT)
+    side, width = isqrt(tokens.type.tensor_type.shape.dim[1].dim_value), rows.shape[1]
+    blur = node.constant(blur_matrix(side))
+    blurred_down = node("MatMul", blur, node("Reshape", TOKEN_OUTPUT, [-1, side, side * width]))
+    patches = node("MatMul", blur, node("Reshape", blurred_down, [-1, side, side, width]), name=PATCHES_OUTPUT)
+
+    padded_rows = np.pad(rows, ((0, 1), (0, 0)))  # The padding of `top_concepts`, -1, takes this row of zeros.
+    top_rows = node("Cast", node("Gather", padded_rows, "top_concepts"), to=TensorProto.FLOAT)
+    columns = node("Transpose", node("Reshape", patches, [-1, side * side, width]), perm=[0, 2, 1])
+    values = node("MatMul", top_rows, columns)
+    raised = node("Sub", values, node("ReduceMin", values, [2]))
+    scaled = node("Div", raised, node("Max", node("ReduceMax", raised, [2]), TINY))
+    node("Reshape", scaled, [-1, top, side, side], name=MAPS_OUTPUT)
+    real = TensorProto.FLOAT
+    return batch_outputs({MAPS_OUTPUT: (real, [top, side, side]), PATCHES_OUTPUT: (real, [side, side, width])})
+
+
+_IR_VERSION = 9
+# The constants that may be stored in fewer bits. The head's weights stay exact, since the metadata repeats them.
+ROWS, WHITENING = "head/rows", "head/whitening"
+
+
+def _head_nodes(model: ConceptModel, top: int, features: str) -> Nodes:
+    node, head, novelty = Nodes("head"), model.head, model.novelty
+    unit = node.unit_length(features)
+    concepts = len(model.bottleneck.concepts)
+    # Runtimes differ on products of empty matrices, so a model without concepts computes one that no class uses.
+    spare = (0, int(concepts == 0))
+    rows = node.constant(np.pad(model.bottleneck.rows, (spare, (0, 0))), ROWS)
+    scores = node("Gemm", unit, rows, np.pad(model.bottleneck.offsets, spare), transB=1)
+    node("Slice", scores, [0], [concepts], [1], name="concept_scores")
+    centred = node("Sub", scores, np.pad(head.concept_means, spare))
+    weights, biases = node.constant(np.pad(head.weights, ((0, 0), spare))), node.constant(head.biases)
+    named = node("Gemm", centred, weights, biases, transB=1)
+    if model.unnamed is None:
+        unnamed = node("Expand", 0.0, node("Shape", named), name=UNNAMED_OUTPUT)
+    else:
+        unnamed = node("Gemm", unit, model.unnamed.weights, model.unnamed.biases, transB=1, name=UNNAMED_OUTPUT)
+    logits = node("Add", named, unnamed, name="logits")
+    node("Softmax", node("Div", logits, model.temperature), axis=1, name="probabilities")
+    label = node("ArgMax", logits, axis=1, keepdims=0, name="label")
+    node("Gather", biases, label, name="bias")
+
+    label_weights = node("Gather", weights, label)
+    contributions = node("Mul", label_weights, centred)
+    # Concepts that the class does not use sort last, as does the padding, and come out as -1 and 0.
+    last = float(np.finfo(np.float32).min)
+    ranked = node("Where", node("Equal", label_weights, 0.0), last, contributions)
+    padded = node("Pad", ranked, [0, 0, 0, max(top - concepts, 0)], last)
+    node.add_node("TopK", (padded, [top]), ["head/values", "head/ids"], axis=1)
+    unused = node("Equal", "head/values", last)
+    node("Where", unused, -1, "head/ids", name="top_concepts")
+    top_contributions = node("Where", unused, 0.0, "head/values", name="top_contributions")
+    totals = [node("ReduceSum", part, [1], keepdims=0) for part in (contributions, top_contributions)]
+    label_unnamed = node("GatherElements", unnamed, node("Unsqueeze", label, [1]), axis=1)
+    node("Add", node("Sub", *totals), node("Squeeze", label_unnamed, [1]), name="remainder")
+
+    whitening = node.constant(novelty.whitening, WHITENING)
+    whitened = node.unit_length(node("MatMul", node("Sub", unit, novelty.centre), whitening))
+    familiarity = node("ReduceMax", node("MatMul", whitened, novelty.prototypes.T), [1], keepdims=0, name="familiarity")
+    node("Less", familiarity, novelty.threshold, name="unknown")
+    return node
+
+
+def _outputs(model: ConceptModel, top: int, of_images: list[onnx.ValueInfoProto]) -> list[onnx.ValueInfoProto]:
+    """Declare the outputs. A new one goes last, since a program may read them by position."""
+    classes, concepts = model.head.weights.shape
+    real, whole = TensorProto.FLOAT, TensorProto.INT64
+    shapes: dict[str, tuple[int, list[int]]] = {
+        "logits": (real, [classes]),
+        "probabilities": (real, [classes]),
+        "label": (whole, []),
+        "unknown": (TensorProto.BOOL, []),
+        "concept_scores": (real, [concepts]),
+        "top_concepts": (whole, [top]),
+        "top_contributions": (real, [top]),
+        "bias": (real, []),
+        "remainder": (real, []),
+        "familiarity": (real, []),
+    }
+    return batch_outputs(shapes) + of_images + batch_outputs({UNNAMED_OUTPUT: (real, [classes])})
+
+
+def head_graph(model: ConceptModel, top: int) -> onnx.ModelProto:
+    """Build the graph that takes embeddings."""
+    head = _head_nodes(model, top, EMBEDDING_INPUT)
+    source = helper.make_tensor_value_info(EMBEDDING_INPUT, TensorProto.FLOAT, [BATCH, model.bottleneck.rows.shape[1]])
+    graph = helper.make_graph(head.nodes, "ccbm", [source], _outputs(model, top, []), head.constants)
+    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", OPSET)], ir_version=_IR_VERSION)
+
+
+def image_graph(
+    model: ConceptModel,
+    top: int,
+    tower: onnx.ModelProto,
+    preprocessing: Preprocessing,
+    map_rows: MapRows | None,
+) -> onnx.ModelProto:
+    """Build the graph that takes images. It has maps if there are `map_rows`, for which the tower must give tokens."""
+    head = _head_nodes(model, top, TOWER_OUTPUT)
+    head("Identity", TOWER_OUTPUT, name=FEATURES_OUTPUT)
+    features = batch_outputs({FEATURES_OUTPUT: (TensorProto.FLOAT, [model.bottleneck.rows.shape[1]])})
+    maps = [] if map_rows is None else add_map_nodes(head, tower, map_rows, top)
+    return wrap_tower(tower, preprocessing, head, _outputs(model, top, features + maps))
+
+
+_NEVER = -1e30  # The bias of a class that is no longer in use. JSON has no infinity.
+
+
+def _typical_scores(checkpoint: Checkpoint) -> tuple[list[float], list[float]]:
+    """Each concept's score where it is present and where it is absent, at least a unit apart."""
+    bottleneck, head = checkpoint.model.bottleneck, checkpoint.model.head
+    distances = (checkpoint.memory.means - checkpoint.memory.centre) @ bottleneck.rows.T
+    owners, others = (
+        (distances * mask).sum(axis=0) / np.maximum(mask.sum(axis=0), 1) for mask in (head.owned, ~head.owned)
+    )
+    absent = head.concept_means + np.minimum(others, 0)
+    return np.maximum(head.concept_means + owners, absent + 1).tolist(), absent.tolist()
+
+
+def expand_to_all_ids(model: ConceptModel, catalogue: Catalogue) -> ConceptModel:
+    """Give the model a place for each class that was retired or merged away, so that no id ever moves."""
+
+    def expand(values: NDArray[Any], filler: float = 0) -> NDArray[Any]:
+        expanded = np.full((len(catalogue.names), *values.shape[1:]), filler, values.dtype)
+        expanded[catalogue.active] = values
+        return expanded
+
+    head, unnamed = model.head, model.unnamed
+    biases = expand(head.biases, _NEVER)
+    return replace(
+        model,
+        head=Head(catalogue.names, expand(head.weights), expand(head.owned), biases, head.concept_means),
+        unnamed=None if unnamed is None else Linear(expand(unnamed.weights), expand(unnamed.biases)),
+    )
+
+
+def build_metadata(
+    checkpoint: Checkpoint, catalogue: Catalogue, preprocessing: Preprocessing | None, provenance: Provenance
+) -> Metadata:
+    model, (present, absent) = expand_to_all_ids(checkpoint.model, catalogue), _typical_scores(checkpoint)
+    head, concepts = model.head, model.bottleneck.concepts
+    ids = [heaviest_first(row) for row in head.weights]
+    weights = [row[used].tolist() for row, used in zip(head.weights, ids, strict=True)]
+    has_unnamed = model.unnamed is not None
+    return Metadata(
+        format_version=UNNAMED_FORMAT if has_unnamed else FIRST_FORMAT,
+        has_unnamed=has_unnamed,
+        classes=head.classes,
+        class_tasks=catalogue.tasks,
+        retired=sorted(set(range(len(head.classes))) - set(catalogue.active)),
+        former_names=catalogue.former_names(),
+        concepts=concepts,
+        concept_bases=model.bottleneck.all_bases(),
+        class_concepts=class_weights(checkpoint.model),
+        head=HeadTable(
+            concept_ids=ids,
+            weights=weights,
+            biases=head.biases.tolist(),
+            concept_means=head.concept_means.tolist(),
+            present=present,
+            absent=absent,
+            temperature=model.temperature,
+        ),
+        preprocessing=preprocessing,
+        provenance=provenance,
+        classes_without_photos=checkpoint.classes_without_photos,
+    )
+
+
+COMPARED_REASONS = 5
+
+
+@dataclass(frozen=True)
+class CheckedBatch:
+    """A batch for the file, and the features that the trained model sees for it."""
+
+    inputs: NDArray[Any]
+    features: Floats
+
+
+@stage("Checking the exported model")
+def check_graph(run: Run, model: ConceptModel, probes: list[CheckedBatch]) -> None:
+    for probe in probes:
+        _check_outputs(run(probe.inputs), model, probe.features)
+
+
+def measure_agreement(exact: list[dict[str, Any]], quantized: list[dict[str, Any]]) -> Agreement:
+    """Compare two graphs' outputs on the same batches. An image whose label differs shares no reason."""
+    labels, concepts = [], []
+    for first, second in zip(exact, quantized, strict=True):
+        for row, same in enumerate((first["label"] == second["label"]).tolist()):
+            exact_ids, quantized_ids = (
+                set(part["top_concepts"][row, :COMPARED_REASONS].tolist()) - {-1} for part in (first, second)
+            )
+            labels.append(same)
+            concepts.append(same * (len(exact_ids & quantized_ids) / len(exact_ids) if exact_ids else 1))
+    return Agreement(images=len(labels), labels=100 * fmean(labels), top_concepts=100 * fmean(concepts))
+
+
+def _check_outputs(outputs: dict[str, Any], model: ConceptModel, features: Floats) -> None:
+    logits = model.logits(features)
+    unnamed = np.zeros_like(logits) if model.unnamed is None else model.unnamed.logits(features)
+    summed = outputs["top_contributions"].sum(axis=1) + outputs["remainder"] + outputs["bias"]
+    pairs = {
+        "concept scores": (outputs["concept_scores"], model.bottleneck.scores(features)),
+        "unnamed logits": (outputs[UNNAMED_OUTPUT], unnamed),
+        "logits": (outputs["logits"], logits),
+        "probabilities": (outputs["probabilities"], np.exp(log_softmax(logits / model.temperature))),
+        "familiarities": (outputs["familiarity"], model.novelty.familiarity(features)),
+        "summed contributions": (summed, logits.max(axis=1)),
+    }
+    for name, (exported, trained) in pairs.items():
+        check_close(name, exported, trained)

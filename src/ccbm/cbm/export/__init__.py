@@ -1,1 +1,0 @@
-"""A concept model as an ONNX file."""

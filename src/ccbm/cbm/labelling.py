@@ -1,0 +1,98 @@
+"""Find the labels that need a person: those that look wrong, and those that would help most."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ccbm.cbm.novelty import Novelty
+from ccbm.cbm.statistics import PRIOR_IMAGES, add_ridge, matrix_power, update_memory
+from ccbm.cbm.training_task import EmbeddedImages
+from ccbm.core.arrays import Floats, Integers, row_blocks, unit_length
+
+_MOST_COMPARED = 4000  # Images that are compared with each other. Further ones are ranked on their own.
+_SMALLEST_GROUP = 3
+_GROUP_CLOSENESS = 0.9  # Between a group's images, times the usual closeness of a known image to its class.
+_KNOWN_CENTRE = 0.9  # A quantile of known images' familiarity. The mean of a known class's images lies above it.
+
+
+def rank_by_benefit(novelty: Novelty, features: Floats, guesses: Integers, margins: Floats) -> Integers:
+    """Order N images by how much a label would help, given the model's `guesses` and their leads over the next.
+
+    The narrowest margins come first. An image loses its place as far as an earlier one with the same guess differs
+    from that class in the same way, since its label would teach the same.
+    """
+    order = np.argsort(margins, kind="stable")
+    compared = order[:_MOST_COMPARED]
+    labels, benefits = guesses[compared], np.linspace(1, 0, len(compared), endpoint=False)
+    offsets = unit_length((unit_length(features[compared]) - novelty.memory.means[labels]) @ novelty.whitening)
+    overlaps, ranked = np.clip(offsets @ offsets.T, 0, 1) ** 2 * (labels[:, None] == labels), []
+    for _ in compared:
+        ranked.append(best := int(benefits.argmax()))
+        benefits *= np.maximum(1 - overlaps[best], 1e-3)
+        benefits[best] = -np.inf
+    return np.concatenate([compared[ranked], order[_MOST_COMPARED:]])
+
+
+def find_new_groups(novelty: Novelty, features: Floats) -> list[Integers]:
+    """Find groups of N images that resemble each other and no class. The largest comes first, led by its most typical.
+
+    This needs `novelty.held_out`, so a model of one photo a class finds none.
+    """
+    from sklearn.cluster import AgglomerativeClustering
+
+    if not len(novelty.held_out):
+        return []
+    usual, known_centre = np.quantile(novelty.held_out, [0.5, _KNOWN_CENTRE])
+    familiarity = novelty.familiarity(features)
+    strange = np.argsort(familiarity, kind="stable")[: min(int((familiarity < usual).sum()), _MOST_COMPARED)]
+    if len(strange) < _SMALLEST_GROUP:
+        return []
+    points = novelty.whiten(features[strange])
+    clustering = AgglomerativeClustering(
+        None, metric="cosine", linkage="average", distance_threshold=max(1 - _GROUP_CLOSENESS * usual, 0)
+    )
+    clusters, groups = clustering.fit_predict(points), []
+    for cluster in np.flatnonzero(np.bincount(clusters) >= _SMALLEST_GROUP):
+        members = clusters == cluster
+        centre = unit_length(points[members].mean(axis=0))
+        if (novelty.prototypes @ centre).max() < known_centre:
+            groups.append(strange[members][np.argsort(-points[members] @ centre, kind="stable")])
+    return sorted(groups, key=len, reverse=True)
+
+
+_RIDGE = 0.3
+
+
+class Doubts(NamedTuple):
+    """For each of N images, the likeliest other class, and its `leads` over the image's label in log-odds."""
+
+    rivals: Integers
+    leads: Floats
+
+
+def doubt_labels(images: EmbeddedImages, classes: int, remembered: Floats) -> Doubts:
+    """Judge the labels of `images`, which count through `classes`. Further classes have the `remembered` means.
+
+    This compares Mahalanobis distances, with the image taken out of its class's mean and out of the covariance in
+    closed form. The only image of a class has nothing to be compared with, and is never doubted.
+    """
+    memory = update_memory(None, images, classes)
+    whitening = matrix_power(add_ridge(memory.within(PRIOR_IMAGES), _RIDGE), -0.5)
+    means = (np.concatenate([memory.means, remembered]) - memory.centre) @ whitening
+    freedom, lengths = memory.degrees_of_freedom + PRIOR_IMAGES, np.square(means).sum(axis=1)
+    rivals, leads = [], []
+    for block in row_blocks(len(images), max(means.shape)):
+        points, labels = (unit_length(images.features[block]) - memory.centre) @ whitening, images.labels[block]
+        rows, counts = np.arange(len(labels)), memory.counts[labels]
+        offsets, growth = points - means[labels], counts / np.maximum(counts - 1, 1)
+        distances = np.square(points).sum(axis=1, keepdims=True) - 2 * points @ means.T + lengths
+        along = (points * offsets).sum(axis=1, keepdims=True) - offsets @ means.T
+        distances[rows, labels] *= growth**2
+        along[rows, labels] *= growth
+        # Sherman and Morrison's formula, for the scatter less growth * offset * offset.
+        distances += (growth / (freedom - growth * np.square(offsets).sum(axis=1)))[:, None] * along**2
+        own = distances[rows, labels]
+        distances[rows, labels] = np.inf
+        rivals.append(distances.argmin(axis=1))
+        leads.append(np.where(counts > 1, (own - distances.min(axis=1)) / 2, -np.inf))
+    return Doubts(np.concatenate(rivals), np.concatenate(leads))

@@ -1,1 +1,0 @@
-"""Which labels look wrong, which photos are worth a label, and which may be new classes. Arrays in, arrays out."""
