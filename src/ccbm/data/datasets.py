@@ -47,9 +47,9 @@ def read_verified_bytes(example: Example) -> bytes:
     try:
         data = image_bytes(example)
     except ImageError as error:
-        raise CcbmError(f"{example.location} {error}. Mend or delete it, then run the command again.") from error
+        raise CcbmError(f"{example.place} {error}. Mend or delete it, then run the command again.") from error
     if not is_photo_of(example, data):
-        raise CcbmError(f"{example.location} changed while it was being read. Run the command again.")
+        raise CcbmError(f"{example.place} changed while it was being read. Run the command again.")
     return data
 
 
@@ -93,7 +93,7 @@ def inspect_example(example: Example, strict: bool = False) -> Example:
     try:
         return inspect_photo(example, image_bytes(example))
     except ImageError as error:
-        stop_if_strict(strict, example.location, example.problem or str(error))
+        stop_if_strict(strict, example.place, example.problem or str(error))
         return example
 
 

@@ -105,7 +105,8 @@ _CENTRED = 1e-3  # An encoder's embeddings share a direction, so their mean is a
 class EmbeddingsFile:
     """The content of an `.npz` file of embeddings.
 
-    `vectors` maps a model's name to its N x D output: the encoder's, then the backbone's if any.
+    `vectors` maps a model's name to its N x D output: the encoder's, then the backbone's if any. Messages call
+    the file by its `alias`, if it has one.
     """
 
     path: Path
@@ -113,12 +114,13 @@ class EmbeddingsFile:
     labels: Integers
     vectors: dict[str, Floats]
     paths: list[str]
+    alias: str = ""
 
     def require_vectors(self, model: str) -> Floats:
         if model not in self.vectors:
             held = " and ".join(f"{array} from {name}" for array, name in zip(_MODELS, self.vectors, strict=False))
             raise CcbmError(
-                f"{self.path} holds {held}, not from {model}, as its arrays encoder and backbone say. "
+                f"{self.alias or self.path} holds {held}, not from {model}, as its arrays encoder and backbone say. "
                 "Embed the images with that model, or start a project with the file's: cc init --help"
             )
         return self.vectors[model]
@@ -129,8 +131,8 @@ class EmbeddingsFile:
         mean = vectors.mean(axis=0, dtype=np.float64)
         if np.linalg.norm(mean) < _CENTRED * np.linalg.norm(vectors[0].astype(np.float64)):
             raise CcbmError(
-                f"The embeddings in {self.path} are centred, as a scaler or PCA leaves them, so the reasons would be "
-                "wrong. Give them as the encoder gave them."
+                f"The embeddings in {self.alias or self.path} are centred, as a scaler or PCA leaves them, so the "
+                "reasons would be wrong. Give them as the encoder gave them."
             )
 
     def array_of(self, model: str) -> str:
@@ -141,10 +143,10 @@ class EmbeddingsFile:
         return digest_bytes(b"".join(vectors[row].tobytes() for vectors in self.vectors.values()))
 
     def dataset(self) -> Dataset:
-        examples = [
-            Example(self.classes[label], self.key(row), self.path, row)
-            for row, label in enumerate(self.labels.tolist())
-        ]
+        examples = []
+        for row, label in enumerate(self.labels.tolist()):
+            alias = f"{self.alias}#{row}" if self.alias else ""
+            examples.append(Example(self.classes[label], self.key(row), self.path, row, alias=alias))
         return Dataset([self.classes[label] for label in np.unique(self.labels)], examples)
 
 
@@ -152,58 +154,62 @@ def is_embeddings_file(path: Path) -> bool:
     return path.suffix.lower() == ".npz" and not path.is_dir()
 
 
-def read_embeddings(path: Path) -> EmbeddingsFile:
-    return _read_cached(path, file_version(path))
+def read_embeddings(path: Path, alias: str = "") -> EmbeddingsFile:
+    """Read and check an `.npz` file. If it is the copy of a program's array, `alias` is that argument's name."""
+    return _read_cached(path, file_version(path), alias)
 
 
 @lru_cache(maxsize=2)  # A training file and a test file, each of which many tasks may share.
-def _read_cached(path: Path, version: tuple[int, ...]) -> EmbeddingsFile:
+def _read_cached(path: Path, version: tuple[int, ...], alias: str) -> EmbeddingsFile:
+    source = alias or path
     with open_npz(path, [*_MODELS, *_MODELS.values(), "labels", "classes", "paths"]) as file:
-        _check_headers(file, path)
+        _check_headers(file, source)
         names = _read_strings(file.read("classes"))
-        check_class_limits(names, f"{path}: classes")
+        check_class_limits(names, f"{source}: classes")
         classes = list(map(tidy, names))
-        check_class_names(classes, f"{path}: classes")
+        check_class_names(classes, f"{source}: classes")
         labels = file.read("labels")
         if labels.min() < 0 or labels.max() >= len(classes):
-            raise CcbmError(f"{path}: labels run from {labels.min()} to {labels.max()} for {len(classes)} classes.")
+            raise CcbmError(f"{source}: labels run from {labels.min()} to {labels.max()} for {len(classes)} classes.")
         vectors = {
-            "".join(_read_paths(file, model)): _check_values(file.read(name), name, path)
+            "".join(_read_paths(file, model)): _check_values(file.read(name), name, source)
             for name, model in _MODELS.items()
             if name in file.headers
         }
         # Only answers need them, so an array of another meaning does no harm.
         paths = file.headers.get("paths")
         has_paths = paths is not None and paths.shape == labels.shape and paths.dtype.kind != "V"
-        return EmbeddingsFile(path, classes, labels, vectors, _read_paths(file, "paths") if has_paths else [])
+        return EmbeddingsFile(path, classes, labels, vectors, _read_paths(file, "paths") if has_paths else [], alias)
 
 
-def _check_headers(file: NpzFile, path: Path) -> None:
+def _check_headers(file: NpzFile, source: Path | str) -> None:
     """Raise for an array that is missing, or whose shape or type is wrong, before any is unpacked."""
     headers = file.headers
     strings = ["classes", "encoder", *(["backbone"] if "features" in headers else [])]
     if missing := [name for name in ("embeddings", "labels", *strings) if name not in headers]:
-        raise CcbmError(f"{path} lacks {', '.join(missing)}. It has: {listing(file.names, limit=10) or 'nothing'}.")
+        raise CcbmError(f"{source} lacks {', '.join(missing)}. It has: {listing(file.names, limit=10) or 'nothing'}.")
     labels = headers["labels"]
     if len(labels.shape) != 1 or labels.dtype.kind not in "iu" or not labels.size:
-        raise CcbmError(f"{path}: labels must be one whole number an image, not {labels}.")
-    limits.ROWS.check(labels.size, f"{path}: labels")
+        raise CcbmError(f"{source}: labels must be one whole number an image, not {labels}.")
+    limits.ROWS.check(labels.size, f"{source}: labels")
     for name in filter(headers.__contains__, [*strings, *_MODELS]):
         if headers[name].dtype.hasobject:
             raise CcbmError(
-                f"{path}: {name} holds Python objects, and it must hold only numbers and strings. "
+                f"{source}: {name} holds Python objects, and it must hold only numbers and strings. "
                 f"Save it as numpy.array(list({name}))."
             )
     for name in strings:
         if headers[name].dtype.kind == "V" or (name != "classes" and headers[name].size != 1):
             wanted = "names" if name == "classes" else "one name"
-            raise CcbmError(f"{path}: {name} must be {wanted}, not {headers[name]}.")
-    limits.CLASSES.check(headers["classes"].size, f"{path}: classes")
+            raise CcbmError(f"{source}: {name} must be {wanted}, not {headers[name]}.")
+    limits.CLASSES.check(headers["classes"].size, f"{source}: classes")
     for name in filter(headers.__contains__, _MODELS):
         shape, dtype = headers[name]
         if len(shape) != 2 or shape[0] != labels.size or dtype.kind != "f":
-            raise CcbmError(f"{path}: {name} must be {labels.size} rows of floats, as labels has, not {headers[name]}.")
-        limits.DIMENSIONS.check(shape[1], f"{path}: {name}")
+            raise CcbmError(
+                f"{source}: {name} must be {labels.size} rows of floats, as labels has, not {headers[name]}."
+            )
+        limits.DIMENSIONS.check(shape[1], f"{source}: {name}")
 
 
 def _read_strings(array: Any) -> list[str]:
@@ -218,10 +224,11 @@ def _read_paths(file: NpzFile, name: str) -> list[str]:
     return list(map(tidy, paths))
 
 
-def _check_values(vectors: Floats, name: str, path: Path) -> Floats:
+def _check_values(vectors: Floats, name: str, source: Path | str) -> Floats:
     for start in range(0, len(vectors), _ROWS_AT_ONCE):
         rows = vectors[start : start + _ROWS_AT_ONCE]
         bad_rows = ~np.isfinite(rows).all(axis=1) | ~rows.any(axis=1)
         if bad_rows.any():
-            raise CcbmError(f"{path}: row {start + bad_rows.argmax()} of {name} is all zeros or holds NaN or infinity.")
+            row = start + bad_rows.argmax()
+            raise CcbmError(f"{source}: row {row} of {name} is all zeros or holds NaN or infinity.")
     return vectors

@@ -41,6 +41,7 @@ class Example:
 
     A photo that has been inspected has the digests of its `pixels`, and the version of the `decoding` for its kind.
     A file's `stamp` says that it had that key at a certain size and time, so that it need not be read again.
+    The project's copy of what a program gave has an `alias` such as `data#3`, which is for messages and never stored.
     """
 
     label: str
@@ -51,6 +52,7 @@ class Example:
     stamp: str = field(default="", compare=False)
     pixels: tuple[str, ...] = ()
     decoding: int = 0
+    alias: str = field(default="", compare=False)
 
     @property
     def cache_key(self) -> str:
@@ -66,6 +68,11 @@ class Example:
     def location(self) -> str:
         return str(self.path) if self.row is None else f"{self.path}#{self.row}"
 
+    @property
+    def place(self) -> str:
+        """What a message calls it."""
+        return self.alias or self.location
+
 
 @dataclass(frozen=True)
 class Dataset:
@@ -73,7 +80,7 @@ class Dataset:
     examples: list[Example]
 
 
-def match_split_name(split_names: Collection[str], split: Split, source: Path) -> str:
+def match_split_name(split_names: Collection[str], split: Split, source: Path | str) -> str:
     """Return the one among the `split_names` of `source` that stands for `split`, or the only one."""
     if len(split_names) == 1:
         return next(iter(split_names))

@@ -141,5 +141,7 @@ def _rehash_file(example: Example, stamps: Container[str]) -> Example:
         except ImageError as error:
             return example if example.key else replace(example, problem=str(error))
         if not (example.key and is_photo_of(example, data)):
-            example = Example(example.label, digest_bytes(data), example.path, problem=check_header(data))
+            example = Example(
+                example.label, digest_bytes(data), example.path, problem=check_header(data), alias=example.alias
+            )
     return replace(example, stamp=signature and f"{example.key}:{signature}")

@@ -40,7 +40,7 @@ def is_frame(value: object) -> bool:
 
 def is_plain_matrix(table: Any) -> bool:
     """Say whether a table is a DataFrame without a column of images or of whole embeddings."""
-    return hasattr(table, "iloc") and find_column(_header(table), _INPUT_COLUMNS) is None
+    return hasattr(table, "iloc") and find_column(frame_header(table), _INPUT_COLUMNS) is None
 
 
 def as_frame(table: Any) -> Any:
@@ -76,7 +76,7 @@ def read_frame(table: Any, name: str, options: ReadOptions) -> FrameContent:
     label = _find_label_column(frame, options, source)
     labels = None if label is None else [label_text(value, name) for value in frame.iloc[:, label].tolist()]
     inputs = find_inputs(frame.iloc[:, [c for c in range(frame.shape[1]) if c != label]], name, options)
-    header = _header(frame)
+    header = frame_header(frame)
     candidates = [column for column, heading in enumerate(header) if column != label and may_name_splits(heading)]
     column = choose_split_column(header, candidates, lambda c: set(_read_cells(frame, c)), options, source)
     if column is None and not options.get("test_split"):
@@ -91,7 +91,7 @@ def read_frame(table: Any, name: str, options: ReadOptions) -> FrameContent:
 
 def find_inputs(frame: Any, name: str, options: ReadOptions) -> Any:
     """Return a DataFrame's column of images or embeddings as a list, or else its columns of floats as an array."""
-    header, numbers = _header(frame), frame.select_dtypes("floating")
+    header, numbers = frame_header(frame), frame.select_dtypes("floating")
     column = find_named_column(header, options, "image_column", Path(name))
     if column is None and numbers.shape[1] < _SURELY_AN_EMBEDDING:
         column = find_column(header, _INPUT_COLUMNS)
@@ -105,7 +105,7 @@ def find_inputs(frame: Any, name: str, options: ReadOptions) -> Any:
     )
 
 
-def _header(frame: Any) -> list[str]:
+def frame_header(frame: Any) -> list[str]:
     return list(map(str, frame.columns))
 
 
@@ -115,7 +115,7 @@ def _read_cells(frame: Any, column: int) -> list[str]:
 
 def _find_label_column(frame: Any, options: ReadOptions, source: Path) -> int | None:
     """Find the labels by the column's name, or else as the only column of categories."""
-    header = _header(frame)
+    header = frame_header(frame)
     for column in (find_named_column(header, options, "label_column", source), find_column(header, _LABEL_COLUMNS)):
         if column is not None:
             return column

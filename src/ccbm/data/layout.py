@@ -107,7 +107,7 @@ class Layout:
     may lie in one of the `folders`.
     """
 
-    source: Path
+    source: Path | str
     splits: Mapping[str, list[Example]]
     origin: str
     notes: Sequence[str] = ()

@@ -53,25 +53,25 @@ class ImageFinder:
 
         Only if most are not where the list says are they searched for, so a missing photo does not get a namesake.
         """
-        sample = rows[:: len(rows) // _SAMPLE_ROWS + 1]
-        is_searched = 2 * sum(self._follow(row, source) is not None for row in sample) <= len(sample)
-        found = [self._follow(row, source) for row in rows]
-        if is_searched:
+        found = [self.follow(row.path, source.parent, f"{source}, line {row.line}") for row in rows]
+        sample = found[:: len(rows) // _SAMPLE_ROWS + 1]
+        if 2 * sample.count(None) >= len(sample):
             found = [near or far for near, far in zip(found, self._search(rows, source), strict=True)]
         return [path or source.parent / row.path.replace("\\", "/") for path, row in zip(found, rows, strict=True)]
 
-    def _follow(self, row: Listed, source: Path) -> Path | None:
-        if os.path.isfile(path := source.parent / row.path):  # noqa: PTH113 - `is_file` raises on a name too long
+    def follow(self, listed_path: str, folder: Path, place: str) -> Path | None:
+        """Return the file that a path leads to from `folder`, in any spelling. `place` is for messages."""
+        path = folder / listed_path
+        if os.path.isfile(path):  # noqa: PTH113 - `is_file` raises on a name too long
             return path
-        for spelling in _spellings(row.path):
-            path = source.parent
+        for spelling in _spellings(listed_path):
+            path = folder
             for component in Path(spelling).parts:
-                if not (names := self._names_like(component, path)):
+                names = self._names_like(component, path)
+                if not names:
                     break
                 if len(names) > 1:
-                    raise CcbmError(
-                        f"{source}, line {row.line}: {component} could be any of {listing(names)}. Spell it exactly."
-                    )
+                    raise CcbmError(f"{place}: {component} could be any of {listing(names)}. Spell it exactly.")
                 path /= names[0]
             else:
                 if not path.is_dir():

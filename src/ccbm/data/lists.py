@@ -187,9 +187,7 @@ class ImageList:
             path, split, *marks = picked = pick_cells(cells, positions)
             if NESTED in picked:
                 raise CcbmError(f"{place}: an image has one path and one label, each a string.")
-            if not path or _NEVER_IN_PATHS.search(path):
-                raise CcbmError(f"{place}: there is no path. The columns are path and label.")
-            limits.PATH.check_length(path, place)
+            check_listed_path(path, place)
             label = self._read_marks(marks, place) if len(marks) > 1 else "".join(marks)
             if label not in labels:
                 limits.CLASS_NAME.check_length(label, place)
@@ -215,6 +213,12 @@ class ImageList:
         if len(names) > 1:
             raise CcbmError(f"{place}: an image has one class, but this has {listing(names)}. {_OR_NAME}")
         return "" if not names or split_named(names[0]) == UNLABELED else names[0]
+
+
+def check_listed_path(path: str, place: str) -> None:
+    if not path or _NEVER_IN_PATHS.search(path):
+        raise CcbmError(f"{place}: there is no path. The columns are path and label.")
+    limits.PATH.check_length(path, place)
 
 
 def _exists(path: Path) -> bool:

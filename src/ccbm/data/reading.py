@@ -2,19 +2,29 @@
 
 import logging
 from collections.abc import Container
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 from typing import Literal
 
+from ccbm.core.names import tidy
 from ccbm.data.class_names import find_class_names, guess_class_names
 from ccbm.data.columns import COLUMN_OPTIONS
 from ccbm.data.embeddings import is_embeddings_file, read_embeddings
-from ccbm.data.examples import SPLIT_NAMES, Dataset, Example, Split, match_split_name, settle_spellings
+from ccbm.data.examples import (
+    SPLIT_NAMES,
+    Dataset,
+    Example,
+    Split,
+    check_class_limits,
+    match_split_name,
+    settle_spellings,
+)
 from ccbm.data.folder_layout import FolderTree, read_folder_layout
 from ccbm.data.folders import find_images, has_images, rehash_files, walk_images
 from ccbm.data.layout import Layout, describe_examples
-from ccbm.data.lists import is_list_file, read_list_layout
+from ccbm.data.list_paths import ImageFinder
+from ccbm.data.lists import check_listed_path, is_list_file, read_list_layout
 from ccbm.data.options import FILE_NAMES, FOLDERS, ReadOptions, check_options, flag
 from ccbm.data.parquet import check_row_count, is_parquet_file, read_schema, row_examples
 from ccbm.data.parquet_layout import find_shards, read_parquet_layout, shards_by_split
@@ -24,6 +34,37 @@ log = logging.getLogger(__name__)
 
 # A "file" is one that is none of the others: a single image, or no data at all.
 DataForm = Literal["folder", "parquet", "list", "embeddings", "file"]
+
+
+@dataclass(frozen=True)
+class GivenFiles:
+    """Labelled image files that a program gave as the argument `name`.
+
+    `aliases` says what messages call those files that are the project's copies, such as `data#3`.
+    """
+
+    name: str
+    paths: list[Path]
+    labels: list[str]
+    aliases: dict[Path, str]
+
+    def __str__(self) -> str:
+        return self.name
+
+
+@dataclass(frozen=True)
+class GivenEmbeddings:
+    """The project's `.npz` copy of the labelled embeddings that a program gave as the argument `name`."""
+
+    name: str
+    path: Path
+
+    def __str__(self) -> str:
+        return self.name
+
+
+# Labelled data. Its `str` is what messages call it.
+DataSource = Path | GivenFiles | GivenEmbeddings
 
 
 def data_form(path: Path) -> DataForm:
@@ -66,7 +107,7 @@ def read_dataset(path: Path, models: list[str], split: Split = "train", options:
 
 
 def read_training_and_test(
-    data: Path, test: Path | None, models: list[str], options: ReadOptions, known: Container[str] = ()
+    data: DataSource, test: DataSource | None, models: list[str], options: ReadOptions, known: Container[str] = ()
 ) -> tuple[Dataset, Dataset | None]:
     """Read the training images, and the test images of `test` or else of `data`. `known` are the project's classes."""
     check_options(options)
@@ -76,7 +117,8 @@ def read_training_and_test(
             raise CcbmError(f"{flag(option)} does not apply to {data}, which is read by {layout.origin}. Leave it out.")
     parts = {"Training": (layout, layout.choose("train", test_split))}
     if test:
-        other = layout if test.resolve() == data.resolve() else find_layout(test, models, _for_test_data(options))
+        is_same = isinstance(data, Path) and isinstance(test, Path) and test.resolve() == data.resolve()
+        other = layout if is_same else find_layout(test, models, _for_test_data(options))
         parts["Test"] = other, other.choose("test", test_split)
     elif (own := layout.find_test_split(test_split)) and own != parts["Training"][1]:
         parts["Test"] = layout, own
@@ -91,8 +133,35 @@ def read_training_and_test(
     return datasets["Training"], datasets.get("Test")
 
 
-def find_layout(path: Path, models: list[str], options: ReadOptions) -> Layout:
-    """Find the labels and splits of the data at `path`. No image is read yet."""
+def find_layout(data: DataSource, models: list[str], options: ReadOptions) -> Layout:
+    """Find the labels and splits of some data. No image is read yet."""
+    if isinstance(data, Path):
+        return _read_path(data, models, options)
+    if options.get("labels"):
+        raise CcbmError(f"--labels is for a folder of images, and {data} is no folder. Leave it out.")
+    if isinstance(data, GivenEmbeddings):
+        return _read_embeddings_layout(data.path.resolve(), models, data.name)
+    return _read_given_files(data)
+
+
+def _read_given_files(given: GivenFiles) -> Layout:
+    """Take a program's paths and labels as those of a list are taken."""
+    if not given.paths:
+        raise CcbmError(f"No image of {given} can be used.")
+    check_class_limits(set(given.labels), given)
+    names = {label: tidy(label) for label in set(given.labels)}
+    finder = ImageFinder(Path.cwd())
+    examples = []
+    for row, (path, label) in enumerate(zip(given.paths, given.labels, strict=True)):
+        place = f"{given}, row {row}"
+        listed_path = str(path).strip()
+        check_listed_path(listed_path, place)
+        file = finder.follow(listed_path, finder.root, place) or finder.root / listed_path
+        examples.append(Example(names[label], "", file, alias=given.aliases.get(path, "")))
+    return Layout(given.name, {"": examples}, "its rows", options=COLUMN_OPTIONS)
+
+
+def _read_path(path: Path, models: list[str], options: ReadOptions) -> Layout:
     if not path.exists():
         raise CcbmError(f"{path} does not exist. Name {_FORM_NAMES}.")
     if options.get("labels") and not path.is_dir():
@@ -139,12 +208,14 @@ def _check_not_arrow(path: Path) -> None:
     )
 
 
-def _read_embeddings_layout(path: Path, models: list[str]) -> Layout:
-    file = read_embeddings(path)
+def _read_embeddings_layout(path: Path, models: list[str], alias: str = "") -> Layout:
+    file = read_embeddings(path, alias)
     for model in models:
         file.require_vectors(model)
     dataset = file.dataset()
-    return Layout(path, {"": dataset.examples}, "its arrays", classes=dataset.classes, load=lambda examples: examples)
+    return Layout(
+        alias or path, {"": dataset.examples}, "its arrays", classes=dataset.classes, load=lambda examples: examples
+    )
 
 
 def _for_test_data(options: ReadOptions) -> ReadOptions:
@@ -163,14 +234,13 @@ def _select(layout: Layout, splits: list[str]) -> list[Example]:
     if not (labelled := [example for example in examples if example.label]):
         where = f" in {listing(splits)}" if all(splits) else ""
         raise CcbmError(f"{layout.source} has no labels{where}. It needs class folders, or the columns path and label.")
-    if unlabelled := [example for example in examples if not example.label]:
-        unit, first = "images" if layout.source.is_dir() and unlabelled[0].row is None else "rows", unlabelled[0]
+    unlabelled = [example for example in examples if not example.label]
+    if unlabelled:
+        first = unlabelled[0]
+        is_folder = isinstance(layout.source, Path) and layout.source.is_dir()
+        unit = "images" if is_folder and first.row is None else "rows"
         log.warning(
-            "Passing over %d %s without a label in %s, such as %s.",
-            len(unlabelled),
-            unit,
-            layout.source,
-            first.location,
+            "Passing over %d %s without a label in %s, such as %s.", len(unlabelled), unit, layout.source, first.place
         )
     return labelled
 

@@ -8,6 +8,7 @@ from contextlib import suppress
 from functools import lru_cache
 from itertools import islice
 from pathlib import Path
+from typing import NamedTuple
 
 from ccbm.core import limits
 from ccbm.core.limits import parse_nested
@@ -43,9 +44,34 @@ def find_column(header: Sequence[str], names: Sequence[str]) -> int | None:
     return next((keys.index(key) for name in names if (key := name.replace(" ", "")) in keys), None)
 
 
+def has_subject_column(header: Sequence[str]) -> bool:
+    """Say whether a table has a column that says which class or photo each row is about."""
+    return find_column(header, (*LABEL_COLUMNS, *PATH_COLUMNS)) is not None
+
+
+class ConceptColumns(NamedTuple):
+    """The positions of the columns in a table of concepts."""
+
+    class_name: int | None
+    concept: int | None
+    answer: int | None
+
+
+def find_concept_columns(header: Sequence[str]) -> ConceptColumns:
+    return ConceptColumns(*(find_column(header, names) for names in (LABEL_COLUMNS, CONCEPT_COLUMNS, ANSWER_COLUMNS)))
+
+
 def pick_cells(cells: Sequence[str], columns: Sequence[int | None]) -> list[str]:
     """Return a row's cell in each of `columns`, which is empty where the table or the row lacks that column."""
     return ["" if column is None or column >= len(cells) else cells[column] for column in columns]
+
+
+def trim_cells(row: Sequence[str]) -> list[str]:
+    """Return a row without the spaces around its cells, and without empty cells at its end."""
+    cells = list(map(str.strip, row))
+    while cells and not cells[-1]:
+        cells.pop()
+    return cells
 
 
 @lru_cache(maxsize=256)
@@ -122,9 +148,7 @@ def _parse_rows(text: str, delimiter: str, path: Path) -> Iterator[Row]:
     reader = csv.reader(split_lines(text, path), delimiter=delimiter, skipinitialspace=True)
     try:
         for row in reader:
-            cells = list(map(str.strip, row))
-            while cells and not cells[-1]:
-                cells.pop()
+            cells = trim_cells(row)
             if cells:
                 yield reader.line_num, cells
     except csv.Error as error:  # Lenient as it is, the reader objects only to a cell past its own limit.

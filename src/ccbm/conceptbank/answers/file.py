@@ -5,7 +5,7 @@ import json
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
 from functools import lru_cache
@@ -24,12 +24,12 @@ from ccbm.data.tables import (
     LABEL_COLUMNS,
     PATH_COLUMNS,
     Row,
-    Rows,
     escape_for_spreadsheet,
     find_column,
     pick_cells,
     read_json_lines,
     read_table,
+    trim_cells,
     unescape_from_spreadsheet,
 )
 from ccbm.errors import CcbmError, listing
@@ -101,7 +101,20 @@ def read_answers_file(path: Path, all_yes: bool = False) -> list[AnswerRow]:
     The file has rows of class or path, concept and answer; or a column for each concept; or it lists each class's
     concepts, which count as yes. Rows of class and concept alone may be open questions, and count only with `all_yes`.
     """
-    entries = [entry for entry in _read_entries(path, all_yes) if entry.answer]
+    return _interpret_entries(_read_entries(path, all_yes))
+
+
+def parse_answer_rows(header: list[str], rows: Iterable[list[str]], name: str, all_yes: bool) -> list[AnswerRow]:
+    """Read a table that a program holds, as a file's is read. Messages give its `name`, and count its rows from 0."""
+    if find_column(header, _SUBJECT_COLUMNS) is None:
+        raise CcbmError(f"{name} has no column 'class' or 'path', only {listing(header):.100}. {_HEADER_ADVICE}")
+    header = trim_cells(header)
+    numbered = [(number, cells) for number, cells in enumerate(map(trim_cells, rows)) if cells and cells != header]
+    return _interpret_entries(_parse_table(header, lambda: numbered, "row", name, all_yes))
+
+
+def _interpret_entries(written: Iterable[_Entry]) -> list[AnswerRow]:
+    entries = [entry for entry in written if entry.answer]
     for entry in entries:
         if not entry.concept:
             raise entry.fail(f"the answer {entry.answer!r:.60} has no concept. Give one in every row.")
@@ -142,7 +155,8 @@ def _read_entries(path: Path, all_yes: bool) -> Iterator[_Entry]:
     elif suffix in (".json", ".yaml", ".yml"):
         yield from _parse_document(load_json_or_yaml(text, path), path, all_yes)
     else:
-        yield from _parse_table(text, path, all_yes)
+        header, _ = _find_header(text, path)
+        yield from _parse_table(header, lambda: _find_header(text, path)[1], "line", path, all_yes)
 
 
 def _plain_list_error(path: Path) -> CcbmError:
@@ -198,39 +212,41 @@ def _as_cell(value: object) -> str:
     return "" if value is None else str(value).lower() if isinstance(value, int) else json.dumps(value)
 
 
-def _parse_table(text: str, path: Path, all_yes: bool) -> Iterator[_Entry]:
-    header, body = _find_header(text, path)
-    check_concept_limits(header, path)
+def _parse_table(
+    header: list[str], read_rows: Callable[[], Iterable[Row]], unit: str, source: Path | str, all_yes: bool
+) -> Iterator[_Entry]:
+    """Parse the rows under a header. `unit` is what their numbers count, for messages."""
+    check_concept_limits(header, source)
     header = [unescape_from_spreadsheet(cell) for cell in header]
-    layout = _find_layout(header, str(path), allow_extra_columns=False)
+    layout = _find_layout(header, str(source), allow_extra_columns=False)
     is_concepts_file = layout.concept is not None and layout.answer is None
     if is_concepts_file and layout.path is not None:
-        raise CcbmError(f"{path} has paths and concepts, but no column 'answer'. Add it, with yes or no in each row.")
+        raise CcbmError(f"{source} has paths and concepts, but no column 'answer'. Add it, with yes or no in each row.")
     # Keeping the rows takes longer than parsing them twice, and a file past a limit should not wait for it.
     counted = layout._replace(answer=layout.concept) if is_concepts_file else layout
-    _check_limits(((counted, cells) for _, cells in body), path)
-    rows = list(_find_header(text, path)[1])
-    _check_cells(header, rows, layout, path)
+    _check_limits(((counted, cells) for _, cells in read_rows()), source)
+    rows = [(f"{source}, {unit} {number}", cells) for number, cells in read_rows()]
+    _check_cells(header, rows, layout)
     entries = (
         entry
-        for line, cells in rows
-        for entry in _parse_row([unescape_from_spreadsheet(cell) for cell in cells], layout, f"{path}, line {line}")
+        for place, cells in rows
+        for entry in _parse_row([unescape_from_spreadsheet(cell) for cell in cells], layout, place)
     )
-    yield from _answer_all(entries, path, all_yes) if is_concepts_file else entries
+    yield from _answer_all(entries, source, all_yes) if is_concepts_file else entries
 
 
-def _answer_all(entries: Iterable[_Entry], path: Path, all_yes: bool) -> Iterator[_Entry]:
+def _answer_all(entries: Iterable[_Entry], source: Path | str, all_yes: bool) -> Iterator[_Entry]:
     """Give a yes to each pair of a table without answers, if the user has said so."""
     for entry in (entry for entry in entries if entry.concept):
         if not all_yes:
             raise CcbmError(
-                f"{path} has no column 'answer'. Add it, with yes or no in each row. "
+                f"{source} has no column 'answer'. Add it, with yes or no in each row. "
                 "If every pair is a yes, say so with --all-yes."
             )
         yield entry._replace(concept=strip_list_marker(entry.concept), answer="yes")
 
 
-def _check_limits(rows: Iterable[tuple[_Layout, list[str]]], path: Path) -> None:
+def _check_limits(rows: Iterable[tuple[_Layout, list[str]]], source: Path | str) -> None:
     """Hold the rows to the limits as they are written, before the slower work of understanding them."""
     answer_count, classes, concepts = 0, {""}, {""}
     for layout, cells in rows:
@@ -239,24 +255,24 @@ def _check_limits(rows: Iterable[tuple[_Layout, list[str]]], path: Path) -> None
         if layout.concept is None:
             answers = [cells[column] for column, _ in layout.others[: len(cells)] if column < len(cells)]
         if (answer_count := answer_count + len(answers) - answers.count("")) > limits.ANSWERS.most:
-            raise limits.ANSWERS.error(path)
+            raise limits.ANSWERS.error(source)
         if class_name not in classes or concept not in concepts:
             classes.add(class_name)
             concepts.add(concept)
             for limit, names in ((limits.CLASSES, classes), (limits.CONCEPTS, concepts)):
                 if len(names) - 1 > limit.most:
-                    raise limit.error(path)
+                    raise limit.error(source)
         if len("".join(cells)) > limits.CLASS_NAME.most:
-            limits.CLASS_NAME.check_length(class_name, path)
-            limits.PATH.check_length(photo, path)
-            limits.PHRASE.check_length(max(concept, *answers, "", key=len), path)
+            limits.CLASS_NAME.check_length(class_name, source)
+            limits.PATH.check_length(photo, source)
+            limits.PHRASE.check_length(max(concept, *answers, "", key=len), source)
 
 
-def _check_cells(header: list[str], rows: Rows, layout: _Layout, path: Path) -> None:
+def _check_cells(header: list[str], rows: list[tuple[str, list[str]]], layout: _Layout) -> None:
     """Raise for a cell that is out of its place, whose answer would otherwise be lost or taken for a yes."""
     first_column = min(column for column in layout.named if column is not None)
     lacks_answers = layout.concept is not None and not any(pick_cells(cells, [layout.answer])[0] for _, cells in rows)
-    for line, cells in rows:
+    for place, cells in rows:
         for column, cell in enumerate(cells):
             heading = header[column] if column < len(header) else ""
             # A column without a heading is harmless at the left, where programs write row numbers.
@@ -270,7 +286,7 @@ def _check_cells(header: list[str], rows: Rows, layout: _Layout, path: Path) -> 
                 problem = "seems to end in an answer. Separate the row's cells as those of the header are"
             else:
                 continue
-            raise CcbmError(f"{path}, line {line}: {cell!r:.60} {problem}.")
+            raise CcbmError(f"{place}: {cell!r:.60} {problem}.")
 
 
 def _find_header(text: str, path: Path) -> tuple[list[str], Iterator[Row]]:

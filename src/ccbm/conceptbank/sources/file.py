@@ -144,25 +144,30 @@ def read_concepts_file(path: Path, classes: Container[str] = ()) -> ConceptsFile
         content = _clean(parse_concept_table(text, path, classes), path)
     else:
         content = _clean([line for line in text.split("\n") if not line.lstrip().startswith(("#", "```"))], path)
-    if not (any(content.values()) if isinstance(content, dict) else content):
-        raise CcbmError(f"{path} holds no concepts.")
+    check_has_concepts(content, path)
     return content
 
 
-def check_concept_limits(phrases: Iterable[str], path: Path) -> None:
+def check_has_concepts(content: ConceptsFile, source: Path | str) -> None:
+    phrase_lists = content.values() if isinstance(content, dict) else [content]
+    if not any(phrase_lists):
+        raise CcbmError(f"{source} holds no concepts.")
+
+
+def check_concept_limits(phrases: Iterable[str], source: Path | str) -> None:
     """Refuse too many phrases, or too long a one. Call this before tidying them, which takes far longer."""
     distinct = set(phrases) - {""}
-    limits.CONCEPTS.check(len(distinct), path)
-    limits.PHRASE.check_length(max(distinct, key=len, default=""), path)
+    limits.CONCEPTS.check(len(distinct), source)
+    limits.PHRASE.check_length(max(distinct, key=len, default=""), source)
 
 
-def _clean(content: ConceptsFile, path: Path) -> ConceptsFile:
+def _clean(content: ConceptsFile, source: Path | str) -> ConceptsFile:
     """Tidy the phrases as they were written, and leave out repeats and empty ones."""
     if isinstance(content, list):
-        check_concept_limits(content, path)
+        check_concept_limits(content, source)
         return _clean_phrases(content)
-    check_class_limits(content, path)
-    check_concept_limits(chain.from_iterable(content.values()), path)
+    check_class_limits(content, source)
+    check_concept_limits(chain.from_iterable(content.values()), source)
     return {name: _clean_phrases(phrases) for name, phrases in content.items()}
 
 
@@ -170,12 +175,14 @@ def _clean_phrases(lines: Iterable[str]) -> list[str]:
     return list(dict.fromkeys(filter(None, map(strip_list_marker, dict.fromkeys(lines)))))
 
 
-def parse_concepts(content: object, path: Path) -> ConceptsFile:
-    """Return the phrases in what `load_json_or_yaml` gave."""
+def parse_concepts(content: object, source: Path | str) -> ConceptsFile:
+    """Return the phrases in a mapping or a list, as JSON and YAML hold them."""
     if isinstance(content, dict):
-        check_class_limits(content, path)
-        return _clean({name: _require_phrases(own or [], f"{path}: {name!r}") for name, own in content.items()}, path)
-    return _clean(_require_phrases(content or [], str(path)), path)
+        check_class_limits(content, source)
+        return _clean(
+            {name: _require_phrases(own or [], f"{source}: {name!r}") for name, own in content.items()}, source
+        )
+    return _clean(_require_phrases(content or [], str(source)), source)
 
 
 def _require_phrases(value: object, location: str) -> list[str]:
