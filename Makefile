@@ -7,10 +7,13 @@ unexport PYTHONDONTWRITEBYTECODE
 WORKERS := -n 2 --dist loadfile --no-loadscope-reorder
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/python -m pytest $(WORKERS)
 
-.PHONY: demo test test-all test-lowest test-quick lint format
+.PHONY: demo docs test test-all test-lowest test-quick lint format
 
 demo: .venv/installed
 	$(BIN)/ccbm demo
+
+docs: .venv/installed-dev
+	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build --strict
 
 test: .venv/installed-dev
 	$(PYTEST) -m "not slow"

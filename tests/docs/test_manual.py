@@ -15,16 +15,18 @@ from ccbm.cli.app import build_app
 from ccbm.controller.strategies import NETWORK_STRATEGIES
 from ccbm.settings import Settings
 from ccbm.store.layout import Item
-from tests.support.commands import parse
+from scripts.manual_hooks import describe_commands
+from tests.support.commands import cc, parse
 
 ROOT = Path(__file__).parents[2]
-PATTERNS = ("README.md", "CHANGELOG.md", "docs/*.md", "examples/*/README.md")
+PATTERNS = ("README.md", "CHANGELOG.md", "docs/**/*.md", "examples/*/README.md")
 PAGES = {path: path.read_text("utf-8") for pattern in PATTERNS for path in sorted(ROOT.glob(pattern))}
 MANUAL = "\n".join(PAGES.values())
+COMMAND_REFERENCE = describe_commands()
 CODE_BLOCK = re.compile(r"(?ms)^```(\w*)\n(.*?)^```$")
 FLAG = re.compile(r"(?<![\w-])--[a-z][a-z-]*")
-# Commands that the manual says go to the compiler, or stand for any command.
-NO_COMMANDS = {"cc --version", "cc COMMAND --help"}
+# Commands that the manual says go to the compiler.
+NO_COMMANDS = {"cc --version"}
 
 
 def list_commands(command, path="cc"):
@@ -40,8 +42,8 @@ def flags_of(command):
     return {"--help", *(name for parameter in command.params for name in parameter.opts if name.startswith("--"))}
 
 
-def page(name):
-    return PAGES[ROOT / "docs" / name]
+def reference(name):
+    return PAGES[ROOT / "docs" / "reference" / name]
 
 
 def prose(text):
@@ -83,16 +85,28 @@ def test_links_lead_to_files_and_headings(path):
     assert broken == []
 
 
-def test_the_readme_links_to_every_page():
-    readme, *pages = PAGES
-    assert set(pages) - {ROOT / link for link in links(PAGES[readme])} == set()
+def linked_from(path):
+    return {(path.parent / link).resolve() for link in links(PAGES[path])}
+
+
+def test_the_manual_s_front_page_links_to_every_page():
+    front = ROOT / "docs" / "README.md"
+    assert set(PAGES) - linked_from(front) == {ROOT / "README.md", front}
+
+
+def test_the_readme_links_to_the_front_page_the_tutorial_and_every_guide():
+    wanted = {path for path in PAGES if path.parent.name in ("tutorial", "guides", "measurements")}
+    assert (wanted | {ROOT / "docs" / "README.md"}) - linked_from(ROOT / "README.md") == set()
 
 
 def test_the_command_lines_of_the_examples_parse():
-    lines = set(command_lines(MANUAL))
+    lines = set(command_lines(MANUAL + COMMAND_REFERENCE))
     assert len(lines) > 100
     for line in lines:
-        assert f"cc {parse(line).command}" in COMMANDS
+        if line.endswith("--help"):
+            assert cc(*line.split()).status == 0
+        else:
+            assert f"cc {parse(line).command}" in COMMANDS
 
 
 @each_page
@@ -108,16 +122,28 @@ def test_a_command_in_the_text_exists_and_has_the_flags_beside_it(path):
     assert wrong == []
 
 
-def test_the_manual_has_every_flag_and_no_other():
+def test_the_generated_reference_has_every_command_with_exactly_its_flags():
+    _, *parts = re.split(r"(?m)^#+ (cc.*)$", COMMAND_REFERENCE)
+    sections = dict(zip(parts[::2], parts[1::2], strict=True))
+    assert list(sections) == list(COMMANDS)
+    listed = {}
+    for name, section in sections.items():
+        listed[name] = set(FLAG.findall(" ".join(re.findall(r"(?m)^\| `(-[^`]*)`", section))))
+    # `cc --version` goes to the compiler, so its help hides that flag.
+    assert listed.pop("cc") == flags_of(COMMANDS["cc"]) - {"--help", "--version"}
+    for name, flags in listed.items():
+        assert flags == flags_of(COMMANDS[name]) - {"--help", "--json", "--project", "--quiet"}, name
+
+
+def test_the_manual_names_no_flag_that_does_not_exist():
     flags = set().union(*map(flags_of, COMMANDS.values()))
-    assert flags - {"--output"} - set(FLAG.findall(MANUAL)) == set()  # It is written as -o.
     scripts = "".join(path.read_text("utf-8") for path in (ROOT / "benchmarks").glob("*.py"))
     alone = {flag for span in code_spans(MANUAL) if span.startswith("--") for flag in FLAG.findall(span)}
-    assert alone - flags - set(FLAG.findall(scripts)) == set()
+    assert alone - flags - set(FLAG.findall(scripts)) == {"--proj"}  # The changelog's example of a refused one.
 
 
-def test_the_table_of_commands_is_whole_and_its_python_calls_exist(project):
-    rows = re.findall(r"(?m)^\| (`cc .*?) \| .* \|(.*)\|$", page("commands.md"))
+def test_the_table_of_python_calls_has_every_command_and_its_calls_exist(project):
+    rows = re.findall(r"(?m)^\| (`cc .*?) \|(.*)\|$", reference("python.md"))
     listed = [f"{span} " for commands, _ in rows for span in code_spans(commands)]
     leaves = [name for name, command in COMMANDS.items() if not hasattr(command, "commands")]
     assert [name for name in leaves if not any(span.startswith(f"{name} ") for span in listed)] == []
@@ -147,9 +173,9 @@ def test_every_setting_is_listed_with_its_default():
     for name, value in settings.items():
         if isinstance(value, dict):
             assert {key: read_value(text) for key, text in documented.pop(name).items()} == value
-            assert f"`[{name}]`" in page("settings.md")
+            assert f"`[{name}]`" in reference("settings.md")
         else:
-            assert f"`{name}`" in page("settings.md")
+            assert f"`{name}`" in reference("settings.md")
     assert documented == {}
 
 
@@ -157,16 +183,16 @@ def test_every_variable_that_a_user_sets_is_listed():
     source = "".join(path.read_text("utf-8") for path in (ROOT / "src").rglob("*.py"))
     read = set(re.findall(r'environ\.get\("((?:CCBM|OPENAI|OMP)_\w+)"', source)) - {"CCBM_CC_TRIED"}
     assert "CCBM_CACHE_DIR" in read
-    assert read - set(code_spans(page("settings.md"))) == set()
+    assert read - set(code_spans(reference("settings.md"))) == set()
 
 
 def test_every_strategy_is_listed():
-    assert set(strategies(Settings())) - set(code_spans(page("strategies.md"))) == set()
-    assert set(NETWORK_STRATEGIES) - set(code_spans(page("controller.md"))) == set()
+    assert set(strategies(Settings())) - set(code_spans(reference("strategies.md"))) == set()
+    assert set(NETWORK_STRATEGIES) - set(code_spans(reference("networks.md"))) == set()
 
 
 def test_every_file_of_a_project_is_listed():
-    names = {re.sub("DIGEST|ID", "{}", span.removeprefix("tasks/N/")) for span in code_spans(page("projects.md"))}
+    names = {re.sub("DIGEST|ID", "{}", span.removeprefix("tasks/N/")) for span in code_spans(reference("projects.md"))}
     tops = {name.partition("/")[0] for name in names}
     patterns = (item.pattern.partition("/")[0] for item in Item)
     assert {re.sub(r"(\[0-9a-f\])+", "{}", pattern) for pattern in patterns} - tops == set()

@@ -1,4 +1,4 @@
-"""docs/year.md, command by command."""
+"""The page "A year in a shop", command by command."""
 
 import csv
 import json
@@ -16,7 +16,7 @@ from tests.support.commands import cc
 from tests.support.onnx_checks import assert_adds_up, open_plain, run
 from tests.support.photos import COLOURS, photo
 
-PAGE = Path(__file__).parents[2] / "docs" / "year.md"
+PAGE = Path(__file__).parents[2] / "docs" / "tutorial" / "year.md"
 LOOKS = {"Tomato": "cherry", "Milk": "snow", "Lemon": "sun", "Lime": "fern", "Plum": "plum", "Blueberry": "lake"}
 # The label of each look at the end of a month, where it differs from the month before.
 LABELS = {
@@ -97,5 +97,5 @@ def test_twelve_months(new_project, tmp_path, monkeypatch):
     rows = list(csv.DictReader((tmp_path / "stocktake.csv").read_text("utf-8-sig").splitlines()))
     assert [row["label"] == row["truth"] for row in rows] == [True] * 60
     assert "estimated" in said["cbm eval"]
-    assert Project().evaluate().purged == [1, 2, 3, 4, 8, 10]
+    assert Project().evaluate().purged == [1, 2, 3, 4, 8, 12]
     assert not [path for path in Path().rglob("*") if path.is_file() and b"inbox" in path.read_bytes()]

@@ -16,7 +16,18 @@ from tests.support.server import serving
 pytestmark = [pytest.mark.real, pytest.mark.slow]
 ROOT = Path(__file__).parents[2]
 README = (ROOT / "README.md").read_text()
-MARCH, APRIL = ("Lemon", "Aubergine"), ("Carrots", "Cucumber")
+MARCH = ("Kiwi", "Aubergine")
+APRIL = ("Carrots", "Cucumber")
+# The guides' next steps, which need parts of the package that the README's commands do not.
+FURTHER_COMMANDS = [
+    "cc run photos/april --test photos/held-out --project shop",
+    "cc predict shop/model.onnx kiwi.jpg --where -o why.png",
+    "cc concepts questions -o questions.csv --project shop",
+    "cc concepts teach questions.csv --project shop",
+    "cc classes add Kumquat --project shop",
+    "cc cbm audit --project shop",
+    "cc purge --task 1 --project shop",
+]
 
 
 def run(*command):
@@ -67,14 +78,14 @@ def python(request, shared, tmp_path, monkeypatch):
 def lay_out_photos(grocery):
     for folder, split, classes, count in (
         ("march", "train", MARCH, 6),
-        ("held-out", "test", MARCH, 2),
+        ("held-out", "test", APRIL, 2),
         ("april", "train", APRIL, 6),
     ):
         for name in classes:
             (target := Path("photos", folder, name)).mkdir(parents=True)
             for photo in sorted((grocery / split / name).iterdir())[:count]:
                 shutil.copy(photo, target)
-    shutil.copy(max((grocery / "test" / "Lemon").iterdir()), "lemon.jpg")
+    shutil.copy(max((grocery / "test" / "Kiwi").iterdir()), "kiwi.jpg")
 
 
 def answer_questions(path):
@@ -86,21 +97,23 @@ def answer_questions(path):
 
 def test_the_readme_s_commands_run(python, shared):
     lay_out_photos(shared / "grocery" / "photos")
-    commands = [shlex.split(line, comments=True) for line in re.findall(r"(?m)^cc .*", README)]
+    *first_commands, serve = re.findall(r"(?m)^cc .*", README)
+    commands = [shlex.split(line, comments=True) for line in [*first_commands, *FURTHER_COMMANDS, serve]]
     said = {}
     for command in commands:
         if command[1] == "serve":
             with serving(*command[2:], python=python) as server:
-                said["serve"] = server.post("/predict", content=Path("lemon.jpg").read_bytes()).json()[0]["label"]
+                said["serve"] = server.post("/predict", content=Path("kiwi.jpg").read_bytes()).json()[0]["label"]
                 assert set(server.get("/model").json()["classes"]) == {*MARCH, *APRIL, "Kumquat"}
                 assert [server.get(route).status_code for route in ("/", "/docs")] == [200, 200]
             continue
         said[command[1]] = run(*command)
         if command[1:3] == ["concepts", "questions"]:
             answer_questions(Path("questions.csv"))
-    assert said["predict"].startswith("lemon.jpg: Lemon (")
-    assert said["serve"] == "Lemon"
+    assert said["predict"].startswith("kiwi.jpg: Kiwi (")
+    assert Path("ccbm-demo", "model.onnx").is_file()
+    assert said["serve"] == "Kiwi"
     assert Path("why.png").read_bytes().startswith(b"\x89PNG")
     (program,) = re.findall(r"(?s)```python\n(.*?)```", README)
-    assert "Reason(name=" in run(python, "-c", program)
+    assert run(python, "-c", program).startswith("Kiwi [")
     assert run("ccbm", "version") == run("cc", "version")
