@@ -14,13 +14,13 @@ import numpy as np
 import onnx
 from measuring import in_turns, seconds
 
-from ccbm.conceptbank.patches import PartScores
+from ccbm.conceptbank.patches import PatchScores
 from ccbm.conceptbank.phrases import BASIC_COLOURS, read_claims
 from ccbm.demo.drawing import write_images
 from ccbm.embedding.encoders import Encoder, open_encoder
 from ccbm.embedding.images import _Job, _run_job
 from ccbm.embedding.patches import PHOTOS_PER_CLASS, unpack_patches
-from ccbm.embedding.runners.onnx_runner import OnnxRunner, traced_full_tower
+from ccbm.embedding.runners.onnx_runner import OnnxRunner, traced_tower
 from ccbm.onnx_io.trace import trace
 from ccbm.settings import DEFAULT_ENCODER
 
@@ -39,7 +39,7 @@ def time_check(row: np.ndarray, width: int) -> float:
     claims = read_claims([f"a {colour} part{index}" for index in range(15) for colour in BASIC_COLOURS[:10]])
     rows, random = np.stack([row] * PHOTOS_PER_CLASS), np.random.default_rng(0)
     return seconds(
-        lambda: PartScores(
+        lambda: PatchScores(
             claims,
             lambda _: unpack_patches(rows.astype(np.float32), width),
             CLASSES,
@@ -56,7 +56,7 @@ def main() -> None:
     encoder = open_encoder(options.encoder)
     with tempfile.TemporaryDirectory() as name:
         files = [min(write_images(Path(name) / "photos", 1).glob("*/*")).read_bytes()]
-        plain, full = runner_without_patches(encoder, Path(name) / "plain.onnx"), OnnxRunner(traced_full_tower(encoder))
+        plain, full = runner_without_patches(encoder, Path(name) / "plain.onnx"), OnnxRunner(traced_tower(encoder))
     jobs = {
         "A tower without patches": lambda: _run_job(plain, _Job(files, False)),
         "A photo outside the sample": lambda: _run_job(full, _Job(files, False)),

@@ -4,10 +4,9 @@ import numpy as np
 import pytest
 import torch
 
-from ccbm.controller import training as penalties
 from ccbm.controller.strategies import NETWORK_STRATEGIES
 from ccbm.controller.subnetworks import ChannelGraph, frozen_masks, hold_frozen
-from ccbm.controller.training import train_network
+from ccbm.controller.training import distillation, group_sparsity, train_network
 from ccbm.core.progress import silent
 from ccbm.settings import Settings
 from tests.support.networks import small_network, task_images
@@ -82,7 +81,7 @@ def test_the_l21_penalty_sums_the_filters_lengths_and_thins_them_out():
     body = small_network().body
     weights = [module.weight.detach() for module in (body.stem, body.a1, body.a2, body.b1, body.skip)]
     expected = sum(weight.square().sum(dim=(2, 3)).sqrt().sum() for weight in weights)
-    torch.testing.assert_close(penalties.group_sparsity(body).detach(), expected)
+    torch.testing.assert_close(group_sparsity(body).detach(), expected)
     plain, sparse = (two_tasks(name, sparsity=0.01)[1].weights["body.a1.weight"] for name in ("finetune", "no-freeze"))
     assert (np.abs(sparse).sum(axis=(2, 3)) > 0.2).mean() < 0.2 < 0.9 < (np.abs(plain).sum(axis=(2, 3)) > 0.2).mean()
 
@@ -107,7 +106,7 @@ def test_lwf_keeps_the_old_classes_answers_on_the_new_images():
         after, earlier = torch.tensor(network.logits(SECOND.pixels)), small_network()
         earlier.add_classes(2)
         earlier.load_state_dict({key: torch.tensor(value) for key, value in first.weights.items()})
-        return penalties.distillation(after, torch.tensor(earlier.logits(SECOND.pixels)))
+        return distillation(after, torch.tensor(earlier.logits(SECOND.pixels)))
 
     assert drift("lwf") < drift("finetune") / 5
 

@@ -13,9 +13,15 @@ from ccbm.data.images import pixels_or_problem
 from ccbm.data.preprocessing import Preprocessing
 from ccbm.embedding.encoders.towers import Towers
 from ccbm.embedding.runners import device_decoding, torch_runner
-from ccbm.embedding.runners import device_decoding as jpeg_decoders
-from ccbm.embedding.runners.device_decoding import DeviceDecoding, JpegDecoder, Stream, choose_decoder, from_torchvision
-from ccbm.embedding.runners.jpeg_headers import PlainJpeg, read_plain_jpeg
+from ccbm.embedding.runners.device_decoding import (
+    DeviceDecoding,
+    JpegDecoder,
+    PlainJpeg,
+    Stream,
+    choose_decoder,
+    from_torchvision,
+    read_plain_jpeg,
+)
 from ccbm.embedding.runners.torch_runner import TorchRunner
 from tests.support.embedding import PLAIN, mixed_files, picture, turned
 from tests.support.photos import encoded
@@ -75,7 +81,7 @@ def gpu(monkeypatch):
     resize = device_decoding._resize
     monkeypatch.setattr(device_decoding, "_resize", lambda *given: state.events.append("resize") or resize(*given))
     monkeypatch.setattr(torch_runner, "open_stream", NotingStream)
-    monkeypatch.setattr(jpeg_decoders, "DECODERS", {"it": lambda: JpegDecoder("it", decode, state.one_device)})
+    monkeypatch.setattr(device_decoding, "DECODERS", {"it": lambda: JpegDecoder("it", decode, state.one_device)})
     state.start = start
     return state
 
@@ -184,7 +190,7 @@ def test_only_plain_jpegs_are_taken():
 
 def load_or_skip(name):
     try:
-        return jpeg_decoders.DECODERS[name]()
+        return device_decoding.DECODERS[name]()
     except (ImportError, OSError, RuntimeError):
         pytest.skip(f"needs a {name} that suits this torch")
 
@@ -196,7 +202,7 @@ def with_late_exif(data):
     return data[:start] + data[end:scan] + data[start:end] + data[scan:]
 
 
-@pytest.mark.parametrize("name", jpeg_decoders.DECODERS)
+@pytest.mark.parametrize("name", device_decoding.DECODERS)
 @pytest.mark.parametrize("mode", ["crop", "squash"])
 def test_each_library_gives_pillows_pixels_in_every_orientation(name, mode):
     preprocessing = SQUASH.model_copy(update={"mode": mode})
@@ -216,7 +222,7 @@ def test_torchcodec_is_preferred_and_its_absence_is_no_fault(monkeypatch, caplog
     def absent(name):
         raise ModuleNotFoundError(name="torchcodec")
 
-    monkeypatch.setattr(jpeg_decoders, "import_module", absent)
+    monkeypatch.setattr(device_decoding, "import_module", absent)
     assert (choose_decoder(Stream(CPU)).name, caplog.text) == ("torchvision", "")
 
 

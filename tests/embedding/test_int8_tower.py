@@ -6,7 +6,7 @@ import pytest
 from ccbm import CcbmError
 from ccbm.core.arrays import unit_length
 from ccbm.embedding.runners import int8_tower
-from ccbm.onnx_io import quantize as integer_products
+from ccbm.onnx_io import quantize
 from tests.support.photos import write_photos
 
 
@@ -50,7 +50,7 @@ def test_a_change_of_precision_loses_no_deleted_photo_and_a_purge_erases_both(pr
 @pytest.mark.usefixtures("photos")
 def test_a_model_that_rounding_harms_is_refused(project, monkeypatch):
     monkeypatch.setattr(int8_tower, "_VERSION", "coarse")
-    monkeypatch.setattr(integer_products, "_STEPS", 1)
+    monkeypatch.setattr(quantize, "_STEPS", 1)
     project.configure(cache={"precision": "int8"})
     with pytest.raises(CcbmError, match=r'cosine of 0\.\d+ .* precision = "fp32"'):
         project.build_cache()

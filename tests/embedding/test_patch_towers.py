@@ -8,8 +8,8 @@ import torch
 import transformers
 
 from ccbm.embedding.encoders.from_open_clip import _patch_tower
+from ccbm.embedding.encoders.from_timm import timm_patch_tower
 from ccbm.embedding.encoders.from_transformers import _ClipImageTower, _SiglipImageTower
-from ccbm.embedding.encoders.patch_towers import timm_patch_tower
 from tests.support.tiny import LAYERS
 
 SIZE = 128

@@ -9,7 +9,6 @@ import torch
 import transformers
 
 from ccbm.core.arrays import unit_length
-from ccbm.core.files import user_cache
 from ccbm.data.datasets import read_dataset
 from ccbm.data.images import pixels_or_problem
 from ccbm.embedding import patches
@@ -17,7 +16,7 @@ from ccbm.embedding.encoders import Backbone, open_encoder
 from ccbm.embedding.encoders.from_transformers import _SiglipImageTower
 from ccbm.embedding.images import ImageEmbedder
 from ccbm.embedding.patches import choose_patch_photos, pack_patches, unpack_patches
-from ccbm.embedding.runners.onnx_runner import OnnxRunner, traced_full_tower, traced_tower
+from ccbm.embedding.runners.onnx_runner import OnnxRunner, traced_tower
 from ccbm.embedding.runners.torch_runner import TorchRunner
 from ccbm.onnx_io.files import append_checksum
 from ccbm.onnx_io.image_graph import PATCH_OUTPUT, TOKEN_OUTPUT, Nodes, wrap_tower
@@ -36,7 +35,7 @@ def encoder(models):
 
 @pytest.fixture(scope="module")
 def plain_tower(encoder, tmp_path_factory):
-    """The file that an earlier release traced, which has no patches."""
+    """A traced tower that has no patches."""
     towers, path = encoder.runner.towers, tmp_path_factory.mktemp("towers") / f"{encoder.key}.onnx"
     tower = trace(towers.image, towers.preprocessing.size)
     onnx.helper.set_model_props(tower, {"preprocessing": towers.preprocessing.model_dump_json()})
@@ -75,7 +74,7 @@ def test_siglips_patch_is_what_its_pooling_attention_gives_for_that_patch_alone(
 
 
 def test_every_runner_gives_the_same_patches_and_the_embeddings_of_a_tower_without_them(encoder, plain_tower):
-    files, runner = mixed_files(), OnnxRunner(traced_full_tower(encoder))
+    files, runner = mixed_files(), OnnxRunner(traced_tower(encoder))
     before, found = OnnxRunner(plain_tower).embed_files(files), runner.embed_patches(files)
     assert found[-2:] == before[-2:]
     found = np.stack(found[:-2])
@@ -92,16 +91,10 @@ def test_every_runner_gives_the_same_patches_and_the_embeddings_of_a_tower_witho
 
 
 def test_an_export_keeps_the_tokens_but_does_not_embed_them(encoder):
-    tower = onnx.load(traced_full_tower(encoder))
+    tower = onnx.load(traced_tower(encoder))
     graph = wrap_tower(tower, encoder.runner.preprocessing, Nodes("after"), []).graph
     made = {name.removeprefix("tower/") for node in graph.node for name in node.output}
     assert (TOKEN_OUTPUT in made, PATCH_OUTPUT in made) == (True, False)
-
-
-def test_a_tower_that_an_earlier_release_traced_still_serves_for_exports(encoder, plain_tower, tmp_path, monkeypatch):
-    monkeypatch.setenv("CCBM_CACHE_DIR", str(tmp_path))
-    shutil.copytree(plain_tower.parent, user_cache() / "towers")
-    assert list((user_cache() / "towers").iterdir()) == [traced_tower(encoder)]
 
 
 def test_the_sample_is_kept_in_the_one_pass_and_outlasts_the_photos(encoder, examples, tmp_path):

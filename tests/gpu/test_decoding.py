@@ -8,7 +8,7 @@ from ccbm.core.threads import map_in_threads
 from ccbm.data.images import pixels_or_problem
 from ccbm.data.preprocessing import Preprocessing
 from ccbm.embedding.encoders.towers import Towers, best_device
-from ccbm.embedding.runners import device_decoding as jpeg_decoders
+from ccbm.embedding.runners import device_decoding
 from ccbm.embedding.runners.device_decoding import open_stream
 from ccbm.embedding.runners.torch_runner import TorchRunner
 from tests.support.embedding import picture, turned
@@ -21,12 +21,12 @@ SQUASH = Preprocessing(size=64, mode="squash", interpolation="bicubic", mean=(0,
 BUSY_CYCLES = 50_000_000  # Tens of milliseconds, in which a decoder that does not wait is done.
 
 
-@pytest.fixture(params=jpeg_decoders.DECODERS)
+@pytest.fixture(params=device_decoding.DECODERS)
 def decoder(request, monkeypatch):
     """Make that library the only one."""
     pytest.importorskip(request.param)
-    monkeypatch.setattr(jpeg_decoders, "DECODERS", {request.param: jpeg_decoders.DECODERS[request.param]})
-    chosen = jpeg_decoders.choose_decoder(open_stream(best_device()))
+    monkeypatch.setattr(device_decoding, "DECODERS", {request.param: device_decoding.DECODERS[request.param]})
+    chosen = device_decoding.choose_decoder(open_stream(best_device()))
     assert chosen, f"{request.param} is installed, but cannot decode on this GPU"
     return chosen
 

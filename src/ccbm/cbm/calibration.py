@@ -26,7 +26,8 @@ def add_losses(earlier: NDArray[np.float64] | None, logits: Floats, labels: Inte
     if not len(labels) or logits.shape[1] == 1:
         return losses
     for block in row_blocks(len(logits), 4 * logits.shape[1]):  # Four copies of a block are alive at once.
-        own, truth = logits[block].astype(np.float64), labels[block]
+        own = logits[block].astype(np.float64)
+        truth = labels[block]
         rows = np.arange(len(truth))
         rivals = np.where(np.arange(own.shape[1]) == truth[:, None], -np.inf, own).argmax(axis=1)
         for index, temperature in enumerate(TEMPERATURES):
@@ -36,4 +37,5 @@ def add_losses(earlier: NDArray[np.float64] | None, logits: Floats, labels: Inte
 
 
 def best_temperature(losses: NDArray[np.float64]) -> float:
+    """Return the temperature at which the curve of `add_losses` is lowest, or 1 if it has seen no image."""
     return float(TEMPERATURES[losses.argmin()]) if losses.any() else 1.0

@@ -13,7 +13,7 @@ from ccbm.cbm.model import Bottleneck, ConceptModel, Head, Linear
 from ccbm.cbm.novelty import Novelty
 from ccbm.cbm.statistics import ClassMemory
 
-_Part = TypeVar("_Part")
+_Packed = TypeVar("_Packed")
 _COMMON = ("temperature", "calibration", "bottleneck", "head", "unnamed", "novelty", "memory")
 
 
@@ -35,20 +35,20 @@ class Checkpoint:
         return [self.model.head.classes[label] for label in np.flatnonzero(self.memory.counts == 0)]
 
 
-def pack(**parts: Any) -> dict[str, Any]:
-    """List the fields of dataclasses under names like `head.weights`. A part that is None is left out."""
+def pack(**groups: Any) -> dict[str, Any]:
+    """List the fields of dataclasses under names like `head.weights`. One that is None is left out."""
     return {
-        f"{prefix}.{member.name}": getattr(part, member.name)
-        for prefix, part in parts.items()
-        if part is not None
-        for member in fields(part)
+        f"{prefix}.{member.name}": getattr(group, member.name)
+        for prefix, group in groups.items()
+        if group is not None
+        for member in fields(group)
     }
 
 
-def unpack(part_type: type[_Part], prefix: str, packed: dict[str, Any]) -> _Part:
+def unpack(group_type: type[_Packed], prefix: str, packed: dict[str, Any]) -> _Packed:
     """Rebuild the dataclass that `pack` listed under `prefix`."""
     start = f"{prefix}."
-    return part_type(**{name.removeprefix(start): value for name, value in packed.items() if name.startswith(start)})
+    return group_type(**{name.removeprefix(start): value for name, value in packed.items() if name.startswith(start)})
 
 
 def flatten(checkpoint: Checkpoint) -> tuple[dict[str, NDArray[Any]], dict[str, Any]]:
@@ -69,7 +69,8 @@ def restore(tensors: dict[str, NDArray[Any]], values: dict[str, Any]) -> Checkpo
     novelty = Novelty(memory, packed["novelty.threshold"], packed["novelty.held_out"])
     if "novelty.whitening" in packed:  # Format 1 stored what is otherwise derived on first use.
         vars(novelty).update({name: packed[f"novelty.{name}"] for name in ("centre", "whitening", "prototypes")})
-    bottleneck, head = unpack(Bottleneck, "bottleneck", packed), unpack(Head, "head", packed)
+    bottleneck = unpack(Bottleneck, "bottleneck", packed)
+    head = unpack(Head, "head", packed)
     unnamed = unpack(Linear, "unnamed", packed) if "unnamed.weights" in packed else None
     model = ConceptModel(bottleneck, head, packed["temperature"], novelty, unnamed=unnamed)
     strategy_state = {name: value for name, value in packed.items() if name.partition(".")[0] not in _COMMON}

@@ -1,4 +1,4 @@
-"""A concept model as an ONNX graph with its metadata, checked against the trained model."""
+"""A concept model as ONNX: its graph, its metadata, and the checks of a file against the trained model."""
 
 from dataclasses import dataclass, replace
 from math import isqrt
@@ -35,110 +35,14 @@ from ccbm.onnx_io.contract import (
 from ccbm.onnx_io.image_graph import BATCH, OPSET, TOKEN_OUTPUT, TOWER_OUTPUT, Nodes, batch_outputs, wrap_tower
 from ccbm.onnx_io.verify import Run, check_close
 
-_BLUR = 0.9 / 14  # The Gaussian's sigma, as a share of the grid's side.
-
-
-def pack_rows(rows: Floats) -> MapRows:
-    """Store K x H directions in 8 bits. Their lengths do not matter, since every map is scaled to run from 0 to 1."""
-    scales = np.maximum(np.abs(rows).max(axis=1, keepdims=True), TINY) / 127
-    packed: MapRows = np.rint(rows / scales).astype(np.int8)
-    return packed
-
-
-def blur_matrix(side: int) -> Floats:
-    """Return the matrix that blurs along one side of the grid. Its rows sum to 1, so the edges do not fade."""
-    steps = np.arange(side)
-    weights = np.exp(-0.5 * (np.subtract.outer(steps, steps) / (_BLUR * side)) ** 2)
-    matrix: Floats = weights / weights.sum(axis=1, keepdims=True)
-    return matrix
-
-
-def add_map_nodes(node: Nodes, tower: onnx.ModelProto, rows: MapRows, top: int) -> list[onnx.ValueInfoProto]:
-    """Add the nodes from the tower's N x P x H tokens and `top_concepts` to the maps, and return their outputs.
-
-    onnxruntime runs every node, whichever outputs are asked for, so these must cost next to nothing.
-    """
-    (tokens,) = (output for output in tower.graph.output if output.name == TOKEN_OUTPUT)
-    side, width = isqrt(tokens.type.tensor_type.shape.dim[1].dim_value), rows.shape[1]
-    blur = node.constant(blur_matrix(side))
-    blurred_down = node("MatMul", blur, node("Reshape", TOKEN_OUTPUT, [-1, side, side * width]))
-    patches = node("MatMul", blur, node("Reshape", blurred_down, [-1, side, side, width]), name=PATCHES_OUTPUT)
-
-    padded_rows = np.pad(rows, ((0, 1), (0, 0)))  # The padding of `top_concepts`, -1, takes this row of zeros.
-    top_rows = node("Cast", node("Gather", padded_rows, "top_concepts"), to=TensorProto.FLOAT)
-    columns = node("Transpose", node("Reshape", patches, [-1, side * side, width]), perm=[0, 2, 1])
-    values = node("MatMul", top_rows, columns)
-    raised = node("Sub", values, node("ReduceMin", values, [2]))
-    scaled = node("Div", raised, node("Max", node("ReduceMax", raised, [2]), TINY))
-    node("Reshape", scaled, [-1, top, side, side], name=MAPS_OUTPUT)
-    real = TensorProto.FLOAT
-    return batch_outputs({MAPS_OUTPUT: (real, [top, side, side]), PATCHES_OUTPUT: (real, [side, side, width])})
-
+COMPARED_REASONS = 5
+# The constants that may be stored in fewer bits. The head's weights stay exact, since the metadata repeats them.
+ROWS = "head/rows"
+WHITENING = "head/whitening"
 
 _IR_VERSION = 9
-# The constants that may be stored in fewer bits. The head's weights stay exact, since the metadata repeats them.
-ROWS, WHITENING = "head/rows", "head/whitening"
-
-
-def _head_nodes(model: ConceptModel, top: int, features: str) -> Nodes:
-    node, head, novelty = Nodes("head"), model.head, model.novelty
-    unit = node.unit_length(features)
-    concepts = len(model.bottleneck.concepts)
-    # Runtimes differ on products of empty matrices, so a model without concepts computes one that no class uses.
-    spare = (0, int(concepts == 0))
-    rows = node.constant(np.pad(model.bottleneck.rows, (spare, (0, 0))), ROWS)
-    scores = node("Gemm", unit, rows, np.pad(model.bottleneck.offsets, spare), transB=1)
-    node("Slice", scores, [0], [concepts], [1], name="concept_scores")
-    centred = node("Sub", scores, np.pad(head.concept_means, spare))
-    weights, biases = node.constant(np.pad(head.weights, ((0, 0), spare))), node.constant(head.biases)
-    named = node("Gemm", centred, weights, biases, transB=1)
-    if model.unnamed is None:
-        unnamed = node("Expand", 0.0, node("Shape", named), name=UNNAMED_OUTPUT)
-    else:
-        unnamed = node("Gemm", unit, model.unnamed.weights, model.unnamed.biases, transB=1, name=UNNAMED_OUTPUT)
-    logits = node("Add", named, unnamed, name="logits")
-    node("Softmax", node("Div", logits, model.temperature), axis=1, name="probabilities")
-    label = node("ArgMax", logits, axis=1, keepdims=0, name="label")
-    node("Gather", biases, label, name="bias")
-
-    label_weights = node("Gather", weights, label)
-    contributions = node("Mul", label_weights, centred)
-    # Concepts that the class does not use sort last, as does the padding, and come out as -1 and 0.
-    last = float(np.finfo(np.float32).min)
-    ranked = node("Where", node("Equal", label_weights, 0.0), last, contributions)
-    padded = node("Pad", ranked, [0, 0, 0, max(top - concepts, 0)], last)
-    node.add_node("TopK", (padded, [top]), ["head/values", "head/ids"], axis=1)
-    unused = node("Equal", "head/values", last)
-    node("Where", unused, -1, "head/ids", name="top_concepts")
-    top_contributions = node("Where", unused, 0.0, "head/values", name="top_contributions")
-    totals = [node("ReduceSum", part, [1], keepdims=0) for part in (contributions, top_contributions)]
-    label_unnamed = node("GatherElements", unnamed, node("Unsqueeze", label, [1]), axis=1)
-    node("Add", node("Sub", *totals), node("Squeeze", label_unnamed, [1]), name="remainder")
-
-    whitening = node.constant(novelty.whitening, WHITENING)
-    whitened = node.unit_length(node("MatMul", node("Sub", unit, novelty.centre), whitening))
-    familiarity = node("ReduceMax", node("MatMul", whitened, novelty.prototypes.T), [1], keepdims=0, name="familiarity")
-    node("Less", familiarity, novelty.threshold, name="unknown")
-    return node
-
-
-def _outputs(model: ConceptModel, top: int, of_images: list[onnx.ValueInfoProto]) -> list[onnx.ValueInfoProto]:
-    """Declare the outputs. A new one goes last, since a program may read them by position."""
-    classes, concepts = model.head.weights.shape
-    real, whole = TensorProto.FLOAT, TensorProto.INT64
-    shapes: dict[str, tuple[int, list[int]]] = {
-        "logits": (real, [classes]),
-        "probabilities": (real, [classes]),
-        "label": (whole, []),
-        "unknown": (TensorProto.BOOL, []),
-        "concept_scores": (real, [concepts]),
-        "top_concepts": (whole, [top]),
-        "top_contributions": (real, [top]),
-        "bias": (real, []),
-        "remainder": (real, []),
-        "familiarity": (real, []),
-    }
-    return batch_outputs(shapes) + of_images + batch_outputs({UNNAMED_OUTPUT: (real, [classes])})
+_NEVER = -1e30  # The bias of a class that is no longer in use. JSON has no infinity.
+_BLUR = 0.9 / 14  # The Gaussian's sigma, as a share of the grid's side.
 
 
 def head_graph(model: ConceptModel, top: int) -> onnx.ModelProto:
@@ -160,46 +64,122 @@ def image_graph(
     head = _head_nodes(model, top, TOWER_OUTPUT)
     head("Identity", TOWER_OUTPUT, name=FEATURES_OUTPUT)
     features = batch_outputs({FEATURES_OUTPUT: (TensorProto.FLOAT, [model.bottleneck.rows.shape[1]])})
-    maps = [] if map_rows is None else add_map_nodes(head, tower, map_rows, top)
+    maps = [] if map_rows is None else _add_map_nodes(head, tower, map_rows, top)
     return wrap_tower(tower, preprocessing, head, _outputs(model, top, features + maps))
 
 
-_NEVER = -1e30  # The bias of a class that is no longer in use. JSON has no infinity.
+def _head_nodes(model: ConceptModel, top: int, features: str) -> Nodes:
+    """Build the nodes from the value named `features` to all outputs but the maps."""
+    node = Nodes("head")
+    head = model.head
+    novelty = model.novelty
+    unit = node.unit_length(features)
+    concepts = len(model.bottleneck.concepts)
+    # Runtimes differ on products of empty matrices, so a model without concepts computes one that no class uses.
+    spare = (0, 0) if concepts else (0, 1)
+    rows = node.constant(np.pad(model.bottleneck.rows, (spare, (0, 0))), ROWS)
+    scores = node("Gemm", unit, rows, np.pad(model.bottleneck.offsets, spare), transB=1)
+    node("Slice", scores, [0], [concepts], [1], name="concept_scores")
+    centred = node("Sub", scores, np.pad(head.concept_means, spare))
+    weights = node.constant(np.pad(head.weights, ((0, 0), spare)))
+    biases = node.constant(head.biases)
+    named = node("Gemm", centred, weights, biases, transB=1)
+    if model.unnamed is None:
+        unnamed = node("Expand", 0.0, node("Shape", named), name=UNNAMED_OUTPUT)
+    else:
+        unnamed = node("Gemm", unit, model.unnamed.weights, model.unnamed.biases, transB=1, name=UNNAMED_OUTPUT)
+    logits = node("Add", named, unnamed, name="logits")
+    node("Softmax", node("Div", logits, model.temperature), axis=1, name="probabilities")
+    label = node("ArgMax", logits, axis=1, keepdims=0, name="label")
+    node("Gather", biases, label, name="bias")
+
+    label_weights = node("Gather", weights, label)
+    contributions = node("Mul", label_weights, centred)
+    # Concepts that the class does not use sort last, as does the padding, and come out as -1 and 0.
+    last = float(np.finfo(np.float32).min)
+    ranked = node("Where", node("Equal", label_weights, 0.0), last, contributions)
+    padded = node("Pad", ranked, [0, 0, 0, max(top - concepts, 0)], last)
+    node.add_node("TopK", (padded, [top]), ["head/values", "head/ids"], axis=1)
+    unused = node("Equal", "head/values", last)
+    node("Where", unused, -1, "head/ids", name="top_concepts")
+    top_contributions = node("Where", unused, 0.0, "head/values", name="top_contributions")
+    totals = [node("ReduceSum", terms, [1], keepdims=0) for terms in (contributions, top_contributions)]
+    label_unnamed = node("GatherElements", unnamed, node("Unsqueeze", label, [1]), axis=1)
+    node("Add", node("Sub", *totals), node("Squeeze", label_unnamed, [1]), name="remainder")
+
+    whitening = node.constant(novelty.whitening, WHITENING)
+    whitened = node.unit_length(node("MatMul", node("Sub", unit, novelty.centre), whitening))
+    familiarity = node("ReduceMax", node("MatMul", whitened, novelty.prototypes.T), [1], keepdims=0, name="familiarity")
+    node("Less", familiarity, novelty.threshold, name="unknown")
+    return node
 
 
-def _typical_scores(checkpoint: Checkpoint) -> tuple[list[float], list[float]]:
-    """Each concept's score where it is present and where it is absent, at least a unit apart."""
-    bottleneck, head = checkpoint.model.bottleneck, checkpoint.model.head
-    distances = (checkpoint.memory.means - checkpoint.memory.centre) @ bottleneck.rows.T
-    owners, others = (
-        (distances * mask).sum(axis=0) / np.maximum(mask.sum(axis=0), 1) for mask in (head.owned, ~head.owned)
-    )
-    absent = head.concept_means + np.minimum(others, 0)
-    return np.maximum(head.concept_means + owners, absent + 1).tolist(), absent.tolist()
+def _outputs(model: ConceptModel, top: int, of_images: list[onnx.ValueInfoProto]) -> list[onnx.ValueInfoProto]:
+    """Declare the outputs. A new one goes last, since a program may read them by position."""
+    classes, concepts = model.head.weights.shape
+    real = TensorProto.FLOAT
+    whole = TensorProto.INT64
+    shapes: dict[str, tuple[int, list[int]]] = {
+        "logits": (real, [classes]),
+        "probabilities": (real, [classes]),
+        "label": (whole, []),
+        "unknown": (TensorProto.BOOL, []),
+        "concept_scores": (real, [concepts]),
+        "top_concepts": (whole, [top]),
+        "top_contributions": (real, [top]),
+        "bias": (real, []),
+        "remainder": (real, []),
+        "familiarity": (real, []),
+    }
+    return batch_outputs(shapes) + of_images + batch_outputs({UNNAMED_OUTPUT: (real, [classes])})
 
 
-def expand_to_all_ids(model: ConceptModel, catalogue: Catalogue) -> ConceptModel:
-    """Give the model a place for each class that was retired or merged away, so that no id ever moves."""
+def pack_rows(rows: Floats) -> MapRows:
+    """Store K x H directions in 8 bits. Their lengths do not matter, since every map is scaled to run from 0 to 1."""
+    scales = np.maximum(np.abs(rows).max(axis=1, keepdims=True), TINY) / 127
+    packed: MapRows = np.rint(rows / scales).astype(np.int8)
+    return packed
 
-    def expand(values: NDArray[Any], filler: float = 0) -> NDArray[Any]:
-        expanded = np.full((len(catalogue.names), *values.shape[1:]), filler, values.dtype)
-        expanded[catalogue.active] = values
-        return expanded
 
-    head, unnamed = model.head, model.unnamed
-    biases = expand(head.biases, _NEVER)
-    return replace(
-        model,
-        head=Head(catalogue.names, expand(head.weights), expand(head.owned), biases, head.concept_means),
-        unnamed=None if unnamed is None else Linear(expand(unnamed.weights), expand(unnamed.biases)),
-    )
+def _add_map_nodes(node: Nodes, tower: onnx.ModelProto, rows: MapRows, top: int) -> list[onnx.ValueInfoProto]:
+    """Add the nodes from the tower's N x P x H tokens and `top_concepts` to the maps, and return their outputs.
+
+    onnxruntime runs every node, whichever outputs are asked for, so these must cost next to nothing.
+    """
+    (tokens,) = (output for output in tower.graph.output if output.name == TOKEN_OUTPUT)
+    side = isqrt(tokens.type.tensor_type.shape.dim[1].dim_value)
+    width = rows.shape[1]
+    blur = node.constant(_blur_matrix(side))
+    blurred_down = node("MatMul", blur, node("Reshape", TOKEN_OUTPUT, [-1, side, side * width]))
+    patches = node("MatMul", blur, node("Reshape", blurred_down, [-1, side, side, width]), name=PATCHES_OUTPUT)
+
+    padded_rows = np.pad(rows, ((0, 1), (0, 0)))  # The padding of `top_concepts`, -1, takes this row of zeros.
+    top_rows = node("Cast", node("Gather", padded_rows, "top_concepts"), to=TensorProto.FLOAT)
+    columns = node("Transpose", node("Reshape", patches, [-1, side * side, width]), perm=[0, 2, 1])
+    values = node("MatMul", top_rows, columns)
+    raised = node("Sub", values, node("ReduceMin", values, [2]))
+    scaled = node("Div", raised, node("Max", node("ReduceMax", raised, [2]), TINY))
+    node("Reshape", scaled, [-1, top, side, side], name=MAPS_OUTPUT)
+    real = TensorProto.FLOAT
+    return batch_outputs({MAPS_OUTPUT: (real, [top, side, side]), PATCHES_OUTPUT: (real, [side, side, width])})
+
+
+def _blur_matrix(side: int) -> Floats:
+    """Return the matrix that blurs along one side of the grid. Its rows sum to 1, so the edges do not fade."""
+    steps = np.arange(side)
+    weights = np.exp(-0.5 * (np.subtract.outer(steps, steps) / (_BLUR * side)) ** 2)
+    matrix: Floats = weights / weights.sum(axis=1, keepdims=True)
+    return matrix
 
 
 def build_metadata(
     checkpoint: Checkpoint, catalogue: Catalogue, preprocessing: Preprocessing | None, provenance: Provenance
 ) -> Metadata:
-    model, (present, absent) = expand_to_all_ids(checkpoint.model, catalogue), _typical_scores(checkpoint)
-    head, concepts = model.head, model.bottleneck.concepts
+    """Describe a model for its file. Every class id of `catalogue` keeps its place."""
+    model = expand_to_all_ids(checkpoint.model, catalogue)
+    present, absent = _typical_scores(checkpoint)
+    head = model.head
+    concepts = model.bottleneck.concepts
     ids = [heaviest_first(row) for row in head.weights]
     weights = [row[used].tolist() for row, used in zip(head.weights, ids, strict=True)]
     has_unnamed = model.unnamed is not None
@@ -228,7 +208,38 @@ def build_metadata(
     )
 
 
-COMPARED_REASONS = 5
+def expand_to_all_ids(model: ConceptModel, catalogue: Catalogue) -> ConceptModel:
+    """Give the model a place for each class that was retired or merged away, so that no id ever moves."""
+
+    def expand(values: NDArray[Any], filler: float = 0) -> NDArray[Any]:
+        expanded = np.full((len(catalogue.names), *values.shape[1:]), filler, values.dtype)
+        expanded[catalogue.active] = values
+        return expanded
+
+    head = model.head
+    unnamed = model.unnamed
+    biases = expand(head.biases, _NEVER)
+    return replace(
+        model,
+        head=Head(catalogue.names, expand(head.weights), expand(head.owned), biases, head.concept_means),
+        unnamed=None if unnamed is None else Linear(expand(unnamed.weights), expand(unnamed.biases)),
+    )
+
+
+def _typical_scores(checkpoint: Checkpoint) -> tuple[list[float], list[float]]:
+    """Return each concept's score where it is present and where it is absent, at least a unit apart."""
+    bottleneck = checkpoint.model.bottleneck
+    head = checkpoint.model.head
+    distances = (checkpoint.memory.means - checkpoint.memory.centre) @ bottleneck.rows.T
+
+    def mean_distances(among: NDArray[np.bool_]) -> Floats:
+        means: Floats = (distances * among).sum(axis=0) / np.maximum(among.sum(axis=0), 1)
+        return means
+
+    owners = mean_distances(head.owned)
+    others = mean_distances(~head.owned)
+    absent = head.concept_means + np.minimum(others, 0)
+    return np.maximum(head.concept_means + owners, absent + 1).tolist(), absent.tolist()
 
 
 @dataclass(frozen=True)
@@ -240,22 +251,10 @@ class CheckedBatch:
 
 
 @stage("Checking the exported model")
-def check_graph(run: Run, model: ConceptModel, probes: list[CheckedBatch]) -> None:
-    for probe in probes:
-        _check_outputs(run(probe.inputs), model, probe.features)
-
-
-def measure_agreement(exact: list[dict[str, Any]], quantized: list[dict[str, Any]]) -> Agreement:
-    """Compare two graphs' outputs on the same batches. An image whose label differs shares no reason."""
-    labels, concepts = [], []
-    for first, second in zip(exact, quantized, strict=True):
-        for row, same in enumerate((first["label"] == second["label"]).tolist()):
-            exact_ids, quantized_ids = (
-                set(part["top_concepts"][row, :COMPARED_REASONS].tolist()) - {-1} for part in (first, second)
-            )
-            labels.append(same)
-            concepts.append(same * (len(exact_ids & quantized_ids) / len(exact_ids) if exact_ids else 1))
-    return Agreement(images=len(labels), labels=100 * fmean(labels), top_concepts=100 * fmean(concepts))
+def check_graph(run: Run, model: ConceptModel, batches: list[CheckedBatch]) -> None:
+    """Raise unless the graph that `run` runs answers the batches as the trained model does."""
+    for batch in batches:
+        _check_outputs(run(batch.inputs), model, batch.features)
 
 
 def _check_outputs(outputs: dict[str, Any], model: ConceptModel, features: Floats) -> None:
@@ -272,3 +271,21 @@ def _check_outputs(outputs: dict[str, Any], model: ConceptModel, features: Float
     }
     for name, (exported, trained) in pairs.items():
         check_close(name, exported, trained)
+
+
+def measure_agreement(exact: list[dict[str, Any]], quantized: list[dict[str, Any]]) -> Agreement:
+    """Compare two graphs' outputs on the same batches. An image whose label differs shares no reason."""
+    labels = []
+    concepts = []
+    for first, second in zip(exact, quantized, strict=True):
+        for row, same in enumerate((first["label"] == second["label"]).tolist()):
+            exact_ids = _compared_reasons(first, row)
+            shared_ids = exact_ids & _compared_reasons(second, row)
+            overlap = len(shared_ids) / len(exact_ids) if exact_ids else 1
+            labels.append(same)
+            concepts.append(overlap if same else 0)
+    return Agreement(images=len(labels), labels=100 * fmean(labels), top_concepts=100 * fmean(concepts))
+
+
+def _compared_reasons(outputs: dict[str, Any], row: int) -> set[int]:
+    return set(outputs["top_concepts"][row, :COMPARED_REASONS].tolist()) - {-1}

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ccbm.cbm.novelty import Novelty
-from ccbm.cbm.statistics import PRIOR_IMAGES, add_ridge, matrix_power, update_memory
+from ccbm.cbm.statistics import matrix_power, update_memory
 from ccbm.cbm.training_task import EmbeddedImages
 from ccbm.core.arrays import Floats, Integers, row_blocks, unit_length
 
@@ -13,6 +13,7 @@ _MOST_COMPARED = 4000  # Images that are compared with each other. Further ones 
 _SMALLEST_GROUP = 3
 _GROUP_CLOSENESS = 0.9  # Between a group's images, times the usual closeness of a known image to its class.
 _KNOWN_CENTRE = 0.9  # A quantile of known images' familiarity. The mean of a known class's images lies above it.
+_RIDGE = 0.3
 
 
 def rank_by_benefit(novelty: Novelty, features: Floats, guesses: Integers, margins: Floats) -> Integers:
@@ -23,11 +24,14 @@ def rank_by_benefit(novelty: Novelty, features: Floats, guesses: Integers, margi
     """
     order = np.argsort(margins, kind="stable")
     compared = order[:_MOST_COMPARED]
-    labels, benefits = guesses[compared], np.linspace(1, 0, len(compared), endpoint=False)
+    labels = guesses[compared]
+    benefits = np.linspace(1, 0, len(compared), endpoint=False)
     offsets = unit_length((unit_length(features[compared]) - novelty.memory.means[labels]) @ novelty.whitening)
-    overlaps, ranked = np.clip(offsets @ offsets.T, 0, 1) ** 2 * (labels[:, None] == labels), []
+    overlaps = np.clip(offsets @ offsets.T, 0, 1) ** 2 * (labels[:, None] == labels)
+    ranked = []
     for _ in compared:
-        ranked.append(best := int(benefits.argmax()))
+        best = int(benefits.argmax())
+        ranked.append(best)
         benefits *= np.maximum(1 - overlaps[best], 1e-3)
         benefits[best] = -np.inf
     return np.concatenate([compared[ranked], order[_MOST_COMPARED:]])
@@ -44,23 +48,22 @@ def find_new_groups(novelty: Novelty, features: Floats) -> list[Integers]:
         return []
     usual, known_centre = np.quantile(novelty.held_out, [0.5, _KNOWN_CENTRE])
     familiarity = novelty.familiarity(features)
-    strange = np.argsort(familiarity, kind="stable")[: min(int((familiarity < usual).sum()), _MOST_COMPARED)]
+    strange_count = min(int((familiarity < usual).sum()), _MOST_COMPARED)
+    strange = np.argsort(familiarity, kind="stable")[:strange_count]
     if len(strange) < _SMALLEST_GROUP:
         return []
     points = novelty.whiten(features[strange])
     clustering = AgglomerativeClustering(
         None, metric="cosine", linkage="average", distance_threshold=max(1 - _GROUP_CLOSENESS * usual, 0)
     )
-    clusters, groups = clustering.fit_predict(points), []
+    clusters = clustering.fit_predict(points)
+    groups = []
     for cluster in np.flatnonzero(np.bincount(clusters) >= _SMALLEST_GROUP):
         members = clusters == cluster
         centre = unit_length(points[members].mean(axis=0))
         if (novelty.prototypes @ centre).max() < known_centre:
             groups.append(strange[members][np.argsort(-points[members] @ centre, kind="stable")])
     return sorted(groups, key=len, reverse=True)
-
-
-_RIDGE = 0.3
 
 
 class Doubts(NamedTuple):
@@ -77,14 +80,19 @@ def doubt_labels(images: EmbeddedImages, classes: int, remembered: Floats) -> Do
     closed form. The only image of a class has nothing to be compared with, and is never doubted.
     """
     memory = update_memory(None, images, classes)
-    whitening = matrix_power(add_ridge(memory.within(PRIOR_IMAGES), _RIDGE), -0.5)
+    whitening = matrix_power(memory.shrunk_within(_RIDGE), -0.5)
     means = (np.concatenate([memory.means, remembered]) - memory.centre) @ whitening
-    freedom, lengths = memory.degrees_of_freedom + PRIOR_IMAGES, np.square(means).sum(axis=1)
-    rivals, leads = [], []
+    freedom = memory.steadied_freedom
+    lengths = np.square(means).sum(axis=1)
+    rivals = []
+    leads = []
     for block in row_blocks(len(images), max(means.shape)):
-        points, labels = (unit_length(images.features[block]) - memory.centre) @ whitening, images.labels[block]
-        rows, counts = np.arange(len(labels)), memory.counts[labels]
-        offsets, growth = points - means[labels], counts / np.maximum(counts - 1, 1)
+        points = (unit_length(images.features[block]) - memory.centre) @ whitening
+        labels = images.labels[block]
+        rows = np.arange(len(labels))
+        counts = memory.counts[labels]
+        offsets = points - means[labels]
+        growth = counts / np.maximum(counts - 1, 1)
         distances = np.square(points).sum(axis=1, keepdims=True) - 2 * points @ means.T + lengths
         along = (points * offsets).sum(axis=1, keepdims=True) - offsets @ means.T
         distances[rows, labels] *= growth**2

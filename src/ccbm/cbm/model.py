@@ -34,7 +34,8 @@ class Bottleneck:
         """Keep the rows that `kept` marks, which must take in all before `first_pure`."""
         if kept.all():
             return self
-        concepts, bases = list(compress(self.concepts, kept)), list(compress(self.bases, kept))
+        concepts = list(compress(self.concepts, kept))
+        bases = list(compress(self.bases, kept))
         return replace(self, concepts=concepts, rows=self.rows[kept], offsets=self.offsets[kept], bases=bases)
 
     def basis(self, concept_id: int) -> Basis:
@@ -84,7 +85,7 @@ class Linear:
 
 @dataclass(frozen=True)
 class Classifier:
-    """Its logits are the `head`'s, plus the `unnamed` ones. A strict bottleneck has none of those."""
+    """A classifier whose logits are the `head`'s plus the `unnamed` ones. A strict bottleneck has none of those."""
 
     bottleneck: Bottleneck
     head: Head

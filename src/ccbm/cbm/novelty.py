@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from ccbm.cbm.statistics import PRIOR_IMAGES, ClassMemory, add_ridge, covariance_factor, invert
+from ccbm.cbm.statistics import ClassMemory, covariance_factor, invert
 from ccbm.cbm.training_task import EmbeddedImages
 from ccbm.core.arrays import Floats, Integers, row_blocks, unit_length
 from ccbm.settings import DEFAULT_UNKNOWN_SHARE
@@ -18,6 +18,7 @@ _QUANTILES = (np.arange(50) + 0.5) / 50
 # Few photos show few of the ways in which a class can look, so the threshold gives way by this over
 # the root of their number.
 _SMALL_CLASS_MARGIN = 1.0
+_USUAL_SHARES = (0.01, 0.05, 0.1, 0.2, 0.5)
 
 
 @dataclass(frozen=True)
@@ -39,8 +40,8 @@ class Novelty:
 
     @cached_property
     def whitening(self) -> Floats:
-        """D x D. Any rotation of it gives the same cosines."""
-        return invert(covariance_factor(add_ridge(self.memory.within(PRIOR_IMAGES), _WIDENING)))
+        """The D x D matrix that whitens the within-class covariance. Any rotation of it gives the same cosines."""
+        return invert(covariance_factor(self.memory.shrunk_within(_WIDENING)))
 
     @cached_property
     def prototypes(self) -> Floats:
@@ -53,7 +54,8 @@ class Novelty:
 
     def familiarity(self, features: Floats, unlearned: Integers | None = None) -> Floats:
         """Return N images' familiarity. With `unlearned`, it is as if each image's class there were not known."""
-        whitened, highest = self.whiten(features), []
+        whitened = self.whiten(features)
+        highest = []
         for block in row_blocks(len(whitened), len(self.prototypes)):
             cosines = whitened[block] @ self.prototypes.T
             if unlearned is not None:
@@ -73,6 +75,7 @@ def _threshold(held_out: Floats, share: float) -> float:
 
 
 def build_novelty(memory: ClassMemory, held_out: Floats) -> Novelty:
+    """Return the detector whose threshold marks the default share of the `held_out` familiarities."""
     return Novelty(memory, _threshold(held_out, DEFAULT_UNKNOWN_SHARE), held_out)
 
 
@@ -83,8 +86,10 @@ def fit_novelty(memory: ClassMemory, images: EmbeddedImages, classes: int, earli
     familiar. So each class's photos are ordered along the direction in which they vary most, and the first quarter
     and then the last quarter are held out together.
     """
-    images, first = images[images.labels < classes], len(memory.counts) - classes
-    counts, features = memory.counts[first:], unit_length(images.features)
+    images = images[images.labels < classes]
+    first = len(memory.counts) - classes
+    counts = memory.counts[first:]
+    features = unit_length(images.features)
     position = np.empty(len(images))
     for label, direction in enumerate(memory.directions[first:, 0]):
         members = images.labels == label
@@ -104,20 +109,26 @@ def fit_novelty(memory: ClassMemory, images: EmbeddedImages, classes: int, earli
 
 def _leave_out(memory: ClassMemory, features: Floats, labels: Integers) -> ClassMemory:
     """Return the memory as if these images had not been seen, with all scatter pooled. Each class must keep one."""
-    counts, means = memory.counts - np.bincount(labels, minlength=len(memory.counts)), memory.means.copy()
-    offsets, touched = features - means[labels], np.unique(labels)
+    counts = memory.counts - np.bincount(labels, minlength=len(memory.counts))
+    means = memory.means.copy()
+    offsets = features - means[labels]
+    touched = np.unique(labels)
     shifts = np.stack([-offsets[labels == label].sum(axis=0) / int(counts[label]) for label in touched])
     means[touched] += shifts
     scatter = memory.scatter - offsets.T @ offsets - (counts[touched] * shifts.T) @ shifts
     return ClassMemory(counts, means, memory.directions[:, :0], scatter, retired_freedom=memory.retired_freedom)
 
 
-_SHARES = (0.01, 0.05, 0.1, 0.2, 0.5)
-
-
 @dataclass(frozen=True)
 class UnknownSetting:
-    """At this `share`, so many percent of known images are `marked`, and would be `caught` if their class were new."""
+    """What one value of `share` under `[unknown]` does to held-out images.
+
+    Attributes:
+        share: The share of known images that the threshold is set to mark as unknown.
+        marked: The percentage of the held-out images that it does mark.
+        caught: The percentage that it would mark if their class had never been learned. None with only one class.
+        in_use: Whether this is the project's setting.
+    """
 
     share: float
     marked: float
@@ -127,14 +138,12 @@ class UnknownSetting:
 
 def try_shares(novelty: Novelty, images: EmbeddedImages, share_in_use: float) -> list[UnknownSetting]:
     """Try the usual shares on held-out images. Each image's own class in turn stands in for one never learned."""
-    known, unlearned = novelty.familiarity(images.features), novelty.familiarity(images.features, images.labels)
-    return [
-        UnknownSetting(
-            share,
-            100 * float((known < threshold).mean()),
-            100 * float((unlearned < threshold).mean()) if len(novelty.prototypes) > 1 else None,
-            share == share_in_use,
-        )
-        for share in sorted({*_SHARES, share_in_use})
-        for threshold in [novelty.marking(share).threshold]
-    ]
+    known = novelty.familiarity(images.features)
+    unlearned = novelty.familiarity(images.features, images.labels)
+    settings = []
+    for share in sorted({*_USUAL_SHARES, share_in_use}):
+        threshold = _threshold(novelty.held_out, share)
+        marked = 100 * float((known < threshold).mean())
+        caught = 100 * float((unlearned < threshold).mean()) if len(novelty.prototypes) > 1 else None
+        settings.append(UnknownSetting(share, marked, caught, in_use=share == share_in_use))
+    return settings

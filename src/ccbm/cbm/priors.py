@@ -9,7 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ccbm.cbm.statistics import PRIOR_IMAGES, ClassMemory, add_ridge
+from ccbm.cbm.statistics import ClassMemory
 from ccbm.core.arrays import TINY, Floats, unit_length
 
 _MOST_PRIOR_PHOTOS = 6.0  # What the prior may be worth.
@@ -31,7 +31,8 @@ def expected_means(memory: ClassMemory, descriptions: Floats) -> Floats:
     """
     from scipy.linalg import solve
 
-    seen, words = memory.counts > 0, _Words(memory)
+    seen = memory.counts > 0
+    words = _Words(memory)
     kinds = unit_length(descriptions - descriptions.mean(axis=0)).swapaxes(0, 1)
     # Names that are codes fit no photos, and leave the word to the concepts.
     shares = [share * (words.lead(kind)[1] + _LEAST_LEAD) for share, kind in zip(_SHARES, kinds, strict=False)]
@@ -41,7 +42,8 @@ def expected_means(memory: ClassMemory, descriptions: Floats) -> Floats:
     if seen.any():
         kernel = _LIKE_WORDS * np.exp(texts @ texts[seen].T - 1)
         kernel[seen, range(seen.sum())] += 1 - _LIKE_WORDS
-        misses, noise = (memory.means - means)[seen], 1 / memory.counts[seen].astype(np.float32)
+        misses = (memory.means - means)[seen]
+        noise = 1 / memory.counts[seen].astype(np.float32)
         # The prior's variance is what the photos' noise does not explain of its misses.
         variance = float(np.mean(misses * solve(words.covariance, misses.T, assume_a="pos").T) - noise.mean())
         noise /= max(variance / _OVERSTATEMENT, 1 / _MOST_PRIOR_PHOTOS)
@@ -56,9 +58,8 @@ def predict_missing_means(memory: ClassMemory, descriptions: Floats) -> ClassMem
     encoder_means = memory.encoder_means
     if encoder_means is not None:
         encoder_means = np.where(seen, encoder_means, _centre(memory, encoder_means))
-    memory = replace(
-        memory, means=np.where(seen, memory.means, _centre(memory, memory.means)), encoder_means=encoder_means
-    )
+    means = np.where(seen, memory.means, _centre(memory, memory.means))
+    memory = replace(memory, means=means, encoder_means=encoder_means)
     return replace(memory, means=np.where(seen, memory.means, expected_means(memory, descriptions)))
 
 
@@ -73,13 +74,13 @@ class _Words:
     """Turns one text a class into directions among the features."""
 
     def __init__(self, memory: ClassMemory) -> None:
-        within = memory.within(PRIOR_IMAGES)
-        self.centre, self._seen = _centre(memory, memory.means), memory.counts > 0
-        self._offsets, self.covariance = memory.means - self.centre, add_ridge(within, _RIDGE).astype(np.float32)
+        self.centre = _centre(memory, memory.means)
+        self._seen = memory.counts > 0
+        self._offsets = memory.means - self.centre
+        self.covariance = memory.shrunk_within(_RIDGE).astype(np.float32)
         self._to_rows = None
         if memory.cross_scatter is not None:  # The row of a separate backbone that follows the text's activations.
-            total = add_ridge(within + memory.between(), _RIDGE)
-            self._to_rows = np.linalg.solve(total, memory.cross_covariance(PRIOR_IMAGES)).T
+            self._to_rows = np.linalg.solve(memory.shrunk_total(_RIDGE), memory.cross_covariance()).T
 
     def lead(self, texts: Floats) -> tuple[Floats, float]:
         """Return each text's S t, one standard deviation long, and the typical class's lead along its own."""
@@ -87,4 +88,5 @@ class _Words:
         directions = rows @ self.covariance
         deviations = np.sqrt(np.maximum((directions * rows).sum(axis=1), TINY))
         leads = ((self._offsets * rows).sum(axis=1) / deviations)[self._seen]
-        return directions / deviations[:, None], max(float(np.median(leads)), 0) if len(leads) > 1 else _USUAL_LEAD
+        typical_lead = max(float(np.median(leads)), 0) if len(leads) > 1 else _USUAL_LEAD
+        return directions / deviations[:, None], typical_lead

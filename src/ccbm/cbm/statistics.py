@@ -58,45 +58,62 @@ class ClassMemory:
         centre: Floats = self.means.mean(axis=0)
         return centre
 
-    def within(self, prior: float) -> Floats:
-        """The within-class covariance, as if `prior` more images had been seen that vary in all directions."""
+    @property
+    def steadied_freedom(self) -> int:
+        """The degrees of freedom of `within`, which counts the `PRIOR_IMAGES` too."""
+        return self.degrees_of_freedom + PRIOR_IMAGES
+
+    def within(self, prior: float = PRIOR_IMAGES) -> Floats:
+        """Return the within-class covariance, as if `prior` more images had been seen that vary in all directions."""
         width = self.means.shape[1]
         trace = (np.trace(self.scatter) + _PRIOR_TRACE) / (self.degrees_of_freedom + 1)
         covariance: Floats = (self.scatter + prior * trace / width * np.eye(width)) / (self.degrees_of_freedom + prior)
         return covariance
 
     def between(self) -> Floats:
-        """The covariance of the class means."""
+        """Return the covariance of the class means."""
         offsets = (self.means - self.centre).astype(np.float64)
         covariance: Floats = offsets.T @ offsets / len(offsets)
+        return covariance
+
+    def shrunk_within(self, ridge: float) -> Floats:
+        """Return the within-class covariance, with the share `ridge` of its mean variance added in every direction."""
+        return add_ridge(self.within(), ridge)
+
+    def shrunk_total(self, ridge: float) -> Floats:
+        """Return the covariance of all classes together, shrunk as in `shrunk_within`."""
+        return add_ridge(self.within() + self.between(), ridge)
+
+    def cross_covariance(self) -> Floats:
+        """Return the covariance of features with the encoder's embeddings, D x E, weighted as `within` is."""
+        assert self.encoder_means is not None
+        assert self.cross_scatter is not None
+        between = (self.means - self.centre).T @ (self.encoder_means - self.encoder_means.mean(axis=0))
+        covariance: Floats = between / len(self.means) + self.cross_scatter / self.steadied_freedom
         return covariance
 
     @cached_property
     def _residual_root(self) -> Floats:
         return matrix_power(self.residual / max(self.degrees_of_freedom, 1), 0.5)
 
-    def sample(self, labels: Integers, generator: "np.random.Generator") -> Floats:
-        """Draw features for N labels. A class's covariance is its own principal directions plus the pooled rest."""
+    def draw_like_training(self, labels: Integers, generator: "np.random.Generator") -> Floats:
+        """Draw features for N labels that vary as the training images did, to stand in for those in training.
+
+        A class's covariance is its own principal directions plus the pooled rest.
+        """
         scales = np.maximum(self.counts[labels] - 1, 1).astype(np.float32) ** -0.5
         steps = generator.standard_normal((len(labels), 1, self.directions.shape[1]), np.float32)
         features: Floats = self.means[labels] + scales[:, None] * (steps @ self.directions[labels])[:, 0]
         features += generator.standard_normal(features.shape, np.float32) @ self._residual_root
         return features
 
-    def cross_covariance(self, prior: float) -> Floats:
-        """The covariance of features with the encoder's embeddings, D x E, weighted as `within` is."""
-        assert self.encoder_means is not None
-        assert self.cross_scatter is not None
-        between = (self.means - self.centre).T @ (self.encoder_means - self.encoder_means.mean(axis=0))
-        covariance: Floats = between / len(self.means) + self.cross_scatter / (self.degrees_of_freedom + prior)
-        return covariance
-
 
 def update_memory(
     earlier: ClassMemory | None, images: EmbeddedImages, classes: int, known_labels: Sequence[int] = ()
 ) -> ClassMemory:
     """Append `classes` new classes to the memory. The images' further labels add to the classes `known_labels`."""
-    features, count = unit_length(images.features), classes + len(known_labels)
+    features = unit_length(images.features)
+    count = classes + len(known_labels)
     means = class_means(features, images.labels, count)
     offsets = features - means[images.labels]
     directions = growing_zeros((count, DIRECTIONS, features.shape[1]), np.float32)
@@ -121,36 +138,23 @@ def update_memory(
     return regroup_classes(_concatenate(earlier, added), groups)
 
 
-def _concatenate(first: ClassMemory, second: ClassMemory) -> ClassMemory:
-    encoder_means = cross_scatter = None
-    if first.encoder_means is not None and second.encoder_means is not None:
-        encoder_means = np.concatenate([first.encoder_means, second.encoder_means])
-    if first.cross_scatter is not None and second.cross_scatter is not None:
-        cross_scatter = first.cross_scatter + second.cross_scatter
-    return ClassMemory(
-        np.concatenate([first.counts, second.counts]),
-        np.concatenate([first.means, second.means]),
-        append_rows(first.directions, second.directions),
-        first.residual + second.residual,
-        encoder_means,
-        cross_scatter,
-        first.retired_freedom + second.retired_freedom,
-    )
-
-
 def regroup_classes(memory: ClassMemory, groups: Sequence[Sequence[int]]) -> ClassMemory:
     """Make one class of each group, just as if their images had come together. A class in no group is retired."""
     firsts = [group[0] for group in groups]
     retired = sorted(set(range(len(memory.counts))).difference(*groups))
-    counts, means, directions = memory.counts[firsts], memory.means[firsts], memory.directions[firsts]
+    counts = memory.counts[firsts]
+    means = memory.means[firsts]
+    directions = memory.directions[firsts]
     encoder_means = None if memory.encoder_means is None else memory.encoder_means[firsts]
-    residual, cross_scatter = memory.residual + _scatter(memory.directions[retired]), memory.cross_scatter
+    residual = memory.residual + _scatter(memory.directions[retired])
+    cross_scatter = memory.cross_scatter
     for label, group in enumerate(map(list, groups)):
         if len(group) == 1:
             continue
         sizes = memory.counts[group].astype(np.float32)
         shares = sizes if sizes.any() else np.ones_like(sizes)
-        counts[label], means[label] = memory.counts[group].sum(), shares @ memory.means[group] / shares.sum()
+        counts[label] = memory.counts[group].sum()
+        means[label] = shares @ memory.means[group] / shares.sum()
         gaps = memory.means[group] - means[label]
         rows = np.concatenate([*memory.directions[group], np.sqrt(sizes)[:, None] * gaps])
         directions[label] = _principal_directions(rows)
@@ -177,13 +181,82 @@ def restore_class(memory: ClassMemory, source: ClassMemory, label: int) -> Class
     return _concatenate(memory, restored)
 
 
+def withdraw_images(memory: ClassMemory, images: EmbeddedImages) -> ClassMemory:
+    """Return the memory as if it had never seen `images`, which carry its labels. A class may be left with none.
+
+    Counts, means and the total scatter are exact. So are a class's own directions while they span its images.
+    """
+    counts = memory.counts.copy()
+    means = memory.means.copy()
+    directions = memory.directions.copy()
+    residual = memory.residual
+    cross_scatter = memory.cross_scatter
+    encoder_means = None if memory.encoder_means is None else memory.encoder_means.copy()
+    for label in np.unique(images.labels):
+        members = images[images.labels == label]
+        count = int(counts[label])
+        old = memory.directions[label]
+        means[label], rows = _split_off(unit_length(members.features), means[label], count)
+        directions[label] = _remaining_directions(old, rows)
+        residual = residual + old.T @ old - rows.T @ rows - directions[label].T @ directions[label]
+        if encoder_means is not None and cross_scatter is not None:
+            encoder_means[label], encoder_rows = _split_off(unit_length(members.encoded), encoder_means[label], count)
+            cross_scatter = cross_scatter - rows.T @ encoder_rows
+        counts[label] -= len(members)
+    return replace(
+        memory,
+        counts=counts,
+        means=means,
+        directions=directions,
+        residual=residual,
+        encoder_means=encoder_means,
+        cross_scatter=cross_scatter,
+    )
+
+
+def _split_off(vectors: Floats, mean: Floats, count: int) -> tuple[Floats, Floats]:
+    """Take M vectors from `count` with this `mean`. Return the rest's mean, and M + 1 rows whose scatter is lost."""
+    centre = vectors.mean(axis=0)
+    left = count - len(vectors)
+    shift = (centre - mean) * (len(vectors) / left if left else 0)
+    return mean - shift, np.vstack([vectors - centre, shift * (count * left / len(vectors)) ** 0.5])
+
+
+def _remaining_directions(directions: Floats, lost: Floats) -> Floats:
+    """Return as many principal directions of the scatter of `directions` less that of the `lost` rows."""
+    basis = np.linalg.qr(np.vstack([directions, lost]).T.astype(np.float64))[0]
+    kept = directions @ basis
+    gone = lost @ basis
+    values, vectors = np.linalg.eigh(kept.T @ kept - gone.T @ gone)
+    strongest = (basis @ vectors * np.sqrt(np.maximum(values, 0))).T[::-1][: len(directions)]
+    padded: Floats = np.pad(strongest, ((0, len(directions) - len(strongest)), (0, 0)))
+    return padded
+
+
+def _concatenate(first: ClassMemory, second: ClassMemory) -> ClassMemory:
+    encoder_means = cross_scatter = None
+    if first.encoder_means is not None and second.encoder_means is not None:
+        encoder_means = np.concatenate([first.encoder_means, second.encoder_means])
+    if first.cross_scatter is not None and second.cross_scatter is not None:
+        cross_scatter = first.cross_scatter + second.cross_scatter
+    return ClassMemory(
+        np.concatenate([first.counts, second.counts]),
+        np.concatenate([first.means, second.means]),
+        append_rows(first.directions, second.directions),
+        first.residual + second.residual,
+        encoder_means,
+        cross_scatter,
+        first.retired_freedom + second.retired_freedom,
+    )
+
+
 def _scatter(rows: Floats) -> Floats:
     flat = rows.reshape(-1, rows.shape[-1])
     return flat.T @ flat
 
 
 def _principal_directions(offsets: Floats) -> Floats:
-    """The strongest directions of N x D centred rows, padded with zeros to `DIRECTIONS`."""
+    """Return the strongest directions of N x D centred rows, padded with zeros to `DIRECTIONS`."""
     from scipy.linalg import eigh
 
     size = min(offsets.shape)
@@ -197,6 +270,13 @@ def _principal_directions(offsets: Floats) -> Floats:
         directions = (vectors * np.sqrt(np.maximum(values, 0))).T[::-1]
     padded: Floats = np.pad(directions, ((0, DIRECTIONS - len(directions)), (0, 0)))
     return padded
+
+
+def add_ridge(covariance: Floats, share: float) -> Floats:
+    """Add `share` of the covariance's mean variance in every direction."""
+    width = len(covariance)
+    result: Floats = covariance + share * np.trace(covariance) / width * np.eye(width)
+    return result
 
 
 def matrix_power(covariance: Floats, power: float) -> Floats:
@@ -220,55 +300,3 @@ def invert(matrix: Floats) -> Floats:
 
     inverse: Floats = inv(matrix)
     return inverse
-
-
-def add_ridge(covariance: Floats, share: float) -> Floats:
-    """Add `share` of the covariance's mean variance in every direction."""
-    width = len(covariance)
-    result: Floats = covariance + share * np.trace(covariance) / width * np.eye(width)
-    return result
-
-
-def withdraw_images(memory: ClassMemory, images: EmbeddedImages) -> ClassMemory:
-    """Return the memory as if it had never seen `images`, which carry its labels. A class may be left with none.
-
-    Counts, means and the total scatter are exact. So are a class's own directions while they span its images.
-    """
-    counts, means, directions = memory.counts.copy(), memory.means.copy(), memory.directions.copy()
-    residual, cross_scatter = memory.residual, memory.cross_scatter
-    encoder_means = None if memory.encoder_means is None else memory.encoder_means.copy()
-    for label in np.unique(images.labels):
-        members, count, old = images[images.labels == label], int(counts[label]), memory.directions[label]
-        means[label], rows = _split_off(unit_length(members.features), means[label], count)
-        directions[label] = _remaining_directions(old, rows)
-        residual = residual + old.T @ old - rows.T @ rows - directions[label].T @ directions[label]
-        if encoder_means is not None and cross_scatter is not None:
-            encoder_means[label], encoder_rows = _split_off(unit_length(members.encoded), encoder_means[label], count)
-            cross_scatter = cross_scatter - rows.T @ encoder_rows
-        counts[label] -= len(members)
-    return replace(
-        memory,
-        counts=counts,
-        means=means,
-        directions=directions,
-        residual=residual,
-        encoder_means=encoder_means,
-        cross_scatter=cross_scatter,
-    )
-
-
-def _split_off(vectors: Floats, mean: Floats, count: int) -> tuple[Floats, Floats]:
-    """Take M vectors from `count` with this `mean`. Return the rest's mean, and M + 1 rows whose scatter is lost."""
-    centre, left = vectors.mean(axis=0), count - len(vectors)
-    shift = (centre - mean) * (len(vectors) / left if left else 0)
-    return mean - shift, np.vstack([vectors - centre, shift * (count * left / len(vectors)) ** 0.5])
-
-
-def _remaining_directions(directions: Floats, lost: Floats) -> Floats:
-    """Return as many principal directions of the scatter of `directions` less that of the `lost` rows."""
-    basis = np.linalg.qr(np.vstack([directions, lost]).T.astype(np.float64))[0]
-    kept, gone = directions @ basis, lost @ basis
-    values, vectors = np.linalg.eigh(kept.T @ kept - gone.T @ gone)
-    strongest = (basis @ vectors * np.sqrt(np.maximum(values, 0))).T[::-1][: len(directions)]
-    padded: Floats = np.pad(strongest, ((0, len(directions) - len(strongest)), (0, 0)))
-    return padded

@@ -12,6 +12,7 @@ from ccbm.settings import Settings
 
 
 def strategies(settings: Settings) -> dict[str, Strategy]:
+    """Return every strategy by its name."""
     return {
         "anchored": Anchored(),
         "cc-cbm": CcCbm(settings),

@@ -79,7 +79,8 @@ class Validation(NamedTuple):
 
 def validate(earlier: Checkpoint | None, task: TrainingTask, fit: Classifier) -> Validation:
     """Measure a fit that has not seen the validation images. Only the task's own concepts are scored."""
-    bottleneck, features = fit.bottleneck, unit_length(task.validation.features)
+    bottleneck = fit.bottleneck
+    features = unit_length(task.validation.features)
     logits = fit.logits(features)
     labels = task.model_labels(len(earlier.model.head.classes) if earlier else 0)[task.validation.labels]
     losses = add_losses(earlier.calibration if earlier else None, logits, labels)

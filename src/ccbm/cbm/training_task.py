@@ -71,15 +71,16 @@ class EmbeddedImages:
         return replace(self, labels=new_labels[self.labels])
 
 
-def concatenate_images(parts: Sequence[EmbeddedImages]) -> EmbeddedImages:
+def concatenate_images(batches: Sequence[EmbeddedImages]) -> EmbeddedImages:
     return EmbeddedImages(
-        np.concatenate([part.features for part in parts]),
-        np.concatenate([part.labels for part in parts]),
-        None if parts[0].embeddings is None else np.concatenate([part.encoded for part in parts]),
+        np.concatenate([batch.features for batch in batches]),
+        np.concatenate([batch.labels for batch in batches]),
+        None if batches[0].embeddings is None else np.concatenate([batch.encoded for batch in batches]),
     )
 
 
 def as_words(owned: dict[str, list[str]]) -> Owned:
+    """Give every concept the basis "words", which it has before any row is fitted."""
     return {name: dict.fromkeys(texts, "words") for name, texts in owned.items()}
 
 
@@ -129,10 +130,14 @@ class TrainingTask:
         return np.array([*range(earlier_classes, earlier_classes + len(self.owned)), *self.known_labels], np.int64)
 
     def without_known_classes(self) -> "TrainingTask":
-        fitting, validation, final = (
-            images[images.labels < len(self.owned)] for images in (self.fitting, self.validation, self.final)
-        )
-        return TrainingTask(self.owned, fitting, validation, final, self.options)
+        """Leave out the images of earlier classes."""
+
+        def of_new_classes(images: EmbeddedImages) -> EmbeddedImages:
+            return images[images.labels < len(self.owned)]
+
+        fitting = of_new_classes(self.fitting)
+        validation = of_new_classes(self.validation)
+        return TrainingTask(self.owned, fitting, validation, of_new_classes(self.final), self.options)
 
 
 @dataclass(frozen=True)

@@ -42,7 +42,14 @@ class Proposals:
 
 
 class Reply(BaseModel):
-    """What the language model answered to one prompt about one class."""
+    """What the language model answered to one prompt about one class.
+
+    Attributes:
+        class_name: The class that was asked about.
+        prompt: The name of the prompt.
+        text: The reply as it came.
+        outcome: Whether the reply is complete, was cut off, or was refused.
+    """
 
     class_name: str
     prompt: str
@@ -51,11 +58,18 @@ class Reply(BaseModel):
 
 
 class Concept(BaseModel):
-    """A candidate concept. `owners` are the classes that proposed it, and those of the duplicates merged into it.
+    """A candidate concept, with the filters' verdicts on it.
 
-    `verdicts` gives the reason of each filter that rejects it. A `duplicate` (within the task) or a
-    `repeat` (of an earlier task's concept) hands its owners to `merged_into`. An owner whose `patches` speak
-    against a phrase is split off as a dropped concept of its own, so a bank can hold one text several times.
+    A bank can hold one text several times: an owner whose photos' patches speak against a phrase is split off as a
+    dropped concept of its own.
+
+    Attributes:
+        text: The phrase.
+        owners: The classes that proposed it, and those of the duplicates that were merged into it.
+        source: The kind of source that it came from.
+        verdicts: The reason of each filter that rejects it, by the filter's name.
+        merged_into: The concept that takes its place and its owners, if it is a "duplicate" within its task or a
+            "repeat" of an earlier task's concept.
     """
 
     text: str
@@ -66,10 +80,12 @@ class Concept(BaseModel):
 
     @property
     def kept(self) -> bool:
+        """Whether no filter rejects it."""
         return not self.verdicts
 
     @property
     def reason(self) -> str:
+        """Why it was dropped, or nothing if it was kept."""
         return "; ".join(self.verdicts.values())
 
     @property
@@ -79,10 +95,17 @@ class Concept(BaseModel):
 
 
 class Bank(BaseModel, Tabular):
-    """One task's candidate concepts.
+    """One task's candidate concepts, both kept and dropped.
 
-    `origin` names the model or file. `request` and `earlier` are digests of what the bank was made from.
-    `renewals` is how often its task's embeddings had been renewed by then.
+    Attributes:
+        source: The kind of source that proposed them.
+        origin: The name of the language model or the file.
+        concepts: Every candidate, with its verdicts.
+        notices: What the user should know about them, a sentence or two each.
+        replies: What the language model answered, if one was asked.
+        request: A digest of what the bank was made from.
+        earlier: A digest of what it took from earlier tasks.
+        renewals: How often the task's embeddings had been computed again when the bank was made.
     """
 
     source: Source
@@ -96,20 +119,25 @@ class Bank(BaseModel, Tabular):
 
     @property
     def kept(self) -> list[Concept]:
+        """The concepts that no filter rejects."""
         return [concept for concept in self.concepts if concept.kept]
 
     @property
     def dropped(self) -> list[Concept]:
+        """The concepts that a filter rejects, or that were merged into another."""
         return [concept for concept in self.concepts if not concept.kept]
 
     def _table(self) -> Table:
-        rows = [(c.text, c.owners, c.source, c.kept, c.reason) for c in (*self.kept, *self.dropped)]
+        rows = [
+            (concept.text, concept.owners, concept.source, concept.kept, concept.reason)
+            for concept in (*self.kept, *self.dropped)
+        ]
         title = f"{len(self.kept)} concepts kept and {len(self.dropped)} dropped"
         return Table(title, ["concept", "classes", "source", "kept", "reason"], rows, self.notices)
 
 
 def concepts_by_class(concepts: list[Concept], classes: list[str]) -> dict[str, list[str]]:
-    """Each class's surviving concepts, those that it shares with earlier tasks included."""
+    """List each class's surviving concepts, those that it shares with earlier tasks included."""
     texts: dict[str, dict[str, None]] = {name: {} for name in classes}
     for concept in concepts:
         if concept.kept or concept.merged_into:

@@ -43,17 +43,30 @@ def build_concepts(
     for block in phrase_blocks(phrases):
         _filter(candidates[block], evidence, settings, closeness)
     _merge(candidates, _list_refused(proposals, candidates, doubted), evidence, settings, closeness)
+    return candidates + doubted, _describe_new_class_names(evidence, settings, closeness)
 
-    notices = []
-    earlier = [text for text in evidence.earlier_concepts if text not in evidence.banned]
-    if earlier and (
-        naming := filters.reject_class_names(earlier, evidence.classes, closeness, settings.class_similarity)
-    ):
-        notices.append(
-            f"Concepts of earlier tasks now name a class: {listing(map(repr, naming))}. "
-            "To stop using one, run: cc concepts ban PHRASE"
-        )
-    return candidates + doubted, notices
+
+def keep_concepts(proposals: Proposals, source: Source, evidence: Evidence, picks_per_class: int) -> list[Concept]:
+    """Keep every phrase that the encoder can read and nobody has banned. Equal words are one concept."""
+    assigned = _place_offers(proposals.offered, evidence, picks_per_class)
+    concepts: dict[str, Concept] = {}
+    for name, phrases in (*proposals.own.items(), *assigned.items()):
+        for phrase in phrases:
+            concept = concepts.setdefault(phrase_key(phrase), Concept(text=phrase, owners=[], source=source))
+            if name not in concept.owners:
+                concept.owners.append(name)
+    unreadable = filters.reject_unreadable([concept.text for concept in concepts.values()], evidence)
+    banned = {phrase_key(text): text for text in evidence.banned}
+    earlier = {phrase_key(text): text for text in evidence.earlier_concepts}
+    for key, concept in concepts.items():
+        if concept.text in unreadable:
+            concept.verdicts["unreadable"] = unreadable[concept.text]
+        elif key in banned:
+            concept.verdicts["banned"] = f"banned as {banned[key]!r}"
+        elif key in earlier:
+            concept.merged_into = earlier[key]
+            concept.verdicts["repeat"] = f"the same as {earlier[key]!r} of an earlier task"
+    return list(concepts.values())
 
 
 def describe_bare_classes(concepts: list[Concept], classes: list[str]) -> list[str]:
@@ -84,6 +97,20 @@ def describe_drops(concepts: list[Concept], source: Source, settings: ConceptSet
     return notices
 
 
+def _describe_new_class_names(evidence: Evidence, settings: ConceptSettings, closeness: Closeness) -> list[str]:
+    """Name the concepts of earlier tasks that restate one of this task's classes, in one notice or none."""
+    earlier = [text for text in evidence.earlier_concepts if text not in evidence.banned]
+    if not earlier:
+        return []
+    naming = filters.reject_class_names(earlier, evidence.classes, closeness, settings.class_similarity)
+    if not naming:
+        return []
+    return [
+        f"Concepts of earlier tasks now name a class: {listing(map(repr, naming))}. "
+        "To stop using one, run: cc concepts ban PHRASE"
+    ]
+
+
 def _assign(
     proposals: Proposals, source: Source, evidence: Evidence, picks_per_class: int
 ) -> tuple[list[Concept], list[Concept]]:
@@ -91,7 +118,8 @@ def _assign(
     doubts = find_doubts(evidence, proposals.own)
     withdrawn = {(doubt.phrase, doubt.owner) for doubt in doubts}
     owners: dict[str, dict[str, None]] = {}
-    for name, phrases in (*proposals.own.items(), *pick_phrases(evidence, proposals.offered, picks_per_class).items()):
+    picks = pick_phrases(evidence, proposals.offered, picks_per_class)
+    for name, phrases in (*proposals.own.items(), *picks.items()):
         for phrase in phrases:
             if (phrase, name) not in withdrawn:
                 owners.setdefault(phrase, {})[name] = None
@@ -167,27 +195,6 @@ def _merge(
         else:
             concept.verdicts["duplicate"] = f"merged into {merge.into!r} ({merge.closeness:.2f})"
             survivors[merge.into].owners = list(dict.fromkeys(survivors[merge.into].owners + concept.owners))
-
-
-def keep_concepts(proposals: Proposals, source: Source, evidence: Evidence, picks_per_class: int) -> list[Concept]:
-    """Keep every phrase that the encoder can read and nobody has banned. Equal words are one concept."""
-    assigned = _place_offers(proposals.offered, evidence, picks_per_class)
-    concepts: dict[str, Concept] = {}
-    for name, phrases in (*proposals.own.items(), *assigned.items()):
-        for phrase in phrases:
-            concept = concepts.setdefault(phrase_key(phrase), Concept(text=phrase, owners=[], source=source))
-            concept.owners += [] if name in concept.owners else [name]
-    unreadable = filters.reject_unreadable([concept.text for concept in concepts.values()], evidence)
-    banned, earlier = ({phrase_key(text): text for text in own} for own in (evidence.banned, evidence.earlier_concepts))
-    for key, concept in concepts.items():
-        if concept.text in unreadable:
-            concept.verdicts["unreadable"] = unreadable[concept.text]
-        elif key in banned:
-            concept.verdicts["banned"] = f"banned as {banned[key]!r}"
-        elif key in earlier:
-            concept.merged_into = earlier[key]
-            concept.verdicts["repeat"] = f"the same as {earlier[key]!r} of an earlier task"
-    return list(concepts.values())
 
 
 def _place_offers(offered: dict[str, list[str]], evidence: Evidence, picks_per_class: int) -> dict[str, list[str]]:

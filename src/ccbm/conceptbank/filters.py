@@ -10,6 +10,9 @@ from ccbm.core.names import has_words, phrase_key, plain_name
 
 _ENCODER_SHARE = 0.75
 _PHRASES_AT_ONCE = 2048
+_TOP_ACTIVATIONS = 5
+_MIN_IMAGES_TO_PROJECT = 10
+_RIDGE = 0.25  # Of the mean eigenvalue.
 
 
 class Closeness:
@@ -22,7 +25,8 @@ class Closeness:
 
     def __init__(self, embed_text: Embed, embed_sentence: Embed, reference: Sequence[str]) -> None:
         self._scaled_embedders: list[tuple[Embed, float]] = []
-        self.offset, self._width = 0.0, 0
+        self.offset = 0.0
+        self._width = 0
         for embed, share in ((embed_text, _ENCODER_SHARE), (embed_sentence, 1 - _ENCODER_SHARE)):
             vectors = embed(reference)
             median_cosine = float(np.median((vectors @ vectors.T)[np.triu_indices(len(vectors), 1)]))
@@ -49,17 +53,10 @@ def phrase_blocks(phrases: Sequence[str]) -> Iterator[slice]:
     return (slice(start, start + _PHRASES_AT_ONCE) for start in range(0, len(phrases), _PHRASES_AT_ONCE))
 
 
-_TOP_ACTIVATIONS = 5
-_MIN_IMAGES_TO_PROJECT = 10
-_RIDGE = 0.25  # Of the mean eigenvalue.
-
-
 def reject_unreadable(phrases: list[str], evidence: Evidence) -> dict[str, str]:
     """Reject a phrase whose score could not follow its words."""
-    wordless = [phrase for phrase in phrases if not has_words(phrase)]
-    return dict.fromkeys(evidence.cut_short(phrases), "too long for the encoder") | dict.fromkeys(
-        wordless, "has no words"
-    )
+    rejected = dict.fromkeys(evidence.cut_short(phrases), "too long for the encoder")
+    return rejected | {phrase: "has no words" for phrase in phrases if not has_words(phrase)}
 
 
 def reject_too_long(phrases: list[str], max_length: int) -> dict[str, str]:
@@ -75,7 +72,8 @@ def reject_class_names(phrases: list[str], classes: list[str], closeness: Closen
     for phrase, row in zip(phrases, closeness.between(phrases, [*map(plain_name, classes)]), strict=True):
         key = phrase_key(phrase)
         forms = (key, f"{key}s", f"{key}es", key.removesuffix("s"), key.removesuffix("es"))
-        if matches := [names_by_key[form] for form in forms if form in names_by_key]:
+        matches = [names_by_key[form] for form in forms if form in names_by_key]
+        if matches:
             rejected[phrase] = f"is the class name {matches[0]!r}"
         elif row.max() > cutoff:
             rejected[phrase] = f"close to the class name {classes[row.argmax()]!r} ({row.max():.2f} > {cutoff})"

@@ -1,4 +1,7 @@
-"""Find the classes that each class is most easily mistaken for."""
+"""Find the classes whose images lie nearest to each other, before any model exists.
+
+The pairs that a trained model does confuse are another matter, for which see `cbm.evaluation.confusions`.
+"""
 
 from collections.abc import Sequence
 

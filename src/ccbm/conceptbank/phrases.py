@@ -35,6 +35,9 @@ _SCALES = _parse_synonyms(
 )
 _COUNTS = frozenset(("one", "two", "three", "four", "five", "six", "seven", "eight", "nine", "ten", "many"))
 _FILLERS = frozenset(("and", "or", "colour", "color", "colours", "colouring", "tones", "bright", "pale", "dark"))
+# Shades that `qualifiers` does not list. They are kept apart from its words, which also decide what is a duplicate.
+_SHADES = {"rufous": "brown", "rust": "brown", "rusty": "brown", "buff": "beige", "cream": "beige", "ochre": "yellow"}
+_ARTICLES = ("a", "an", "the")
 
 
 def _words(phrase: str) -> list[str]:
@@ -42,6 +45,7 @@ def _words(phrase: str) -> list[str]:
 
 
 def colours(phrase: str) -> frozenset[str]:
+    """Return the basic colours that a phrase names."""
     return frozenset(_COLOURS[word] for word in _words(phrase) if word in _COLOURS)
 
 
@@ -61,11 +65,6 @@ def family(phrase: str) -> str:
     if words and (words[-1] in _COLOURS or words[-1] in _FILLERS):
         return ""
     return " ".join(word for word in words if word not in _COLOURS and word not in _FILLERS | _COUNTS)
-
-
-# Shades that `qualifiers` does not list. They are kept apart from its words, which also decide what is a duplicate.
-_SHADES = {"rufous": "brown", "rust": "brown", "rusty": "brown", "buff": "beige", "cream": "beige", "ochre": "yellow"}
-_ARTICLES = ("a", "an", "the")
 
 
 @dataclass(frozen=True)
@@ -90,7 +89,8 @@ def read_claims(phrases: Iterable[str]) -> dict[str, Claim]:
 
     A colour's rivals are the other colours. Any other claim needs a rival among the `phrases`.
     """
-    claims = {phrase: claim for phrase in phrases if (claim := _read_claim(phrase))}
+    readings = {phrase: _read_claim(phrase) for phrase in phrases}
+    claims = {phrase: claim for phrase, claim in readings.items() if claim}
     counts = Counter(claim.contest for claim in claims.values())
     return {phrase: claim for phrase, claim in claims.items() if claim.colour or counts[claim.contest] > 1}
 
@@ -101,13 +101,14 @@ def _read_claim(phrase: str) -> Claim | None:
     words = [word for word in words if word not in _ARTICLES]
     if len(words) < 2 or not family(phrase) or words[-1] in _SHADES or "no" in qualifiers(phrase):
         return None
-    named = {word: colour for word in words if (colour := _basic_colour(word))}
+    named = {word for word in words if _basic_colour(word)}
     if not named:
         return Claim(" ".join([*article, words[-1]]), None)
     if len(named) > 1:  # The words do not say which colour lies where.
         return None
-    ((word, colour),) = named.items()
-    return Claim(" ".join([*article, *(other for other in words if other != word)]), colour, word not in BASIC_COLOURS)
+    word = named.pop()
+    part = " ".join([*article, *(other for other in words if other != word)])
+    return Claim(part, _basic_colour(word), shade=word not in BASIC_COLOURS)
 
 
 def _first_word(phrase: str) -> str:

@@ -13,7 +13,7 @@ from itertools import chain
 import numpy as np
 
 from ccbm.conceptbank.evidence import Evidence
-from ccbm.conceptbank.patches import PartScores
+from ccbm.conceptbank.patches import PatchScores
 from ccbm.conceptbank.phrases import BASIC_COLOURS, COLOUR_PHRASES, Claim, colours, family, read_claims
 from ccbm.conceptbank.sources.vocabulary import reference_phrases
 from ccbm.core.arrays import TINY, Floats, Integers, standardise, unit_length
@@ -114,7 +114,7 @@ def _score_patches(
     if evidence.load_patches is None or not parts:
         return {name: {} for name in shortlists}
     checked = {phrase: claim for phrase, claim in claims.items() if claim.part in parts}
-    scores = PartScores(checked, evidence.load_patches, len(evidence.classes), evidence.embed_text)
+    scores = PatchScores(checked, evidence.load_patches, len(evidence.classes), evidence.embed_text)
     trust = {phrase: 1.0 if claim.colour else _PATTERN_TRUST for phrase, claim in checked.items()}
     return {
         name: {

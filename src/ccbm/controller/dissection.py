@@ -1,5 +1,6 @@
 """CLIP-Dissect (Oikarinen and Weng 2023): name each unit by soft-WPMI, and follow the names from task to task."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -18,9 +19,14 @@ _FALSE_NAME_RATE = 0.01
 
 @dataclass(frozen=True)
 class Unit:
-    """One dissected unit. `concept` is its best, but None where its `score` is not above the threshold.
+    """One dissected unit.
 
-    `images` are the positions of its strongest images in the probe set.
+    Attributes:
+        unit: Its position in the layer.
+        concept: Its best concept, or None if `score` is not above the threshold.
+        best_guess: Its best concept whatever the score, or None if the unit is the same on every image.
+        score: The soft-WPMI of its best concept.
+        images: The positions of its five strongest images in the probe set.
     """
 
     unit: int
@@ -32,6 +38,16 @@ class Unit:
 
 @dataclass(frozen=True)
 class Dissection:
+    """The names of one layer's units.
+
+    Attributes:
+        units: Every unit of the layer, in order.
+        threshold: The score that a unit must exceed to be named.
+        sharpness: The factor that turned the encoder's cosines into logits over the concepts.
+        probe_images: How many images the probe set has.
+        concepts: How many concepts the names were chosen from.
+    """
+
     units: list[Unit]
     threshold: float
     sharpness: float
@@ -40,10 +56,12 @@ class Dissection:
 
     @property
     def names(self) -> list[str | None]:
+        """Each unit's concept, or None where it has none."""
         return [unit.concept for unit in self.units]
 
 
 def check_probe_size(images: int, concepts: int) -> None:
+    """Raise if there are too few images or concepts to name units by."""
     if images < FEWEST_IMAGES:
         raise CcbmError(
             f"Naming units takes {FEWEST_IMAGES} images or more, not {images}. Give some with --probe DATA."
@@ -75,30 +93,30 @@ def dissect(activations: Floats, cosines: Floats, concepts: list[str], settings:
     sharpness = settings.sharpness or _LOGIT_SPREAD / max(float(cosines.std(axis=1).mean()), TINY)
     probabilities = np.exp(sharpness * (cosines - cosines.max(axis=1, keepdims=True)))
     probabilities /= probabilities.sum(axis=1, keepdims=True)
-    generator, top_count = np.random.default_rng(0), min(_MAX_TOP_IMAGES, max(image_count // 10, 3))
+    generator = np.random.default_rng(0)
+    top_count = min(_MAX_TOP_IMAGES, max(image_count // 10, 3))
     # Shuffled first: a unit that is zero on most images must not be named after the class that happens to come first.
     order = generator.permutation(image_count)
     strongest = order[np.argsort(-activations[order], axis=0, kind="stable")[:top_count].T]
     scores = soft_wpmi(strongest, probabilities)
     threshold = settings.threshold
     if threshold is None:
-        draws = (
-            np.stack([generator.choice(image_count, top_count, replace=False) for _ in range(unit_count)])
-            for _ in range(-(-_CHANCE_UNITS // unit_count))
-        )
-        threshold = float(
-            np.quantile([soft_wpmi(draw, probabilities).max(axis=1) for draw in draws], 1 - _FALSE_NAME_RATE)
-        )
+        chance_scores = []
+        for _ in range(math.ceil(_CHANCE_UNITS / unit_count)):
+            draw = np.stack([generator.choice(image_count, top_count, replace=False) for _ in range(unit_count)])
+            chance_scores.append(soft_wpmi(draw, probabilities).max(axis=1))
+        threshold = float(np.quantile(chance_scores, 1 - _FALSE_NAME_RATE))
     units = []
     for unit, (unit_scores, varies) in enumerate(zip(scores, np.ptp(activations, axis=0) > 0, strict=True)):
-        guess, score = concepts[unit_scores.argmax()] if varies else None, float(unit_scores.max())
+        guess = concepts[unit_scores.argmax()] if varies else None
+        score = float(unit_scores.max())
         top_images = strongest[unit, :5].tolist() if varies else []
         units.append(Unit(unit, guess if score > threshold else None, guess, score, top_images))
     return Dissection(units, threshold, sharpness, image_count, len(concepts))
 
 
 def retention(before: list[str | None], after: list[str | None]) -> float | None:
-    """The share of named units that keep their name (table 3 of the Concept Controller paper)."""
+    """Return the share of named units that keep their name (table 3 of the Concept Controller paper)."""
     unchanged = [old == new for old, new in zip(before, after, strict=True) if old]
     return sum(unchanged) / len(unchanged) if unchanged else None
 
@@ -107,8 +125,10 @@ def retention(before: list[str | None], after: list[str | None]) -> float | None
 class Frozen:
     """What is frozen after one task.
 
-    `units` are the concept units that the task found, and `layers` has each convolution's frozen and total units.
-    `share` is that of the convolutional part's weights. The last two count earlier tasks' too.
+    Attributes:
+        units: The concept units that the task found.
+        layers: Each convolution's number of frozen units and of all units. Earlier tasks' count too.
+        share: The frozen share of the convolutional part's weights, from 0 to 1. Earlier tasks' count too.
     """
 
     units: list[int]
@@ -118,7 +138,13 @@ class Frozen:
 
 @dataclass(frozen=True)
 class UnitHistory:
-    """A unit's concept after each task. `frozen_after` is the task that first found it to be a concept unit."""
+    """One unit's concepts from task to task.
+
+    Attributes:
+        unit: Its position in the layer.
+        concepts: Its concept after each task, or None where it had none.
+        frozen_after: The task that first found it to be a concept unit, or None.
+    """
 
     unit: int
     concepts: list[str | None]
@@ -127,13 +153,17 @@ class UnitHistory:
 
 @dataclass(frozen=True)
 class Evolution:
-    """The units' concepts from task to task.
+    """The units' concepts from task to task. Every network is dissected on the same images and concepts.
 
-    By task: how many units are `named`, the share of the last task's that keep their name, and what is `frozen`.
-
-    Every network is dissected on the same `probe_images` and concepts. Training chose what to freeze on other
-    images, so `frozen_retention` is the same share among only the units that were frozen. `units` are those that
-    ever have a name.
+    Attributes:
+        strategy: The strategy that trained the networks.
+        probe_images: How many images the probe set has.
+        named: How many units have a name after each task.
+        retention: After each task, the share of the previous task's named units that keep their name, from 0 to 1.
+            It is None where there are none.
+        frozen_retention: That share among only the units that were frozen. Training chose those on other images.
+        frozen: What is frozen after each task, or None where the strategy freezes nothing.
+        units: The units that ever have a name, those that have one most often first.
     """
 
     strategy: str
@@ -146,6 +176,7 @@ class Evolution:
 
 
 def track_units(strategy: str, dissections: list[Dissection], frozen: list[Frozen | None]) -> Evolution:
+    """Follow the units' names through each task's dissection."""
     names = [dissection.names for dissection in dissections]
     frozen_after: dict[int, int] = {}
     for task, task_frozen in enumerate(frozen, start=1):

@@ -18,7 +18,8 @@ from ccbm.onnx_io.verify import check_close, open_graph, probe_images, write_mod
 
 def write_network(network: Network, preprocessing: Preprocessing, metadata: dict[str, Any], path: Path) -> None:
     """Write `network` to `path`, if onnxruntime answers as it does. Each of `metadata` is stored as JSON."""
-    weights, biases = (network.head[name].detach().numpy() for name in ("weight", "bias"))
+    weights = network.head["weight"].detach().numpy()
+    biases = network.head["bias"].detach().numpy()
     node = Nodes("head")
     units = node("Identity", TOWER_OUTPUT, name="unit_activations")
     logits = node("Gemm", units, weights, biases, transB=1, name="logits")
@@ -35,7 +36,8 @@ def write_network(network: Network, preprocessing: Preprocessing, metadata: dict
     graph = wrap_tower(trace(pooled, preprocessing.size), preprocessing, node, batch_outputs(shapes))
     run = open_graph(graph)
     for batch in probe_images(preprocessing.size):
-        outputs, pixels = run(batch), np.stack([preprocessing.resize(decode(image)) for image in batch])
+        outputs = run(batch)
+        pixels = np.stack([preprocessing.resize(decode(image)) for image in batch])
         check_close("logits", outputs["logits"], network.logits(pixels))
         check_close("activations", outputs["unit_activations"], network.activations(pixels))
     write_model(graph, {name: json.dumps(value) for name, value in metadata.items()}, path)

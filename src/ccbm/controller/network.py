@@ -21,6 +21,10 @@ from ccbm.data.preprocessing import Preprocessing
 from ccbm.errors import CcbmError, suggestion
 
 _BATCH_SIZE = 64
+_MIN_IMAGE_SIZE = 32
+_IMAGENET = Preprocessing(
+    size=224, mode="squash", interpolation="bicubic", mean=(0.485, 0.456, 0.406), std=(0.229, 0.224, 0.225)
+)
 
 
 class Network(nn.Module):
@@ -67,7 +71,8 @@ class Network(nn.Module):
 
         def record_output(module: nn.Module, inputs: Any, output: Any) -> None:
             # Pooled at once, since a later ReLU may change the map in place.
-            outputs.extend([output.mean(dim=(2, 3))] if isinstance(output, Tensor) and output.ndim == 4 else [])
+            if isinstance(output, Tensor) and output.ndim == 4:
+                outputs.append(output.mean(dim=(2, 3)))
 
         def pool_layer(batch: Tensor) -> Tensor:
             outputs.clear()
@@ -87,65 +92,6 @@ class Network(nn.Module):
             for i in range(0, len(pixels), _BATCH_SIZE)
         ]
         return np.concatenate(outputs) if outputs else np.empty((0, width), np.float32)
-
-
-@torch.no_grad()
-def _count_units(body: nn.Module, size: int) -> int:
-    try:
-        feature_map = body.eval()(torch.zeros(1, 3, size, size))
-    except Exception as error:  # Each architecture fails in its own way.
-        reason = str(error).partition("\n")[0]
-        raise CcbmError(f"The network cannot take images of {size} pixels ({reason}). Try --image-size 224.") from error
-    if not isinstance(feature_map, Tensor) or feature_map.ndim != 4 or feature_map.shape[2] != feature_map.shape[3]:
-        raise CcbmError("The network is no CNN: it does not end in a feature map of channels, height and width.")
-    return int(feature_map.shape[1])
-
-
-_IMAGENET = Preprocessing(
-    size=224, mode="squash", interpolation="bicubic", mean=(0.485, 0.456, 0.406), std=(0.229, 0.224, 0.225)
-)
-_MIN_IMAGE_SIZE = 32
-
-
-class _TimmBody(nn.Module):
-    def __init__(self, model: Any) -> None:
-        super().__init__()
-        self.model = model
-
-    def forward(self, pixels: Tensor) -> Any:
-        return self.model.forward_features(pixels)
-
-
-def _torchvision_body(model: nn.Module) -> nn.Module:
-    """Return a model's children before the pooling. torchvision runs them in order, but for Inception's side heads."""
-    layers: OrderedDict[str, nn.Module] = OrderedDict()
-    for name, child in model.named_children():
-        if name in ("avgpool", "classifier", "fc"):
-            break
-        if not name.lower().startswith("aux"):
-            layers[name] = child
-    return nn.Sequential(layers)
-
-
-def _torchvision_model(architecture: str, pretrained: bool) -> Any:
-    from torchvision import models
-
-    if architecture not in (architectures := models.list_models(module=models)):
-        raise CcbmError(f"torchvision has no classifier {architecture!r}.{suggestion(architecture, architectures)}")
-    with warnings.catch_warnings(), redirect_stdout(sys.stderr):  # A download announces itself.
-        warnings.simplefilter("ignore", FutureWarning)  # Inception's, about how it starts its weights.
-        return models.get_model(architecture, weights="DEFAULT" if pretrained else None)
-
-
-def _timm_model(name: str, folder: Path | None, pretrained: bool) -> Any:
-    import timm
-
-    if folder:
-        return timm.create_model(f"local-dir:{folder}", pretrained=pretrained)
-    architecture = name.removeprefix("timm/").partition(".")[0]
-    if not timm.is_model(architecture):
-        raise CcbmError(f"timm has no architecture {architecture!r}.{suggestion(architecture, timm.list_models())}")
-    return timm.create_model(architecture)
 
 
 def new_network(
@@ -173,12 +119,11 @@ def new_network(
         raise CcbmError(f"Cannot load the network {name}: {type(error).__name__}: {str(error)[:300]}") from error
     if from_torchvision:
         centred = _IMAGENET.model_copy(update={"mean": (0.5,) * 3, "std": (0.5,) * 3})
-        native, architecture = (
-            centred if getattr(model, "transform_input", False) else _IMAGENET,
-            name[len(TORCHVISION) :],
-        )
+        native = centred if getattr(model, "transform_input", False) else _IMAGENET
+        architecture = name.removeprefix(TORCHVISION)
     else:
-        config, architecture = model.pretrained_cfg, model.pretrained_cfg["architecture"]
+        config = model.pretrained_cfg
+        architecture = config["architecture"]
         native = _IMAGENET.model_copy(
             update={"size": config["input_size"][-1], "mean": tuple(config["mean"]), "std": tuple(config["std"])}
         )
@@ -196,21 +141,8 @@ def new_network(
     return Network(body, blueprint.preprocessing), blueprint
 
 
-def _load_weights(body: nn.Module, path: Path, prefix: str) -> None:
-    """Load a state dict into `body`. The file's head is passed over, so it may have any number of classes."""
-    from safetensors.torch import load_file
-
-    tensors: Any = load_file(path) if path.suffix == ".safetensors" else torch.load(path, "cpu", weights_only=True)
-    if isinstance(body, _TimmBody):
-        body.model.reset_classifier(0)
-    state_dict = {
-        prefix + key.removeprefix("module."): value for key, value in tensors.get("state_dict", tensors).items()
-    }
-    if missing := body.load_state_dict(state_dict, strict=False).missing_keys:
-        raise CcbmError(f"{path} does not fit the network: it lacks {missing[0].removeprefix(prefix)}.")
-
-
 def restore_network(blueprint: Blueprint, state: NetworkState) -> Network:
+    """Build the network of a `blueprint` again, with the weights of `state`."""
     if blueprint.library == "torchvision":
         body = _torchvision_body(_torchvision_model(blueprint.architecture, pretrained=False))
     else:
@@ -221,3 +153,72 @@ def restore_network(blueprint: Blueprint, state: NetworkState) -> Network:
     network = Network(body, blueprint.preprocessing, len(state.weights["head.bias"]))
     network.load_state_dict({name: torch.tensor(array) for name, array in state.weights.items()})
     return network
+
+
+@torch.no_grad()
+def _count_units(body: nn.Module, size: int) -> int:
+    try:
+        feature_map = body.eval()(torch.zeros(1, 3, size, size))
+    except Exception as error:  # Each architecture fails in its own way.
+        reason = str(error).partition("\n")[0]
+        raise CcbmError(f"The network cannot take images of {size} pixels ({reason}). Try --image-size 224.") from error
+    if not isinstance(feature_map, Tensor) or feature_map.ndim != 4 or feature_map.shape[2] != feature_map.shape[3]:
+        raise CcbmError("The network is no CNN: it does not end in a feature map of channels, height and width.")
+    return int(feature_map.shape[1])
+
+
+class _TimmBody(nn.Module):
+    def __init__(self, model: Any) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, pixels: Tensor) -> Any:
+        return self.model.forward_features(pixels)
+
+
+def _torchvision_body(model: nn.Module) -> nn.Module:
+    """Return a model's children before the pooling. torchvision runs them in order, but for Inception's side heads."""
+    layers: OrderedDict[str, nn.Module] = OrderedDict()
+    for name, child in model.named_children():
+        if name in ("avgpool", "classifier", "fc"):
+            break
+        if not name.lower().startswith("aux"):
+            layers[name] = child
+    return nn.Sequential(layers)
+
+
+def _torchvision_model(architecture: str, pretrained: bool) -> Any:
+    from torchvision import models
+
+    architectures = models.list_models(module=models)
+    if architecture not in architectures:
+        raise CcbmError(f"torchvision has no classifier {architecture!r}.{suggestion(architecture, architectures)}")
+    with warnings.catch_warnings(), redirect_stdout(sys.stderr):  # A download announces itself.
+        warnings.simplefilter("ignore", FutureWarning)  # Inception's, about how it starts its weights.
+        return models.get_model(architecture, weights="DEFAULT" if pretrained else None)
+
+
+def _timm_model(name: str, folder: Path | None, pretrained: bool) -> Any:
+    import timm
+
+    if folder:
+        return timm.create_model(f"local-dir:{folder}", pretrained=pretrained)
+    architecture = name.removeprefix("timm/").partition(".")[0]
+    if not timm.is_model(architecture):
+        raise CcbmError(f"timm has no architecture {architecture!r}.{suggestion(architecture, timm.list_models())}")
+    return timm.create_model(architecture)
+
+
+def _load_weights(body: nn.Module, path: Path, prefix: str) -> None:
+    """Load a state dict into `body`. The file's head is passed over, so it may have any number of classes."""
+    from safetensors.torch import load_file
+
+    tensors: Any = load_file(path) if path.suffix == ".safetensors" else torch.load(path, "cpu", weights_only=True)
+    if isinstance(body, _TimmBody):
+        body.model.reset_classifier(0)
+    state_dict = {
+        prefix + key.removeprefix("module."): value for key, value in tensors.get("state_dict", tensors).items()
+    }
+    missing = body.load_state_dict(state_dict, strict=False).missing_keys
+    if missing:
+        raise CcbmError(f"{path} does not fit the network: it lacks {missing[0].removeprefix(prefix)}.")

@@ -26,6 +26,8 @@ _CHANNEL_MIXING_OPS = (
     "softmax",
 )
 
+Extent = Literal["all", "part"]
+
 
 class _Tracer(fx.Tracer):
     def is_leaf_module(self, module: nn.Module, name: str) -> bool:
@@ -70,8 +72,9 @@ class ChannelGraph:
         return self._modules[str(node.target)] if node.op == "call_module" else None
 
     def _sources(self, node: fx.Node, units: Mask, tau: float) -> list[tuple[fx.Node, Mask]]:
-        """Each feature map that `node` reads, and the channels of it that reach `units`."""
-        module, sources = self._module(node), [source for source in node.all_input_nodes if source in self._channels]
+        """List each feature map that `node` reads, and the channels of it that reach `units`."""
+        module = self._module(node)
+        sources = [source for source in node.all_input_nodes if source in self._channels]
         if isinstance(module, nn.Conv2d):
             strong = (module.weight.detach().abs().sum(dim=(2, 3)) > tau).cpu().numpy() & units[:, None]
             return [(sources[0], strong.reshape(module.groups, -1, strong.shape[1]).any(axis=1).ravel())]
@@ -96,9 +99,6 @@ def _unsupported_error(reason: str) -> CcbmError:
     )
 
 
-Extent = Literal["all", "part"]
-
-
 def frozen_masks(body: nn.Module, subnetwork: Subnetwork, extent: Extent) -> dict[str, Tensor]:
     """Return, by name, which entries of each parameter and batch-norm statistic are frozen.
 
@@ -106,7 +106,8 @@ def frozen_masks(body: nn.Module, subnetwork: Subnetwork, extent: Extent) -> dic
     """
     masks = {}
     for path, module in body.named_modules():
-        if (units := subnetwork.get(f"{path}.out")) is None:
+        units = subnetwork.get(f"{path}.out")
+        if units is None:
             continue
         for name, tensor in (*module.named_parameters(recurse=False), *module.named_buffers(recurse=False)):
             mask = units
@@ -121,10 +122,10 @@ def frozen_masks(body: nn.Module, subnetwork: Subnetwork, extent: Extent) -> dic
 
 
 def frozen_share(body: nn.Module, masks: dict[str, Tensor]) -> float:
+    """Return the share of `body`'s parameters that `masks` freeze."""
     sizes = {name: parameter.numel() for name, parameter in body.named_parameters()}
-    return float(
-        np.average([float(masks[n].float().mean()) if n in masks else 0 for n in sizes], weights=[*sizes.values()])
-    )
+    shares = [float(masks[name].float().mean()) if name in masks else 0 for name in sizes]
+    return float(np.average(shares, weights=list(sizes.values())))
 
 
 @contextmanager
@@ -142,12 +143,14 @@ def hold_frozen(body: nn.Module, masks: dict[str, Tensor]) -> Iterator[Callable[
     with ExitStack() as stack:
         for name, parameter in body.named_parameters():
             if name in masks and masks[name].all():  # Which also spares its share of the backward pass.
-                stack.callback(parameter.requires_grad_(False).requires_grad_, True)
+                parameter.requires_grad_(False)
+                stack.callback(parameter.requires_grad_, True)
             elif name in masks:
                 stack.enter_context(parameter.register_hook(partial(Tensor.masked_fill, mask=masks[name], value=0)))  # type: ignore[no-untyped-call]
                 partly_frozen.append((parameter.data, masks[name], parameter.data.clone()))
         for name, module in body.named_modules():
-            if isinstance(module, nn.BatchNorm2d) and (mask := masks.get(f"{name}.running_mean")) is not None:
+            mask = masks.get(f"{name}.running_mean")
+            if isinstance(module, nn.BatchNorm2d) and mask is not None:
                 saved = {key: getattr(module, key).clone() for key in ("running_mean", "running_var")}
                 stack.enter_context(module.register_forward_hook(partial(_apply_stored_statistics, mask, saved)))
         yield restore

@@ -8,7 +8,6 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, kl_div, log_softmax
 
-from ccbm.controller import training as penalties
 from ccbm.controller.network import Network
 from ccbm.controller.state import NetworkImages, NetworkState
 from ccbm.controller.strategies import NetworkStrategy
@@ -26,75 +25,6 @@ _TEMPERATURE = 2.0
 _SI_DAMPING = 0.001
 
 
-def group_sparsity(body: nn.Module) -> Tensor | int:
-    """The L2,1 norm: the sum of the lengths of all filters, each the link from one unit to another."""
-    weights = (module.weight for module in body.modules() if isinstance(module, nn.Conv2d))
-    return sum(torch.linalg.vector_norm(weight, dim=(2, 3)).sum() for weight in weights if weight.requires_grad)
-
-
-def head_distance(parameters: Tensors, start: Tensors) -> Tensor:
-    """Equation 3's Frobenius norm, which is not squared, over the head's weights and biases."""
-    moves = [(parameters[name] - start[name]).flatten() for name in ("head.weight", "head.bias")]
-    distance: Tensor = torch.linalg.vector_norm(torch.cat(moves))
-    return distance
-
-
-def weighted_distance(parameters: Tensors, start: Tensors, importance: Tensors) -> Tensor | int:
-    """Half the squared distance from `start`, with each entry weighted by its importance."""
-    return sum((weights * (parameters[name] - start[name]).square()).sum() / 2 for name, weights in importance.items())
-
-
-def distillation(logits: Tensor, old_logits: Tensor) -> Tensor:
-    """Learning without Forgetting (Li and Hoiem 2017): stay close to what the last network said of the old classes."""
-    new_log_probs, old_log_probs = (
-        log_softmax(values[:, : old_logits.shape[1]] / _TEMPERATURE, dim=1) for values in (logits, old_logits)
-    )
-    return kl_div(new_log_probs, old_log_probs, reduction="batchmean", log_target=True)
-
-
-def fisher(network: nn.Module, batches: Iterable[tuple[Tensor, Tensor]]) -> Tensors:
-    """EWC's importances (Kirkpatrick et al. 2017), as Avalanche has them: the mean square of batches' gradients."""
-    parameters, count = dict(network.eval().named_parameters()), 0
-    totals = {name: torch.zeros_like(parameter) for name, parameter in parameters.items()}
-    for pixels, labels in batches:
-        gradients = torch.autograd.grad(
-            cross_entropy(network(pixels), labels), [*parameters.values()], materialize_grads=True
-        )
-        for total, gradient in zip(totals.values(), gradients, strict=True):
-            total.addcmul_(gradient, gradient)
-        count += 1
-    return {name: total / count for name, total in totals.items()}
-
-
-class PathIntegral:
-    """Synaptic Intelligence's importances (Zenke et al. 2017): how far each entry's moves lowered the task's loss."""
-
-    def __init__(self, parameters: Tensors, start: Tensors, importance: Tensors, strength: float) -> None:
-        self._parameters, self._start, self._importance, self._strength = parameters, start, importance, strength
-        self._previous = {name: tensor.clone() for name, tensor in start.items()}
-        self._sums = {name: torch.zeros_like(tensor) for name, tensor in start.items()}
-
-    @torch.no_grad()
-    def add_step(self) -> None:
-        """Add one step to the integral, without the penalty's own share of the gradient.
-
-        Call it after the optimiser's step, while the gradients are there.
-        """
-        for name, parameter in self._parameters.items():
-            if (gradient := parameter.grad) is not None:
-                if name in self._importance:
-                    gradient = gradient - self._strength * self._importance[name] * (
-                        self._previous[name] - self._start[name]
-                    )
-                self._sums[name].addcmul_(gradient, self._previous[name] - parameter)
-                self._previous[name].copy_(parameter)
-
-    def importances(self) -> Tensors:
-        """Return the importances, doubled, since this method's penalty lacks the half of `weighted_distance`."""
-        moved = {name: (last - self._start[name]).square() for name, last in self._previous.items()}
-        return {name: 2 * total.clamp(min=0) / (moved[name] + _SI_DAMPING) for name, total in self._sums.items()}
-
-
 def train_network(
     network: Network,
     earlier: NetworkState | None,
@@ -105,15 +35,16 @@ def train_network(
     on_progress: OnProgress,
 ) -> NetworkState:
     """Train `network` in place. Its head must have the new classes already. The result freezes what `earlier` does."""
-    controller, device, generator = settings.controller, network.mean.device, torch.Generator().manual_seed(seed)
+    controller = settings.controller
+    device = network.mean.device
+    generator = torch.Generator().manual_seed(seed)
     previous_state = earlier or NetworkState({})
-    pixels, labels = torch.from_numpy(images.pixels), torch.tensor(images.labels, device=device)
+    pixels = torch.from_numpy(images.pixels)
+    labels = torch.tensor(images.labels, device=device)
     penalty = _Penalty(network, earlier, images, strategy, controller)
-    path_integral = (
-        penalties.PathIntegral(penalty.parameters, penalty.start, penalty.importance, controller.si)
-        if strategy.baseline == "si"
-        else None
-    )
+    path_integral = None
+    if strategy.baseline == "si":
+        path_integral = PathIntegral(penalty.parameters, penalty.start, penalty.importance, controller.si)
     classes = len(network.head["bias"])
     backward = make_backward(
         strategy.replay,
@@ -130,9 +61,9 @@ def train_network(
         hold_frozen(network.body, masks) as restore,
         track_progress(on_progress, "Training the network", len(batches), "steps", device.type) as on_step,
     ):
-        optimiser = _make_optimiser(
-            [parameter for parameter in network.train().parameters() if parameter.requires_grad], controller
-        )
+        network.train()
+        trainable = [parameter for parameter in network.parameters() if parameter.requires_grad]
+        optimiser = _make_optimiser(trainable, controller)
         for batch in batches.shuffle(generator):
             batch = repeat_if_single(batch)
             logits = network(pixels[batch])
@@ -149,7 +80,7 @@ def train_network(
     new_importance = path_integral.importances() if path_integral else {}
     if strategy.baseline == "ewc":
         one_epoch = replace(batches, fewest_epochs=1).shuffle(generator)
-        new_importance = penalties.fisher(network, ((pixels[batch], labels[batch]) for batch in one_epoch))
+        new_importance = fisher(network, ((pixels[batch], labels[batch]) for batch in one_epoch))
     importance = {name: (gain + penalty.importance.get(name, 0)).cpu().numpy() for name, gain in new_importance.items()}
     exemplars = None
     if strategy.replay:
@@ -178,12 +109,10 @@ class _Penalty:
         strategy: NetworkStrategy,
         settings: ControllerSettings,
     ) -> None:
-        self._network, self._strategy, self._settings, self._is_later_task = (
-            network,
-            strategy,
-            settings,
-            earlier is not None,
-        )
+        self._network = network
+        self._strategy = strategy
+        self._settings = settings
+        self._is_later_task = earlier is not None
         self.parameters: Tensors = dict(network.named_parameters())
         self.start = {name: parameter.detach().clone() for name, parameter in self.parameters.items()}
         self.importance: Tensors = {}
@@ -195,14 +124,89 @@ class _Penalty:
             self._old_logits = torch.tensor(network.logits(images.pixels)[:, : len(earlier.weights["head.bias"])])
 
     def __call__(self, logits: Tensor, batch: Tensor) -> Tensor:
-        strategy, settings, total = self._strategy, self._settings, logits.new_zeros(())
+        strategy = self._strategy
+        settings = self._settings
+        total = logits.new_zeros(())
         if strategy.sparse:
-            total = total + settings.sparsity * penalties.group_sparsity(self._network.body)
+            total = total + settings.sparsity * group_sparsity(self._network.body)
         if strategy.pull and self._is_later_task:
-            total = total + settings.pull * penalties.head_distance(self.parameters, self.start)
+            total = total + settings.pull * head_distance(self.parameters, self.start)
         if self.importance:
             strength = settings.ewc if strategy.baseline == "ewc" else settings.si
-            total = total + strength * penalties.weighted_distance(self.parameters, self.start, self.importance)
+            total = total + strength * weighted_distance(self.parameters, self.start, self.importance)
         if self._old_logits is not None:
-            total = total + settings.lwf * penalties.distillation(logits, self._old_logits[batch].to(logits.device))
+            total = total + settings.lwf * distillation(logits, self._old_logits[batch].to(logits.device))
         return total
+
+
+def group_sparsity(body: nn.Module) -> Tensor | int:
+    """Return the L2,1 norm: the sum of the lengths of all filters, each the link from one unit to another."""
+    weights = (module.weight for module in body.modules() if isinstance(module, nn.Conv2d))
+    return sum(torch.linalg.vector_norm(weight, dim=(2, 3)).sum() for weight in weights if weight.requires_grad)
+
+
+def head_distance(parameters: Tensors, start: Tensors) -> Tensor:
+    """Return equation 3's Frobenius norm, which is not squared, over the head's weights and biases."""
+    moves = [(parameters[name] - start[name]).flatten() for name in ("head.weight", "head.bias")]
+    distance: Tensor = torch.linalg.vector_norm(torch.cat(moves))
+    return distance
+
+
+def weighted_distance(parameters: Tensors, start: Tensors, importance: Tensors) -> Tensor | int:
+    """Return half the squared distance from `start`, with each entry weighted by its importance."""
+    return sum((weights * (parameters[name] - start[name]).square()).sum() / 2 for name, weights in importance.items())
+
+
+def distillation(logits: Tensor, old_logits: Tensor) -> Tensor:
+    """Return the loss of Learning without Forgetting (Li and Hoiem 2017), on the old classes' logits."""
+    new_log_probs = log_softmax(logits[:, : old_logits.shape[1]] / _TEMPERATURE, dim=1)
+    old_log_probs = log_softmax(old_logits / _TEMPERATURE, dim=1)
+    return kl_div(new_log_probs, old_log_probs, reduction="batchmean", log_target=True)
+
+
+def fisher(network: nn.Module, batches: Iterable[tuple[Tensor, Tensor]]) -> Tensors:
+    """Return EWC's importances (Kirkpatrick et al. 2017) as Avalanche does: the mean square of batches' gradients."""
+    network.eval()
+    parameters = dict(network.named_parameters())
+    count = 0
+    totals = {name: torch.zeros_like(parameter) for name, parameter in parameters.items()}
+    for pixels, labels in batches:
+        gradients = torch.autograd.grad(
+            cross_entropy(network(pixels), labels), [*parameters.values()], materialize_grads=True
+        )
+        for total, gradient in zip(totals.values(), gradients, strict=True):
+            total.addcmul_(gradient, gradient)
+        count += 1
+    return {name: total / count for name, total in totals.items()}
+
+
+class PathIntegral:
+    """Synaptic Intelligence's importances (Zenke et al. 2017): how far each entry's moves lowered the task's loss."""
+
+    def __init__(self, parameters: Tensors, start: Tensors, importance: Tensors, strength: float) -> None:
+        self._parameters = parameters
+        self._start = start
+        self._importance = importance
+        self._strength = strength
+        self._previous = {name: tensor.clone() for name, tensor in start.items()}
+        self._sums = {name: torch.zeros_like(tensor) for name, tensor in start.items()}
+
+    @torch.no_grad()
+    def add_step(self) -> None:
+        """Add one step to the integral, without the penalty's own share of the gradient.
+
+        Call it after the optimiser's step, while the gradients are there.
+        """
+        for name, parameter in self._parameters.items():
+            gradient = parameter.grad
+            if gradient is not None:
+                if name in self._importance:
+                    moved = self._previous[name] - self._start[name]
+                    gradient = gradient - self._strength * self._importance[name] * moved
+                self._sums[name].addcmul_(gradient, self._previous[name] - parameter)
+                self._previous[name].copy_(parameter)
+
+    def importances(self) -> Tensors:
+        """Return the importances, doubled, since this method's penalty lacks the half of `weighted_distance`."""
+        moved = {name: (last - self._start[name]).square() for name, last in self._previous.items()}
+        return {name: 2 * total.clamp(min=0) / (moved[name] + _SI_DAMPING) for name, total in self._sums.items()}

@@ -21,29 +21,34 @@ Pixels = NDArray[np.uint8]
 
 TINY = 1e-12
 
+_LARGE = 2**24  # Bytes. Anything smaller is left to NumPy.
+_VALUES_AT_ONCE = 2**21
+_claiming = threading.Lock()
+
 
 def unit_length(vectors: Floats) -> Floats:
-    """Rows scaled to length 1, as float32. A zero row stays zero."""
+    """Scale rows to length 1, as float32. A zero row stays zero."""
     rows = np.asarray(vectors, dtype=np.float32)
     scaled: Floats = rows / np.maximum(np.linalg.norm(rows, axis=-1, keepdims=True), TINY)
     return scaled
 
 
 def standardise(values: Floats) -> Floats:
-    """The values less their mean, in standard deviations."""
+    """Return the values less their mean, in standard deviations."""
     scores: Floats = (values - values.mean()) / max(float(values.std()), TINY)
     return scores
 
 
 def class_means(vectors: Floats, labels: Integers, classes: int) -> Floats:
-    """The mean row of each class, `classes` x D. A class without a row gets zeros."""
+    """Return the mean row of each class, `classes` x D. A class without a row gets zeros."""
     members = (vectors[labels == label] for label in range(classes))
     return np.stack([rows.mean(axis=0) if len(rows) else rows.sum(axis=0) for rows in members])
 
 
 def column_cosines(first: Floats, second: Floats) -> Floats:
-    """The cosine between matching columns of two N x K arrays."""
-    first, second = first.astype(np.float64), second.astype(np.float64)
+    """Return the cosine between matching columns of two N x K arrays."""
+    first = first.astype(np.float64)
+    second = second.astype(np.float64)
     lengths = np.linalg.norm(first, axis=0) * np.linalg.norm(second, axis=0)
     cosines: Floats = (first * second).sum(axis=0) / np.maximum(lengths, np.finfo(np.float64).tiny)
     return cosines
@@ -54,9 +59,10 @@ def sigmoid(log_odds: Floats) -> Floats:
     return chances
 
 
-_LARGE = 2**24  # Bytes. Anything smaller is left to NumPy.
-_VALUES_AT_ONCE = 2**21
-_claiming = threading.Lock()
+def row_blocks(rows: int, width: int) -> Iterator[slice]:
+    """Cut `rows` rows of `width` values into blocks of a few megabytes. No rows give one empty block."""
+    step = max(_VALUES_AT_ONCE // max(width, 1), 1)
+    return (slice(start, start + step) for start in range(0, max(rows, 1), step))
 
 
 class _Room(mmap.mmap):
@@ -65,7 +71,8 @@ class _Room(mmap.mmap):
     arrays: list[weakref.ref[NDArray[Any]]]
 
     def claimed(self) -> int:
-        return max((array.nbytes for reference in self.arrays if (array := reference()) is not None), default=0)
+        arrays = [reference() for reference in self.arrays]
+        return max((array.nbytes for array in arrays if array is not None), default=0)
 
     def claim(self, shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
         array: NDArray[Any] = np.ndarray(shape, dtype, self)
@@ -96,7 +103,9 @@ def growing_zeros(shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
 
 def append_rows(first: NDArray[Any], second: NDArray[Any]) -> NDArray[Any]:
     """Concatenate two arrays. The result may share `first`'s memory, so neither may be changed afterwards."""
-    shape, dtype, room = (len(first) + len(second), *first.shape[1:]), np.result_type(first, second), first.base
+    shape = (len(first) + len(second), *first.shape[1:])
+    dtype = np.result_type(first, second)
+    room = first.base
     with _claiming:
         in_place = (
             isinstance(room, _Room)
@@ -109,9 +118,3 @@ def append_rows(first: NDArray[Any], second: NDArray[Any]) -> NDArray[Any]:
         joined[: len(first)] = first
     joined[len(first) :] = second
     return joined
-
-
-def row_blocks(rows: int, width: int) -> Iterator[slice]:
-    """Cut `rows` rows of `width` values into blocks of a few megabytes. No rows give one empty block."""
-    step = max(_VALUES_AT_ONCE // max(width, 1), 1)
-    return (slice(start, start + step) for start in range(0, max(rows, 1), step))

@@ -1,5 +1,6 @@
 """Repeatable, shuffled batches for gradient descent."""
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -21,10 +22,10 @@ class Batches:
 
     @property
     def per_epoch(self) -> int:
-        return -(-self.count // self.size)
+        return math.ceil(self.count / self.size)
 
     def __len__(self) -> int:
-        return self.per_epoch * max(self.fewest_epochs, -(-self.fewest_steps // self.per_epoch))
+        return self.per_epoch * max(self.fewest_epochs, math.ceil(self.fewest_steps / self.per_epoch))
 
     def shuffle(self, generator: torch.Generator) -> Iterator[torch.Tensor]:
         """Yield each batch's positions, shuffled anew for every epoch.

@@ -16,7 +16,7 @@ _ROWS_PER_BLOCK = 16384
 
 
 def compute_activations(images: Floats, texts: Floats) -> Floats:
-    """N x K cosines of N image embeddings with K unit text embeddings, on the GPU when there is one."""
+    """Return the N x K cosines of N image embeddings with K unit text embeddings, on the GPU when there is one."""
     import torch
 
     from ccbm.embedding.encoders.towers import best_device

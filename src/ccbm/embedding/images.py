@@ -66,9 +66,12 @@ class ImageEmbedder:
         patch_folder: Path | None = None,
         int8: bool = False,
     ) -> None:
-        self._encoder, self._width = encoder, width
-        self.key, other_key = (int8_key(encoder), encoder.key) if int8 else (encoder.key, int8_key(encoder))
-        self._cache, self._other_precision = VectorCache(folder / self.key), VectorCache(folder / other_key)
+        self._encoder = encoder
+        self._width = width
+        self.key = int8_key(encoder) if int8 else encoder.key
+        other_key = encoder.key if int8 else int8_key(encoder)
+        self._cache = VectorCache(folder / self.key)
+        self._other_precision = VectorCache(folder / other_key)
         self._open_runner = fastest_int8_runner if int8 else fastest_runner
         self._patch_cache: VectorCache | None = None
         if patch_folder and encoder.has_patches:
@@ -103,7 +106,8 @@ class ImageEmbedder:
             self._check_width(vectors.shape[1], self._cache.width() or self._width(), array)
             self._cache.add([example.key for example in rows], vectors[[example.row or 0 for example in rows]])
             result.imported.update(example.key for example in rows)
-        if photos := sorted((example for example in missing if not is_embedding(example)), key=read_order):
+        photos = sorted((example for example in missing if not is_embedding(example)), key=read_order)
+        if photos:
             self._encode(photos, {photo.key for photo in sample if self._patch_cache}, result, cluster)
         return result
 
@@ -122,16 +126,22 @@ class ImageEmbedder:
         if any(gone.issuperset(photo.key for photo in sample) for sample in samples):
             return None
         filled = FillResult()
-        if present := [photo for photo in missing if photo.key not in gone]:
+        present = [photo for photo in missing if photo.key not in gone]
+        if present:
             self._encode(present, {photo.key for photo in present}, filled, None)
-        absent, width = gone.union(filled.problems), self._cache.width()
+        absent = gone.union(filled.problems)
+        width = self._cache.width()
         keys = [[photo.cache_key for photo in sample if photo.key not in absent] for sample in samples]
-        return (lambda index: unpack_patches(cache.get(keys[index]), width)) if width and all(keys) else None
+        if not width or not all(keys):
+            return None
+        return lambda index: unpack_patches(cache.get(keys[index]), width)
 
     def missing(self, examples: Sequence[Example]) -> list[Example]:
+        """List the examples that the cache lacks. One that is gone counts as cached if the other precision has it."""
         keys = self._cache.missing([example.cache_key for example in examples])
         nowhere = self._other_precision.missing(list(keys))
-        return [e for e in examples if e.cache_key in keys and (e.cache_key in nowhere or still_exists(e))]
+        uncached = [example for example in examples if example.cache_key in keys]
+        return [example for example in uncached if example.cache_key in nowhere or still_exists(example)]
 
     def _check_width(self, width: int, known: int | None, source: object) -> None:
         if known not in (None, width):
@@ -142,10 +152,13 @@ class ImageEmbedder:
 
     def _encode(self, photos: list[Example], sampled: set[str], filled: FillResult, cluster: Cluster | None) -> None:
         if cluster:
-            size, device = _CLUSTER_BATCH, "the cluster"
+            size = _CLUSTER_BATCH
+            device = "the cluster"
         else:
-            runner = self._runner = self._runner or self._open_runner(self._encoder, len(photos))
-            size, device = runner.batch_size, runner.device_name
+            runner = self._runner or self._open_runner(self._encoder, len(photos))
+            self._runner = runner
+            size = runner.batch_size
+            device = runner.device_name
         groups = [[photo for photo in photos if (photo.key in sampled) is wanted] for wanted in (True, False)]
         batches = [group[start : start + size] for group in groups for start in range(0, len(group), size)]
         jobs = (_Job([read_verified_bytes(photo) for photo in batch], batch[0].key in sampled) for batch in batches)
@@ -153,13 +166,15 @@ class ImageEmbedder:
             results = cluster.map(_run_job, self._open_runner, self._encoder, ((job,) for job in jobs))
         else:
             results = map_in_threads(partial(_run_job, runner), jobs, runner.lanes)
-        stage, done = f"Encoding images with {Path(self._encoder.name).name}", 0
+        stage = f"Encoding images with {Path(self._encoder.name).name}"
+        done = 0
         self._on_progress(Progress(stage, done, len(photos), "images", device))
         with self._saving(photos, filled) as save, closing(results):
             for batch, embedded in zip(batches, results, strict=True):
                 keyed = [(photo.key, result) for photo, result in zip(batch, embedded, strict=True)]
                 filled.problems.update((key, result) for key, result in keyed if isinstance(result, str))
-                if encoded := {key: result for key, result in keyed if not isinstance(result, str)}:
+                encoded = {key: result for key, result in keyed if not isinstance(result, str)}
+                if encoded:
                     save(encoded)
                 done += len(batch)
                 self._on_progress(Progress(stage, done, len(photos), "images", device))

@@ -43,7 +43,8 @@ def pack_patches(embeddings: Floats, pixels: Pixels) -> NDArray[np.int8]:
 
     Each patch takes E bytes for its embedding's direction, and `_COLOUR_BYTES` for its coarse pixels.
     """
-    values, side = embeddings.astype(np.float32), isqrt(len(embeddings))
+    values = embeddings.astype(np.float32)
+    side = isqrt(len(embeddings))
     directions = np.rint(127 * values / np.maximum(np.abs(values).max(axis=1, keepdims=True), TINY))
     coarse = np.asarray(Image.fromarray(pixels).resize((side * _CELLS,) * 2, Image.Resampling.BOX))
     colours = coarse.reshape(side, _CELLS, side, _CELLS, 3).swapaxes(1, 2).reshape(len(values), -1)

@@ -1,6 +1,6 @@
 """Text embeddings: shipped with the package, or else cached once per user.
 
-A file is named by its model's cache key, so other weights never meet it. Each number is stored as one of 256 steps
+A shipped file is named by its model's cache key, so other weights never meet it. Each number is one of 256 steps
 between its dimension's extremes, which keeps every cosine with the exact embedding above `LEAST_COSINE`.
 """
 
@@ -23,26 +23,6 @@ log = logging.getLogger(__name__)
 
 FOLDER = Path(__file__).parent / "vocabulary"
 LEAST_COSINE = 0.9999
-
-
-@cache
-def shipped_embeddings(model_key: str) -> dict[str, Floats]:
-    """Return the model's embeddings by their texts, none of which it cuts short. Most models have none."""
-    if not (path := FOLDER / f"{model_key}.npz").exists():
-        return {}
-    with np.load(path, allow_pickle=False) as file:
-        return dict(zip(file["texts"].tolist(), file["lows"] + file["steps"] * file["codes"], strict=True))
-
-
-def write_shipped(model_key: str, texts: list[str], vectors: Floats) -> Path:
-    """Store the N x D embeddings of N texts."""
-    lows, steps = vectors.min(axis=0), np.maximum(np.ptp(vectors, axis=0), TINY) / 255
-    codes, buffer = np.rint((vectors - lows) / steps).astype(np.uint8), io.BytesIO()
-    np.savez_compressed(buffer, texts=np.array(texts), lows=lows, steps=steps, codes=codes)
-    write_bytes(path := FOLDER / f"{model_key}.npz", buffer.getvalue())
-    return path
-
-
 _BATCH_SIZE = 32
 
 
@@ -83,8 +63,10 @@ class TextEmbedder:
 
     def _flagged_vectors(self, phrases: Sequence[str]) -> Floats:
         """Return each phrase's vector, followed by a 1 if it was cut short, so that this is known without the model."""
-        texts, rows = list(map(clean_text, phrases)), self._rows
-        if unread := {digest(text): text for text in texts if text not in rows}:
+        texts = list(map(clean_text, phrases))
+        rows = self._rows
+        unread = {digest(text): text for text in texts if text not in rows}
+        if unread:
             shipped = shipped_embeddings(self._model.key)
             rows |= {text: np.append(shipped[text], np.float32(0)) for text in unread.values() if text in shipped}
             rows |= self._read_cache({key: text for key, text in unread.items() if text not in shipped})
@@ -92,12 +74,14 @@ class TextEmbedder:
 
     def _read_cache(self, texts: dict[str, str]) -> dict[str, Floats]:
         """Return the rows of texts that are given by their keys."""
-        if missing := self._cache.missing(list(texts)):
+        missing = self._cache.missing(list(texts))
+        if missing:
             self._encode({key: text for key, text in texts.items() if key in missing})
         return dict(zip(texts.values(), self._cache.get(list(texts)), strict=True))
 
     def _encode(self, texts: dict[str, str]) -> None:
-        keys, device = list(texts), self._model.device_name
+        keys = list(texts)
+        device = self._model.device_name
         self._on_progress(Progress("Embedding phrases", 0, len(keys), "phrases", device))
         with self._cache.writer() as writer:
             for start in range(0, len(keys), _BATCH_SIZE):
@@ -107,3 +91,25 @@ class TextEmbedder:
                 writer.add(batch, np.hstack([self._model.embed_texts(batch_texts), truncated]))
                 self.encoded += len(batch)
                 self._on_progress(Progress("Embedding phrases", start + len(batch), len(keys), "phrases", device))
+
+
+@cache
+def shipped_embeddings(model_key: str) -> dict[str, Floats]:
+    """Return the model's embeddings by their texts, none of which it cuts short. Most models have none."""
+    path = FOLDER / f"{model_key}.npz"
+    if not path.exists():
+        return {}
+    with np.load(path, allow_pickle=False) as file:
+        return dict(zip(file["texts"].tolist(), file["lows"] + file["steps"] * file["codes"], strict=True))
+
+
+def write_shipped(model_key: str, texts: list[str], vectors: Floats) -> Path:
+    """Store the N x D embeddings of N texts."""
+    lows = vectors.min(axis=0)
+    steps = np.maximum(np.ptp(vectors, axis=0), TINY) / 255
+    codes = np.rint((vectors - lows) / steps).astype(np.uint8)
+    buffer = io.BytesIO()
+    np.savez_compressed(buffer, texts=np.array(texts), lows=lows, steps=steps, codes=codes)
+    path = FOLDER / f"{model_key}.npz"
+    write_bytes(path, buffer.getvalue())
+    return path

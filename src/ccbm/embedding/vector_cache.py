@@ -80,7 +80,8 @@ class VectorCache:
         """Map a shard's keys and vectors, and verify their checksum. A damaged shard is dropped, and gives None."""
         name = path.name.partition(".")[0]
         vectors_path = path.with_name(f"{name}.npy")
-        shard_keys, vectors = map_array(path), map_array(vectors_path)
+        shard_keys = map_array(path)
+        vectors = map_array(vectors_path)
         if shard_keys is not None and vectors is not None:
             version = file_version(path) + file_version(vectors_path)
             if version in self._verified_versions or checksum(shard_keys, vectors) == name:
@@ -99,11 +100,13 @@ class VectorCache:
         for path in self._shards():
             if not absent.any():
                 return
-            if (matches := _match_shard(path, query_keys)) is None:
+            matches = _match_shard(path, query_keys)
+            if matches is None:
                 self._load_shard(path)
                 continue
             rows, hits = matches
-            if absent[hits].any() and (shard := self._load_shard(path)):
+            shard = self._load_shard(path) if absent[hits].any() else None
+            if shard:
                 absent[hits] = False
                 self._hit_shards.add(path)
                 yield hits, rows, shard[1]
@@ -118,7 +121,8 @@ class VectorCache:
     def get(self, keys: Sequence[str], fallback: "VectorCache | None" = None) -> Floats:
         """Return the vectors of one key or more, N x D in float32. Each must be stored here or in `fallback`."""
         query_keys, order = np.unique(key_array(keys), return_inverse=True)
-        result, shard_rows = np.empty((0, 0), np.float32), np.empty(len(query_keys), np.intp)
+        result = np.empty((0, 0), np.float32)
+        shard_rows = np.empty(len(query_keys), np.intp)
         absent = np.ones(len(keys), bool)
         for hits, rows, vectors in self._match_shards(query_keys):
             if not result.size:
@@ -126,7 +130,8 @@ class VectorCache:
             shard_rows.fill(-1)
             shard_rows[hits] = rows
             in_shard = np.flatnonzero(shard_rows[order] >= 0)
-            result[in_shard], absent[in_shard] = vectors[shard_rows[order[in_shard]]], False
+            result[in_shard] = vectors[shard_rows[order[in_shard]]]
+            absent[in_shard] = False
         if not absent.any():
             return result
         if fallback is None:
@@ -154,18 +159,21 @@ class VectorCache:
 
     def _copy_without(self, path: Path, select: Callable[[NDArray[np.bytes_]], NDArray[np.bool_]]) -> int:
         """Write a shard again without the keys that `select` marks, if it marks any, and count those."""
-        if not (shard := self._load_shard(path)):
+        shard = self._load_shard(path)
+        if not shard:
             return 0
-        kept = ~select(shard[0])
+        shard_keys, vectors = shard
+        kept = ~select(shard_keys)
         if kept.any() and not kept.all():
-            self._write_shard(shard[0][kept], shard[1][kept])
+            self._write_shard(shard_keys[kept], vectors[kept])
         return int((~kept).sum())
 
     def remove(self, select: Callable[[NDArray[np.bytes_]], NDArray[np.bool_]]) -> int:
         """Remove the vectors whose keys `select` marks, and whatever a kill left. Returns how many went."""
         removed = 0
         for path in self._shards():
-            if count := self._copy_without(path, select):
+            count = self._copy_without(path, select)
+            if count:
                 _remove_shard(path)
                 removed += count
         complete_shards = {path.name.partition(".")[0] for path in self._shards()}
@@ -211,7 +219,10 @@ class _Writer:
             self.flush()
 
     def flush(self) -> None:
-        keys, batches = self._keys, self._batches
-        self._keys, self._batches, self._last_write = [], [], time.monotonic()
+        keys = self._keys
+        batches = self._batches
+        self._keys = []
+        self._batches = []
+        self._last_write = time.monotonic()
         if keys:
             self._cache.add(keys, np.concatenate(batches))

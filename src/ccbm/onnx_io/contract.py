@@ -39,7 +39,15 @@ class HeadTable(BaseModel):
 
     The concepts give class c `biases[c] + sum(weights[c] * (scores - concept_means)[concept_ids[c]])`.
     Its logit is that plus the graph's output `unnamed`.
-    `present` and `absent` are each concept's mean score in the classes that own it, and in the others.
+
+    Attributes:
+        concept_ids: The concepts that each class uses, the heaviest first.
+        weights: Each class's weights for those.
+        biases: Each class's bias.
+        concept_means: Each concept's mean score, from which its contribution counts.
+        present: Each concept's mean score in the classes that own it.
+        absent: Each concept's mean score in the other classes.
+        temperature: What the logits are divided by before the softmax.
     """
 
     concept_ids: list[list[int]]
@@ -52,9 +60,12 @@ class HeadTable(BaseModel):
 
 
 class Agreement(BaseModel):
-    """How far a file agrees with fp32 or with the cache, in percent, over so many `images`.
+    """How far a file agrees with fp32, or with the cache.
 
-    `labels` counts the same label, and `top_concepts` the same concepts among the top five.
+    Attributes:
+        images: How many images were compared.
+        labels: The percentage that get the same label.
+        top_concepts: The percentage of the top five concepts that are the same.
     """
 
     images: int
@@ -69,8 +80,21 @@ class Agreement(BaseModel):
 class Provenance(BaseModel):
     """What made an exported model.
 
-    `backbone` made the features, and is the `encoder` unless a separate one was chosen. `agreement` is with fp32, and
-    `cache_agreement` with the head on the embeddings of an int8 cache. `unknown_share` is `share` under `[unknown]`.
+    Attributes:
+        ccbm_version: The release that wrote the file.
+        task: The last task that the model has learned.
+        strategy: The strategy that learned it.
+        encoder: The model that embedded the concepts.
+        backbone: The model that made the features. It is the encoder, unless a separate one was chosen.
+        revisions: The exact revision of each pretrained model.
+        concept_sources: Where the tasks' concepts came from.
+        edits: The bans and additions that the model obeys, in words.
+        model_digest: The digest of the trained model.
+        class_changes: The renames, merges, retirements and restorations so far, in words.
+        precision: The precision of the file's weights.
+        agreement: How far a file of lower precision agrees with fp32.
+        cache_agreement: How far it agrees with the head on the embeddings of an int8 cache.
+        unknown_share: The setting `share` under `[unknown]`.
     """
 
     ccbm_version: str
@@ -90,15 +114,24 @@ class Provenance(BaseModel):
 
 
 class Metadata(BaseModel):
-    """An exported file's metadata, one JSON entry a field. A head-only file has no `preprocessing`.
+    """An exported file's metadata, one JSON entry a field.
 
-    `class_tasks` says with which task each class came. The ids in `retired` keep their place, and are never the label.
-    `former_names` gives the present name of each class that was renamed or merged.
-    `concept_bases` has the basis of each of `concepts`, all "words" in a file without it. A phrase may stand several
-    times in `concepts`, since a row that was replaced keeps its id and its score.
-    `no_maps` says why a file that takes images could not be given maps.
-    `classes_without_photos` were learned from their names and concepts alone.
-    `has_unnamed` is false for a strict bottleneck, whose output `unnamed` is zero or, from earlier releases, missing.
+    Attributes:
+        format_version: The oldest format that describes the file.
+        classes: The name of each class, by id.
+        class_tasks: The task with which each class came.
+        retired: The ids that keep their place, and are never the label.
+        former_names: The present name of each class that was renamed or merged, by its earlier name.
+        concepts: The phrase of each concept, by id. A phrase may stand several times, since a row that was replaced
+            keeps its id and its score.
+        concept_bases: What each concept's row was fitted to. All are "words" in a file without this entry.
+        class_concepts: Each class's concepts with their weights, the heaviest first.
+        head: The linear head.
+        preprocessing: How images are resized and normalised, or None in a head-only file.
+        provenance: What made the model.
+        no_maps: Why a file that takes images could not be given maps, or None.
+        classes_without_photos: The classes that were learned from their names and concepts alone.
+        has_unnamed: False for a strict bottleneck, whose output `unnamed` is zero or, in an old file, missing.
     """
 
     format_version: int = FIRST_FORMAT
@@ -129,7 +162,7 @@ class Metadata(BaseModel):
         return {name: json.dumps(value) for name, value in values.items()}
 
     def active(self) -> dict[int, str]:
-        """The classes that can be the label, by id."""
+        """Return the classes that can be the label, by id."""
         retired = set(self.retired)
         return {label: name for label, name in enumerate(self.classes) if label not in retired}
 

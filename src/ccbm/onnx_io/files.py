@@ -1,6 +1,6 @@
 """Read an ONNX file's checksum and metadata without loading its graph, which may have hundreds of megabytes.
 
-It is the model's `doc_string`, which protobuf lets stand anywhere. A tool that rewrites the file moves it
+The checksum is the model's `doc_string`, which protobuf lets stand anywhere. A tool that rewrites the file moves it
 to its usual place, so a file that was changed on purpose is not taken for a damaged one.
 """
 
@@ -17,6 +17,14 @@ from ccbm.onnx_io.contract import Provenance
 
 _CHECKSUM_PREFIX = b"\x32\x47sha256:"  # Field 6, of 71 bytes.
 _CHECKSUM_LENGTH = len(_CHECKSUM_PREFIX) + 64
+
+# Field numbers in onnx.proto.
+_METADATA = 14
+_KEY = 1
+_VALUE = 2
+# The only wire types of those messages.
+_NUMBER = 0
+_BYTES = 2
 
 
 def append_checksum(content: bytes) -> bytes:
@@ -36,7 +44,10 @@ def verify_checksum(path: Path) -> str:
     hasher = hashlib.sha256()
     with path.open("rb") as file:
         remaining = path.stat().st_size - _CHECKSUM_LENGTH
-        while remaining > 0 and (block := file.read(min(remaining, 2**22))):
+        while remaining > 0:
+            block = file.read(min(remaining, 2**22))
+            if not block:
+                break
             hasher.update(block)
             remaining -= len(block)
         tail = file.read(_CHECKSUM_LENGTH)
@@ -44,10 +55,6 @@ def verify_checksum(path: Path) -> str:
         raise CcbmError(f"{path} is damaged: it does not match its checksum. Export it again: cc cbm export")
     hasher.update(tail)
     return hasher.hexdigest()
-
-
-_METADATA, _KEY, _VALUE = 14, 1, 2  # Field numbers in onnx.proto.
-_NUMBER, _BYTES = 0, 2  # The only wire types of those messages.
 
 
 def read_provenance(path: Path) -> Provenance | None:

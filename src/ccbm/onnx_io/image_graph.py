@@ -12,6 +12,10 @@ from ccbm.onnx_io.contract import IMAGE_INPUT
 
 OPSET = 18
 BATCH = "batch"
+TOWER_INPUT = "pixels"
+TOWER_OUTPUT = "tower_features"
+PATCH_OUTPUT = "tower_patches"
+TOKEN_OUTPUT = "tower_tokens"
 
 
 class Nodes:
@@ -48,49 +52,6 @@ def batch_outputs(shapes: dict[str, tuple[Any, list[int]]]) -> list[onnx.ValueIn
     return [helper.make_tensor_value_info(name, dtype, [BATCH, *shape]) for name, (dtype, shape) in shapes.items()]
 
 
-TOWER_INPUT = "pixels"
-TOWER_OUTPUT = "tower_features"
-PATCH_OUTPUT = "tower_patches"
-TOKEN_OUTPUT = "tower_tokens"
-
-
-def _image_nodes(preprocessing: Preprocessing) -> Nodes:
-    """Build the nodes from uint8 N x H x W x 3 to the tower's input. They resize as `Preprocessing.resize` does."""
-    node, size = Nodes("image"), preprocessing.size
-    pixels = node("Cast", node("Transpose", IMAGE_INPUT, perm=[0, 3, 1, 2]), to=TensorProto.FLOAT)
-    sides = node("Shape", pixels, start=2)
-    if preprocessing.mode == "crop":
-        target = node("Div", node("Mul", sides, [size]), node("ReduceMin", sides))
-    else:
-        target = node.constant([size, size])
-    cubic = {"mode": "cubic", "cubic_coeff_a": -0.5}
-    kernel: dict[str, Any] = cubic if preprocessing.interpolation == "bicubic" else {"mode": "linear"}
-    # Pillow resizes the width, rounds to 8 bits, then does the height.
-    width_resized = node("Concat", node("Gather", sides, [0]), node("Gather", target, [1]), axis=0)
-    for step_sides in (width_resized, target):
-        shape = node("Concat", node("Shape", pixels, end=2), step_sides, axis=0)
-        resized = node("Resize", pixels, "", "", shape, antialias=1, exclude_outside=1, **kernel)
-        pixels = node("Clip", node("Floor", node("Add", resized, 0.5)), 0.0, 255.0)
-    if preprocessing.mode == "crop":
-        corner = node("Div", node("Sub", target, [size]), [2])
-        pixels = node("Slice", pixels, corner, node("Add", corner, [size]), [2, 3])
-    mean, std = (255.0 * np.reshape(values, (3, 1, 1)) for values in (preprocessing.mean, preprocessing.std))
-    node("Div", node("Sub", pixels, mean), std, name=TOWER_INPUT)
-    return node
-
-
-def drop_unused(graph: onnx.GraphProto, needed: set[str]) -> None:
-    """Remove the nodes and weights that none of the `needed` values depends on, such as those of the patches."""
-    for position in reversed(range(len(graph.node))):
-        if needed.isdisjoint(graph.node[position].output):
-            del graph.node[position]
-        else:
-            needed.update(graph.node[position].input)
-    for position in reversed(range(len(graph.initializer))):
-        if graph.initializer[position].name not in needed:
-            del graph.initializer[position]
-
-
 def wrap_tower(
     tower: onnx.ModelProto, preprocessing: Preprocessing, after: Nodes, outputs: list[onnx.ValueInfoProto]
 ) -> onnx.ModelProto:
@@ -98,7 +59,8 @@ def wrap_tower(
 
     The tower is extended in place, since its weights are large.
     """
-    before, graph = _image_nodes(preprocessing), tower.graph
+    before = _image_nodes(preprocessing)
+    graph = tower.graph
     if len(graph.output) > 1:
         drop_unused(graph, {TOWER_OUTPUT, TOKEN_OUTPUT})
     unprefixed = {TOWER_INPUT, TOWER_OUTPUT, TOKEN_OUTPUT, ""}
@@ -116,3 +78,42 @@ def wrap_tower(
     graph.output.extend(outputs)
     graph.name = "ccbm"
     return tower
+
+
+def _image_nodes(preprocessing: Preprocessing) -> Nodes:
+    """Build the nodes from uint8 N x H x W x 3 to the tower's input. They resize as `Preprocessing.resize` does."""
+    node = Nodes("image")
+    size = preprocessing.size
+    pixels = node("Cast", node("Transpose", IMAGE_INPUT, perm=[0, 3, 1, 2]), to=TensorProto.FLOAT)
+    sides = node("Shape", pixels, start=2)
+    if preprocessing.mode == "crop":
+        target = node("Div", node("Mul", sides, [size]), node("ReduceMin", sides))
+    else:
+        target = node.constant([size, size])
+    cubic = {"mode": "cubic", "cubic_coeff_a": -0.5}
+    kernel: dict[str, Any] = cubic if preprocessing.interpolation == "bicubic" else {"mode": "linear"}
+    # Pillow resizes the width, rounds to 8 bits, then does the height.
+    width_resized = node("Concat", node("Gather", sides, [0]), node("Gather", target, [1]), axis=0)
+    for step_sides in (width_resized, target):
+        shape = node("Concat", node("Shape", pixels, end=2), step_sides, axis=0)
+        resized = node("Resize", pixels, "", "", shape, antialias=1, exclude_outside=1, **kernel)
+        pixels = node("Clip", node("Floor", node("Add", resized, 0.5)), 0.0, 255.0)
+    if preprocessing.mode == "crop":
+        corner = node("Div", node("Sub", target, [size]), [2])
+        pixels = node("Slice", pixels, corner, node("Add", corner, [size]), [2, 3])
+    mean = 255.0 * np.reshape(preprocessing.mean, (3, 1, 1))
+    std = 255.0 * np.reshape(preprocessing.std, (3, 1, 1))
+    node("Div", node("Sub", pixels, mean), std, name=TOWER_INPUT)
+    return node
+
+
+def drop_unused(graph: onnx.GraphProto, needed: set[str]) -> None:
+    """Remove the nodes and weights that none of the `needed` values depends on, such as those of the patches."""
+    for position in reversed(range(len(graph.node))):
+        if needed.isdisjoint(graph.node[position].output):
+            del graph.node[position]
+        else:
+            needed.update(graph.node[position].input)
+    for position in reversed(range(len(graph.initializer))):
+        if graph.initializer[position].name not in needed:
+            del graph.initializer[position]

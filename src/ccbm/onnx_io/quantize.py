@@ -1,8 +1,8 @@
 """Smaller and faster files: weights in 16 or 8 bits, and large matrix products in 8-bit integers.
 
-Three things keep it close to float32. Each input channel is first evened out against its weights (SmoothQuant, Xiao et
-al. 2023), as a few channels are far larger than the rest. Each token then gets a scale of its own as the model runs, so
-nothing is clipped and no image depends on its batch. And each output channel's weights get theirs.
+Three things keep the integer products close to float32. Each input channel is first evened out against its weights
+(SmoothQuant, Xiao et al. 2023), as a few channels are far larger than the rest. Each token then gets a scale of its own
+as the model runs, so nothing is clipped and no image depends on its batch. And each output channel gets its own scale.
 """
 
 from collections import defaultdict
@@ -18,6 +18,9 @@ from ccbm.onnx_io.image_graph import Nodes, drop_unused
 from ccbm.onnx_io.verify import open_graph
 
 _MIN_WEIGHTS = 1024
+_SMOOTHING = 0.6  # The share of the channels' unevenness that moves into the weights.
+_STEPS = 127
+_ZERO = np.uint8(128)
 
 
 def quantize_weights(model: onnx.ModelProto, precision: Precision, should_quantize: Callable[[str], bool]) -> None:
@@ -25,13 +28,15 @@ def quantize_weights(model: onnx.ModelProto, precision: Precision, should_quanti
 
     onnxruntime turns them back into float32 when it opens the file, so this makes nothing faster.
     """
-    graph, node = model.graph, Nodes(precision)
+    graph = model.graph
+    node = Nodes(precision)
     axes = {layer.input[1]: _output_axis(layer) for layer in graph.node if layer.op_type in ("MatMul", "Gemm", "Conv")}
     for tensor in graph.initializer:
         name = tensor.name
         if name not in axes or tensor.data_type != TensorProto.FLOAT or not should_quantize(name):
             continue
-        if (weights := numpy_helper.to_array(tensor)).size < _MIN_WEIGHTS or weights.ndim < 2:
+        weights = numpy_helper.to_array(tensor)
+        if weights.size < _MIN_WEIGHTS or weights.ndim < 2:
             continue
         quantized_name = f"{name}/{precision}"
         if precision == "fp16":
@@ -54,11 +59,6 @@ def _output_axis(node: onnx.NodeProto) -> int:
     return 0 if node.op_type == "Conv" or transposed else -1
 
 
-_SMOOTHING = 0.6  # The share of the channels' unevenness that moves into the weights.
-_STEPS = 127
-_ZERO = np.uint8(128)
-
-
 def use_integer_products(tower: onnx.ModelProto, images: Floats) -> None:
     """Rewrite `tower` in place. Its normalised N x 3 x S x S `images` show only which channels tend to be large."""
     graph = tower.graph
@@ -67,7 +67,8 @@ def use_integer_products(tower: onnx.ModelProto, images: Floats) -> None:
     for product in graph.node:
         if product.op_type == "MatMul" and product.input[1] in weights:
             products[product.input[0]].append(product)
-    node, replacements = Nodes("int8"), {}
+    node = Nodes("int8")
+    replacements = {}
     for source, sizes in _measure_channels(tower, list(products), images).items():
         matrices = [numpy_helper.to_array(weights[product.input[1]]) for product in products[source]]
         smoothing = _smoothing(sizes, np.hstack(matrices))
@@ -76,7 +77,8 @@ def use_integer_products(tower: onnx.ModelProto, images: Floats) -> None:
         for product, matrix in zip(products[source], matrices, strict=True):
             rounded = node("MatMul", tokens, _round_weights(node, smoothing[:, None] * matrix))
             node("Mul", rounded, scales, name=product.output[0])
-            replacements[product.output[0]], start = node.nodes[start:], len(node.nodes)
+            replacements[product.output[0]] = node.nodes[start:]
+            start = len(node.nodes)
     nodes = [new for old in graph.node for new in replacements.get(old.output[0], [old])]
     del graph.node[:]
     graph.node.extend(nodes)
@@ -98,7 +100,8 @@ def _measure_channels(tower: onnx.ModelProto, sources: list[str], images: Floats
     for image in images:
         values = run(image[None])
         for source in sources:
-            if len(tokens := np.abs(values[source]).reshape(-1, values[source].shape[-1])) > 1:
+            tokens = np.abs(values[source]).reshape(-1, values[source].shape[-1])
+            if len(tokens) > 1:
                 shares = np.square(tokens / np.maximum(tokens.max(axis=1, keepdims=True), TINY))
                 moments[source] = moments[source] + np.square(shares).mean(axis=0)
     return {source: moment**0.25 for source, moment in moments.items()}

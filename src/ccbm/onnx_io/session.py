@@ -16,7 +16,8 @@ from ccbm.core.progress import stage
 
 log = logging.getLogger(__name__)
 
-CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
+CPU = "CPUExecutionProvider"
+CUDA = "CUDAExecutionProvider"
 # It resizes an image as an exported file does, and beside that has a convolution and a matrix product.
 TRIAL_MODEL = Path(__file__).with_name("gpu_trial.onnx")
 _TRIAL_IMAGES = (2, 150, 200, 3)
@@ -62,7 +63,9 @@ class _GpuSession:
     def __init__(self, model: Path | bytes, card: Card, threads: int) -> None:
         # By the time of a move, the path may hold a newer model.
         self._model = model.read_bytes() if isinstance(model, Path) else model
-        self._card, self._threads, self._moving = card, threads, threading.Lock()
+        self._card = card
+        self._threads = threads
+        self._moving = threading.Lock()
         try:
             self._session = _open(self._model, card.index, threads)
         except Exception as error:  # onnxruntime's errors share no base class.
@@ -92,16 +95,23 @@ class _GpuSession:
 
 @cache
 def gpu_trials() -> GpuTrials:
-    """A GPU build lists CUDA even without its libraries, and loads a model on a card for which it has no kernel."""
+    """Return the trials of the GPUs on which onnxruntime might run.
+
+    A GPU build lists CUDA even without its libraries, and loads a model on a card for which it has no kernel.
+    """
     driver = find_driver() if CUDA in onnxruntime.get_available_providers() else None
     return GpuTrials("onnxruntime", driver, _compare_with_cpu, getattr(onnxruntime, "cuda_version", None) or "")
 
 
 def _compare_with_cpu(device: int) -> None:
     images = np.random.default_rng(0).integers(256, size=_TRIAL_IMAGES, dtype=np.uint8)
-    sessions = _open(TRIAL_MODEL, device, 1), _open(TRIAL_MODEL, None, 1)
-    results = (session.run(None, {session.get_inputs()[0].name: images}) for session in sessions)
-    resizes, computes = (np.abs(gpu - cpu).max() <= _TRIAL_TOLERANCE for gpu, cpu in zip(*results, strict=True))
+    on_gpu = _open(TRIAL_MODEL, device, 1)
+    on_cpu = _open(TRIAL_MODEL, None, 1)
+    inputs = {on_gpu.get_inputs()[0].name: images}
+    gpu_pixels, gpu_numbers = on_gpu.run(None, inputs)
+    cpu_pixels, cpu_numbers = on_cpu.run(None, inputs)
+    resizes = np.abs(gpu_pixels - cpu_pixels).max() <= _TRIAL_TOLERANCE
+    computes = np.abs(gpu_numbers - cpu_numbers).max() <= _TRIAL_TOLERANCE
     if not resizes:
         raise UnfitError(
             f"the CUDA Resize of version {onnxruntime.__version__} gives wrong pixels, and so would give wrong labels. "

@@ -68,12 +68,15 @@ def _reorder_gelu(graph: onnx.GraphProto) -> None:
     uses = Counter(name for node in graph.node for name in node.input)
     producers = {name: position for position, node in enumerate(graph.node) for name in node.output}
     for outer in graph.node:
-        if outer.op_type != "Mul" or (position := producers.get(outer.input[1])) is None or uses[outer.input[1]] > 1:
+        if outer.op_type != "Mul" or outer.input[1] not in producers or uses[outer.input[1]] > 1:
             continue
-        inner, x = graph.node[position], outer.input[0]
+        position = producers[outer.input[1]]
+        inner = graph.node[position]
+        x = outer.input[0]
         if inner.op_type == "Mul" and inner.input[0] in halves and producers.get(x, -1) < position:
             half, y = inner.input
-            inner.input[:], outer.input[:] = [x, half], [inner.output[0], y]
+            inner.input[:] = [x, half]
+            outer.input[:] = [inner.output[0], y]
             _forget_shape(graph, inner.output[0])
 
 

@@ -29,7 +29,7 @@ def check_model_path(path: Path) -> None:
 
 
 def probe_images(size: int) -> list[Pixels]:
-    """Batches of one and two coloured blurs, wide and tall, that the graph must shrink and enlarge."""
+    """Draw batches of one and two coloured blurs, wide and tall, that the graph must shrink and enlarge."""
     generator = np.random.default_rng(0)
 
     def blur(width: int, height: int) -> Pixels:
@@ -40,20 +40,24 @@ def probe_images(size: int) -> list[Pixels]:
 
 
 def open_graph(graph: onnx.ModelProto, gpu: bool = False) -> Run:
+    """Open a graph in onnxruntime, as a function from a batch to the outputs by name."""
     session = open_session(graph.SerializeToString(), gpu=gpu)
-    output_names, input_name = [output.name for output in session.get_outputs()], session.get_inputs()[0].name
+    output_names = [output.name for output in session.get_outputs()]
+    input_name = session.get_inputs()[0].name
     return lambda batch: dict(zip(output_names, session.run(None, {input_name: batch}), strict=True))
 
 
 @stage("Writing the model")
 def write_model(graph: onnx.ModelProto, metadata: dict[str, str], path: Path) -> None:
-    graph.producer_name, graph.producer_version = "ccbm", __version__
+    graph.producer_name = "ccbm"
+    graph.producer_version = __version__
     graph.ClearField("doc_string")
     onnx.helper.set_model_props(graph, metadata)
     write_bytes(path, append_checksum(graph.SerializeToString()))
 
 
 def check_close(name: str, exported: Floats, trained: Floats) -> None:
+    """Raise unless a file's output of this `name` is close to the trained model's."""
     gap = float((np.abs(exported - trained) / (1 + np.abs(trained) / 10)).max(initial=0))
     if not gap <= _TOLERANCE:
         raise CcbmError(

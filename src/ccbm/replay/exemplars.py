@@ -28,7 +28,7 @@ class Exemplars:
 
 
 def balanced_sample(labels: Integers, max_examples: int, seed: int) -> Integers:
-    """The positions of up to `max_examples` examples, taken at random from each class in turn."""
+    """Return the positions of up to `max_examples` examples, taken at random from each class in turn."""
     shuffled = np.random.default_rng(seed).permutation(len(labels))
     turns = np.empty(len(labels), np.int64)
     for label in np.unique(labels):
@@ -39,6 +39,7 @@ def balanced_sample(labels: Integers, max_examples: int, seed: int) -> Integers:
 
 
 def add_exemplars(earlier: Exemplars | None, inputs: NDArray[Any], labels: Integers, logits: Floats) -> Exemplars:
+    """Append one task's examples to those of the `earlier` tasks."""
     if earlier is None:
         return Exemplars(inputs, labels, np.zeros(len(labels), np.int64), logits)
     return Exemplars(

@@ -83,8 +83,11 @@ def mir(rehearsal: Rehearsal, loss: Tensor) -> None:
 
 def retrieve_interfered(rehearsal: Rehearsal) -> Tensor:
     """Return those of a random draw of examples whose loss rises most under one step along the present gradient."""
-    model, rows = rehearsal.model, rehearsal.draw(rehearsal.settings.mir_candidates)
-    inputs, labels, was_training = rehearsal.inputs[rows], rehearsal.labels[rows], model.training
+    model = rehearsal.model
+    rows = rehearsal.draw(rehearsal.settings.mir_candidates)
+    inputs = rehearsal.inputs[rows]
+    labels = rehearsal.labels[rows]
+    was_training = model.training
     model.eval()
     with torch.no_grad():
         stepped = {name: p - rehearsal.rate * p.grad for name, p in model.named_parameters() if p.grad is not None}
@@ -97,9 +100,11 @@ def retrieve_interfered(rehearsal: Rehearsal) -> Tensor:
 
 def der(rehearsal: Rehearsal, loss: Tensor) -> None:
     """Dark Experience Replay (Buzzega et al. 2020): match old examples' stored logits and, as DER++, their labels."""
-    rows, settings = rehearsal.draw(rehearsal.batch_size), rehearsal.settings
+    rows = rehearsal.draw(rehearsal.batch_size)
+    settings = rehearsal.settings
     logits = rehearsal.model(rehearsal.inputs[rows])
-    logit_loss, label_loss = mse_loss(logits, rehearsal.logits[rows]), cross_entropy(logits, rehearsal.labels[rows])
+    logit_loss = mse_loss(logits, rehearsal.logits[rows])
+    label_loss = cross_entropy(logits, rehearsal.labels[rows])
     torch.autograd.backward(loss + settings.der_logits * logit_loss + settings.der_labels * label_loss)
 
 
@@ -129,7 +134,16 @@ def make_backward(
     """
     if method is None or exemplars is None:
         return torch.autograd.backward
-    arrays = (exemplars.inputs, exemplars.labels, exemplars.tasks, exemplars.logits_over(classes))
-    inputs, labels, tasks, logits = (torch.tensor(array, device=next(model.parameters()).device) for array in arrays)
-    rehearsal = Rehearsal(model, inputs, labels, tasks, logits, settings, step.batch_size, step.rate, step.generator)
+    device = next(model.parameters()).device
+    rehearsal = Rehearsal(
+        model,
+        inputs=torch.tensor(exemplars.inputs, device=device),
+        labels=torch.tensor(exemplars.labels, device=device),
+        tasks=torch.tensor(exemplars.tasks, device=device),
+        logits=torch.tensor(exemplars.logits_over(classes), device=device),
+        settings=settings,
+        batch_size=step.batch_size,
+        rate=step.rate,
+        generator=step.generator,
+    )
     return partial(METHODS[method], rehearsal)

@@ -24,3 +24,12 @@ def test_larger_tasks_weigh_more_in_accuracy_and_not_in_forgetting():
     found = summarise([[9], [10, 16], [7, 14, 10]], [[10], [10, 20], [10, 20, 10]], ["test"] * 3)
     assert found.matrix == [[90], [100, 80], [70, 70, 100]]
     assert (found.last_accuracy, found.forgetting) == (77.5, (30 + 10) / 2)
+
+
+def test_forgetting_counts_from_the_best_accuracy_across_a_task_without_images():
+    found = summarise(
+        [[9], [0, 5], [4, 8, 1], [6, 2, 1, 1]], [[10], [0, 10], [10] * 3, [10] * 4], ["test"] * 4, [[], [], [1], [1, 3]]
+    )
+    assert found.forgetting == (30 + 60 + 0) / 3
+    assert found.average_forgetting == ((50 - 30) / 2 + 30) / 2
+    assert found.estimated[2:] == [[True, False, False], [True, False, True, False]]

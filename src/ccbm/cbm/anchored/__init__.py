@@ -1,1 +1,1 @@
-"""The default strategy and its solver."""
+"""The default strategy. The method is in `learner`, and the other modules support it."""

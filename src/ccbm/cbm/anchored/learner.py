@@ -1,30 +1,57 @@
-"""The default learner: statistics in place of images, rows that are only their words, and a declared rest."""
+"""The default learner: its two fits and their loss. It learns from the classes' statistics, in place of their images.
 
-from collections.abc import Callable, Sequence
+For an image's features x, a class's logit is the sum of two parts:
+
+    named   = weights · (rows · x) + biases     fitted first and alone: own concepts only, and no negative weight
+    unnamed = U · x + c                         fitted second, while the named part stays as it is
+
+Each fit minimises `class_loss` plus its own `penalty`, which is convex. The last one adds `correction_loss`.
+Both work in coordinates where the classes' pooled covariance is the identity.
+
+Commands that fit nothing import this module too, so it loads torch and scipy only once a fit starts.
+"""
+
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from ccbm.cbm.anchored.parallel_fit import limit_threads, parallel_fit
+from ccbm.cbm.anchored import solver
+from ccbm.cbm.anchored.class_changes import refit_classes as refit_classes
+from ccbm.cbm.anchored.class_changes import rename_classes as rename_classes
 from ccbm.cbm.anchored.rows import add_rows, choose_uses, kept_concepts
-from ccbm.cbm.anchored.whitening import whiten
-from ccbm.cbm.catalogue import Catalogue
+from ccbm.cbm.anchored.solver import Gaussians, Layer, Objective, Photos
+from ccbm.cbm.anchored.threads import limit_threads, parallel_fit
+from ccbm.cbm.anchored.whitening import Whitening, whiten
 from ccbm.cbm.checkpoint import Checkpoint
-from ccbm.cbm.model import Bottleneck, Classifier, ConceptModel, Head
-from ccbm.cbm.novelty import build_novelty
+from ccbm.cbm.model import Bottleneck, Classifier, ConceptModel, Head, Linear
 from ccbm.cbm.priors import HEAD_START, expected_means, predict_missing_means
-from ccbm.cbm.statistics import ClassMemory, regroup_classes, restore_class, update_memory
+from ccbm.cbm.statistics import ClassMemory, update_memory
 from ccbm.cbm.strategy import Strategy, Validation, finish_checkpoint, validate
 from ccbm.cbm.training_task import EmbeddedImages, FitOptions, Owned, TrainingTask, ValidationResult, as_words
-from ccbm.core.arrays import sparse_zeros
+from ccbm.core.arrays import Floats, Integers, sparse_zeros
 from ccbm.core.progress import OnProgress, silent, track_progress
 
-# At once. With more, one fit keeps the cores busy, and the second can use the memory that the first has left.
-_MOST_CLASSES_FOR_TWO_FITS = 500
+if TYPE_CHECKING:
+    from torch import Tensor
+
+_NAMED_RIDGE = 0.005
+_UNNAMED_RIDGE = 0.007
+_CORRECTION_WEIGHT = 0.05  # Of one photo, where one class weighs 1.
+_CORRECTION_MARGIN = 0.5  # In logits.
+_START_WEIGHT = 3.0  # Shared among a class's concepts.
+_REQUIRED_WEIGHT = 0.25  # The least that a concept added by a person gets, so that it does take part.
+_MOST_DIRECTIONS = 2**14  # Of all classes together. Past 512 classes, each gives only its strongest.
+# With more classes, one fit keeps the cores busy, and the second can use the memory that the first has left.
+_MOST_CLASSES_FOR_TWO_AT_ONCE = 500
 
 
 @dataclass(frozen=True)
 class Anchored(Strategy):
+    """Keeps every earlier row as it is, and refits all classes' weights at each task from their statistics."""
+
     refits_from_statistics = True
     changes_classes = True
     learns_from_answers = True
@@ -37,8 +64,10 @@ class Anchored(Strategy):
         self, earlier: Checkpoint | None, task: TrainingTask, on_progress: OnProgress = silent
     ) -> tuple[Checkpoint, ValidationResult]:
         """Learn from `task.final`, and beside it once more without the validation images, to calibrate on them."""
-        old_memory, frozen = (earlier.memory, earlier.model.bottleneck) if earlier else (None, None)
-        owned = (kept_concepts(earlier.model) if earlier else {}) | as_words(task.owned)
+        old_memory = earlier.memory if earlier else None
+        frozen = earlier.model.bottleneck if earlier else None
+        old_concepts = kept_concepts(earlier.model) if earlier else {}
+        owned = old_concepts | as_words(task.owned)
 
         def fit_images(images: EmbeddedImages, on_step: Callable[[], None]) -> tuple[ClassMemory, Classifier]:
             memory = update_memory(old_memory, images, len(task.owned), task.known_labels)
@@ -47,13 +76,15 @@ class Anchored(Strategy):
             return memory, self.fit(memory, frozen, owned, task.options, on_step)
 
         def fit_and_validate(on_step: Callable[[], None]) -> Validation:
-            return validate(earlier, task, fit_images(task.fitting, on_step)[1])
+            _, fit = fit_images(task.fitting, on_step)
+            return validate(earlier, task, fit)
 
         twice = len(task.final) != len(task.fitting)
-        in_turn = twice and len(owned) > _MOST_CLASSES_FOR_TWO_FITS
-        steps = self.named_steps + task.options.unnamed * self.unnamed_steps
-        progress = track_progress(on_progress, "Learning", (2 if in_turn else 1) * steps, "steps")
-        with limit_threads(len(owned), 2 if twice and not in_turn else 1), progress as on_step:
+        in_turn = twice and len(owned) > _MOST_CLASSES_FOR_TWO_AT_ONCE
+        fits_at_once = 2 if twice and not in_turn else 1
+        steps = self.named_steps + (self.unnamed_steps if task.options.unnamed else 0)
+        progress = track_progress(on_progress, "Learning", 2 * steps if in_turn else steps, "steps")
+        with limit_threads(len(owned), fits_at_once), progress as on_step:
             if not twice:
                 memory, fit = fit_images(task.fitting, on_step)
                 validation = validate(earlier, task, fit)
@@ -85,68 +116,162 @@ class Anchored(Strategy):
 
         A concept gets a new row if `frozen` has none that will do, and if a class keeps it.
         """
-        from ccbm.cbm.anchored.solver import Candidates, Solver
-
         frozen = frozen or Bottleneck.empty(memory.means.shape[1])
         total, pooled = whiten(memory)
         uses = choose_uses(owned, options, were_covered=frozen.first_pure is not None)
-        bottleneck, ids = add_rows(frozen, uses.uses, memory, total, options)
-        # The solver sees every score at unit variance. An old row's own scale stays, so its weight gives way.
-        used, places = np.unique(ids, return_inverse=True)
-        deviations = total.deviations(bottleneck.rows[used])
-        rows = bottleneck.rows[used] @ pooled.root.T / deviations[:, None]
+        bottleneck, row_ids = add_rows(frozen, uses.uses, memory, total, options)
 
-        solver, corrections = Solver(memory, pooled, on_step), options.corrections
-        candidates, most = Candidates(uses.labels, places, uses.required), options.concepts_per_class
-        named = solver.fit_named(rows, candidates, most, self.named_steps, None if options.unnamed else corrections)
+        # The fit sees every score at unit variance. An old row's own scale stays, so its weight gives way.
+        used_ids, positions = np.unique(row_ids, return_inverse=True)
+        deviations = total.deviations(bottleneck.rows[used_ids])
+        rows = bottleneck.rows[used_ids] @ pooled.root.T / deviations[:, None]
+        links = _Links(uses.labels, positions, uses.required)
+        named = self._fit_named(memory, pooled, rows, links, options, on_step)
+
         unnamed = None
         if options.unnamed:
             means = expected_means(memory, options.describe(owned)) if options.descriptions else memory.means
-            unnamed = solver.fit_unnamed(named.layer, means, self.unnamed_steps, corrections)
-            unnamed = replace(unnamed, biases=unnamed.biases + np.float32(HEAD_START) * (memory.counts == 0))
+            unnamed = self._fit_unnamed(memory, pooled, named.layer, means, options, on_step)
 
+        kept_ids = used_ids[named.links.rows]
         stays = np.arange(len(bottleneck.concepts)) < len(frozen.concepts)
-        stays[used[named.kept.ids]] = True
-        bottleneck, cells = bottleneck.only(stays), (named.kept.labels, (stays.cumsum() - 1)[used[named.kept.ids]])
-        weights, marks = (sparse_zeros((len(owned), len(bottleneck.concepts)), dtype) for dtype in (np.float32, bool))
-        weights[cells], marks[cells] = named.weights / deviations[named.kept.ids], True
-        head = Head(
-            list(owned), weights, marks, named.layer.biases, bottleneck.rows @ memory.centre + bottleneck.offsets
-        )
+        stays[kept_ids] = True
+        bottleneck = bottleneck.only(stays)
+        new_ids = stays.cumsum() - 1
+        cells = (named.links.labels, new_ids[kept_ids])
+        weights = sparse_zeros((len(owned), len(bottleneck.concepts)), np.float32)
+        weights[cells] = named.weights / deviations[named.links.rows]
+        marks = sparse_zeros(weights.shape, bool)
+        marks[cells] = True
+        concept_means = bottleneck.rows @ memory.centre + bottleneck.offsets
+        head = Head(list(owned), weights, marks, named.layer.biases, concept_means)
         return Classifier(bottleneck, head, unnamed=unnamed)
 
+    def _fit_named(
+        self,
+        memory: ClassMemory,
+        space: Whitening,
+        rows: Floats,
+        links: "_Links",
+        options: FitOptions,
+        on_step: Callable[[], None],
+    ) -> "_NamedFit":
+        """Weight the `links` between the classes and K x D `rows`, which are in the coordinates of `space`.
 
-def rename_classes(checkpoint: Checkpoint, catalogue: Catalogue) -> Checkpoint:
-    model = checkpoint.model
-    return replace(checkpoint, model=replace(model, head=replace(model.head, classes=catalogue.classes)))
+        Two thirds of the way, each class drops all but its heaviest links, and those take over the others' work.
+        So few weights gain little from the classes' own directions or from a prior, and do without both.
+        """
+        count = len(memory.means)
+        classes = solver.place_classes(memory, space, memory.means, directions=0)
+        corrections = None if options.unnamed else solver.place_photos(options.corrections, space)
+
+        def descend(links: _Links, start: Floats, steps: int) -> tuple[Objective, Floats]:
+            sum_rows = solver.weighted_row_sums(rows, links.labels, links.rows, count)
+            objective = build_objective(sum_rows, _NAMED_RIDGE, classes, corrections)
+            least = np.concatenate([np.full(count, -np.inf), _REQUIRED_WEIGHT * links.required])
+            return objective, solver.descend(objective, np.maximum(start, least), least, steps, on_step)
+
+        last_steps = self.named_steps // 3
+        even_weights = _START_WEIGHT / np.bincount(links.labels)[links.labels]
+        _, vector = descend(links, np.concatenate([np.zeros(count), even_weights]), self.named_steps - last_steps)
+        shifts, weights = np.split(vector, [count])
+
+        is_kept = _mark_heaviest(links, weights, options.concepts_per_class)
+        kept = _Links(links.labels[is_kept], links.rows[is_kept], links.required[is_kept])
+        objective, vector = descend(kept, np.concatenate([shifts, weights[is_kept]]), last_steps)
+        return _NamedFit(kept, vector[count:], objective.linear(vector))
+
+    def _fit_unnamed(
+        self,
+        memory: ClassMemory,
+        space: Whitening,
+        named: Linear,
+        means: Floats,
+        options: FitOptions,
+        on_step: Callable[[], None],
+    ) -> Linear:
+        """Fit what the `named` layer leaves of classes with these `means`, and return it over unit features."""
+        classes = solver.place_classes(memory, space, means, directions=max(_MOST_DIRECTIONS // len(means), 1))
+        corrections = solver.place_photos(options.corrections, space)
+        fixed = solver.to_tensor(named.weights)
+        objective = build_objective(lambda free: fixed + free.view_as(fixed), _UNNAMED_RIDGE, classes, corrections)
+        shifts = named.biases + (named.weights * classes.means.numpy()).sum(axis=1) / 2
+        start = np.concatenate([shifts, np.zeros(named.weights.size)])
+        whole = objective.linear(solver.descend(objective, start, None, self.unnamed_steps, on_step))
+
+        added_weights = whole.weights - named.weights
+        added_biases = whole.biases - named.biases
+        # What all classes get alike decides nothing, and would only blur what an answer's share says.
+        weights = space.model_rows(added_weights - added_weights.mean(axis=0))
+        biases = added_biases - added_biases.mean(axis=0) - weights @ space.centre
+        return Linear(weights, biases + np.float32(HEAD_START) * (memory.counts == 0))
 
 
-def refit_classes(
-    strategy: Strategy,
-    checkpoint: Checkpoint,
-    catalogue: Catalogue,
-    restored: Sequence[tuple[Checkpoint, int]],
-    options: FitOptions,
-) -> Checkpoint:
-    """Refit a model for the classes of `catalogue`. `restored` has, for each class to restore, a model and its label.
+def build_objective(
+    to_weights: "Callable[[Tensor], Tensor]", ridge: float, classes: Gaussians, corrections: Photos | None
+) -> Objective:
+    """Return the sum of the three losses below, for a fit whose values `to_weights` turns into C x D weights."""
 
-    A merged class chooses among the concepts of its parts. Every row stays.
+    def other_losses(values: "Tensor", layer: Layer) -> "Tensor":
+        total = penalty(values, ridge)
+        if corrections:
+            total = total + correction_loss(layer, corrections)
+        return total
+
+    return Objective(to_weights, classes, class_loss, other_losses)
+
+
+def class_loss(layer: Layer, classes: Gaussians) -> "Tensor":
+    """Bound the cross-entropy that endless samples of each class would have, and sum that over the classes.
+
+    Class i is a Gaussian whose covariance is `pooled[i]` times the identity, plus `directions[i].T @ directions[i]`.
+    So a rival's lead over it is Gaussian too, and the mean of the lead's exponential is exp(mean + variance / 2).
+    Jensen's inequality then gives the bound (Wang et al. 2019, "Implicit semantic data augmentation").
     """
-    model, memory = checkpoint.model, checkpoint.memory
-    before = list(kept_concepts(model).items())
-    for source, label in restored:
-        memory = restore_class(memory, source.memory, label)
-        before.append(list(kept_concepts(source.model).items())[label])
-    groups: list[list[int]] = [[] for _ in catalogue.active]
-    for row, label in enumerate(catalogue.labels([name for name, _ in before])):
-        if label >= 0:
-            groups[label].append(row)
-    owned = {
-        name: {text: basis for row in group for text, basis in before[row][1].items()}
-        for name, group in zip(catalogue.classes, groups, strict=True)
-    }
-    memory = regroup_classes(memory, groups)
-    with limit_threads(len(owned)):
-        fit = strategy.fit(memory, model.bottleneck, owned, options)
-    novelty = build_novelty(memory, model.novelty.held_out)
-    return Checkpoint(ConceptModel.of(fit, model.temperature, novelty), memory, checkpoint.calibration)
+    from torch.nn.functional import cross_entropy, linear
+
+    weights = layer.weights
+    own = weights[classes.labels]
+    distances = weights.square().sum(dim=1) + own.square().sum(dim=1, keepdim=True) - 2 * own @ weights.T
+    swings = classes.directions @ weights.T
+    swings = swings - swings.take_along_dim(classes.labels[:, None, None], dim=2)
+    variances = classes.pooled[:, None] * distances + swings.square().sum(dim=1)
+    logits = linear(classes.means, weights, layer.biases) + variances / 2
+    return cross_entropy(logits, classes.labels, reduction="sum")
+
+
+def penalty(values: "Tensor", ridge: float) -> "Tensor":
+    """Charge a fit for its values: the named part for its weights, over scores of unit variance, and the rest for U."""
+    return ridge * values.square().sum()
+
+
+def correction_loss(layer: Layer, photos: Photos) -> "Tensor":
+    """Pull on each photo that a person has put right until it leads. It is a rare look, which a Gaussian misses."""
+    logits = layer.biases.addmm(photos.points, layer.weights.T)
+    labels = photos.labels[:, None]
+    shortfalls = (logits - logits.gather(1, labels) + _CORRECTION_MARGIN).scatter(1, labels, 0)
+    return _CORRECTION_WEIGHT * shortfalls.relu().square().sum()
+
+
+class _Links(NamedTuple):
+    """Class `labels[i]` may weight row `rows[i]`, and must if that link is `required`. The labels are sorted."""
+
+    labels: Integers
+    rows: Integers
+    required: NDArray[np.bool_]
+
+
+class _NamedFit(NamedTuple):
+    """The `links` that were kept, their `weights`, and the `layer` that those make in whitened coordinates."""
+
+    links: _Links
+    weights: Floats
+    layer: Linear
+
+
+def _mark_heaviest(links: _Links, weights: Floats, most: int) -> NDArray[np.bool_]:
+    """Mark each class's `most` heaviest links, of which the required ones come first and always stay."""
+    order = np.lexsort((-weights, ~links.required, links.labels))
+    ranks = order.argsort() - np.searchsorted(links.labels, links.labels)
+    kept: NDArray[np.bool_] = (ranks < most) | links.required
+    return kept

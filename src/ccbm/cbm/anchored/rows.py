@@ -9,10 +9,18 @@ from numpy.typing import NDArray
 from ccbm.cbm.anchored.whitening import Whitening
 from ccbm.cbm.edits import apply_edits
 from ccbm.cbm.model import Bottleneck, Classifier
-from ccbm.cbm.statistics import PRIOR_IMAGES, ClassMemory
+from ccbm.cbm.statistics import ClassMemory
 from ccbm.cbm.training_task import FitOptions, Owned, PhotoTargets
 from ccbm.core.arrays import Floats, Integers, append_rows, unit_length
 from ccbm.onnx_io.contract import Basis
+
+# A row fitted to answers about classes alone could recognise the classes and ignore the attribute, so the words keep
+# a share. Answers about photos show the attribute itself, and need less of them.
+_WORDS_SHARE: dict[Basis, float] = {"classes": 0.3, "photos": 0.1}
+_PHOTO_RIDGE = 1.5  # Times the photos' mean squared length.
+_FEWEST_PHOTOS = 2  # With the concept, and without it.
+_LEAST_CONTRAST = 0.1  # Between the classes' targets. With less, the answers tell no class from another.
+_SAME_ROW = 0.95  # The correlation with what the answers now teach at which an earlier taught row will do.
 
 
 class Use(NamedTuple):
@@ -23,11 +31,18 @@ class Use(NamedTuple):
 
 
 class Uses(NamedTuple):
-    """All that the classes may use, in their order: class `labels[i]` has `uses[i]`. A person added the `required`."""
+    """The uses that are open to the classes: class `labels[i]` has `uses[i]`. A person added the `required`."""
 
     labels: Integers
     uses: list[Use]
     required: NDArray[np.bool_]
+
+
+class _Row(NamedTuple):
+    """A unit `direction` in whitened coordinates, and what it was fitted to."""
+
+    direction: Floats
+    basis: Basis
 
 
 def kept_concepts(model: Classifier) -> Owned:
@@ -44,7 +59,9 @@ def choose_uses(owned: Owned, options: FitOptions, were_covered: bool) -> Uses:
 
     `were_covered` says that they got their taught concepts under this rule, and not from other classes' answers.
     """
-    teaching, lists, covered = options.teaching, {}, {}
+    teaching = options.teaching
+    lists = {}
+    covered = {}
     for name, bases in owned.items():
         answered = teaching.covered.get(name, set())
         purged = [
@@ -55,7 +72,8 @@ def choose_uses(owned: Owned, options: FitOptions, were_covered: bool) -> Uses:
         chosen = teaching.owned.get(name, list(bases))
         if purged and name in teaching.owned:  # They still confirm their concepts, so nothing unconfirmed joins these.
             chosen = [*purged, *(text for text in chosen if text in answered)]
-        lists[name], covered[name] = chosen, {*answered, *purged}
+        lists[name] = chosen
+        covered[name] = {*answered, *purged}
     ownership = apply_edits(lists, options.edits)
     pairs = [(label, name, text) for label, (name, texts) in enumerate(ownership.owned.items()) for text in texts]
     return Uses(
@@ -63,22 +81,6 @@ def choose_uses(owned: Owned, options: FitOptions, were_covered: bool) -> Uses:
         [Use(text, text in covered[name]) for _, name, text in pairs],
         np.array([text in ownership.required[name] for _, name, text in pairs], bool),
     )
-
-
-# A row fitted to answers about classes alone could recognise the classes and ignore the attribute, so the words keep
-# a share. Answers about photos show the attribute itself, and need less of them.
-_WORDS_SHARE: dict[Basis, float] = {"classes": 0.3, "photos": 0.1}
-_PHOTO_RIDGE = 1.5  # Times the photos' mean squared length.
-_FEWEST_PHOTOS = 2  # With the concept, and without it.
-_LEAST_CONTRAST = 0.1  # Between the classes' targets. With less, the answers tell no class from another.
-_SAME_ROW = 0.95  # The correlation with what the answers now teach at which an earlier taught row will do.
-
-
-class _Row(NamedTuple):
-    """A unit `direction` in whitened coordinates, and what it was fitted to."""
-
-    direction: Floats
-    basis: Basis
 
 
 def add_rows(
@@ -89,13 +91,16 @@ def add_rows(
     ids = _usable_ids(frozen, first_pure, options)
     texts = list(dict.fromkeys(use.text for use in uses if use.taught or use not in ids))
     found = word_directions(memory, space, np.stack([options.texts[text] for text in texts])) if texts else ()
-    words, added = dict(zip(texts, found, strict=True)), dict[Use, _Row]()
+    words = dict(zip(texts, found, strict=True))
+    added: dict[Use, _Row] = {}
     for use in dict.fromkeys(uses):
         if use.taught:
             old = _Row(space.whiten_rows(frozen.rows[ids[use]]), frozen.basis(ids[use])) if use in ids else None
-            if row := _taught_row(use.text, words[use.text], old, memory, space, options):
+            row = _taught_row(use.text, words[use.text], old, memory, space, options)
+            if row:
                 added[use] = row
-        if use not in ids and use not in added and (plain := Use(use.text, taught=False)) not in ids:
+        plain = Use(use.text, taught=False)
+        if use not in ids and use not in added and plain not in ids:
             added[plain] = _Row(words[use.text], "words")
     ids |= {use: row_id for row_id, use in enumerate(added, start=len(frozen.concepts))}
     directions = np.array([row.direction for row in added.values()], np.float32).reshape(-1, len(space.root))
@@ -127,14 +132,15 @@ def word_directions(memory: ClassMemory, space: Whitening, embeddings: Floats) -
     """
     if memory.cross_scatter is None:
         return space.whiten_rows(embeddings)
-    return unit_length(embeddings @ memory.cross_covariance(PRIOR_IMAGES).T @ space.inverse_root)
+    return unit_length(embeddings @ memory.cross_covariance().T @ space.inverse_root)
 
 
 def _taught_row(
     text: str, words: Floats, old: _Row | None, memory: ClassMemory, space: Whitening, options: FitOptions
 ) -> _Row | None:
     """Return the row that the answers teach, unless they teach nothing or the `old` row says the same."""
-    photos, targets = options.teaching.photo_targets.get(text), options.teaching.class_targets.get(text, np.zeros(1))
+    photos = options.teaching.photo_targets.get(text)
+    targets = options.teaching.class_targets.get(text, np.zeros(1))
     if photos and min(photos.yes.sum(), (1 - photos.yes).sum()) < _FEWEST_PHOTOS:
         photos = None
     if old and old.basis == "photos":
@@ -163,10 +169,10 @@ def _fit_photos(memory: ClassMemory, space: Whitening, photos: PhotoTargets) -> 
     The ridge is there for the photos' noise. Their classes' means have next to none, so those count once more, as far
     as the ridge outweighs the photos.
     """
-    inputs, targets = space.place(unit_length(photos.features)), photos.yes - photos.yes.mean()
+    inputs = space.place(unit_length(photos.features))
+    targets = photos.yes - photos.yes.mean()
     inputs -= inputs.mean(axis=0)
     ridge = _PHOTO_RIDGE * float(np.square(inputs).sum(axis=1).mean()) + 1e-6
-    lead = (
-        targets @ inputs + ridge / (ridge + len(inputs)) * (targets @ memory.means[photos.labels]) @ space.inverse_root
-    )
+    means_share = ridge / (ridge + len(inputs))
+    lead = targets @ inputs + means_share * (targets @ memory.means[photos.labels]) @ space.inverse_root
     return unit_length(np.linalg.solve(inputs.T @ inputs + ridge * np.eye(len(lead), dtype=np.float32), lead))

@@ -7,11 +7,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ccbm.cbm.statistics import PRIOR_IMAGES, ClassMemory, add_ridge, covariance_factor, invert
+from ccbm.cbm.statistics import ClassMemory, covariance_factor, invert
 from ccbm.core.arrays import TINY, Floats, row_blocks, unit_length
 
 # Later photos will vary in directions that are quiet so far, so nothing that is fitted may lean on those for free.
-_TOTAL_RIDGE, _POOLED_RIDGE = 0.3, 0.15
+_TOTAL_RIDGE = 0.3
+_POOLED_RIDGE = 0.15
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,6 @@ class Whitening:
 
 def whiten(memory: ClassMemory) -> tuple[Whitening, Whitening]:
     """Whiten the covariance of all classes together, and the pooled one within a class."""
-    within = memory.within(PRIOR_IMAGES)
-    total = covariance_factor(add_ridge(within + memory.between(), _TOTAL_RIDGE))
-    pooled = covariance_factor(add_ridge(within, _POOLED_RIDGE))
+    total = covariance_factor(memory.shrunk_total(_TOTAL_RIDGE))
+    pooled = covariance_factor(memory.shrunk_within(_POOLED_RIDGE))
     return Whitening(memory.centre, total, invert(total)), Whitening(memory.centre, pooled, invert(pooled))

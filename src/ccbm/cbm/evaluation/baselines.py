@@ -23,31 +23,29 @@ def linear_probe(fitting: EmbeddedImages, validation: EmbeddedImages, features: 
 
     if len(np.unique(fitting.labels)) == 1:
         return np.zeros(len(features), np.int64)
-    training_rows, validation_rows, test_rows = (
-        unit_length(part) for part in (fitting.features, validation.features, features)
-    )
+    training_rows = unit_length(fitting.features)
     centre = training_rows.mean(axis=0)
     scale = (training_rows - centre).std()
-    training_rows, validation_rows, test_rows = (
-        (part - centre) / scale for part in (training_rows, validation_rows, test_rows)
-    )
-    probe = LogisticRegression(C=_STRENGTHS[1], warm_start=True, tol=1e-3, max_iter=200)
+    training_rows = (training_rows - centre) / scale
+    validation_rows = (unit_length(validation.features) - centre) / scale
+    test_rows = (unit_length(features) - centre) / scale
+    regression = LogisticRegression(C=_STRENGTHS[1], warm_start=True, tol=1e-3, max_iter=200)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)
         warnings.filterwarnings("ignore", "The number of unique classes")
-        best_accuracy, best_strength = -1.0, _STRENGTHS[1]
+        best_accuracy = -1.0
+        best_strength = _STRENGTHS[1]
         for strength in _STRENGTHS if len(validation_rows) else ():
-            accuracy = (
-                probe.set_params(C=strength)
-                .fit(training_rows, fitting.labels)
-                .score(validation_rows, validation.labels)
-            )
+            regression.set_params(C=strength).fit(training_rows, fitting.labels)
+            accuracy = regression.score(validation_rows, validation.labels)
             if accuracy < best_accuracy:  # Past the peak, and weaker penalties are the slowest to fit.
                 break
-            best_accuracy, best_strength = accuracy, strength
-        probe.set_params(C=best_strength)
-        probe.fit(np.concatenate([training_rows, validation_rows]), np.concatenate([fitting.labels, validation.labels]))
-    labels: Integers = probe.predict(test_rows)
+            best_accuracy = accuracy
+            best_strength = strength
+        all_rows = np.concatenate([training_rows, validation_rows])
+        all_labels = np.concatenate([fitting.labels, validation.labels])
+        regression.set_params(C=best_strength).fit(all_rows, all_labels)
+    labels: Integers = regression.predict(test_rows)
     return labels
 
 
@@ -55,7 +53,9 @@ def sample_images(memory: ClassMemory, seed: int) -> EmbeddedImages:
     """Draw samples from the remembered statistics, for when the images are gone."""
     generator = np.random.default_rng(seed)
     labels = np.repeat(np.arange(len(memory.means)), _SAMPLES_PER_CLASS)
-    features = [memory.sample(class_labels, generator) for class_labels in labels.reshape(-1, _SAMPLES_PER_CLASS)]
+    features = [
+        memory.draw_like_training(class_labels, generator) for class_labels in labels.reshape(-1, _SAMPLES_PER_CLASS)
+    ]
     return EmbeddedImages(np.concatenate(features), labels)
 
 

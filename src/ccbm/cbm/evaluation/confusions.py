@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ccbm.cbm.checkpoint import Checkpoint
-from ccbm.cbm.evaluation.estimates import SampledLogits, class_gaussians
-from ccbm.cbm.model import Classifier
+from ccbm.cbm.evaluation.estimates import HeldOutGaussians, SampledLogits, held_out_gaussians
+from ccbm.cbm.model import Classifier, Linear
 from ccbm.cbm.training_task import EmbeddedImages
 from ccbm.core.arrays import Integers
 
@@ -34,22 +34,31 @@ def find_unnamed_pairs(checkpoint: Checkpoint) -> list[Confusion]:
 
     The images are samples of the classes' statistics. So this outlasts a purge, and no held-out image steers teaching.
     """
-    model, labels = checkpoint.model, np.arange(len(checkpoint.model.head.classes))
+    model = checkpoint.model
     if model.unnamed is None:
         return []
-    gaussians = class_gaussians(checkpoint.memory)
-    layers = (SampledLogits(gaussians, layer, _SAMPLES) for layer in (model.linear, model.named))
-    whole, named = (
-        np.concatenate([np.add(*s.of_class(label)).argmax(axis=1) for label in labels.tolist()]) for s in layers
-    )
-    truths = labels.repeat(_SAMPLES)
+    gaussians = held_out_gaussians(checkpoint.memory)
+    whole = _label_samples(gaussians, model.linear)
+    named = _label_samples(gaussians, model.named)
+    truths = np.arange(len(model.head.classes)).repeat(_SAMPLES)
     return _frequent_pairs(truths, np.where(whole == truths, named, truths))
 
 
+def _label_samples(gaussians: HeldOutGaussians, layer: Linear) -> Integers:
+    """Return the labels that `layer` gives to `_SAMPLES` samples of each class in turn."""
+    logits = SampledLogits(gaussians, layer, _SAMPLES)
+    answers = []
+    for label in range(len(gaussians.means)):
+        mean, offsets = logits.of_class(label)
+        answers.append((mean + offsets).argmax(axis=1))
+    return np.concatenate(answers)
+
+
 def _frequent_pairs(truths: Integers, answers: Integers) -> list[Confusion]:
-    sizes, wrong = Counter(truths.tolist()), truths != answers
+    sizes = Counter(truths.tolist())
+    wrong = truths != answers
     pairs = Counter(
         (min(pair), max(pair)) for pair in zip(truths[wrong].tolist(), answers[wrong].tolist(), strict=True)
     )
     confusions = (Confusion(pair, count, sizes[pair[0]] + sizes[pair[1]]) for pair, count in pairs.most_common())
-    return [c for c in confusions if c.mistakes >= max(_FEWEST_MISTAKES, _LEAST_SHARE * c.images)]
+    return [pair for pair in confusions if pair.mistakes >= max(_FEWEST_MISTAKES, _LEAST_SHARE * pair.images)]

@@ -11,7 +11,14 @@ from ccbm.core.arrays import Floats
 
 @dataclass(frozen=True)
 class ClassChange:
-    """How one class's concept weights changed. A `reweighted` concept has the weight before and after."""
+    """How one class's concept weights changed.
+
+    Attributes:
+        name: The class.
+        gained: The concepts that only the later model uses for it, with their weights.
+        lost: The concepts that only the earlier model uses for it, with their weights.
+        reweighted: The concepts whose weight changed, with the weight before and after.
+    """
 
     name: str
     gained: dict[str, float]
@@ -21,10 +28,17 @@ class ClassChange:
 
 @dataclass(frozen=True)
 class Difference:
-    """What changed between two models.
+    """What changed from an earlier model to a later one.
 
-    `rows_changed` are shared concepts that score differently, and `concepts_taught` have a new row from answers.
-    `concepts_renewed` were known, and have a new row that is their words alone. The earlier rows stay.
+    Attributes:
+        classes_added: The classes that only the later model has.
+        classes_removed: The classes that only the earlier model has.
+        concepts_added: The concepts that only the later model has.
+        concepts_removed: The concepts that only the earlier model has.
+        rows_changed: The concepts that both have, and score differently.
+        classes_changed: The classes that both have, and whose weights differ.
+        concepts_taught: The concepts that have a new row from answers. Their earlier rows stay.
+        concepts_renewed: The known concepts that have a new row from their words alone. Their earlier rows stay.
     """
 
     classes_added: list[str]
@@ -45,31 +59,27 @@ def heaviest_first(weights: Floats) -> list[int]:
 
 
 def class_weights(model: ConceptModel) -> dict[str, dict[str, float]]:
-    """Each class's concepts and their weights to four places, heaviest first. A repeated concept has their sum."""
+    """Give each class's concepts with their weights to four places, heaviest first. Repeats are summed."""
     ids: dict[str, int] = {}
     columns = np.array([ids.setdefault(text, len(ids)) for text in model.bottleneck.concepts], np.intp)
-    texts, rows = list(ids), (np.bincount(columns, row) for row in model.head.weights)
+    texts = list(ids)
+    rows = (np.bincount(columns, row) for row in model.head.weights)
     return {
         name: {texts[i]: round(float(row[i]), 4) for i in heaviest_first(row.astype(np.float64))}
         for name, row in zip(model.head.classes, rows, strict=True)
     }
 
 
-def _rows_by_concept(bottleneck: Bottleneck) -> dict[str, bytes]:
-    """Map each concept to its row. Of a repeated one take the first, which any two models with it share."""
-    parts = list(zip(bottleneck.concepts, bottleneck.rows, bottleneck.offsets, strict=True))
-    firsts = {text: row.tobytes() + offset.tobytes() for text, row, offset in reversed(parts)}
-    return {text: firsts[text] for text in bottleneck.concepts}
-
-
 def diff_models(before: ConceptModel, after: ConceptModel) -> Difference:
-    old, new = class_weights(before), class_weights(after)
-    old_rows, new_rows = _rows_by_concept(before.bottleneck), _rows_by_concept(after.bottleneck)
-    had, has = (Counter(zip(m.bottleneck.concepts, m.bottleneck.all_bases(), strict=True)) for m in (before, after))
-    added_rows = has - had
+    """Compare two models by their classes, concepts and weights."""
+    old = class_weights(before)
+    new = class_weights(after)
+    old_rows = _rows_by_concept(before.bottleneck)
+    new_rows = _rows_by_concept(after.bottleneck)
+    added_rows = _count_rows(after.bottleneck) - _count_rows(before.bottleneck)
     return Difference(
         concepts_taught=list(dict.fromkeys(text for text, basis in added_rows if basis != "words")),
-        concepts_renewed=list(dict.fromkeys(t for t, basis in added_rows if basis == "words" and t in old_rows)),
+        concepts_renewed=[text for text, basis in added_rows if basis == "words" and text in old_rows],
         classes_added=[name for name in new if name not in old],
         classes_removed=[name for name in old if name not in new],
         concepts_added=[text for text in new_rows if text not in old_rows],
@@ -88,3 +98,16 @@ def _diff_class(name: str, old: dict[str, float], new: dict[str, float]) -> Clas
         lost={text: weight for text, weight in old.items() if text not in new},
         reweighted={text: (old[text], weight) for text, weight in new.items() if old.get(text, weight) != weight},
     )
+
+
+def _rows_by_concept(bottleneck: Bottleneck) -> dict[str, bytes]:
+    """Map each concept to its row. Of a repeated one take the first, which any two models with it share."""
+    firsts: dict[str, bytes] = {}
+    for text, row, offset in zip(bottleneck.concepts, bottleneck.rows, bottleneck.offsets, strict=True):
+        firsts.setdefault(text, row.tobytes() + offset.tobytes())
+    return firsts
+
+
+def _count_rows(bottleneck: Bottleneck) -> Counter[tuple[str, str]]:
+    """Count the rows of each concept and basis."""
+    return Counter(zip(bottleneck.concepts, bottleneck.all_bases(), strict=True))

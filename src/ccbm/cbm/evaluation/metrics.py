@@ -14,18 +14,29 @@ from ccbm.plots.tables import Table, Tabular
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+JUDGED_REASONS = 3
+# From an image's position and a concept to the answer, if any, and whether the model was taught that answer.
+Judge = Callable[[int, str], tuple[bool, bool] | None]
+
 
 @dataclass(frozen=True)
 class Evaluation(Tabular):
-    """Accuracy and forgetting over the tasks, in percent.
+    """Accuracy and forgetting over the tasks, in percent. A figure is None where there is no image to measure on.
 
-    After task i, `matrix[i][j]` is the accuracy on task j and `accuracies[i]` that on all tasks so far.
-    `last_accuracy` is the last of those and `average_accuracy` their mean, from task 1. `forgetting` is
-    the mean over earlier tasks of the best earlier accuracy minus the last, and `average_forgetting` the
-    mean of that figure from task 2 on. `learning_accuracy` is the mean of each task's accuracy when it was new.
-    `measured_on` says for each task whether its `images` are "test" or "validation" data. Where there are
-    none, a figure is None. `estimated[i][j]` marks a figure that comes from statistics, because task j was among the
-    `purged` by then. So in part does any mean over it.
+    Attributes:
+        last_accuracy: The accuracy on all tasks, after the last.
+        average_accuracy: The mean of `accuracies`, from task 1.
+        forgetting: The mean, over the earlier tasks, of a task's best earlier accuracy minus its last.
+        matrix: `matrix[i][j]` is the accuracy on task j + 1 after task i + 1.
+        accuracies: The accuracy on all tasks so far, after each task.
+        images: How many images each task is measured on.
+        measured_on: Whether each task's images are "test" or "validation" data.
+        average_accuracy_from_task_2: The mean of `accuracies` without task 1.
+        average_forgetting: The mean of what `forgetting` was after each task, from task 2.
+        learning_accuracy: The mean of each task's accuracy when it was new.
+        estimated: Marks each figure of `matrix` that comes from statistics, because its task was purged by then.
+            Any mean over such a figure is in part an estimate too.
+        purged: The numbers of the tasks whose images were purged.
     """
 
     last_accuracy: float
@@ -55,7 +66,8 @@ class Evaluation(Tabular):
         ]
         kinds = " and ".join(sorted({kind for kind, count in zip(self.measured_on, self.images, strict=True) if count}))
         notes = [f"Average accuracy {self.average_accuracy:.1f}%, forgetting {self.forgetting:.1f} points."]
-        if estimated := [str(task) for task, marked in zip(tasks, self.estimated[-1], strict=True) if marked]:
+        estimated = [str(task) for task, marked in zip(tasks, self.estimated[-1], strict=True) if marked]
+        if estimated:
             notes.append(f"The figures on task {', '.join(estimated)} are estimated since its purge.")
         title = f"Accuracy {self.last_accuracy:.1f}% on {sum(self.images)} {kinds} images"
         return Table(title, ["after_task", "all", *(f"task_{task}" for task in tasks)], rows, notes, indexed=True)
@@ -80,8 +92,10 @@ def summarise(
     accuracies = [percent(sum(right), sum(count)) for right, count in zip(correct, totals, strict=True)]
     measured = [accuracy for accuracy in accuracies if accuracy is not None]
     later = [accuracy for accuracy in accuracies[1:] if accuracy is not None]
-    forgetting = [fmean(drops) for task in range(1, len(matrix)) if (drops := _drops(matrix[: task + 1]))]
-    rows = enumerate(estimated or [[]] * len(matrix), start=1)
+    forgetting = _forgetting_by_task(matrix)
+    marks = []
+    for last, estimated_tasks in enumerate(map(set, estimated or [[]] * len(matrix)), start=1):
+        marks.append([task in estimated_tasks for task in range(1, last + 1)])
     return Evaluation(
         last_accuracy=measured[-1],
         average_accuracy=fmean(measured),
@@ -93,38 +107,49 @@ def summarise(
         average_accuracy_from_task_2=fmean(later) if later else None,
         average_forgetting=fmean(forgetting) if forgetting else 0.0,
         learning_accuracy=fmean(row[-1] for row in matrix if row[-1] is not None),
-        estimated=[[task in estimated_tasks for task in range(1, last + 1)] for last, estimated_tasks in rows],
+        estimated=marks,
         purged=list(purged),
     )
 
 
-def _drops(matrix: list[list[float | None]]) -> list[float]:
-    """For each earlier task that has images, its best earlier accuracy minus its last."""
-    drops = []
-    for task, last in enumerate(matrix[-1][:-1]):
-        earlier = [accuracy for row in matrix[task:-1] if (accuracy := row[task]) is not None]
-        if earlier and last is not None:
-            drops.append(max(earlier) - last)
-    return drops
+def _forgetting_by_task(matrix: list[list[float | None]]) -> list[float]:
+    """List the forgetting after each task, leaving out those after which no earlier task has two accuracies."""
+    best: dict[int, float] = {}
+    forgetting = []
+    for row in matrix:
+        accuracies = {task: accuracy for task, accuracy in enumerate(row) if accuracy is not None}
+        drops = [best[task] - accuracy for task, accuracy in accuracies.items() if task in best]
+        if drops:
+            forgetting.append(fmean(drops))
+        for task, accuracy in accuracies.items():
+            best[task] = max(best.get(task, accuracy), accuracy)
+    return forgetting
 
 
 def fidelity(scores: Floats, activations: Floats) -> Floats:
-    """Each concept's correlation, over N images, between its score and the encoder's own activation."""
-    pairs = ((scores[:, block], activations[:, block]) for block in row_blocks(scores.shape[1], 4 * len(scores)))
-    return np.concatenate([column_cosines(*(part - part.mean(axis=0) for part in pair)) for pair in pairs])
+    """Return each concept's correlation, over N images, between its score and the encoder's own activation."""
+    correlations = []
+    for block in row_blocks(scores.shape[1], 4 * len(scores)):
+        centred_scores = scores[:, block] - scores[:, block].mean(axis=0)
+        centred_activations = activations[:, block] - activations[:, block].mean(axis=0)
+        correlations.append(column_cosines(centred_scores, centred_activations))
+    return np.concatenate(correlations)
 
 
 def within_class_fidelity(scores: Floats, activations: Floats, labels: Integers) -> Floats:
-    """`fidelity` after each class's mean is taken away, so that large differences between classes hide no leak."""
+    """Return `fidelity` without each class's mean, so that large differences between classes hide no leak."""
     present, dense = np.unique(labels, return_inverse=True)
-    scores, activations = (part - class_means(part, dense, len(present))[dense] for part in (scores, activations))
+    scores = scores - class_means(scores, dense, len(present))[dense]
+    activations = activations - class_means(activations, dense, len(present))[dense]
     return column_cosines(scores, activations)
 
 
 def top_agreement(model: Classifier, features: Floats, top: int) -> float:
-    """How often, in percent, the label stays when every class may count only its `top` largest contributions."""
-    head, logits = model.head, model.logits(features)
-    distances, cut_logits = model.bottleneck.scores(features) - head.concept_means, logits.copy()
+    """Measure how often, in percent, the label stays when each class counts only its `top` largest contributions."""
+    head = model.head
+    logits = model.logits(features)
+    distances = model.bottleneck.scores(features) - head.concept_means
+    cut_logits = logits.copy()
     for label, weights in enumerate(head.weights):
         used = np.flatnonzero(weights)
         cut_logits[:, label] -= np.sort(distances[:, used] * weights[used], axis=1)[:, :-top].sum(axis=1)
@@ -132,29 +157,29 @@ def top_agreement(model: Classifier, features: Floats, top: int) -> float:
 
 
 def explained_share(model: Classifier, features: Floats) -> float | None:
-    """How often, in percent, the concepts alone give the model's label."""
+    """Measure how often, in percent, the concepts alone give the model's label."""
     return percent(int((model.named.labels(features) == model.labels(features)).sum()), len(features))
 
 
 def calibration_error(probabilities: Floats, labels: Integers, bins: int = 15) -> float:
-    """Expected calibration error: the gap between confidence and accuracy, over equally wide bins of confidence."""
-    confidence, right = probabilities.max(axis=1), probabilities.argmax(axis=1) == labels
+    """Return the expected calibration error: the gap between confidence and accuracy, over equally wide bins."""
+    confidence = probabilities.max(axis=1)
+    right = probabilities.argmax(axis=1) == labels
     which = np.minimum((confidence * bins).astype(int), bins - 1)
     return float(np.abs(np.bincount(which, weights=confidence - right)).sum() / len(labels))
 
 
-JUDGED_REASONS = 3
-# From an image's position and a concept to the answer, if any, and whether the model was taught that answer.
-Judge = Callable[[int, str], tuple[bool, bool] | None]
-
-
 @dataclass(frozen=True)
 class Truth:
-    """What answers say of each image's top three reasons, in percent of all those reasons.
+    """What answers say of each image's top three reasons. Shares are in percent of all those reasons.
 
-    The `judged` have an answer, and are `true` or `false` by it. The model was `taught` that very answer for some.
-    `untaught_true` is the share of true ones among the other judged reasons, if there are any. An image has
-    `per_image` such reasons on average, since a class may have fewer than three.
+    Attributes:
+        true: The share that an answer confirms.
+        false: The share that an answer contradicts.
+        judged: The share that has an answer, which is the sum of those two.
+        taught: The share whose very answer the model was taught.
+        untaught_true: The percentage of true ones among the other judged reasons, or None if there are none.
+        per_image: How many such reasons an image has on average, since a class may have fewer than three.
     """
 
     true: float
@@ -167,21 +192,33 @@ class Truth:
 
 def judge_reasons(model: ConceptModel, features: Floats, judge: Judge) -> Truth:
     """Judge the reasons that the model gives for its labels of N x D features, wrong labels included."""
-    head, concepts = model.head, model.bottleneck.concepts
+    head = model.head
+    concepts = model.bottleneck.concepts
     scores = model.bottleneck.scores(features)
-    labels, distances = model.labels(features), scores - head.concept_means
-    count, true, taught = 0, [], []
+    labels = model.labels(features)
+    distances = scores - head.concept_means
+    count = 0
+    true = []
+    taught = []
     for image, label in enumerate(labels):
         used = np.flatnonzero(head.weights[label])
-        weights, offsets = head.weights[label, used], distances[image, used]
+        weights = head.weights[label, used]
+        offsets = distances[image, used]
         for rank in np.argsort(-weights * offsets, kind="stable")[:JUDGED_REASONS]:
             count += 1
-            if verdict := judge(image, concepts[used[rank]]):
+            verdict = judge(image, concepts[used[rank]])
+            if verdict:
+                says_yes, was_taught = verdict
                 is_negated = bool(weights[rank] < 0 and offsets[rank] < 0)  # It reads "NOT ...".
-                true.append(verdict[0] != is_negated)
-                taught.append(verdict[1])
+                true.append(says_yes != is_negated)
+                taught.append(was_taught)
     untaught = [is_true for is_true, was_taught in zip(true, taught, strict=True) if not was_taught]
-    shares = (100 * part / max(count, 1) for part in (sum(true), len(true) - sum(true), len(true), sum(taught)))
-    true_share, false_share, judged_share, taught_share = shares
-    untaught_true = percent(sum(untaught), len(untaught))
-    return Truth(true_share, false_share, judged_share, taught_share, untaught_true, count / len(labels))
+    reasons = max(count, 1)
+    return Truth(
+        true=100 * sum(true) / reasons,
+        false=100 * (len(true) - sum(true)) / reasons,
+        judged=100 * len(true) / reasons,
+        taught=100 * sum(taught) / reasons,
+        untaught_true=percent(sum(untaught), len(untaught)),
+        per_image=count / len(labels),
+    )

@@ -30,13 +30,15 @@ class Layers(Bottleneck):
 
     @classmethod
     def empty(cls, width: int) -> "Layers":
-        rows, weights, none = (np.zeros(shape, np.float32) for shape in ((0, width), (0, 0), 0))
-        return cls([], rows, none, weights, none, weights.astype(bool))
+        nothing = np.zeros(0, np.float32)
+        weights = np.zeros((0, 0), np.float32)
+        return cls([], np.zeros((0, width), np.float32), nothing, weights, nothing, weights.astype(bool))
 
     def grow(self, owned: dict[str, list[str]], repeats: bool = True) -> "Layers":
         """Pad with zeros for more classes and their concepts. With `repeats`, a known concept gets a second row."""
         added = [text for text in all_concepts(owned) if repeats or text not in self.concepts]
-        classes, concepts = (0, len(owned)), (0, len(added))
+        classes = (0, len(owned))
+        concepts = (0, len(added))
         marks = np.pad(self.owned, (classes, concepts))
         latest = {text: index for index, text in enumerate(self.concepts + added)}
         for row, texts in enumerate(owned.values(), start=len(self.owned)):
@@ -93,7 +95,8 @@ class PaperStrategy(Strategy):
 
     def revise(self, checkpoint: Checkpoint, options: FitOptions) -> Checkpoint:
         """Take a banned concept's contribution out, or lift a ban. Nothing can be refitted without images."""
-        model, (*before, last) = checkpoint.model, options.edits
+        model = checkpoint.model
+        *before, last = options.edits
         if last.action == "add" and last.class_name in model.head.classes:
             known = [text for text in model.bottleneck.concepts if phrase_key(text) == phrase_key(last.concept)]
             if not ban_mask([last.class_name], known, before).any():

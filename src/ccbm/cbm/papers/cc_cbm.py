@@ -36,9 +36,11 @@ class CcCbm(PaperStrategy):
     def learn(
         self, earlier: Checkpoint | None, task: TrainingTask, on_progress: OnProgress = silent
     ) -> tuple[Checkpoint, ValidationResult]:
-        from ccbm.cbm.papers.dense_head import DenseHeadOptions, fit_dense_head
+        from ccbm.cbm.papers.gradient_fits import DenseHeadOptions, fit_dense_head
 
-        before, settings, seed = inherit_layers(earlier, task), self.settings, task.options.seed
+        before = inherit_layers(earlier, task)
+        settings = self.settings
+        seed = task.options.seed
         old_count = len(before.concepts)
         frozen_count = old_count if self.freeze else 0
         layers = fit_concept_rows(before.grow(task.owned), old_count, frozen_count, task, settings, on_progress)

@@ -54,23 +54,32 @@ def solve(
     problem = _Problem(scores, labels, start, penalty)
     point = ahead = problem.start
     logits = logits_ahead = problem.inputs @ point.T
-    value, momentum, curvature = problem.loss(logits)[0] + problem.penalty(point), 1.0, _MAX_CURVATURE / 8
-    iterations, violation = 0, problem.violation(point, logits)
+    value = problem.loss(logits)[0] + problem.penalty(point)
+    momentum = 1.0
+    curvature = _MAX_CURVATURE / 8
+    iterations = 0
+    violation = problem.violation(point, logits)
     while violation > tolerance and iterations < max_iterations:
         moved, moved_logits, loss, curvature = problem.step(ahead, logits_ahead, 0.8 * curvature)
         moved_value = loss + problem.penalty(moved)
         share, momentum = _accelerate(1.0 if moved_value > value else momentum)
-        ahead, logits_ahead = moved + share * (moved - point), moved_logits + share * (moved_logits - logits)
-        point, logits, value = moved, moved_logits, moved_value
+        ahead = moved + share * (moved - point)
+        logits_ahead = moved_logits + share * (moved_logits - logits)
+        point = moved
+        logits = moved_logits
+        value = moved_value
         iterations += 1
         if iterations % _CHECK_EVERY == 0 or iterations == max_iterations:
             violation = problem.violation(point, logits)
         on_iteration()
-    if not (converged := violation <= tolerance):
+    converged = violation <= tolerance
+    if not converged:
         log.warning(
             "The elastic net has not converged after %d iterations: its gradient is %.2g, against a tolerance of %.2g. "
             "The head is usable but not the optimum. Raise solver_iterations under [cc_cbm] in ccbm.toml.",
-            *(iterations, violation, tolerance),
+            iterations,
+            violation,
+            tolerance,
         )
     return Solution(point[:, :-1].copy(), point[:, -1].copy(), converged, violation, iterations)
 
@@ -128,7 +137,8 @@ class _Problem:
         gradient = self._gradient(logs)
         while True:
             moved = self._minimise_model(point, gradient, curvature)
-            moved_logits, move = self.inputs @ moved.T, moved - point
+            moved_logits = self.inputs @ moved.T
+            move = moved - point
             loss = self.loss(moved_logits)[0]
             bound = before + float((move * (gradient + curvature / 2 * move @ self._gram)).sum(dtype=np.float64))
             if loss <= bound or curvature >= _MAX_CURVATURE:
@@ -144,5 +154,6 @@ class _Problem:
             target = steepest * ahead + constant - curvature * (ahead - centre) @ self._gram
             moved = _soft_threshold(target, self._l1) / (steepest + self._l2 + 2 * self._pull)
             share, momentum = _accelerate(momentum)
-            point, ahead = moved, moved + share * (moved - point)
+            ahead = moved + share * (moved - point)
+            point = moved
         return point

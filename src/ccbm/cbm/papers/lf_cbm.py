@@ -43,11 +43,13 @@ def fit_concept_rows(
 
     The first `old_count` rows stay. A later one is dropped if it fits its words badly, unless it is a class's best.
     """
-    fitting, validation, options = task.fitting, task.validation, task.options
+    fitting = task.fitting
+    validation = task.validation
+    options = task.options
     rows = np.stack([options.texts[text] for text in layers.concepts[frozen_count:]])
     fits = np.ones(len(layers.concepts))
     if fitting.embeddings is not None:  # Otherwise the text embedding is the exact optimum.
-        from ccbm.cbm.papers.cubed_cosine import fit_projection
+        from ccbm.cbm.papers.gradient_fits import fit_projection
 
         steps = settings.cc_cbm.projection_steps
         with track_progress(on_progress, "Fitting concepts", steps, "steps") as on_step:
@@ -71,7 +73,8 @@ def fit_sparse_head(
     layers: Layers, images: EmbeddedImages, penalty: Penalty, settings: Settings, on_progress: OnProgress
 ) -> Layers:
     """Fit the head to the optimum of the elastic net. `images` are labelled among all classes."""
-    max_iterations, start = settings.cc_cbm.solver_iterations, (layers.weights, layers.biases)
+    max_iterations = settings.cc_cbm.solver_iterations
+    start = (layers.weights, layers.biases)
     with track_progress(on_progress, "Solving the elastic net", max_iterations, "iterations") as on_iteration:
         solution = solve(
             layers.scores(images.features),

@@ -22,33 +22,6 @@ from ccbm.core.files import digest, digest_bytes, write_json
 from ccbm.core.progress import OnProgress, silent
 from ccbm.settings import LgCbmSettings
 
-
-class Selection(BaseModel):
-    """The positions of the `chosen` candidates, and the time that choosing them took."""
-
-    chosen: list[int]
-    seconds: float
-
-
-def cached_selection(
-    task: TrainingTask, candidates: Floats, epochs: int, folder: Path, on_progress: OnProgress
-) -> Selection:
-    """Select among K x E text embeddings, unless `folder` has the selection for the same inputs."""
-    images, seed = task.fitting, task.options.seed
-    count = task.options.concepts_per_class * len(task.owned)
-    arrays = [digest_bytes(array.tobytes()) for array in (images.encoded, images.labels, candidates)]
-    path = folder / f"{digest([arrays, count, epochs, seed])}.json"
-    try:
-        return Selection.model_validate_json(path.read_bytes())
-    except (FileNotFoundError, ValueError):
-        from ccbm.cbm.papers.selection import select
-    start = time.perf_counter()
-    chosen = select(images, candidates, count, epochs, seed, on_progress)
-    selection = Selection(chosen=chosen, seconds=time.perf_counter() - start)
-    write_json(path, selection.model_dump(), indent=None)
-    return selection
-
-
 # Adam never lands on zero: a weight that the net holds there jitters within about two steps of it.
 _JITTER = 0.002
 _NAME_TEMPLATE = "A photo of a {}"
@@ -75,11 +48,12 @@ class LgCbm(PaperStrategy):
     def select_concepts(
         self, task: TrainingTask, pool: CandidatePool, on_progress: OnProgress
     ) -> tuple[dict[str, list[str]], float]:
-        classes, edits = list(task.owned), task.options.edits
+        classes = list(task.owned)
+        edits = task.options.edits
         allowed = [not bans.all() for bans in ban_mask(classes, list(pool.owners), edits).T]
         phrases = list(compress(pool.owners, allowed)) or all_concepts(task.owned)
         texts = pool.embed(self._concept_prompts(phrases))
-        selection = cached_selection(task, texts, self.settings.selection_epochs, pool.cache_folder, on_progress)
+        selection = _cached_selection(task, texts, self.settings.selection_epochs, pool.cache_folder, on_progress)
         means = class_means(unit_length(task.fitting.encoded), task.fitting.labels, len(classes))
         owned: dict[str, list[str]] = {name: [] for name in classes}
         for index in selection.chosen:
@@ -91,7 +65,7 @@ class LgCbm(PaperStrategy):
     def learn(
         self, earlier: Checkpoint | None, task: TrainingTask, on_progress: OnProgress = silent
     ) -> tuple[Checkpoint, ValidationResult]:
-        from ccbm.cbm.papers.joint_descent import fit_jointly
+        from ccbm.cbm.papers.gradient_fits import fit_jointly
 
         before = inherit_layers(earlier, task)
         layers = before.grow(task.owned)
@@ -102,7 +76,8 @@ class LgCbm(PaperStrategy):
         return self.finish(earlier, task, layers, memory)
 
     def _training_data(self, earlier: Checkpoint | None, task: TrainingTask, memory: ClassMemory) -> TrainingData:
-        old_classes, fitting = earlier.model.head.classes if earlier else [], task.fitting
+        old_classes = earlier.model.head.classes if earlier else []
+        fitting = task.fitting
         embeddings = None if fitting.embeddings is None else unit_length(fitting.embeddings)
         images = EmbeddedImages(unit_length(fitting.features), len(old_classes) + fitting.labels, embeddings)
         if earlier and self.old_classes == "augmented":
@@ -122,3 +97,30 @@ class LgCbm(PaperStrategy):
         return replace(
             layers, rows=rows, offsets=offsets, weights=weights * spread, biases=-(weights * spread) @ offsets
         )
+
+
+class _Selection(BaseModel):
+    """The positions of the `chosen` candidates, and the time that choosing them took."""
+
+    chosen: list[int]
+    seconds: float
+
+
+def _cached_selection(
+    task: TrainingTask, candidates: Floats, epochs: int, folder: Path, on_progress: OnProgress
+) -> _Selection:
+    """Select among K x E text embeddings, unless `folder` has the selection for the same inputs."""
+    images = task.fitting
+    seed = task.options.seed
+    count = task.options.concepts_per_class * len(task.owned)
+    arrays = [digest_bytes(array.tobytes()) for array in (images.encoded, images.labels, candidates)]
+    path = folder / f"{digest([arrays, count, epochs, seed])}.json"
+    try:
+        return _Selection.model_validate_json(path.read_bytes())
+    except (FileNotFoundError, ValueError):
+        from ccbm.cbm.papers.selection import select
+    start = time.perf_counter()
+    chosen = select(images, candidates, count, epochs, seed, on_progress)
+    selection = _Selection(chosen=chosen, seconds=time.perf_counter() - start)
+    write_json(path, selection.model_dump(), indent=None)
+    return selection

@@ -12,14 +12,14 @@ from ccbm.core.arrays import Floats, Integers, unit_length
 _DRAWS_AT_ONCE = 256
 
 
-def encoder_means(memory: ClassMemory) -> Floats:
+def _encoder_means(memory: ClassMemory) -> Floats:
     return memory.means if memory.encoder_means is None else memory.encoder_means
 
 
 def pair_classes(memory: ClassMemory, old_names: Floats) -> Integers:
     """Find for each old class the new one whose mean is closest to the text embedding of its name."""
     old = len(old_names)
-    nearest: Integers = old + (old_names @ unit_length(encoder_means(memory)[old:]).T).argmax(axis=1)
+    nearest: Integers = old + (old_names @ unit_length(_encoder_means(memory)[old:]).T).argmax(axis=1)
     return nearest
 
 
@@ -31,7 +31,8 @@ class AugmentedImages:
 
     def __init__(self, images: EmbeddedImages, memory: ClassMemory, partners: Integers) -> None:
         borrowed = [np.flatnonzero(images.labels == partner) for partner in partners]
-        self._images, self._memory = images, memory
+        self._images = images
+        self._memory = memory
         self._rows = np.concatenate([np.arange(len(images)), *borrowed])
         self._labels = np.concatenate([images.labels, np.repeat(np.arange(len(partners)), list(map(len, borrowed)))])
 
@@ -39,16 +40,18 @@ class AugmentedImages:
         return len(self._rows)
 
     def take(self, positions: Integers) -> EmbeddedImages:
-        rows, labels = self._rows[positions], self._labels[positions].astype(np.int64)
+        rows = self._rows[positions]
+        labels = self._labels[positions].astype(np.int64)
         sources = self._images.labels[rows]
 
         def shift(vectors: Floats, means: Floats) -> Floats:
             shifted: Floats = vectors[rows] + (means[labels] - means[sources])
             return shifted
 
-        features, embeddings = shift(self._images.features, self._memory.means), self._images.embeddings
+        features = shift(self._images.features, self._memory.means)
+        embeddings = self._images.embeddings
         return EmbeddedImages(
-            features, labels, None if embeddings is None else shift(embeddings, encoder_means(self._memory))
+            features, labels, None if embeddings is None else shift(embeddings, _encoder_means(self._memory))
         )
 
 
@@ -69,7 +72,8 @@ def gaussian_pairs(memory: ClassMemory, seed: int) -> Iterator[EmbeddedImages]:
     generator = np.random.default_rng(seed)
     order = generator.permutation(len(memory.means))
     while True:
-        labels, order = np.resize(order, _DRAWS_AT_ONCE), np.roll(order, -_DRAWS_AT_ONCE)
-        features = memory.sample(labels, generator)
+        labels = np.resize(order, _DRAWS_AT_ONCE)
+        order = np.roll(order, -_DRAWS_AT_ONCE)
+        features = memory.draw_like_training(labels, generator)
         drawn = EmbeddedImages(features, labels, None if memory.encoder_means is None else memory.encoder_means[labels])
         yield from (drawn[start : start + 2] for start in range(0, len(labels), 2))

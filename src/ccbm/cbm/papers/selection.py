@@ -6,7 +6,7 @@ from sklearn.covariance import ledoit_wolf
 from torch import Tensor
 from torch.nn.functional import batch_norm, cross_entropy
 
-from ccbm.cbm.papers.cubed_cosine import random_rows
+from ccbm.cbm.papers.gradient_fits import random_rows
 from ccbm.cbm.statistics import add_ridge
 from ccbm.cbm.training_task import EmbeddedImages
 from ccbm.core.arrays import Floats, unit_length
@@ -32,7 +32,8 @@ class Mahalanobis:
         self.candidates = torch.tensor(candidates) @ self.axes
         self._precision = torch.tensor(1 / np.maximum(variances, 1e-12), dtype=torch.float32)
         mean = self.candidates.mean(dim=0)
-        self._pull, self._constant = 2 * self._precision * mean, self._precision @ mean**2
+        self._pull = 2 * self._precision * mean
+        self._constant = self._precision @ mean**2
         self._baseline = max(float(self.mean_square(self.candidates)), 1.0)
 
     def _terms(self, rows: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -41,18 +42,15 @@ class Mahalanobis:
         return lengths, (rows * rows) @ self._precision / lengths**2, rows @ self._pull / lengths
 
     def mean_square(self, rows: Tensor) -> Tensor:
-        """The mean squared distance of K x D `rows`, each scaled to unit length."""
+        """Return the mean squared distance of K x D `rows`, each scaled to unit length."""
         _, quadratic, linear = self._terms(rows)
         return (quadratic - linear).mean() + self._constant
 
     def add_gradient(self, rows: Tensor, gradient: Tensor) -> None:
         """Add the gradient of `|m - m0| / m0^5`, with m0 the candidates' own `mean_square`. Autograd is far slower."""
         lengths, quadratic, linear = self._terms(rows)
-        weight = (
-            torch.sign((quadratic - linear).mean() + self._constant - self._baseline)
-            / self._baseline**_POWER
-            / len(rows)
-        )
+        side = torch.sign((quadratic - linear).mean() + self._constant - self._baseline)
+        weight = side / self._baseline**_POWER / len(rows)
         factors = torch.addr(((linear - 2 * quadratic) / lengths**2)[:, None], 2 / lengths**2, self._precision)
         gradient.addcmul_(factors, rows, value=float(weight)).addr_(-weight / lengths, self._pull)
 
@@ -67,12 +65,18 @@ def select(
     """
     if len(candidates) <= count or len(images) < 2:
         return list(range(min(count, len(candidates))))
-    generator, space = torch.Generator().manual_seed(seed), Mahalanobis(candidates)
-    inputs, labels = torch.tensor(unit_length(images.encoded)) @ space.axes, torch.tensor(images.labels)
-    width, classes = len(candidates), int(labels.max()) + 1
-    rows, head = random_rows(width, inputs.shape[1], generator), random_rows(classes, width, generator)
-    scales, shifts, biases = torch.ones(width), torch.zeros(width), torch.zeros(classes)
-    parameters = [part.requires_grad_() for part in (rows, scales, shifts, head, biases)]
+    generator = torch.Generator().manual_seed(seed)
+    space = Mahalanobis(candidates)
+    inputs = torch.tensor(unit_length(images.encoded)) @ space.axes
+    labels = torch.tensor(images.labels)
+    width = len(candidates)
+    classes = int(labels.max()) + 1
+    rows = random_rows(width, inputs.shape[1], generator)
+    head = random_rows(classes, width, generator)
+    scales = torch.ones(width)
+    shifts = torch.zeros(width)
+    biases = torch.zeros(classes)
+    parameters = [tensor.requires_grad_() for tensor in (rows, scales, shifts, head, biases)]
     optimiser = torch.optim.Adam(parameters, lr=_RATE, fused=True)
     batches = Batches(len(labels), _BATCH, epochs)
     with track_progress(on_progress, "Selecting concepts", len(batches), "steps") as on_step:

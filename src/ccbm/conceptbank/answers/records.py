@@ -8,9 +8,15 @@ from ccbm.core.names import phrase_key
 
 
 class Answer(BaseModel, frozen=True):
-    """Whether a class has a concept or, with a `photo`'s digest, whether that one photo has it.
+    """Whether a class, or one photo of it, has a concept.
 
-    `source` is the file or the model that answered, or "a person". A model's answer has `by_model`.
+    Attributes:
+        class_name: The class.
+        photo: The digest of the photo, or None if the answer is about the whole class.
+        concept: The phrase.
+        yes: Whether the class or the photo has it.
+        source: The file or the model that answered, or "a person".
+        by_model: Whether a model gave the answer.
     """
 
     class_name: str

@@ -5,7 +5,7 @@ sum of products of a kernel over classes and one over phrases, so it is applied 
 The posterior's mode is found by Newton's method (Rasmussen and Williams 2006, algorithm 3.1).
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -26,6 +26,140 @@ _SAME_PHRASE = (1.0, 3.0, 0.0)
 _CLASS_FALLOFF = 1.5
 _NEWTON_STEPS = 5
 _LEAST_CURVATURE = 0.05  # Keeps Newton's steps short where a pair is nearly certain.
+
+_SETTLING_PHOTOS = 5  # So many answers about a class's photos settle a concept for it.
+_TYPICAL_SHARE = 2 / 3  # The concept is then typical if this share of them say yes.
+_NOTABLE_SHIFT = 1.5  # In log odds. Answers elsewhere must move a pair so far before its class loses it.
+# A class gains a phrase that it was not asked about only at these log odds, and once so many classes have confirmed it.
+_GAIN_ODDS = 0.5
+_GAIN_CLASSES = 3
+# A class with this many answers, all of them yes, was described by a list. What that leaves out counts as a weak no.
+_SHORTEST_LIST = 3
+_UNLISTED_WEIGHT = 0.8
+_PHOTO_WEIGHT = 0.5  # Against 1 for an answer about the class.
+_MAX_PHOTOS_WEIGHT = 10.0
+_RIVAL_WEIGHT = 0.75  # A concept that a class shares with its rival is still a true reason, so it keeps some worth.
+
+
+class AnswerTable:
+    """What is known and believed of C classes and K phrases.
+
+    `proposed` has each class's concepts by its bank, in the order of the C x E `centroids`. `phrases` take in those and
+    the answers' concepts, each in one spelling. `answers` stand, and are about these classes.
+    """
+
+    def __init__(
+        self,
+        proposed: dict[str, list[str]],
+        centroids: Floats,
+        phrases: list[str],
+        embed: Callable[[Sequence[str]], Floats],
+        answers: list[Answer],
+    ) -> None:
+        self.classes = list(proposed)
+        self.phrases = phrases
+        self._centroids = centroids
+        self._embed = embed
+        self._rows = {name: row for row, name in enumerate(self.classes)}
+        self._columns = {phrase_key(phrase): column for column, phrase in enumerate(phrases)}
+        self._proposed = self.mark([(name, text) for name, texts in proposed.items() for text in texts])
+        about_classes = [answer for answer in answers if answer.photo is None]
+        about_photos = [answer for answer in answers if answer.photo]
+        self._confirmed = self.mark(_pairs(answer for answer in about_classes if answer.yes))
+        self._denied = self.mark(_pairs(answer for answer in about_classes if not answer.yes))
+        self._photos = self._count(_pairs(about_photos))
+        self._photos_with = self._count(_pairs(answer for answer in about_photos if answer.yes))
+        self._taught = self._confirmed.any(axis=0) | self._photos_with.any(axis=0)
+
+    def _count(self, pairs: Sequence[tuple[str, str]]) -> Floats:
+        counts = np.zeros((len(self.classes), len(self.phrases)), np.float32)
+        for name, text in pairs:
+            counts[self._rows[name], self._columns[phrase_key(text)]] += 1
+        return counts
+
+    def mark(self, pairs: Sequence[tuple[str, str]]) -> NDArray[np.bool_]:
+        """Mark pairs of a class and a phrase in a C x K array."""
+        return self._count(pairs) > 0
+
+    @cached_property
+    def _texts(self) -> Floats:
+        return self._embed(self.phrases)
+
+    @cached_property
+    def _beliefs(self) -> "Beliefs":
+        answered = self._confirmed | self._denied
+        is_listed = (self._confirmed.sum(axis=1) >= _SHORTEST_LIST) & ~self._denied.any(axis=1)
+        photos_weight = np.minimum(_PHOTO_WEIGHT * self._photos, _MAX_PHOTOS_WEIGHT)
+        weights = np.where(answered, 1, np.where(self._photos, photos_weight, _UNLISTED_WEIGHT * is_listed[:, None]))
+        yes = np.where(answered, self._confirmed, self._photos_with / np.maximum(self._photos, 1))
+        proposed = self._proposed.astype(np.float32)
+        return infer_beliefs(self._centroids, self.phrases, self._texts, proposed, yes, weights.astype(np.float32))
+
+    def _chances(self) -> Floats:
+        """Return each pair's answer as 1 or 0, or else its chance of a yes."""
+        return np.where(self._confirmed | self._denied, self._confirmed, self._beliefs.probabilities)
+
+    def targets(self) -> dict[str, Floats]:
+        """Give every class's chance of each phrase that has a yes."""
+        chances = self._chances()
+        return {self.phrases[column]: chances[:, column] for column in np.flatnonzero(self._taught)}
+
+    def covered(self) -> dict[str, set[str]]:
+        """List, by class, the phrases that have an answer about it or about one of its photos."""
+        answered = self._confirmed | self._denied | (self._photos > 0)
+        rows = zip(self.classes, answered, strict=True)
+        return {name: {self.phrases[column] for column in np.flatnonzero(row)} for name, row in rows}
+
+    def choose_concepts(self, barred: NDArray[np.bool_]) -> dict[str, list[str]]:
+        """Choose the concepts of each class that the answers bear on, likeliest first, and none that is `barred`.
+
+        A class with confirmed concepts gets those alone. Any other keeps what the answers leave likely, if anything.
+        """
+        log_odds = self._beliefs.posterior
+        shift = self._beliefs.posterior - self._beliefs.prior
+        settled = self._photos >= _SETTLING_PHOTOS
+        confirmed = (self._confirmed | (settled & (self._photos_with >= _TYPICAL_SHARE * self._photos))) & ~self._denied
+        lost = (log_odds < 0) & (shift < -_NOTABLE_SHIFT)
+        gained = (log_odds > _GAIN_ODDS) & (confirmed.sum(axis=0) >= _GAIN_CLASSES) & self._shown_as_in(confirmed)
+        likely = np.where(self._proposed, ~lost, gained) & ~settled & ~self._denied
+        kept = np.where(confirmed.any(axis=1, keepdims=True), confirmed, likely) & ~barred
+        is_touched = (self._confirmed | self._denied | (kept != self._proposed & ~barred)).any(axis=1)
+        return {
+            self.classes[row]: [self.phrases[k] for k in np.argsort(-log_odds[row], kind="stable") if kept[row, k]]
+            for row in np.flatnonzero(is_touched).tolist()
+        }
+
+    def _shown_as_in(self, confirmed: NDArray[np.bool_]) -> NDArray[np.bool_]:
+        """Mark where a class's images show a phrase as much as those of some class that is known to have it.
+
+        Without this, answers about shoes alone would give their laces to every cap.
+        """
+        activations = self._centroids @ self._texts.T
+        shown: NDArray[np.bool_] = activations >= np.where(confirmed, activations, np.inf).min(axis=0)
+        return shown
+
+    def rank_questions(
+        self, closed: NDArray[np.bool_], per_class: int, rivals: Mapping[str, str]
+    ) -> list[tuple[str, str]]:
+        """List for each class the phrases that it most likely has, of those that are not `closed`.
+
+        A yes gives the class a true reason, and a no takes away one that it might have used. The classes in `rivals`
+        come first, and are asked what they have and their rival lacks.
+        """
+        chances = self._chances()
+        questions = []
+        for name in dict.fromkeys([*rivals, *self.classes]):
+            row = self._rows[name]
+            worth = chances[row]
+            if name in rivals:
+                worth = worth * (1 - _RIVAL_WEIGHT * chances[self._rows[rivals[name]]])
+            ranked = np.argsort(-worth, kind="stable")
+            questions += [(name, self.phrases[column]) for column in ranked[~closed[row, ranked]][:per_class]]
+        return questions
+
+
+def _pairs(answers: Iterable[Answer]) -> list[tuple[str, str]]:
+    return [(answer.class_name, answer.concept) for answer in answers]
 
 
 @dataclass(frozen=True)
@@ -91,18 +225,30 @@ class _Covariance:
         seen_in_group = _standardise_rows((seen @ self._groups / np.bincount(groups))[:, groups])
         self.features = np.stack([np.ones_like(seen), seen_in_group, proposed], axis=-1).astype(np.float32)
         # Classes are alike by their images, and by what the encoder reads in them.
-        cosines = (part @ part.T for part in map(unit_length, (offsets, seen)))
-        likeness = np.mean([np.exp(_CLASS_FALLOFF * (cosine - 1)) for cosine in cosines], axis=0)
-        self._like_phrases, self._same_phrase = (
-            (shared + alike * likeness + alone * np.eye(len(likeness))).astype(np.float32)
-            for shared, alike, alone in (_LIKE_PHRASES, _SAME_PHRASE)
-        )
+        by_images = _likeness(offsets)
+        by_reading = _likeness(seen)
+        likeness = np.mean([by_images, by_reading], axis=0)
+        self._like_phrases = _class_kernel(likeness, *_LIKE_PHRASES)
+        self._same_phrase = _class_kernel(likeness, *_SAME_PHRASE)
 
     def __call__(self, values: Floats) -> Floats:
-        by_text, by_attribute = values @ self._texts @ self._texts.T, values @ self._groups @ self._groups.T
+        by_text = values @ self._texts @ self._texts.T
+        by_attribute = values @ self._groups @ self._groups.T
         by_features = self.features @ (_WEIGHT_VARIANCES * np.tensordot(values, self.features))
         product: Floats = self._like_phrases @ (by_text + by_attribute) / 2 + self._same_phrase @ values + by_features
         return product
+
+
+def _likeness(vectors: Floats) -> Floats:
+    """Return how alike C classes are by their `vectors`, C x C, with 1 for the same direction."""
+    directions = unit_length(vectors)
+    likeness: Floats = np.exp(_CLASS_FALLOFF * (directions @ directions.T - 1))
+    return likeness
+
+
+def _class_kernel(likeness: Floats, shared: float, alike: float, alone: float) -> Floats:
+    """Return the C x C covariance of what all classes share, what like classes do, and what each has alone."""
+    return (shared + alike * likeness + alone * np.eye(len(likeness))).astype(np.float32)
 
 
 def _group_by_attribute(phrases: list[str]) -> Integers:
@@ -116,123 +262,3 @@ def _standardise_rows(values: Floats) -> Floats:
     centred = values - values.mean(axis=1, keepdims=True)
     scores: Floats = centred / np.maximum(centred.std(axis=1, keepdims=True), TINY**0.5)
     return scores
-
-
-# So many answers about a class's photos settle a concept for it. It is typical if this share of them say yes.
-_SETTLING_PHOTOS, _TYPICAL_SHARE = 5, 2 / 3
-_NOTABLE_SHIFT = 1.5  # In log odds. Answers elsewhere must move a pair so far before its class loses it.
-# A class gains a phrase that it was not asked about only at these log odds, and once so many classes have confirmed it.
-_GAIN_ODDS, _GAIN_CLASSES = 0.5, 3
-# A class with this many answers, all of them yes, was described by a list. What that leaves out counts as a weak no.
-_SHORTEST_LIST, _UNLISTED_WEIGHT = 3, 0.8
-_PHOTO_WEIGHT, _MAX_PHOTOS_WEIGHT = 0.5, 10.0  # Against 1 for an answer about the class.
-_RIVAL_WEIGHT = 0.75  # A concept that a class shares with its rival is still a true reason, so it keeps some worth.
-
-
-class AnswerTable:
-    """C classes by K phrases.
-
-    `proposed` has each class's concepts by its bank, in the order of the C x E `centroids`. `phrases` take in those and
-    the answers' concepts, each in one spelling. `answers` stand, and are about these classes.
-    """
-
-    def __init__(
-        self,
-        proposed: dict[str, list[str]],
-        centroids: Floats,
-        phrases: list[str],
-        embed: Callable[[Sequence[str]], Floats],
-        answers: list[Answer],
-    ) -> None:
-        self.classes, self.phrases, self._centroids, self._embed = list(proposed), phrases, centroids, embed
-        self._rows = {name: row for row, name in enumerate(self.classes)}
-        self._columns = {phrase_key(phrase): column for column, phrase in enumerate(phrases)}
-        self._proposed = self.mark([(name, text) for name, texts in proposed.items() for text in texts])
-        about_classes = [answer for answer in answers if answer.photo is None]
-        self._confirmed = self.mark([(a.class_name, a.concept) for a in about_classes if a.yes])
-        self._denied = self.mark([(a.class_name, a.concept) for a in about_classes if not a.yes])
-        self._photos = self._count([(a.class_name, a.concept) for a in answers if a.photo])
-        self._photos_with = self._count([(a.class_name, a.concept) for a in answers if a.photo and a.yes])
-        self._taught = self._confirmed.any(axis=0) | self._photos_with.any(axis=0)
-
-    def _count(self, pairs: Sequence[tuple[str, str]]) -> Floats:
-        counts = np.zeros((len(self.classes), len(self.phrases)), np.float32)
-        for name, text in pairs:
-            counts[self._rows[name], self._columns[phrase_key(text)]] += 1
-        return counts
-
-    def mark(self, pairs: Sequence[tuple[str, str]]) -> NDArray[np.bool_]:
-        """Mark pairs of a class and a phrase in a C x K array."""
-        return self._count(pairs) > 0
-
-    @cached_property
-    def _texts(self) -> Floats:
-        return self._embed(self.phrases)
-
-    @cached_property
-    def _beliefs(self) -> Beliefs:
-        answered = self._confirmed | self._denied
-        is_listed = (self._confirmed.sum(axis=1) >= _SHORTEST_LIST) & ~self._denied.any(axis=1)
-        photos_weight = np.minimum(_PHOTO_WEIGHT * self._photos, _MAX_PHOTOS_WEIGHT)
-        weights = np.where(answered, 1, np.where(self._photos, photos_weight, _UNLISTED_WEIGHT * is_listed[:, None]))
-        yes = np.where(answered, self._confirmed, self._photos_with / np.maximum(self._photos, 1))
-        proposed = self._proposed.astype(np.float32)
-        return infer_beliefs(self._centroids, self.phrases, self._texts, proposed, yes, weights.astype(np.float32))
-
-    def _chances(self) -> Floats:
-        """Return each pair's answer as 1 or 0, or else its chance of a yes."""
-        return np.where(self._confirmed | self._denied, self._confirmed, self._beliefs.probabilities)
-
-    def targets(self) -> dict[str, Floats]:
-        """Give every class's chance of each phrase that has a yes."""
-        chances = self._chances()
-        return {self.phrases[column]: chances[:, column] for column in np.flatnonzero(self._taught)}
-
-    def covered(self) -> dict[str, set[str]]:
-        """List, by class, the phrases that have an answer about it or about one of its photos."""
-        answered = self._confirmed | self._denied | (self._photos > 0)
-        rows = zip(self.classes, answered, strict=True)
-        return {name: {self.phrases[column] for column in np.flatnonzero(row)} for name, row in rows}
-
-    def choose_concepts(self, barred: NDArray[np.bool_]) -> dict[str, list[str]]:
-        """Choose the concepts of each class that the answers bear on, likeliest first, and none that is `barred`.
-
-        A class with confirmed concepts gets those alone. Any other keeps what the answers leave likely, if anything.
-        """
-        log_odds, shift = self._beliefs.posterior, self._beliefs.posterior - self._beliefs.prior
-        settled = self._photos >= _SETTLING_PHOTOS
-        confirmed = (self._confirmed | (settled & (self._photos_with >= _TYPICAL_SHARE * self._photos))) & ~self._denied
-        lost = (log_odds < 0) & (shift < -_NOTABLE_SHIFT)
-        gained = (log_odds > _GAIN_ODDS) & (confirmed.sum(axis=0) >= _GAIN_CLASSES) & self._shown_as_in(confirmed)
-        likely = np.where(self._proposed, ~lost, gained) & ~settled & ~self._denied
-        kept = np.where(confirmed.any(axis=1, keepdims=True), confirmed, likely) & ~barred
-        is_touched = (self._confirmed | self._denied | (kept != self._proposed & ~barred)).any(axis=1)
-        return {
-            self.classes[row]: [self.phrases[k] for k in np.argsort(-log_odds[row], kind="stable") if kept[row, k]]
-            for row in np.flatnonzero(is_touched).tolist()
-        }
-
-    def _shown_as_in(self, confirmed: NDArray[np.bool_]) -> NDArray[np.bool_]:
-        """Mark where a class's images show a phrase as much as those of some class that is known to have it.
-
-        Without this, answers about shoes alone would give their laces to every cap.
-        """
-        activations = self._centroids @ self._texts.T
-        shown: NDArray[np.bool_] = activations >= np.where(confirmed, activations, np.inf).min(axis=0)
-        return shown
-
-    def rank_questions(
-        self, closed: NDArray[np.bool_], per_class: int, rivals: Mapping[str, str]
-    ) -> list[tuple[str, str]]:
-        """List for each class the phrases that it most likely has, of those that are not `closed`.
-
-        A yes gives the class a true reason, and a no takes away one that it might have used. The classes in `rivals`
-        come first, and are asked what they have and their rival lacks.
-        """
-        chances, questions = self._chances(), []
-        for name in dict.fromkeys([*rivals, *self.classes]):
-            row = self._rows[name]
-            worth = chances[row] * (1 - _RIVAL_WEIGHT * chances[self._rows[rivals[name]]] if name in rivals else 1)
-            ranked = np.argsort(-worth, kind="stable")
-            questions += [(name, self.phrases[column]) for column in ranked[~closed[row, ranked]][:per_class]]
-        return questions

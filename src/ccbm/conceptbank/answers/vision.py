@@ -37,23 +37,23 @@ def answer_questions(
     concepts_by_class: dict[str, list[str]] = {}
     for name, concept in asked:
         concepts_by_class.setdefault(name, []).append(concept)
-    requests = {
-        (name, concept): Request(name, QUESTION_PROMPT, messages)
-        for name, concepts in concepts_by_class.items()
-        for concept, messages in zip(
-            concepts, question_conversations(name, photos[name], concepts, llm.domain), strict=True
-        )
-    }
+    requests = {}
+    for name, concepts in concepts_by_class.items():
+        conversations = question_conversations(name, photos[name], concepts, llm.domain)
+        for concept, messages in zip(concepts, conversations, strict=True):
+            requests[name, concept] = Request(name, QUESTION_PROMPT, messages)
     replies = fetch_replies(llm, list(requests.values()), folder, on_progress)
     answers = dict(zip(requests, map(_parse_answer, replies), strict=True))
-    if unclear := [name for (name, _), answer in answers.items() if answer is None]:
+    unclear = [name for (name, _), answer in answers.items() if answer is None]
+    if unclear:
         log.warning(
             "%d of %d replies were unclear or refused, and count as no answer (%s).",
             len(unclear),
             len(asked),
             listing(dict.fromkeys(unclear)),
         )
-    return [(*question, answer) for question in asked if (answer := answers[question]) is not None]
+    in_order = ((name, concept, answers[name, concept]) for name, concept in asked)
+    return [(name, concept, answer) for name, concept, answer in in_order if answer is not None]
 
 
 def _parse_answer(reply: Reply) -> bool | None:

@@ -15,7 +15,6 @@ from ccbm.errors import CcbmError
 if TYPE_CHECKING:
     from ccbm.embedding.encoders.towers import ReferenceRunner, Towers
 
-
 # Part of every cache key. Raise it when resizing or text cleaning changes. For decoding, see `decoding_version`.
 _PIPELINE_VERSION = 1
 _OPEN_CLIP_FILES = ("open_clip*.safetensors", "open_clip*.bin")
@@ -186,7 +185,7 @@ def open_encoder(name: str, revision: str | None = None) -> Encoder:
 
 
 def canonical_name(name: str, organisation: str = "") -> str:
-    """The name as a project stores it: a folder by its full path, a bare hub id under `organisation`."""
+    """Return a name as a project stores it: a folder by its full path, a bare hub id under `organisation`."""
     prefix, scheme, folder = name.rpartition("local-dir:")
     if scheme or Path(name).is_dir():
         if not Path(folder).is_dir():

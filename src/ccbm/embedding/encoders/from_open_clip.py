@@ -14,25 +14,16 @@ from open_clip.transformer import VisionTransformer
 from torch import nn
 
 from ccbm.data.preprocessing import Preprocessing
+from ccbm.embedding.encoders.from_timm import timm_patch_tower
 from ccbm.embedding.encoders.from_transformers import quiet_loading
-from ccbm.embedding.encoders.patch_towers import OpenClipResNet, OpenClipTransformer, timm_patch_tower
 from ccbm.embedding.encoders.towers import PatchTower, Towers, parse_interpolation
 from ccbm.errors import CcbmError, suggestion
 
 _PREPROCESSING_KEYS = ("mean", "std", "interpolation", "resize_mode")
 
 
-class _TextTower(nn.Module):
-    def __init__(self, model: Any) -> None:
-        super().__init__()
-        self.model = model
-
-    def forward(self, tokens: torch.Tensor) -> Any:
-        return self.model.encode_text(tokens)
-
-
 def hub_repository(architecture: str, tag: str) -> str:
-    """Where the hub keeps the weights that open_clip lists under this tag."""
+    """Return where the hub keeps the weights that open_clip lists under this tag."""
     if architecture not in open_clip.list_models():
         raise CcbmError(f"open_clip has no model {architecture!r}.{suggestion(architecture, open_clip.list_models())}")
     pretrained_config = open_clip.get_pretrained_cfg(architecture, tag)
@@ -70,7 +61,8 @@ def load_tagged(folder: Path, name: str, architecture: str, tag: str) -> Towers:
 
 def _find_checkpoint(folder: Path, name: str) -> Path:
     for pattern in ("open_clip*.safetensors", "open_clip*.bin", "*.safetensors", "*.bin", "*.pth"):
-        if files := sorted(folder.glob(pattern)):
+        files = sorted(folder.glob(pattern))
+        if files:
             return files[0]
     raise CcbmError(f"{name} has no weights file, and open_clip would leave the weights random.")
 
@@ -93,7 +85,8 @@ def _build_towers(identifier: str, name: str, **options: Any) -> Towers:
         std=tuple(config["std"]),
     )
     # The image tower is detached so that it alone can go to half precision.
-    image, model.visual = model.visual, nn.Identity()
+    image = model.visual
+    model.visual = nn.Identity()
     return Towers(_patch_tower(image, preprocessing.size) or image, preprocessing, _TextTower(model), tokenize)
 
 
@@ -102,7 +95,63 @@ def _patch_tower(image: Any, size: int) -> PatchTower | None:
     if isinstance(image, TimmModel):
         return None if image.output_tokens else timm_patch_tower(image.trunk, image.head, size)
     if isinstance(image, ModifiedResNet):
-        return OpenClipResNet(image)
+        return _ResNetTower(image)
     if isinstance(image, VisionTransformer) and image.attn_pool is None and image.pool_type == "tok":
-        return OpenClipTransformer(image)
+        return _TransformerTower(image)
     return None
+
+
+class _TextTower(nn.Module):
+    def __init__(self, model: Any) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, tokens: torch.Tensor) -> Any:
+        return self.model.encode_text(tokens)
+
+
+class _WrappedTower(PatchTower):
+    def __init__(self, network: Any) -> None:
+        super().__init__()
+        self.network = network
+
+    def forward(self, pixels: torch.Tensor) -> Any:
+        return self.network(pixels)
+
+    def _run_and_tap(self, pixels: torch.Tensor, layer: nn.Module) -> tuple[torch.Tensor, torch.Tensor]:
+        """Run the network as it is, and return its output and what one of its layers was given."""
+        inputs: list[torch.Tensor] = []
+        with layer.register_forward_pre_hook(lambda _, arguments: inputs.append(arguments[0])):
+            return self.network(pixels), inputs[0]
+
+
+class _TransformerTower(_WrappedTower):
+    """open_clip's own vision transformer. As with any CLIP, a token is a patch's value in the last attention block."""
+
+    def __init__(self, network: Any) -> None:
+        super().__init__(network)
+        attention = network.transformer.resblocks[-1].attn
+        # The value and output projections as one layer, which halves what the tokens cost.
+        self.value = nn.Linear(attention.out_proj.in_features, attention.out_proj.out_features)
+        with torch.no_grad():
+            self.value.weight.copy_(attention.out_proj.weight @ attention.in_proj_weight.chunk(3)[2])
+            self.value.bias.copy_(attention.out_proj(attention.in_proj_bias.chunk(3)[2]))
+
+    def forward_with_tokens(self, pixels: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        norm = self.network.transformer.resblocks[-1].ln_1
+        pooled, states = self._run_and_tap(pixels, norm)
+        return pooled, self.network.ln_post(self.value(norm(states)[:, 1:]))
+
+    def embed_tokens(self, tokens: torch.Tensor) -> Any:
+        return tokens @ self.network.proj
+
+
+class _ResNetTower(_WrappedTower):
+    """CLIP's ResNet, which pools its last feature map by attention."""
+
+    def forward_with_tokens(self, pixels: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        pooled, features = self._run_and_tap(pixels, self.network.attnpool)
+        return pooled, features.flatten(2).transpose(1, 2)
+
+    def embed_tokens(self, tokens: torch.Tensor) -> Any:
+        return self.network.attnpool.c_proj(self.network.attnpool.v_proj(tokens))

@@ -19,7 +19,8 @@ from ccbm.errors import CcbmError, listing
 def quiet_loading() -> Iterator[None]:
     """Hold back transformers' progress bars and remarks; what matters is checked after loading."""
     logging = transformers.utils.logging
-    verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    verbosity = logging.get_verbosity()
+    bars = logging.is_progress_bar_enabled()
     logging.set_verbosity_error()
     logging.disable_progress_bar()
     try:
@@ -51,7 +52,8 @@ class _SiglipImageTower(_Tower, PatchTower):
 
     def embed_tokens(self, tokens: torch.Tensor) -> Any:
         attention = self.body.head.attention
-        value_weight, value_bias = attention.in_proj_weight.chunk(3)[2], attention.in_proj_bias.chunk(3)[2]
+        value_weight = attention.in_proj_weight.chunk(3)[2]
+        value_bias = attention.in_proj_bias.chunk(3)[2]
         return attention.out_proj(nn.functional.linear(tokens, value_weight, value_bias))
 
 
@@ -59,7 +61,8 @@ class _ClipImageTower(_Tower, PatchTower):
     """CLIP pools into a class token. A patch's embedding is its value in the last attention block, projected alike."""
 
     def forward_with_tokens(self, pixels: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-        output, block = self.body(pixels, output_hidden_states=True), self.body.encoder.layers[-1]
+        output = self.body(pixels, output_hidden_states=True)
+        block = self.body.encoder.layers[-1]
         # The class token is cut off last, so that the exporter sees that the block has these values already.
         values = block.self_attn.v_proj(block.layer_norm1(output.hidden_states[-2]))[:, 1:]
         return self.projection(output.pooler_output), self.body.post_layernorm(block.self_attn.out_proj(values))
@@ -90,9 +93,8 @@ def load(folder: Path, name: str) -> Towers:
         # SigLIP learned from fully padded text without an attention mask, and fails on anything
         # else. CLIP's causal mask hides padding anyway, so it takes the shorter form.
         padding = "max_length" if model_type == "siglip" else "longest"
-        ids: torch.Tensor = tokenizer(texts, padding=padding, max_length=context, truncation=True, return_tensors="pt")[
-            "input_ids"
-        ]
+        encoded = tokenizer(texts, padding=padding, max_length=context, truncation=True, return_tensors="pt")
+        ids: torch.Tensor = encoded["input_ids"]
         return ids
 
     return Towers(

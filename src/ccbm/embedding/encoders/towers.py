@@ -60,7 +60,8 @@ class WithTokens(nn.Module):
 
     def __init__(self, tower: PatchTower, patches: bool) -> None:
         super().__init__()
-        self.tower, self._patches = tower, patches
+        self.tower = tower
+        self._patches = patches
 
     def forward(self, pixels: torch.Tensor) -> tuple[torch.Tensor, ...]:
         pooled, tokens = self.tower.forward_with_tokens(pixels)
@@ -102,7 +103,8 @@ def move_if_room(module: nn.Module, device: torch.device) -> torch.device:
         module.to(device)
     except torch.OutOfMemoryError:
         log.warning("%s has no room for the model. Going on on the CPU.", describe_device(device))
-        module.to(device := torch.device("cpu"))
+        device = torch.device("cpu")
+        module.to(device)
     return device
 
 
@@ -117,7 +119,8 @@ class ReferenceRunner:
     """
 
     def __init__(self, towers: Towers, device: torch.device) -> None:
-        self.towers, self.preprocessing = towers, towers.preprocessing
+        self.towers = towers
+        self.preprocessing = towers.preprocessing
         towers.image.eval()
         self._device = device if towers.text is None else move_if_room(towers.text.eval(), device)
         self.device_name = describe_device(self._device)

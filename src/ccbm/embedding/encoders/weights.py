@@ -28,7 +28,7 @@ class Weights:
         return Path(self.source).name
 
     def revision(self) -> str:
-        """The hub's commit, or for a folder the digest of its files."""
+        """Return the hub's commit, or for a folder the digest of its files."""
         if not self.is_local:
             return self.folder(None).name
         root = Path(self.source)
@@ -37,7 +37,7 @@ class Weights:
             return digest([(path.relative_to(root).as_posix(), digest_file(path)) for path in files])
 
     def folder(self, revision: str | None) -> Path:
-        """The folder that holds this revision, downloaded if need be."""
+        """Return the folder that holds this revision, downloaded if need be."""
         if not self.is_local:
             return self._download(revision)
         if revision is not None and self.revision() != revision:
@@ -54,10 +54,9 @@ class Weights:
         """
         errors = {}
         for offline in (False, True) if revision is None else (True, False):
+            title = f"Finding {self.short_name} on disk" if offline else f"Fetching {self.short_name} from the hub"
             try:
-                with stage(
-                    f"Finding {self.short_name} on disk" if offline else f"Fetching {self.short_name} from the hub"
-                ):
+                with stage(title):
                     return self._snapshot(revision, offline)
             except CcbmError as fault:
                 errors[offline] = fault
@@ -89,7 +88,7 @@ class Weights:
         raise CcbmError(f"{self.source!r} has no weights named {' or '.join(self.patterns)} on the model hub.")
 
     def _latest_commit(self) -> str | None:
-        """The commit that the weights come from. On a mirror, the repository's summary may name another."""
+        """Return the commit that the weights come from. On a mirror, the repository's summary may name another."""
         from huggingface_hub import hf_hub_download, list_repo_files
 
         files = list_repo_files(self.source)

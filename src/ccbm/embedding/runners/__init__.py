@@ -7,19 +7,18 @@ from typing import Protocol
 from ccbm.core.arrays import Floats
 from ccbm.data.preprocessing import Preprocessing
 from ccbm.embedding.encoders import Encoder
-from ccbm.embedding.runners.onnx_runner import OnnxRunner, traced_full_tower, traced_tower
+from ccbm.embedding.runners.onnx_runner import OnnxRunner, traced_tower
 from ccbm.embedding.torch_gpus import gpu_trials
 from ccbm.errors import UntraceableError
 
 log = logging.getLogger(__name__)
-
 
 # Compiling takes about 25 seconds, and saves a large GPU about 50 microseconds an image.
 _WORTH_COMPILING = 500_000
 
 
 class ImageRunner(Protocol):
-    """`lanes` calls at a time, of `batch_size` files each, keep it busy."""
+    """Turns image files into embeddings. `lanes` calls at a time, of `batch_size` files each, keep it busy."""
 
     batch_size: int
     lanes: int
@@ -27,10 +26,13 @@ class ImageRunner(Protocol):
     preprocessing: Preprocessing
 
     def embed_files(self, files: Sequence[bytes]) -> list[Floats | str]:
-        """Each file's embedding, or its problem."""
+        """Return each file's embedding, or its problem."""
 
     def embed_patches(self, files: Sequence[bytes]) -> list[Floats | str]:
-        """Each file's embedding above those of its P patches, (1 + P) x D, or its problem. Needs a `PatchTower`."""
+        """Return each file's embedding above those of its P patches, (1 + P) x D, or its problem.
+
+        This needs a `PatchTower`.
+        """
 
 
 def gpu_count() -> int:
@@ -39,11 +41,11 @@ def gpu_count() -> int:
 
 
 def fastest_runner(encoder: Encoder, images: int = 0) -> ImageRunner:
-    """For a job of so many `images`."""
+    """Return the runner that embeds a job of so many `images` fastest on this machine."""
     gpus = list(gpu_trials().usable())
     if not gpus:
         try:
-            return OnnxRunner(traced_full_tower(encoder) if encoder.has_patches else traced_tower(encoder))
+            return OnnxRunner(traced_tower(encoder))
         except UntraceableError:
             log.info("%s does not fit an ONNX file, so it runs in torch.", encoder.name)
     import torch
@@ -51,6 +53,5 @@ def fastest_runner(encoder: Encoder, images: int = 0) -> ImageRunner:
     from ccbm.embedding.runners.torch_runner import TorchRunner
 
     devices = [torch.device("cuda", card.index) for card in gpus] or [torch.device("cpu")]
-    return TorchRunner(
-        encoder.runner.towers, devices, bool(gpus), bool(gpus) and images >= len(gpus) * _WORTH_COMPILING
-    )
+    compiled = bool(gpus) and images >= len(gpus) * _WORTH_COMPILING
+    return TorchRunner(encoder.runner.towers, devices, fast=bool(gpus), compiled=compiled)

@@ -1,4 +1,4 @@
-"""Decode, turn and resize plain JPEGs on a device, in few calls."""
+"""Decode, turn and resize JPEGs on a device, in few calls. A file's header tells whether it may go there."""
 
 import io
 import logging
@@ -9,16 +9,120 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from importlib import import_module
 from itertools import groupby
+from typing import NamedTuple
 
 import torch
-from PIL import Image
+from PIL import ExifTags, Image
 from torch.nn import functional
 
 from ccbm.core.gpus import first_line
+from ccbm.data.colour import find_transform
+from ccbm.data.images import MAX_PIXELS, open_image
 from ccbm.data.preprocessing import Preprocessing
-from ccbm.embedding.runners.jpeg_headers import PlainJpeg
 
 log = logging.getLogger(__name__)
+
+_LONGEST_SHAPE = 8
+_MOST_SHRINKING = 64  # torch's antialiased resizing on CUDA fails when its filter outgrows the shared memory.
+_SEQUENTIAL_FRAMES = (0xC0, 0xC1)
+_PROGRESSIVE_FRAME = 0xC2
+_SCAN = 0xDA
+_TABLES = (0xC4, 0xDB, 0xDD)
+_EXIF = 0xE1  # XMP has this marker too.
+_PROFILE = 0xE2
+_ADOBE = 0xEE
+_UNUSUAL = "unusual or damaged JPEGs"
+
+_TRIAL_SIDE = 256
+_TRIAL_COLOUR = (200, 120, 40)
+_TRIAL_TOLERANCE = 4
+
+_MOST_DECODED_BYTES = 3 * 2**30  # In one call. That is 88 photos of 12 megapixels.
+_RESIZED_AT_ONCE = 2**25  # Pixels. As floats, 400 MB.
+# Finding a file that the decoder refuses takes about nine failed calls. Decoded images earn those back.
+_MOST_FAILED_CALLS = 32
+_IMAGES_A_FAILED_CALL = 16
+# For each EXIF orientation, whether rows and columns change places, and the axes that are flipped after that.
+_TURNS = {
+    2: (False, [3]),
+    3: (False, [2, 3]),
+    4: (False, [2]),
+    5: (True, []),
+    6: (True, [3]),
+    7: (True, [2, 3]),
+    8: (True, [2]),
+}
+
+
+class PlainJpeg(NamedTuple):
+    """A whole, sequential, 8-bit sRGB JPEG. The size is as stored, and `orientation` as EXIF counts it.
+
+    `pieces` make up the file without its EXIF data. One decoder turns a photo by that and another does not, so
+    neither gets to see it.
+    """
+
+    width: int
+    height: int
+    orientation: int
+    pieces: list[memoryview]
+
+    @property
+    def area(self) -> int:
+        return self.width * self.height
+
+
+def read_plain_jpeg(data: bytes, size: int) -> PlainJpeg | str:
+    """Return a file that a GPU may decode and resize to `size`, or else the name of its kind, in the plural."""
+    if not data.startswith(b"\xff\xd8"):
+        return "not JPEGs"
+    segments = _list_segments(data)
+    markers = {marker for marker, _, _ in segments}
+    if _PROGRESSIVE_FRAME in markers:  # A GPU's decoder takes these one at a time, mostly on one core.
+        return "progressive JPEGs"
+    frames = [data[start:end] for marker, start, end in segments if marker < 0xE0 and marker not in _TABLES]
+    if len(frames) != 1 or frames[0][1] not in _SEQUENTIAL_FRAMES or not data.endswith(b"\xff\xd9"):
+        return _UNUSUAL
+    if frames[0][4:5] + frames[0][9:10] != bytes([8, 3]):
+        return "JPEGs that are not 8-bit RGB"
+    height = int.from_bytes(frames[0][5:7])
+    width = int.from_bytes(frames[0][7:9])
+    shorter, longer = sorted((width, height))
+    if shorter < size:  # Enlarging would show where decoders differ.
+        return "smaller than the model's input"
+    if longer > min(_LONGEST_SHAPE * shorter, _MOST_SHRINKING * size) or width * height > MAX_PIXELS:
+        return "very long or very large"
+    # Pillow's parser takes as long as a GPU needs for the whole image, so it is asked only where there is metadata.
+    orientation = _read_orientation(data) if markers & {_EXIF, _PROFILE, _ADOBE} else 1
+    if isinstance(orientation, str):
+        return orientation
+    cuts = [0, *(edge for marker, *edges in segments if marker == _EXIF for edge in edges), len(data)]
+    pieces = [memoryview(data)[start:end] for start, end in zip(cuts[::2], cuts[1::2], strict=True)]
+    return PlainJpeg(width, height, orientation, pieces)
+
+
+def _list_segments(data: bytes) -> list[tuple[int, int, int]]:
+    """List the marker, start and end of each segment before the pixels, or nothing if they do not lead there."""
+    segments: list[tuple[int, int, int]] = []
+    start = 2
+    while start + 4 < len(data) and data[start] == 0xFF != data[start + 1]:
+        if data[start + 1] == _SCAN:
+            return segments
+        end = start + 2 + int.from_bytes(data[start + 2 : start + 4])
+        segments.append((data[start + 1], start, end))
+        start = end
+    return []
+
+
+def _read_orientation(data: bytes) -> int | str:
+    """Return the EXIF orientation of a JPEG whose colours need no converting."""
+    try:
+        image = open_image(data)
+        orientation = image.getexif().get(ExifTags.Base.Orientation, 1)
+    except Exception:  # Pillow raises many types on damaged metadata.
+        return _UNUSUAL
+    if image.info.get("adobe_transform", 1) != 1 or find_transform(image):
+        return "JPEGs in another colour space than sRGB"
+    return orientation if isinstance(orientation, int) else _UNUSUAL
 
 
 class Stream:
@@ -57,9 +161,6 @@ class _CudaStream(Stream):
 def open_stream(device: torch.device) -> Stream:
     """Open a stream to keep. torch reuses memory only on the stream that freed it, so each costs its own peak."""
     return _CudaStream(device) if device.type == "cuda" else Stream(device)
-
-
-_TRIAL_SIDE, _TRIAL_COLOUR, _TRIAL_TOLERANCE = 256, (200, 120, 40), 4
 
 
 @dataclass(frozen=True)
@@ -104,7 +205,8 @@ def choose_decoder(stream: Stream) -> JpegDecoder | None:
     """Return the first decoder that is installed and decodes a JPEG rightly on the stream's device."""
     for name, load in DECODERS.items():
         try:
-            _try_decoder(decoder := load(), stream)
+            decoder = load()
+            _try_decoder(decoder, stream)
         except Exception as error:  # A build for another torch or CUDA fails in many ways.
             if not (isinstance(error, ModuleNotFoundError) and error.name == name):
                 log.warning("%s cannot decode JPEGs on the GPU (%s).", name, first_line(error))
@@ -117,28 +219,13 @@ def choose_decoder(stream: Stream) -> JpegDecoder | None:
 
 
 def _try_decoder(decoder: JpegDecoder, stream: Stream) -> None:
-    Image.new("RGB", (_TRIAL_SIDE, _TRIAL_SIDE), _TRIAL_COLOUR).save(file := io.BytesIO(), "JPEG")
+    file = io.BytesIO()
+    Image.new("RGB", (_TRIAL_SIDE, _TRIAL_SIDE), _TRIAL_COLOUR).save(file, "JPEG")
     with stream.current():
         (image,) = decoder.decode([bytearray(file.getvalue())], stream)
         error = (image.cpu() - torch.tensor(_TRIAL_COLOUR).view(3, 1, 1)).abs().max()
     if error > _TRIAL_TOLERANCE:
         raise RuntimeError("it gives wrong pixels")
-
-
-_MOST_DECODED_BYTES = 3 * 2**30  # In one call. That is 88 photos of 12 megapixels.
-_RESIZED_AT_ONCE = 2**25  # Pixels. As floats, 400 MB.
-# Finding a file that the decoder refuses takes about nine failed calls. Decoded images earn those back.
-_MOST_FAILED_CALLS, _IMAGES_A_FAILED_CALL = 32, 16
-# For each EXIF orientation, whether rows and columns change places, and the axes that are flipped after that.
-_TURNS = {
-    2: (False, [3]),
-    3: (False, [2, 3]),
-    4: (False, [2]),
-    5: (True, []),
-    6: (True, [3]),
-    7: (True, [2, 3]),
-    8: (True, [2]),
-}
 
 
 @dataclass
@@ -158,7 +245,10 @@ class DeviceDecoding:
     def __init__(
         self, decoder: JpegDecoder, stream: Stream, preprocessing: Preprocessing, room: int, warn: Callable[[str], None]
     ) -> None:
-        self._decoder, self._stream, self._preprocessing, self._warn = decoder, stream, preprocessing, warn
+        self._decoder = decoder
+        self._stream = stream
+        self._preprocessing = preprocessing
+        self._warn = warn
         self._pixels_a_call = min(room, _MOST_DECODED_BYTES) // 3
         self._failures_left: float = _MOST_FAILED_CALLS
 
@@ -169,7 +259,7 @@ class DeviceDecoding:
     def decode(self, jpegs: Mapping[int, PlainJpeg]) -> Decoded:
         """Decode as many as it can. The stream must be current, and may still be resizing when this returns."""
         decoded = Decoded()
-        groups = list(self._group(sorted(jpegs, key=lambda position: _layout(jpegs[position])), jpegs))
+        groups = list(self._group(sorted(jpegs, key=lambda position: _geometry(jpegs[position])), jpegs))
         while groups and self.works:
             group = groups.pop()
             try:
@@ -187,7 +277,8 @@ class DeviceDecoding:
         for position in positions:
             if group and pixels + jpegs[position].area > self._pixels_a_call:
                 yield group
-                group, pixels = [], 0
+                group = []
+                pixels = 0
             group.append(position)
             pixels += jpegs[position].area
         if group:
@@ -206,19 +297,19 @@ class DeviceDecoding:
         return [group[: len(group) // 2], group[len(group) // 2 :]] if len(group) > 1 else []
 
     def _decode_group(self, jpegs: list[PlainJpeg]) -> list[torch.Tensor]:
-        images = self._decoder.decode([bytearray().join(jpeg.parts) for jpeg in jpegs], self._stream)
+        images = self._decoder.decode([bytearray().join(jpeg.pieces) for jpeg in jpegs], self._stream)
         batches = []
-        for (width, height, orientation), pairs in groupby(
-            zip(jpegs, images, strict=True), lambda pair: _layout(pair[0])
-        ):
-            alike, step = [image for _, image in pairs], max(_RESIZED_AT_ONCE // (width * height), 1)
+        by_geometry = groupby(zip(jpegs, images, strict=True), lambda pair: _geometry(pair[0]))
+        for (width, height, orientation), pairs in by_geometry:
+            alike = [image for _, image in pairs]
+            step = max(_RESIZED_AT_ONCE // (width * height), 1)
             for start in range(0, len(alike), step):
                 upright = _turn(torch.stack(alike[start : start + step]), orientation)
                 batches.append(_resize(upright, self._preprocessing))
         return batches
 
 
-def _layout(jpeg: PlainJpeg) -> tuple[int, int, int]:
+def _geometry(jpeg: PlainJpeg) -> tuple[int, int, int]:
     return jpeg.width, jpeg.height, jpeg.orientation
 
 
@@ -229,7 +320,7 @@ def _turn(images: torch.Tensor, orientation: int) -> torch.Tensor:
 
 
 def _resize(images: torch.Tensor, preprocessing: Preprocessing) -> torch.Tensor:
-    """As Pillow does: the width, rounding to 8 bits, then the height."""
+    """Resize as Pillow does: the width, rounding to 8 bits, then the height."""
     width, height, left, top = preprocessing.placement(images.shape[3], images.shape[2])
     pixels = images.to(torch.float32, memory_format=torch.contiguous_format)
     for shape in ((images.shape[2], width), (height, width)):

@@ -15,13 +15,14 @@ from ccbm.core.progress import stage
 from ccbm.data.preprocessing import Preprocessing
 from ccbm.embedding.encoders import Encoder
 from ccbm.embedding.runners import ImageRunner, fastest_runner, gpu_count
-from ccbm.embedding.runners.onnx_runner import OnnxRunner, is_whole, traced_full_tower
+from ccbm.embedding.runners.onnx_runner import OnnxRunner, is_whole, traced_tower
 from ccbm.errors import CcbmError, UntraceableError
 from ccbm.onnx_io.files import append_checksum
 
 LEAST_COSINE = 0.99
 _VERSION = 1  # Raise it when the drawings or the rounding change.
-_CALIBRATING, _CHECKING = range(6), range(8, 10)
+_CALIBRATING = range(6)
+_CHECKING = range(8, 10)
 _DRAWING_SIDE = 448
 
 
@@ -31,7 +32,7 @@ def int8_key(encoder: Encoder) -> str:
 
 
 def int8_tower(encoder: Encoder) -> Path:
-    """Return a file like `traced_full_tower`'s. Its metadata also has its `cosine` with that one on other drawings."""
+    """Return a file like `traced_tower`'s. Its metadata also has its `cosine` with that one on other drawings."""
     path = user_cache() / "towers" / f"{int8_key(encoder)}-int8.onnx"
     if is_whole(path):
         return path
@@ -41,7 +42,7 @@ def int8_tower(encoder: Encoder) -> Path:
     from ccbm.onnx_io.quantize import use_integer_products
     from ccbm.onnx_io.verify import open_graph
 
-    exact_path = traced_full_tower(encoder)
+    exact_path = traced_tower(encoder)
     with stage(f"Quantizing {Path(encoder.name).name} to int8"):
         tower = onnx.load(exact_path)
         metadata = {entry.key: entry.value for entry in tower.metadata_props}
@@ -56,7 +57,7 @@ def int8_tower(encoder: Encoder) -> Path:
 
 
 def fastest_int8_runner(encoder: Encoder, images: int = 0) -> ImageRunner:
-    """Like `fastest_runner`, with the int8 tower on a CPU. A GPU's half precision is both faster and closer."""
+    """Return the int8 tower's runner on a CPU. On a GPU, half precision is both faster and closer, and is taken."""
     if not gpu_count():
         with suppress(UntraceableError):
             return _require_close(OnnxRunner(int8_tower(encoder)), encoder)
@@ -64,7 +65,8 @@ def fastest_int8_runner(encoder: Encoder, images: int = 0) -> ImageRunner:
 
 
 def _require_close(runner: OnnxRunner, encoder: Encoder) -> OnnxRunner:
-    if not (cosine := float(runner.metadata["cosine"])) >= LEAST_COSINE:
+    cosine = float(runner.metadata["cosine"])
+    if not cosine >= LEAST_COSINE:  # NaN fails too.
         raise CcbmError(
             f"In int8, {encoder.name} keeps a cosine of {cosine:.3f} with its embeddings, and needs {LEAST_COSINE}. "
             'Set precision = "fp32" under [cache] in ccbm.toml.'
@@ -83,12 +85,15 @@ def _dead_leaves(seed: int) -> Image.Image:
     """
     from PIL import ImageDraw
 
-    generator, clutter = np.random.default_rng(seed), seed % 6
+    generator = np.random.default_rng(seed)
+    clutter = seed % 6
     palette = generator.integers(256, size=(6, 3))
     image = Image.new("RGB", (_DRAWING_SIDE, _DRAWING_SIDE), tuple(palette[0].tolist()))
-    pen, smallest = ImageDraw.Draw(image), 2 + 32 * 0.6**clutter
+    pen = ImageDraw.Draw(image)
+    smallest = 2 + 32 * 0.6**clutter
     for radius in smallest / np.sqrt(np.sort(generator.random(4 ** (1 + clutter)))):
-        centre, radii = _DRAWING_SIDE * generator.random(2), radius * generator.uniform(0.4, 1.6, 2)
+        centre = _DRAWING_SIDE * generator.random(2)
+        radii = radius * generator.uniform(0.4, 1.6, 2)
         colour = np.clip(generator.choice(palette) + generator.normal(0, 30, 3), 0, 255).astype(int)
         draw = pen.ellipse if generator.random() < 0.6 else pen.rectangle
         draw([*(centre - radii), *(centre + radii)], fill=tuple(colour.tolist()))

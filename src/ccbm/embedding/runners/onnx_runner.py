@@ -18,17 +18,11 @@ from ccbm.onnx_io.files import append_checksum, has_checksum
 
 
 def traced_tower(encoder: Encoder) -> Path:
-    """Return a file whose first output is the embedding. It has the preprocessing as its only metadata.
+    """Return the encoder's image tower as an ONNX file, with the preprocessing as its only metadata.
 
-    A file without patches will do, so one that an earlier release traced is not traced again.
+    Its first output is the embedding. The patches come second if the encoder has any, and any tokens last.
     """
-    path = _tower_path(encoder, full=False)
-    return path if is_whole(path) else traced_full_tower(encoder)
-
-
-def traced_full_tower(encoder: Encoder) -> Path:
-    """Return a file like `traced_tower`'s, with the patches second if the encoder has any, and any tokens last."""
-    path = _tower_path(encoder, full=True)
+    path = user_cache() / "towers" / f"{encoder.key}-full.onnx"
     if is_whole(path):
         return path
     import onnx
@@ -39,7 +33,7 @@ def traced_full_tower(encoder: Encoder) -> Path:
 
     towers = encoder.runner.towers
     if isinstance(towers.image, PatchTower):
-        outputs = [TOWER_OUTPUT, *[PATCH_OUTPUT] * encoder.has_patches, TOKEN_OUTPUT]
+        outputs = [TOWER_OUTPUT, PATCH_OUTPUT, TOKEN_OUTPUT] if encoder.has_patches else [TOWER_OUTPUT, TOKEN_OUTPUT]
         tower = trace(WithTokens(towers.image, encoder.has_patches), towers.preprocessing.size, outputs)
     else:
         tower = trace(towers.image, towers.preprocessing.size)
@@ -49,20 +43,21 @@ def traced_full_tower(encoder: Encoder) -> Path:
     return path
 
 
-def _tower_path(encoder: Encoder, full: bool) -> Path:
-    return user_cache() / "towers" / f"{encoder.key}{'-full' if full else ''}.onnx"
+traced_full_tower = traced_tower
 
 
 def is_whole(path: Path) -> bool:
+    """Return whether a file exists, has a checksum and matches it."""
     with suppress(OSError, CcbmError):
         return has_checksum(path)
     return False
 
 
 class OnnxRunner:
-    """Each core runs one image at a time. No core waits for another, and no result depends on its batch."""
+    """Runs one image at a time on each core. No core waits for another, and no result depends on its batch."""
 
-    batch_size, device_name = 4, "cpu"
+    batch_size = 4
+    device_name = "cpu"
 
     def __init__(self, tower: Path) -> None:
         from ccbm.onnx_io.session import open_session

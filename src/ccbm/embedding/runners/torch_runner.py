@@ -1,6 +1,7 @@
 """An image tower in torch, on every GPU. Each batch takes a lane: a stream to decode on, and a copy of the tower."""
 
 import logging
+import math
 import queue
 import threading
 from collections import Counter
@@ -18,36 +19,52 @@ from ccbm.core.progress import stage
 from ccbm.core.threads import core_count
 from ccbm.data.images import pixels_or_problem
 from ccbm.embedding.encoders.towers import PatchTower, Towers, describe_device
-from ccbm.embedding.runners.device_decoding import Decoded, DeviceDecoding, Stream, choose_decoder, open_stream
-from ccbm.embedding.runners.jpeg_headers import PlainJpeg, read_plain_jpeg
+from ccbm.embedding.runners.device_decoding import (
+    Decoded,
+    DeviceDecoding,
+    PlainJpeg,
+    Stream,
+    choose_decoder,
+    open_stream,
+    read_plain_jpeg,
+)
 from ccbm.errors import CcbmError
 
 log = logging.getLogger(__name__)
 
 LEAST_COSINE = 0.999
 CHECKED_AT_FIRST = 16
+_LANES = 3  # For each device, so that one batch is decoded while another is in the model.
+_DECODING_SHARE = 0.25  # Of a device's free memory, for all its lanes' decoded photos.
+# So many files of one kind on the CPU, and such a share of all, slow the job.
+_NOTED_COUNT = 32
+_NOTED_SHARE = 0.05
 
 _Forward = Callable[[torch.Tensor], torch.Tensor]
 
 
 def agree(first: Floats, second: Floats) -> bool:
     """Compare the embeddings of N images, and not those of any patches that come with them."""
-    first, second = (vectors[:, 0] if vectors.ndim == 3 else vectors for vectors in (first, second))
-    return bool(((unit_length(first) * unit_length(second)).sum(axis=1) >= LEAST_COSINE).all())
+    cosines = (unit_length(_pooled(first)) * unit_length(_pooled(second))).sum(axis=1)
+    return bool((cosines >= LEAST_COSINE).all())
+
+
+def _pooled(vectors: Floats) -> Floats:
+    return vectors[:, 0] if vectors.ndim == 3 else vectors
 
 
 class Replica:
     """The tower on one device. Threads take turns at it, on the device's default stream."""
 
     def __init__(self, towers: Towers, device: torch.device, half: bool, compiled: bool, most: int) -> None:
-        self._source, self._device, self._most = towers.image, device, most
+        self._source = towers.image
+        self._device = device
+        self._most = most
         self._turn = threading.Lock()
         self._untried = [way for way, wanted in (("half precision", half), ("compiling", compiled)) if wanted]
         try:
-            self._mean, self._std = (
-                255 * torch.tensor(values, device=device).view(3, 1, 1)
-                for values in (towers.preprocessing.mean, towers.preprocessing.std)
-            )
+            self._mean = 255 * torch.tensor(towers.preprocessing.mean, device=device).view(3, 1, 1)
+            self._std = 255 * torch.tensor(towers.preprocessing.std, device=device).view(3, 1, 1)
             self._load(torch.float32)
         except torch.OutOfMemoryError as error:
             raise self._no_memory("the model") from error
@@ -64,11 +81,11 @@ class Replica:
         self._dtype = dtype
 
     def embed(self, pixels: torch.Tensor) -> Floats:
-        """uint8 N x 3 x S x S to N x D."""
+        """Embed uint8 pixels, N x 3 x S x S, as N x D."""
         return self._run_checked(self._forward, pixels)
 
     def embed_patches(self, pixels: torch.Tensor) -> Floats:
-        """uint8 N x 3 x S x S to N x (1 + P) x D. Few images need this, so it is never compiled."""
+        """Embed uint8 pixels with their patches, as N x (1 + P) x D. Few images need this, so it is never compiled."""
         return self._run_checked(self._forward_with_patches, pixels)
 
     def _forward(self, pixels: torch.Tensor) -> torch.Tensor:
@@ -93,7 +110,8 @@ class Replica:
     def _try_shortcuts(self, pixels: torch.Tensor) -> None:
         exact = self._run(self._forward, pixels)
         while self._untried:
-            way, before = self._untried.pop(0), (self._module, self._tower, self._dtype)
+            way = self._untried.pop(0)
+            before = (self._module, self._tower, self._dtype)
             try:
                 if way == "compiling":
                     self._tower = torch.compile(self._tower, dynamic=True)
@@ -109,24 +127,20 @@ class Replica:
                 self._module, self._tower, self._dtype = before
 
     def _run(self, forward: _Forward, pixels: torch.Tensor) -> Floats:
-        parts: list[Floats] = []
+        results: list[Floats] = []
         while len(pixels):
-            part = pixels[: self._most]
+            batch = pixels[: self._most]
             try:
-                normalised = (part.to(self._device) - self._mean) / self._std
-                parts.append(forward(normalised.to(self._dtype)).cpu().numpy())
-                pixels = pixels[len(part) :]
+                normalised = (batch.to(self._device) - self._mean) / self._std
+                results.append(forward(normalised.to(self._dtype)).cpu().numpy())
+                pixels = pixels[len(batch) :]
             except torch.OutOfMemoryError as error:
-                if len(part) == 1:
+                if len(batch) == 1:
                     raise self._no_memory("even one image") from error
-                self._most = len(part) // 2
+                self._most = len(batch) // 2
                 log.info("Out of memory on %s. Going on in batches of %d.", describe_device(self._device), self._most)
-        return np.concatenate(parts)
+        return np.concatenate(results)
 
-
-_LANES = 3  # For each device, so that one batch is decoded while another is in the model.
-_DECODING_SHARE = 0.25  # Of a device's free memory, for all its lanes' decoded photos.
-_NOTED_COUNT, _NOTED_SHARE = 32, 0.05  # So many files of one kind on the CPU slow the job.
 
 _EmbedOnReplica = Callable[[Replica, torch.Tensor], Floats]
 
@@ -164,14 +178,16 @@ class _Notices:
 
 
 class TorchRunner:
-    """With `fast`, plain JPEGs are decoded on the devices and the tower runs in half precision."""
+    """Runs a tower on `devices`. With `fast`, plain JPEGs are decoded there and the tower runs in half precision."""
 
     def __init__(self, towers: Towers, devices: Sequence[torch.device], fast: bool, compiled: bool = False) -> None:
         self.batch_size = 256 if fast else 8
         self.device_name = describe_device(devices[0]) + (f" x {len(devices)}" if len(devices) > 1 else "")
         self.preprocessing = towers.preprocessing
-        self._notices, self._pillow = _Notices(), ThreadPoolExecutor(core_count())
-        self._is_trusted, self._to_check = True, CHECKED_AT_FIRST
+        self._notices = _Notices()
+        self._pillow = ThreadPoolExecutor(core_count())
+        self._is_trusted = True
+        self._to_check = CHECKED_AT_FIRST
         replicas = [Replica(towers, device, fast, compiled, self.batch_size) for device in devices]
         if fast:
             lanes = self._open_lanes(replicas * _LANES, [*devices] * _LANES)
@@ -203,7 +219,7 @@ class TorchRunner:
         return self._embed_in_a_lane(Replica.embed_patches, files)
 
     def _embed_in_a_lane(self, embed: _EmbedOnReplica, files: Sequence[bytes]) -> list[Floats | str]:
-        """The lane is kept until the model is done, or its next batch could take the memory of these pixels."""
+        """Embed in an idle lane. It is kept until the model is done, or its next batch could overwrite these pixels."""
         lane = self._idle.get()
         try:
             return self._embed(embed, files, lane)
@@ -212,9 +228,9 @@ class TorchRunner:
 
     @torch.no_grad()
     def _embed(self, embed: _EmbedOnReplica, files: Sequence[bytes], lane: _Lane) -> list[Floats | str]:
-        """Pillow decodes the other files while the device decodes the plain JPEGs, and a few of those as a check."""
+        """Embed the files. The device decodes the plain JPEGs, and Pillow the others and a few of those as a check."""
         jpegs = self._find_plain_jpegs(files, lane)
-        sample = list(jpegs)[:: -(-len(jpegs) // self._to_check)] if jpegs else []
+        sample = list(jpegs)[:: math.ceil(len(jpegs) / self._to_check)] if jpegs else []
         pending = self._start_pillow(files, set(range(len(files))).difference(jpegs).union(sample))
         with lane.stream.current():
             decoded = lane.decoding.decode(jpegs) if lane.decoding else Decoded()
@@ -231,7 +247,8 @@ class TorchRunner:
             self._notices.warn(f"Going on without decoding on {self.device_name}, which failed its check.")
             self._is_trusted = False
             return self._embed(embed, files, lane)
-        self._to_check = 1 if checked else self._to_check
+        if checked:
+            self._to_check = 1
         found: dict[int, Floats | str] = {position: text for position, text in results.items() if isinstance(text, str)}
         found |= plain | quick
         return [found[position] for position in range(len(files))]

@@ -1,13 +1,13 @@
 import numpy as np
 import pytest
 
-from ccbm.core import arrays as large_arrays
+from ccbm.core import arrays
 from ccbm.core.arrays import append_rows, growing_zeros, row_blocks
 
 
 @pytest.fixture
 def first(monkeypatch):
-    monkeypatch.setattr(large_arrays, "_LARGE", 1)
+    monkeypatch.setattr(arrays, "_LARGE", 1)
     return growing_zeros((4, 3), np.float32)
 
 

@@ -8,7 +8,7 @@ from sklearn.covariance import ledoit_wolf
 from ccbm.cbm.evaluation.diff import diff_models
 from ccbm.cbm.evaluation.metrics import fidelity
 from ccbm.cbm.papers.base import stored_layers
-from ccbm.cbm.papers.joint_descent import _batches
+from ccbm.cbm.papers.gradient_fits import _batches
 from ccbm.cbm.papers.prototypes import AugmentedImages, gaussian_pairs, pair_classes
 from ccbm.cbm.papers.selection import Mahalanobis, nearest_unused, select
 from ccbm.cbm.statistics import add_ridge, update_memory

@@ -11,7 +11,7 @@ from ccbm.cbm.evaluation.diff import class_weights, diff_models
 from ccbm.cbm.evaluation.metrics import fidelity
 from ccbm.cbm.papers.base import stored_layers
 from ccbm.cbm.papers.cc_cbm import stored_exemplars
-from ccbm.cbm.papers.cubed_cosine import cubed_cosine
+from ccbm.cbm.papers.gradient_fits import cubed_cosine
 from ccbm.core.arrays import column_cosines, unit_length
 from ccbm.settings import Settings
 from tests.support.synthetic import World

@@ -1,3 +1,5 @@
+import subprocess
+import sys
 from dataclasses import replace
 
 import numpy as np
@@ -147,3 +149,8 @@ def test_memory_keeps_the_exact_scatter_however_the_classes_arrive():
     for memory in (together, apart):
         np.testing.assert_allclose(memory.scatter, offsets.T @ offsets, atol=1e-5)
     np.testing.assert_allclose(apart.means, together.means, atol=1e-6)
+
+
+def test_the_table_of_strategies_loads_neither_torch_nor_scipy():
+    program = "import sys, ccbm.cbm.strategies; print(sorted({'torch', 'scipy'} & set(sys.modules)))"
+    assert subprocess.run([sys.executable, "-c", program], capture_output=True, text=True).stdout == "[]\n"

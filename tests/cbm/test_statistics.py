@@ -1,12 +1,14 @@
-"""Statistics do not depend on how their images arrived."""
+"""Statistics do not depend on how their images arrived, or on those that were taken back."""
 
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ccbm.cbm.statistics import regroup_classes, restore_class, update_memory
+from ccbm.cbm.statistics import regroup_classes, restore_class, update_memory, withdraw_images
 from ccbm.cbm.training_task import EmbeddedImages
 from ccbm.core.arrays import unit_length
+from tests.support.synthetic import World
 
 WIDTH = 40  # More than a class's own directions, so that the pooled residual takes part.
 SIZES = st.lists(st.integers(1, 60), min_size=2, max_size=6)
@@ -70,3 +72,29 @@ def test_a_retired_class_leaves_its_scatter_and_comes_back_whole(sizes, seed):
     retired = regroup_classes(whole, [[label] for label in range(1, len(classes))])
     np.testing.assert_allclose(retired.within(10), whole.within(10), atol=1e-6)
     assert_is_of(restore_class(retired, whole, 0), [*classes[1:], classes[0]])
+
+
+@pytest.mark.parametrize("backbone", [False, True])
+@pytest.mark.parametrize("count", [12, 200])
+def test_the_statistics_are_those_of_the_images_that_are_left(backbone, count):
+    images = World(backbone=backbone).images([0, 1, 2], count)
+    wrong = np.isin(np.arange(len(images)), [0, 3, 5, count + 1])
+    found, expected = (
+        withdraw_images(update_memory(None, images, 3), images[wrong]),
+        update_memory(None, images[~wrong], 3),
+    )
+    assert found.counts.tolist() == expected.counts.tolist()
+    for name in ("means", "scatter", *["encoder_means", "cross_scatter"] * backbone):
+        assert np.allclose(getattr(found, name), getattr(expected, name), atol=1e-4), name
+    own, right = (memory.directions[0].T @ memory.directions[0] for memory in (found, expected))
+    assert np.linalg.norm(own - right) < (1e-4 if count == 12 else 0.25) * np.linalg.norm(right)
+
+
+def test_a_class_that_loses_every_image_can_take_others():
+    world = World()
+    images, others = world.images([0, 1], 5), world.images([2], 5)
+    emptied = withdraw_images(update_memory(None, images, 2), images[images.labels == 1])
+    found = update_memory(emptied, others, 0, [1])
+    expected = update_memory(update_memory(None, images[images.labels == 0], 1), others, 1)
+    assert np.allclose(found.means, expected.means, atol=1e-5)
+    assert np.allclose(found.scatter, expected.scatter, atol=1e-5)

@@ -4,8 +4,7 @@ import faiss
 import numpy as np
 import pytest
 
-from ccbm.conceptbank import dedup as faiss_gpus
-from ccbm.conceptbank import dedup as pairs
+from ccbm.conceptbank import dedup
 from ccbm.core.arrays import unit_length
 from ccbm.core.gpus import GpuTrials
 from tests.support.gpus import NO_KERNEL, ONE_CARD
@@ -37,27 +36,27 @@ def test_every_way_finds_the_same_pairs(way, size, monkeypatch, caplog):
             raise RuntimeError("out of memory")
         return index
 
-    monkeypatch.setattr(pairs, "_PRODUCTS_AT_ONCE", 5000)
-    monkeypatch.setattr(pairs.sys, "platform", "darwin" if way == "macos" else "linux")
+    monkeypatch.setattr(dedup, "_PRODUCTS_AT_ONCE", 5000)
+    monkeypatch.setattr(dedup.sys, "platform", "darwin" if way == "macos" else "linux")
     trials = GpuTrials("FAISS", ONE_CARD if "gpu" in way else None, lambda index: None)
-    monkeypatch.setattr(pairs, "gpu_trials", lambda: trials)
+    monkeypatch.setattr(dedup, "gpu_trials", lambda: trials)
     monkeypatch.setattr(faiss, "index_cpu_to_gpus_list", to_gpus)
     vectors = clustered(size, 4, 0.5)
     expected = true_pairs(vectors[10:], vectors, 0.5)
     counts = np.bincount([query for query, _ in expected])
-    assert size == 20 or counts.min() < pairs.GPU_NEIGHBOURS < counts.max()
-    assert as_dict(pairs.close_pairs(vectors, 0.5, 10)) == pytest.approx(expected, abs=1e-5)
+    assert size == 20 or counts.min() < dedup.GPU_NEIGHBOURS < counts.max()
+    assert as_dict(dedup.close_pairs(vectors, 0.5, 10)) == pytest.approx(expected, abs=1e-5)
     assert ("FAISS failed on Tesla V100 (out of memory)" in caplog.text) == (way == "full gpu")
 
 
 @pytest.mark.parametrize(("spread", "least"), [(0.3, 0.85), (3.0, 0.55)])
 def test_a_large_search_finds_nearly_all_pairs_and_no_false_one(spread, least, monkeypatch):
     """Also among vectors with hardly any clusters, where a fixed number of cells would miss many."""
-    monkeypatch.setattr(pairs, "_EXACT_UP_TO", 0)
-    monkeypatch.setattr(pairs, "gpu_trials", lambda: GpuTrials("FAISS", None, None))
+    monkeypatch.setattr(dedup, "_EXACT_UP_TO", 0)
+    monkeypatch.setattr(dedup, "gpu_trials", lambda: GpuTrials("FAISS", None, None))
     vectors = clustered(6000, 32, spread)
     found, expected = (
-        as_dict(pairs.close_pairs(vectors, least, 1000)),
+        as_dict(dedup.close_pairs(vectors, least, 1000)),
         true_pairs(vectors[1000:], vectors, least),
     )
     others = {(query, row) for query, row in expected if query + 1000 != row}
@@ -87,6 +86,6 @@ def test_a_gpu_build_is_tried_in_a_process_that_may_die(build, cause, tmp_path, 
     (tmp_path / "faiss.py").write_text(f"import os, sys\ndef get_num_gpus(): return 1\n{flat}{search}{build}")
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))
     monkeypatch.setattr(faiss, "StandardGpuResources", object, raising=False)
-    monkeypatch.setattr(faiss_gpus, "find_driver", lambda: ONE_CARD)
-    assert (faiss_gpus.gpu_trials.__wrapped__().first_usable() is None) == bool(cause)
+    monkeypatch.setattr(dedup, "find_driver", lambda: ONE_CARD)
+    assert (dedup.gpu_trials.__wrapped__().first_usable() is None) == bool(cause)
     assert cause in caplog.text if cause else not caplog.text

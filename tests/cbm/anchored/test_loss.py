@@ -3,8 +3,9 @@ import pytest
 import torch
 from torch.nn import functional
 
-from ccbm.cbm.anchored.solver import Gaussians, Layer, Objective, Photos, class_loss, correction_loss, descend, penalty
-from ccbm.core import arrays as large_arrays
+from ccbm.cbm.anchored.learner import build_objective, class_loss, correction_loss, penalty
+from ccbm.cbm.anchored.solver import Gaussians, Layer, Photos, descend
+from ccbm.core import arrays
 
 CLASSES, WIDTH = 5, 8
 
@@ -29,9 +30,9 @@ def test_the_loss_is_jensens_bound_on_the_cross_entropy_of_samples(classes):
 
 @pytest.mark.parametrize("values_at_once", [1, 50, 10**6])
 def test_blocks_of_classes_give_the_plain_loss_and_gradient(classes, monkeypatch, values_at_once):
-    monkeypatch.setattr(large_arrays, "_VALUES_AT_ONCE", values_at_once)
+    monkeypatch.setattr(arrays, "_VALUES_AT_ONCE", values_at_once)
     photos = Photos(torch.tensor([0, 3]), torch.randn(2, WIDTH))
-    objective = Objective(lambda values: values.view(CLASSES, WIDTH), 0.1, classes, photos)
+    objective = build_objective(lambda values: values.view(CLASSES, WIDTH), 0.1, classes, photos)
     vector = torch.randn(CLASSES * (1 + WIDTH), requires_grad=True)
     layer = objective.layer(vector)
     plain = class_loss(layer, classes) + correction_loss(layer, photos) + penalty(layer.weights, 0.1)
@@ -41,7 +42,8 @@ def test_blocks_of_classes_give_the_plain_loss_and_gradient(classes, monkeypatch
 
 
 def test_any_start_leads_to_one_minimum_within_the_bounds(classes):
-    objective, size = Objective(lambda values: values.view(CLASSES, WIDTH), 0.1, classes, None), CLASSES * (1 + WIDTH)
+    objective = build_objective(lambda values: values.view(CLASSES, WIDTH), 0.1, classes, None)
+    size = CLASSES * (1 + WIDTH)
     least = np.where(np.arange(size) < CLASSES, -np.inf, 0)
     first, second = (descend(objective, np.full(size, start), least, 200, lambda: None) for start in (0.0, 2.0))
     assert first[CLASSES:].min() == 0

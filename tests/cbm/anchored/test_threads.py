@@ -7,7 +7,7 @@ import pytest
 import torch
 from threadpoolctl import threadpool_info
 
-from ccbm.cbm.anchored.parallel_fit import limit_threads, parallel_fit
+from ccbm.cbm.anchored.threads import limit_threads, parallel_fit
 from ccbm.cbm.training_task import concatenate_images
 from tests.support.synthetic import World
 

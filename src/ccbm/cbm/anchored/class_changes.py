@@ -1,0 +1,52 @@
+"""Carry a learned model over to classes that were renamed, merged, retired or restored."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from ccbm.cbm.anchored.rows import kept_concepts
+from ccbm.cbm.anchored.threads import limit_threads
+from ccbm.cbm.catalogue import Catalogue
+from ccbm.cbm.checkpoint import Checkpoint
+from ccbm.cbm.model import ConceptModel
+from ccbm.cbm.novelty import build_novelty
+from ccbm.cbm.statistics import regroup_classes, restore_class
+from ccbm.cbm.strategy import Strategy
+from ccbm.cbm.training_task import FitOptions
+
+
+def rename_classes(checkpoint: Checkpoint, catalogue: Catalogue) -> Checkpoint:
+    """Give a model's classes the names that they have in `catalogue`. No number changes."""
+    head = replace(checkpoint.model.head, classes=catalogue.classes)
+    return replace(checkpoint, model=replace(checkpoint.model, head=head))
+
+
+def refit_classes(
+    strategy: Strategy,
+    checkpoint: Checkpoint,
+    catalogue: Catalogue,
+    restored: Sequence[tuple[Checkpoint, int]],
+    options: FitOptions,
+) -> Checkpoint:
+    """Refit a model for the classes of `catalogue`. `restored` has, for each class to restore, a model and its label.
+
+    A merged class chooses among the concepts of those that it was made of. Every row stays.
+    """
+    model = checkpoint.model
+    memory = checkpoint.memory
+    before = list(kept_concepts(model).items())
+    for source, label in restored:
+        memory = restore_class(memory, source.memory, label)
+        before.append(list(kept_concepts(source.model).items())[label])
+    groups: list[list[int]] = [[] for _ in catalogue.active]
+    for row, label in enumerate(catalogue.labels([name for name, _ in before])):
+        if label >= 0:
+            groups[label].append(row)
+    owned = {
+        name: {text: basis for row in group for text, basis in before[row][1].items()}
+        for name, group in zip(catalogue.classes, groups, strict=True)
+    }
+    memory = regroup_classes(memory, groups)
+    with limit_threads(len(owned)):
+        fit = strategy.fit(memory, model.bottleneck, owned, options)
+    novelty = build_novelty(memory, model.novelty.held_out)
+    return Checkpoint(ConceptModel.of(fit, model.temperature, novelty), memory, checkpoint.calibration)
