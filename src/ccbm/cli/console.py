@@ -5,6 +5,7 @@ import logging
 import os
 import sys
 from collections.abc import Iterable, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 
 from ccbm.core.progress import Display, Progress, StatusLine
@@ -33,24 +34,28 @@ class Console(logging.Handler):
         self.repeats = False
         self._shown_notices: set[str] = set()
         self._display = Display(StatusLine(in_place=not self._quiet and sys.stderr.isatty()))
+        self._on_exit = ExitStack()
 
     def __enter__(self) -> None:
         if self._quiet:
             os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
         else:
+            self._on_exit.enter_context(self._display.as_current())
             self._display.start()
         logging.getLogger("ccbm").addHandler(self)
         logging.getLogger("ccbm").setLevel(logging.INFO)
 
     def __exit__(self, *error: object) -> None:
         logging.getLogger("ccbm").removeHandler(self)
-        self._display.stop()
+        self._on_exit.close()
 
     def emit(self, record: logging.LogRecord) -> None:
         message = record.getMessage()
-        if message not in self._shown_notices:  # Several stages may meet the same bad file.
-            self._shown_notices.update([] if self.repeats else [message])
-            self._display.write_notice(f"note: {message}")
+        if message in self._shown_notices:  # Several stages may meet the same bad file.
+            return
+        if not self.repeats:
+            self._shown_notices.add(message)
+        self._display.write_notice(f"note: {message}")
 
     def progress(self, progress: Progress) -> None:
         if not self._quiet:
@@ -78,8 +83,11 @@ def figure(value: float | None, digits: int = 1, unit: str = "") -> str:
 
 
 def count(number: int, noun: str) -> str:
-    return f"{number} {noun}" + ("" if number == 1 else "es" if noun.endswith("s") else "s")
+    if number == 1:
+        return f"1 {noun}"
+    return f"{number} {noun}es" if noun.endswith("s") else f"{number} {noun}s"
 
 
 def name_tasks(tasks: Sequence[int]) -> str:
-    return f"task{'s' * (len(tasks) > 1)} {listing(tasks, limit=50)}"
+    noun = "tasks" if len(tasks) > 1 else "task"
+    return f"{noun} {listing(tasks, limit=50)}"

@@ -18,9 +18,14 @@ from ccbm.core.progress import (
     StatusLine,
     public_call,
     stage,
-    stage_listeners,
     track_progress,
 )
+from ccbm.core.threads import map_in_threads
+
+
+def is_display_running():
+    current = display._current_display.get()
+    return current is not None and current.is_running
 
 
 class Line(StatusLine):
@@ -48,9 +53,9 @@ def shown(request, monkeypatch):
             state.display.tick()
 
     state.wait = wait
-    state.display.start()
-    yield state
-    state.display.stop()
+    with state.display.as_current():
+        state.display.start()
+        yield state
 
 
 @pytest.mark.parametrize("shown", ["log", "terminal"], indirect=True)
@@ -100,20 +105,20 @@ def test_a_stage_that_fails_is_no_longer_named(shown):
     assert shown.written == [(3, "Working (00:03)")]
 
 
-def test_the_library_that_is_being_imported_is_named(shown, tmp_path, monkeypatch):
-    (tmp_path / "slow_library.py").write_text("import its_part")
-    (tmp_path / "its_part.py").write_text("import sys; sys.modules['waiting']()")
-    monkeypatch.syspath_prepend(tmp_path)
+def test_a_stage_in_a_worker_thread_is_named(shown):
+    def work(seconds):
+        with stage("Compiling"):
+            shown.wait(seconds)
 
-    def wait_for_another_thread():
-        thread = threading.Thread(target=shown.wait, args=(3,))
-        thread.start()
-        thread.join()
+    list(map_in_threads(work, [3], 1))
+    assert shown.written == [(3, "Compiling (00:03)")]
 
-    monkeypatch.setitem(sys.modules, "waiting", wait_for_another_thread)
-    with stage("Loading"):
-        exec("import slow_library", {"__name__": "ccbm.something"})
-    assert shown.written == [(3, "Loading: importing slow_library (00:03)")]
+
+def test_a_stage_of_an_unrelated_thread_is_not_named(shown):
+    thread = threading.Thread(target=stage("Loading")(shown.wait), args=(3,))
+    thread.start()
+    thread.join()
+    assert shown.written == [(3, "Working (00:03)")]
 
 
 class Stream(io.StringIO):
@@ -169,7 +174,7 @@ def test_a_quiet_command_says_nothing(stderr):
     stream, console = stderr(True), Console(as_json=False, quiet=True)
     with console, stage("Loading"):
         console.progress(Progress("Encoding", 1, 1, "images"))
-        assert not stage_listeners
+        assert not is_display_running()
     assert not stream.getvalue()
 
 
@@ -195,10 +200,11 @@ def test_pythons_bars_go_on_for_the_length_of_a_call_even_one_that_fails(stderr)
         assert pickle.loads(pickle.dumps(bars)).__dict__ == {}
         raise KeyboardInterrupt
 
-    assert not stage_listeners
+    assert not is_display_running()
     with pytest.raises(KeyboardInterrupt):
         call()
-    assert not stage_listeners
+    assert not is_display_running()
+    assert not bars._display.is_running
     assert stream.getvalue().endswith(" \r")  # The line is wiped.
 
 
@@ -206,14 +212,14 @@ def test_pythons_bars_stay_out_of_a_log(stderr):
     stream = stderr(False)
     with public_call():
         ProgressBars()(Progress("Encoding", 1, 1, "images"))
-        assert not stage_listeners
+        assert not is_display_running()
     assert not stream.getvalue()
 
 
-@pytest.mark.parametrize(("callback", "listeners"), [(None, 1), (lambda progress: None, 0)])
-def test_a_projects_call_is_watched_unless_it_has_a_callback(stderr, tmp_path, monkeypatch, callback, listeners):
+@pytest.mark.parametrize(("callback", "is_watched"), [(None, True), (lambda progress: None, False)])
+def test_a_projects_call_is_watched_unless_it_has_a_callback(stderr, tmp_path, monkeypatch, callback, is_watched):
     stderr(True)
     project, seen = Project.create(tmp_path, on_progress=callback), []
-    monkeypatch.setattr("ccbm.api.base.save_changes", lambda *arguments: seen.append(len(stage_listeners)))
+    monkeypatch.setattr("ccbm.api.base.save_changes", lambda *arguments: seen.append(is_display_running()))
     project.configure(concepts_per_class=5)
-    assert (seen, stage_listeners) == ([listeners], [])
+    assert (seen, is_display_running()) == ([is_watched], False)
