@@ -1,4 +1,6 @@
+import json
 import re
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -27,3 +29,20 @@ def test_a_limit_itself_is_allowed():
 def test_any_number_gives_a_short_message(amount):
     with pytest.raises(CcbmError, match=r"^.{50,200}$"):
         limits.TIMEOUT.check(amount, "--timeout")
+
+
+@pytest.mark.parametrize("encoding", [None, "utf-8", "utf-16"])
+def test_json_may_be_nested_up_to_the_limit_however_wide_it_is(encoding):
+    def parse(text):
+        return limits.parse_nested(text.encode(encoding) if encoding else text, "a.json")
+
+    deepest = '[{"a":' * 50 + "1" + "}]" * 50
+    assert parse(deepest) == json.loads(deepest)
+    assert parse(json.dumps([[]] * 500)) == [[]] * 500
+    with pytest.raises(CcbmError, match="at most 100 levels"):
+        parse(f"[{deepest}]")
+
+
+def test_toml_is_too_deep_without_any_bracket():
+    with pytest.raises(CcbmError, match="at most 100 levels"):
+        limits.parse_nested("a." * 100 + "a = 1", "a.toml", tomllib.loads)

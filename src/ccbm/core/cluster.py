@@ -30,7 +30,8 @@ class Cluster:
         host, _, port = address.rpartition("://")[2].rpartition(":")
         if not host or not port.isdigit():  # Given nothing, Dask would start a cluster of its own.
             raise CcbmError(f"--cluster takes a scheduler's address, such as tcp://127.0.0.1:8786, not {address!r}.")
-        self.address, self._dask = address, distributed
+        self.address = address
+        self._dask = distributed
 
     @contextmanager
     def _client(self) -> Iterator[Any]:
@@ -90,7 +91,8 @@ def _model_plugin(load: Callable[[Any], Any], source: Any) -> Any:
 
     class ModelPlugin(WorkerPlugin):  # type: ignore[misc]
         def setup(self, worker: Any) -> None:
-            self.lock, self.loaded = threading.Lock(), None
+            self.lock = threading.Lock()
+            self.loaded = None
 
         def model(self) -> Any:
             """Load the model on the first batch, since `setup` would hold up the worker's heartbeat."""

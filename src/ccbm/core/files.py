@@ -16,7 +16,6 @@ from pathlib import Path
 from typing import Any
 
 from ccbm.core import limits
-from ccbm.core.limits import parse_nested
 from ccbm.errors import CcbmError
 
 log = logging.getLogger(__name__)
@@ -39,18 +38,18 @@ def optional_path(path: PathLike | None) -> Path | None:
 
 
 def digest_bytes(data: bytes) -> str:
-    """128 bits of SHA-256, in hex."""
+    """Return the digest of some bytes: 128 bits of SHA-256, in hex."""
     return hashlib.sha256(data).hexdigest()[:DIGEST_LENGTH]
 
 
 def digest_file(path: Path) -> str:
-    """`digest_bytes` of a file, without holding it in memory."""
+    """Return `digest_bytes` of a file, without holding it in memory."""
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()[:DIGEST_LENGTH]
 
 
 def digest(value: object) -> str:
-    """The digest of a JSON value."""
+    """Return the digest of a JSON value."""
     return digest_bytes(json.dumps(value, sort_keys=True).encode())
 
 
@@ -65,8 +64,9 @@ def file_version(path: Path) -> tuple[int, ...]:
 
 
 def user_cache() -> Path:
-    """The folder for what all of a user's projects share."""
-    if folder := os.environ.get("CCBM_CACHE_DIR"):
+    """Return the folder for what all of a user's projects share."""
+    folder = os.environ.get("CCBM_CACHE_DIR")
+    if folder:
         return Path(folder)
     import platformdirs
 
@@ -125,7 +125,8 @@ class FolderLock:
     def __init__(self, lock_file: Path) -> None:
         import filelock
 
-        self._folder, self._lock = lock_file.parent, filelock.FileLock(lock_file, timeout=0)
+        self._folder = lock_file.parent
+        self._lock = filelock.FileLock(lock_file, timeout=0)
 
     @contextmanager
     def held(self) -> Iterator[None]:
@@ -152,12 +153,13 @@ def write_json(path: Path, value: object, indent: int | None = 1, private: bool 
 
 def read_bytes(path: Path, limit: limits.SizeLimit) -> bytes:
     """Read a whole file, unless it is larger than `limit`."""
-    with path.open("rb") as file:
-        if size := os.fstat(file.fileno()).st_size:
+    with path.open("rb", buffering=0) as file:
+        size = os.fstat(file.fileno()).st_size
+        if size:
             limit.check(size, path)
             return file.read()
         content = io.BytesIO()  # A pipe or a device states no size, and may never end.
-        while block := file.read(_BLOCK):
+        for block in iter(partial(file.read, _BLOCK), b""):
             content.write(block)
             if content.tell() > limit.most:
                 raise limit.error(path)
@@ -167,7 +169,7 @@ def read_bytes(path: Path, limit: limits.SizeLimit) -> bytes:
 def read_json(path: Path, limit: limits.SizeLimit = limits.RECORD_FILE) -> Any:
     """Read a JSON file that a program wrote."""
     try:
-        return parse_nested(read_bytes(path, limit), path)
+        return limits.parse_nested(read_bytes(path, limit), path)
     except FileNotFoundError as error:
         raise CcbmError(f"{path} is missing. Restore it from a backup.") from error
     except ValueError as error:
@@ -186,7 +188,8 @@ def read_text(path: Path, limit: limits.SizeLimit = limits.LIST_FILE) -> str:
     encoding = chardet.detect(data, max_bytes=len(data) + 1, include_encodings=_ENCODINGS)["encoding"] or "utf-8"
     not_text = CcbmError(f"{path} is not a text file. Save it as UTF-8.")
     try:  # In blocks, because one emoji makes a whole string four times as large.
-        blocks = list(iter(partial(io.TextIOWrapper(io.BytesIO(data), encoding).read, _BLOCK), ""))
+        with io.TextIOWrapper(io.BytesIO(data), encoding) as file:
+            blocks = list(iter(partial(file.read, _BLOCK), ""))
     except UnicodeError as error:
         raise not_text from error
     del data

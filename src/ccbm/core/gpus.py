@@ -13,8 +13,19 @@ from ccbm.core.progress import stage
 
 log = logging.getLogger(__name__)
 
-_NO_DEVICE, _STUB_LIBRARY = 100, 34  # The toolkit has a stub of the driver to link against, which runs nothing.
+_NO_DEVICE = 100
+_STUB_LIBRARY = 34  # The toolkit has a stub of the driver to link against, which runs nothing.
 _CAPABILITY_ATTRIBUTES = (75, 76)  # The major and the minor number.
+_LONGEST_LINE = 200
+_OLD_DRIVER = ("driver version is insufficient", "is too old")
+_NO_KERNEL = (
+    "no kernel image",
+    "nokernelimage",
+    "arch_mismatch",
+    "invalid device function",
+    "unable to find an engine",
+)
+_NO_MEMORY = ("out of memory", "alloc_failed", "failed to allocate")
 
 
 @dataclass(frozen=True)
@@ -35,7 +46,7 @@ class Driver:
     fault: str = ""
 
     def is_older_than(self, cuda: str) -> bool:
-        """A driver runs what was built for any release of its own major version."""
+        """Tell whether the driver is too old for `cuda`. It runs any release of its own major version."""
         return bool(self.cuda and cuda) and int(self.cuda.partition(".")[0]) < int(cuda.partition(".")[0])
 
 
@@ -64,7 +75,8 @@ def read_driver(library: Any) -> Driver | None:
 
 
 def _read_card(library: Any, index: int) -> Card:
-    handle, name = _ask_number(library.cuDeviceGet, index), ctypes.create_string_buffer(256)
+    handle = _ask_number(library.cuDeviceGet, index)
+    name = ctypes.create_string_buffer(256)
     library.cuDeviceGetName(name, len(name), handle)
     major, minor = (_ask_number(library.cuDeviceGetAttribute, part, handle) for part in _CAPABILITY_ATTRIBUTES)
     return Card(index, name.value.decode(errors="replace"), f"{major}.{minor}")
@@ -74,18 +86,6 @@ def _ask_number(function: Any, *arguments: int) -> int:
     number = ctypes.c_int()
     function(ctypes.pointer(number), *arguments)
     return number.value
-
-
-_LONGEST_LINE = 200
-_OLD_DRIVER = ("driver version is insufficient", "is too old")
-_NO_KERNEL = (
-    "no kernel image",
-    "nokernelimage",
-    "arch_mismatch",
-    "invalid device function",
-    "unable to find an engine",
-)
-_NO_MEMORY = ("out of memory", "alloc_failed", "failed to allocate")
 
 
 class UnfitError(Exception):

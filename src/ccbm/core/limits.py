@@ -8,10 +8,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from ccbm.core import limits
 from ccbm.errors import CcbmError, abbreviate
 
-KB, MB, GB = 10**3, 10**6, 10**9
+KB = 10**3
+MB = 10**6
+GB = 10**9
 BOMB_RATIO = 100  # Photos and embeddings shrink to a third at best, so what unpacks to this many times is padding.
 
 
@@ -47,8 +48,14 @@ class SizeLimit(Limit):
     """A limit in bytes."""
 
     def format(self, amount: float) -> str:
-        unit, name = (GB, "GB") if self.most >= GB else (MB, "MB") if self.most >= MB else (KB, "KB")
-        return f"{super().format(-(-amount // unit))} {name}"
+        if self.most >= GB:
+            unit, name = GB, "GB"
+        elif self.most >= MB:
+            unit, name = MB, "MB"
+        else:
+            unit, name = KB, "KB"
+        rounded_up = -(-amount // unit)
+        return f"{super().format(rounded_up)} {name}"
 
 
 _SPLIT = "Split it into several files."
@@ -108,11 +115,25 @@ def parse_nested(text: str | bytes, place: object, parse: Callable[[Any], Any] =
     try:
         value = parse(text)
     except RecursionError:
-        raise limits.NESTING.error(place) from None
-    if len(text) <= 2 * limits.NESTING.most:  # Each level takes two characters. Most rows of JSON Lines end here.
+        raise NESTING.error(place) from None
+    if len(text) <= 2 * NESTING.most:  # Each level takes two characters. Most rows of JSON Lines end here.
         return value
+    if parse is json.loads and _count_opening_brackets(text) <= NESTING.most:  # In JSON, each level takes one.
+        return value
+    if _is_too_deep(value):
+        raise NESTING.error(place)
+    return value
+
+
+def _count_opening_brackets(text: str | bytes) -> int:
+    if isinstance(text, bytes):
+        return text.count(b"[") + text.count(b"{")
+    return text.count("[") + text.count("{")
+
+
+def _is_too_deep(value: object) -> bool:
     level = [value] if isinstance(value, _CONTAINERS) else []
-    for _ in range(limits.NESTING.most):
+    for _ in range(NESTING.most):
         if not level:
             break
         level = [
@@ -121,6 +142,4 @@ def parse_nested(text: str | bytes, place: object, parse: Callable[[Any], Any] =
             for child in (parent.values() if isinstance(parent, dict) else parent)
             if isinstance(child, _CONTAINERS)
         ]
-    if level:
-        raise limits.NESTING.error(place)
-    return value
+    return bool(level)

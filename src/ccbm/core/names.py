@@ -21,7 +21,7 @@ def tidy(text: str) -> str:
 
 
 def strip_list_marker(line: str) -> str:
-    """A line without its bullet or number."""
+    """Return a line without its bullet or number."""
     return LIST_MARKER.sub("", tidy(line))
 
 
@@ -47,7 +47,8 @@ def plain_name(name: str) -> str:
 
 def _starts_word(name: str, index: int) -> bool:
     """Whether a capital starts a joined word, as in `SeaLake` and `USBCable` but not `iPhone`, `McIntosh` or `DVDs`."""
-    before, after = name[max(index - 2, 0) : index], name[index + 1 : index + 3]
+    before = name[max(index - 2, 0) : index]
+    after = name[index + 1 : index + 3]
     if not (name[index].isupper() and len(before) == 2 and before.isalpha() and after[:1].islower()) or before == "Mc":
         return False
     return before[1].islower() or (len(after) == 2 and after[1].islower())
@@ -85,7 +86,9 @@ class NameIndex(Mapping[str, Value]):
         self._values[name] = value
 
     def __getitem__(self, name: str) -> Value:
-        if name in self._values or (name := tidy(name)) in self._values:
+        if name not in self._values:
+            name = tidy(name)
+        if name in self._values:
             return self._values[name]
         for known in self._unindexed:
             self._by_key.setdefault(name_key(known), []).append(known)
