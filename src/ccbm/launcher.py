@@ -76,7 +76,8 @@ def find_compiler(arguments: list[str]) -> str | None:
 def main() -> int:
     arguments = sys.argv[1:]
     if not is_ours(arguments):
-        if compiler := find_compiler(arguments):
+        compiler = find_compiler(arguments)
+        if compiler:
             _restore_signals()
             # The full path as argv[0]: given a bare `cc`, gcc looks for its own files beside this script.
             os.execv(compiler, [compiler, *arguments])

@@ -48,6 +48,6 @@ def test_the_commands_stand_in_panels():
 
 def test_brackets_in_help_are_not_markup(monkeypatch):
     text = "Read [controller] and [/red]."
-    monkeypatch.setattr("ccbm.cli.app.version.__doc__", text)
+    monkeypatch.setattr("ccbm.cli.version.version.__doc__", text)
     assert squeeze(text) in squeeze(cc("--help").out)
     assert squeeze(text) in squeeze(cc("version", "--help").out)

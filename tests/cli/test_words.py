@@ -17,8 +17,6 @@ COMMON = {"project": "shop", "as_json": True, "quiet": True}
         "cbm eval --project shop --json --quiet",
         "--json cbm --project=shop eval --quiet",
         "--project other --json cbm --quiet eval --json --project shop",
-        "--proj shop --j --qu cbm eval",
-        "--p=shop --json --quiet cbm eval",
     ],
 )
 def test_the_common_flags_stand_anywhere(line):
@@ -66,6 +64,7 @@ def test_a_spelling_gives_its_values(line, values):
         ("bench d --seeds 1 two", "valid integer"),
         ("bench --seeds 1 2", "Missing argument 'DATA'"),
         ("status --proj shop", "No such option: --proj"),
+        ("--proj shop status", "No such option: --proj"),
         ("status --json=yes", "does not take a value"),
         ("status extra", "extra"),
         ("cbm export", "--output"),

@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from ccbm.cli.base import RootGroup, format_examples
+from ccbm.cli.base import Group, format_examples
 from ccbm.cli.version import VERSION_LINE
 
 # In the order of the help page. Each is a module beside this one, with an `app`.
@@ -37,7 +37,7 @@ def _declare_root_flags(
 def build_app(commands: Iterable[str] = COMMANDS) -> typer.Typer:
     """Build the application with the named commands and groups."""
     app = typer.Typer(
-        cls=RootGroup,
+        cls=Group,
         callback=_declare_root_flags,
         help="Image classifiers that give their reasons and keep learning.\n\n"
         "Calls of cc that are not listed here go on to the C compiler. ccbm is this program without that.",

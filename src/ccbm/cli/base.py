@@ -7,7 +7,7 @@ from copy import copy
 from enum import StrEnum
 from functools import cache, cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import typer
 from typer.core import TyperCommand, TyperGroup, TyperOption
@@ -94,7 +94,6 @@ class _Conventions(_TyperBase):
     """The part that commands and groups share. Typer keeps the types of its contexts private, hence `Any`."""
 
     context_class = Invocation
-    abbreviable: ClassVar[tuple[str, ...]] = ()
 
     def __init__(self, *, params: list[Any], **attributes: Any) -> None:
         super().__init__(params=[*params, *_build_common_flags()], **attributes)
@@ -103,7 +102,8 @@ class _Conventions(_TyperBase):
         if ctx.resilient_parsing:  # When it completes, bash cuts `--flag=value` into three words.
             args = [word for word in args if word != "="]
         options = [parameter for parameter in self.get_params(ctx) if isinstance(parameter, TyperOption)]
-        words = ctx.words = WordSorter(options, self.abbreviable).sort(args, interspersed=ctx.allow_interspersed_args)
+        words = WordSorter(options).sort(args, interspersed=ctx.allow_interspersed_args)
+        ctx.words = words
         if words.mistakes and not ctx.resilient_parsing:
             ctx.fail(words.mistakes[0])
         return super().parse_args(ctx, words.spell_for_typer())
@@ -117,7 +117,8 @@ class _Conventions(_TyperBase):
         page: Any = self
         if self.rich_markup_mode:
             page = _escape_markup(self)
-            page.params, page.add_help_option = [_escape_markup(parameter) for parameter in self.get_params(ctx)], False
+            page.params = [_escape_markup(parameter) for parameter in self.get_params(ctx)]
+            page.add_help_option = False
             for parameter in page.params:
                 if isinstance(parameter, TyperOption) and parameter.is_flag:
                     parameter.metavar = ""  # In place of `<bool>`, which reads as if it took a value.
@@ -133,7 +134,8 @@ def _escape_markup(documented: _Documented) -> _Documented:
 
     escaped = copy(documented)
     for name in ("help", "epilog"):
-        if text := getattr(escaped, name, None):
+        text = getattr(escaped, name, None)
+        if text:
             setattr(escaped, name, escape(text))
     return escaped
 
@@ -157,7 +159,7 @@ class Command(_Conventions, TyperCommand):
 
 
 class Group(_Conventions, TyperGroup):
-    """A group of commands."""
+    """A group of commands, or the program itself."""
 
     def shell_complete(self, ctx: Any, incomplete: str) -> list[Any]:
         """Complete a command or a flag. After unknown words, as in a compiler's call, leave it to the shell's files."""
@@ -166,15 +168,10 @@ class Group(_Conventions, TyperGroup):
         return super().shell_complete(ctx, incomplete)
 
 
-class RootGroup(Group):
-    """The program itself. Only here may flags be cut short: each short form is a spelling that must last."""
-
-    abbreviable = ("--help", "--json", "--project", "--quiet", "--version")
-
-
 def format_examples(*lines: str) -> str:
     """Format command lines for the foot of a help page."""
-    return f"\b\nExample{'s' * (len(lines) > 1)}:\n" + "\n".join(f"  {line}" for line in lines)
+    heading = "Examples" if len(lines) > 1 else "Example"
+    return f"\b\n{heading}:\n" + "\n".join(f"  {line}" for line in lines)
 
 
 def make_group(name: str, summary: str, panel: Panel, *examples: str) -> typer.Typer:

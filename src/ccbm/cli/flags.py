@@ -196,7 +196,8 @@ def build_language_model(
     if llm is not None:
         return ccbm.LanguageModel(llm, visual_only=not any_features, show_photos=show_photos, **overrides)
     switches = {"any_features": any_features, "show_photos": show_photos}
-    if stray_flags := [*overrides, *(name for name, is_on in switches.items() if is_on)]:
+    stray_flags = [*overrides, *(name for name, is_on in switches.items() if is_on)]
+    if stray_flags:
         raise CcbmError(f"--{stray_flags[0].replace('_', '-')} is for a language model. Name one with --llm MODEL.")
     return None
 

@@ -7,7 +7,7 @@
 
 import re
 from collections import deque
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from typer.core import TyperOption
@@ -32,17 +32,18 @@ class SortedWords:
 
 
 class WordSorter:
-    """Sorts words by the `options` of one command. The flags in `abbreviable` may be cut short."""
+    """Sorts words by the `options` of one command."""
 
-    def __init__(self, options: Iterable[TyperOption], abbreviable: Collection[str] = ()) -> None:
+    def __init__(self, options: Iterable[TyperOption]) -> None:
         self._options = {flag: option for option in options for flag in option.opts}
-        self._abbreviable = abbreviable
 
     def sort(self, words: Sequence[str], *, interspersed: bool) -> SortedWords:
         """Sort `words`. Unless flags may be `interspersed`, they end at the first positional word, a subcommand."""
-        result, rest = SortedWords(), deque(words)
+        result = SortedWords()
+        rest = deque(words)
         while rest and (interspersed or not self._is_value(rest[0])):
-            word, result.open_flag = rest.popleft(), None
+            word = rest.popleft()
+            result.open_flag = None
             if word == "--":
                 break
             flag, attached = self._split(word)
@@ -62,27 +63,32 @@ class WordSorter:
     def _take_values(self, flag: str, attached: str | None, rest: deque[str], result: SortedWords) -> None:
         option = self._options[flag]
         takes_several = (option.metavar or "").endswith("...")
-        values = [] if attached is None else [attached]
-        if attached is None:
+        values = []
+        if attached is not None:
+            values.append(attached)
+        else:
             while rest and self._is_value(rest[0]) and (takes_several or not values):
                 values.append(rest.popleft())
-            result.open_flag = option if takes_several or not values else None
+            if takes_several or not values:
+                result.open_flag = option
         if not values:
             result.mistakes.append(f"{flag} needs a value.")
-        earlier = [] if takes_several else result.flags.get(option.name, [])
-        result.flags[option.name] = [*earlier, *(word for value in values for word in (flag, value))]
+        if takes_several or option.name not in result.flags:
+            result.flags[option.name] = []
+        for value in values:
+            result.flags[option.name] += [flag, value]
 
     def _split(self, word: str) -> tuple[str, str | None]:
-        """Split `--flag=value`, `-o=value` or `-ovalue` into the flag's full name and the value, if there is one."""
+        """Split `--flag=value`, `-o=value` or `-ovalue` into the flag and the value, if there is one."""
         flag, equals, value = word.partition("=")
-        if flag not in self._options:
-            if len(matches := [name for name in self._abbreviable if name.startswith(flag)]) == 1:
-                flag = matches[0]
-            elif word[:2] in self._options:
-                return word[:2], word[2:]
+        if flag not in self._options and word[:2] in self._options:
+            return word[:2], word[2:]
         return flag, value if equals else None
 
     def _is_value(self, word: str) -> bool:
         if word == "-" or not word.startswith("-"):
             return True
-        return self._split(word)[0] not in self._options and (" " in word or bool(_NEGATIVE_NUMBER.fullmatch(word)))
+        flag, _ = self._split(word)
+        if flag in self._options:
+            return False
+        return " " in word or bool(_NEGATIVE_NUMBER.fullmatch(word))
