@@ -28,7 +28,7 @@ def test_it_says_what_runs_where():
 def test_it_spots_a_double_install(tmp_path, monkeypatch, second):
     install(tmp_path, second)
     monkeypatch.syspath_prepend(tmp_path)
-    monkeypatch.setattr(doctor, "_probe_library", lambda library: doctor.Probe())
+    monkeypatch.setattr(doctor, "_check_library", lambda library: doctor.LibraryCheck())
     result = cc("doctor")
     assert result.status == 2
     assert f"and {second} overwrite each other's files. Run: pip uninstall" in result.out
@@ -38,12 +38,12 @@ def test_it_spots_a_double_install(tmp_path, monkeypatch, second):
 def machine(monkeypatch):
     """Return a function that diagnoses a made-up machine."""
 
-    def diagnose(driver, system="Linux x86_64", builds=("torch", "faiss", "onnxruntime"), **probes):
+    def diagnose(driver, system="Linux x86_64", builds=("torch", "faiss", "onnxruntime"), **checks):
         monkeypatch.setattr(doctor, "find_driver", lambda: driver)
         monkeypatch.setattr(doctor.platform, "system", lambda: system.split()[0])
         monkeypatch.setattr(doctor.platform, "machine", lambda: system.split()[1])
         monkeypatch.setattr(doctor, "installed_builds", lambda library: {b: "1" for b in builds if library in b})
-        monkeypatch.setattr(doctor, "_probe_library", lambda library: probes.get(library, doctor.Probe()))
+        monkeypatch.setattr(doctor, "_check_library", lambda library: checks.get(library, doctor.LibraryCheck()))
         return doctor.diagnose()
 
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
@@ -57,7 +57,7 @@ def test_it_tells_no_driver_from_no_gpu_and_from_a_card_that_goes_unused(machine
     found = machine(Driver("13.0"), builds=["onnxruntime-gpu"])
     assert found.driver.endswith("finds no GPU, with CUDA_VISIBLE_DEVICES='-1'.")
     assert found.hints == ["The GPU build of onnxruntime finds no GPU, and uses the CPU."]
-    machine(ONE_CARD, torch=doctor.Probe(obstacles=["The driver is too old."]))
+    machine(ONE_CARD, torch=doctor.LibraryCheck(obstacles=["The driver is too old."]))
     result = cc("doctor")
     assert "finds Tesla V100 (compute capability 7.0)" in result.out
     assert "Warning: The driver is too old." in result.out
@@ -65,7 +65,7 @@ def test_it_tells_no_driver_from_no_gpu_and_from_a_card_that_goes_unused(machine
 
 
 def test_images_take_every_gpu_and_other_work_one_or_none(machine):
-    found = machine(ONE_CARD, torch=doctor.Probe(["A", "B"]), onnxruntime=doctor.Probe(["B"]))
+    found = machine(ONE_CARD, torch=doctor.LibraryCheck(["A", "B"]), onnxruntime=doctor.LibraryCheck(["B"]))
     assert [place.device[:4] for place in found.places] == ["A, B", "A", "CPU,", "CPU,", "B"]
 
 
@@ -81,7 +81,7 @@ def test_images_take_every_gpu_and_other_work_one_or_none(machine):
     ],
 )
 def test_only_the_gpu_builds_that_suit_the_machine_are_offered(machine, system, driver, torch, offered):
-    found = machine(Driver(driver, ONE_CARD.cards), system, torch=doctor.Probe(cuda=torch))
+    found = machine(Driver(driver, ONE_CARD.cards), system, torch=doctor.LibraryCheck(cuda=torch))
     assert [hint.partition("run: ")[2] for hint in found.hints] == [doctor.GPU_BUILDS[name].command for name in offered]
 
 

@@ -23,7 +23,7 @@ _TRIALS = {
     "torch": "ccbm.embedding.torch_gpus",
 }
 # Each library is tried apart, as a broken build may crash.
-_PROBE = """
+_CHECK_PROGRAM = """
 import json, ccbm, {library}
 print("imported", flush=True)
 from {module} import gpu_trials
@@ -43,7 +43,10 @@ class GpuBuild:
 
     @property
     def command(self) -> str:
-        """Both builds write the same files, so the old must go first. It stays if the new one cannot be had."""
+        """The command that installs this build.
+
+        Both builds write the same files, so the old must go first. It stays if the new one cannot be had.
+        """
         wanted = f'"{self.requirement}"'
         return f"pip install --dry-run {wanted} && pip uninstall -y {self.replaces} && pip install {wanted}"
 
@@ -61,6 +64,8 @@ GPU_BUILDS = {
 
 @dataclass(frozen=True)
 class Placement:
+    """The device and the library that one kind of work runs on."""
+
     work: str
     device: str
     library: str
@@ -68,7 +73,7 @@ class Placement:
 
 @dataclass
 class Diagnosis:
-    """`problems` stop some command from working. `warnings` say why a GPU that is there goes unused."""
+    """What `cc doctor` finds. `problems` stop some command, and `warnings` say why a GPU goes unused."""
 
     places: list[Placement] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
@@ -78,13 +83,30 @@ class Diagnosis:
 
 
 @dataclass(frozen=True)
-class Probe:
-    """The GPUs that a library computes on, why not others, the CUDA that it was built for, and any error at import."""
+class LibraryCheck:
+    """The outcome of trying a library: its GPUs, why not others, the CUDA it was built for, and any error at import."""
 
     gpus: list[str] = field(default_factory=list)
     obstacles: list[str] = field(default_factory=list)
     cuda: str = ""
     import_error: str = ""
+
+
+def diagnose() -> Diagnosis:
+    """Try each installed library on this machine, and say where work runs and what should be mended."""
+    driver = find_driver()
+    builds = {library: installed_builds(library) for library in _BUILDS}
+    checks = {library: _check_library(library) if builds[library] else LibraryCheck() for library in _BUILDS}
+    problems = []
+    for library in _BUILDS:
+        problems += _find_problems(library, builds[library], checks[library])
+    return Diagnosis(
+        places=_place_work(builds, checks),
+        problems=problems,
+        hints=_suggest_builds(driver, builds, checks["torch"]),
+        warnings=[obstacle for check in checks.values() for obstacle in check.obstacles],
+        driver=_describe_driver(driver),
+    )
 
 
 def installed_builds(library: str) -> dict[str, str]:
@@ -93,30 +115,18 @@ def installed_builds(library: str) -> dict[str, str]:
     return {name: distribution.version for name, distribution in distributions.items() if distribution}
 
 
-def _probe_library(library: str) -> Probe:
-    command = [sys.executable, "-c", _PROBE.format(library=library, module=_TRIALS[library])]
+def _check_library(library: str) -> LibraryCheck:
+    command = [sys.executable, "-c", _CHECK_PROGRAM.format(library=library, module=_TRIALS[library])]
     with stage(f"Trying {library}"):
         process = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
     lines = process.stdout.splitlines()
     if not process.returncode:
-        return Probe(**json.loads(lines[-1]))
+        return LibraryCheck(**json.loads(lines[-1]))
     error = (process.stderr.strip().splitlines() or [f"exit status {process.returncode}"])[-1]
     if "imported" not in lines:
-        return Probe(import_error=error)
-    return Probe(obstacles=[f"{library} crashes on the GPU ({error}). Set CUDA_VISIBLE_DEVICES=-1 to use the CPU."])
-
-
-def diagnose() -> Diagnosis:
-    driver, builds = find_driver(), {library: installed_builds(library) for library in _BUILDS}
-    probes = {library: _probe_library(library) if versions else Probe() for library, versions in builds.items()}
-    return Diagnosis(
-        places=_place_work(builds, probes),
-        problems=[
-            problem for library in builds for problem in _find_problems(library, builds[library], probes[library])
-        ],
-        hints=_suggest_builds(driver, builds, probes["torch"]),
-        warnings=[obstacle for probe in probes.values() for obstacle in probe.obstacles],
-        driver=_describe_driver(driver),
+        return LibraryCheck(import_error=error)
+    return LibraryCheck(
+        obstacles=[f"{library} crashes on the GPU ({error}). Set CUDA_VISIBLE_DEVICES=-1 to use the CPU."]
     )
 
 
@@ -131,26 +141,27 @@ def _describe_driver(driver: Driver | None) -> str:
     return f"The NVIDIA driver runs CUDA up to {driver.cuda}, and finds {cards or 'no GPU'}{choice}."
 
 
-def _find_problems(library: str, versions: dict[str, str], probe: Probe) -> list[str]:
-    problems, reinstall = [], f"Run: pip uninstall -y {' '.join(versions)} && pip install"
+def _find_problems(library: str, versions: dict[str, str], check: LibraryCheck) -> list[str]:
+    problems = []
+    reinstall = f"Run: pip uninstall -y {' '.join(versions)} && pip install"
     if len(versions) > 1:
         problems.append(f"{' and '.join(versions)} overwrite each other's files. {reinstall} ONE_OF_THEM")
-    if probe.import_error:
-        problems.append(f"{library} cannot be imported ({probe.import_error}). {reinstall} {next(iter(versions))}")
+    if check.import_error:
+        problems.append(f"{library} cannot be imported ({check.import_error}). {reinstall} {next(iter(versions))}")
     if library == "onnxruntime" and not versions:
         problems.append("onnxruntime is not installed. Run: pip install onnxruntime")
     return problems
 
 
-def _place_work(builds: dict[str, dict[str, str]], probes: dict[str, Probe]) -> list[Placement]:
+def _place_work(builds: dict[str, dict[str, str]], checks: dict[str, LibraryCheck]) -> list[Placement]:
     def place(work: str, library: str, most_gpus: int | None = 1) -> Placement:
-        device = ", ".join(probes[library].gpus[:most_gpus]) or f"CPU, {core_count()} cores"
-        if not builds[library] or probes[library].import_error:
+        device = ", ".join(checks[library].gpus[:most_gpus]) or f"CPU, {core_count()} cores"
+        if not builds[library] or checks[library].import_error:
             device = "nothing" if builds[library] else "not installed"
         versions = ", ".join(f"{name} {version}" for name, version in builds[library].items())
         return Placement(work, device, versions or "-")
 
-    in_torch = probes["torch"].gpus or not builds["torch"]
+    in_torch = checks["torch"].gpus or not builds["torch"]
     return [
         place("Encoding images", "torch", None) if in_torch else place("Encoding images", "onnxruntime", 0),
         place("Encoding phrases, activations, whole networks", "torch"),
@@ -160,7 +171,7 @@ def _place_work(builds: dict[str, dict[str, str]], probes: dict[str, Probe]) -> 
     ]
 
 
-def _suggest_builds(driver: Driver | None, builds: dict[str, dict[str, str]], torch: Probe) -> list[str]:
+def _suggest_builds(driver: Driver | None, builds: dict[str, dict[str, str]], torch: LibraryCheck) -> list[str]:
     """Suggest the GPU builds that exist for this machine and suit its driver, and name those that have no GPU."""
     hints = []
     for library, build in GPU_BUILDS.items():
@@ -172,7 +183,7 @@ def _suggest_builds(driver: Driver | None, builds: dict[str, dict[str, str]], to
     return hints
 
 
-def _suits(build: GpuBuild, driver: Driver, torch: Probe) -> bool:
+def _suits(build: GpuBuild, driver: Driver, torch: LibraryCheck) -> bool:
     # The cuDNN packages for two versions of CUDA write the same files, so another would break torch's.
     clashes = "cudnn" in build.requirement and torch.cuda.partition(".")[0] not in ("", build.cuda)
     exists = f"{platform.system()} {platform.machine()}" in build.platforms

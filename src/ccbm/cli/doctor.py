@@ -20,5 +20,6 @@ def doctor() -> Result:
     lines = [table(["work", "runs on", "with"], rows), diagnosis.driver]
     findings = {"Problem": diagnosis.problems, "Warning": diagnosis.warnings, "Hint": diagnosis.hints}
     lines += [f"{kind}: {text}" for kind, texts in findings.items() for text in texts]
-    verdict = [] if diagnosis.problems or diagnosis.warnings else ["No problem found."]
-    return Result(asdict(diagnosis), "\n".join(lines + verdict), 2 if diagnosis.problems else 0)
+    if not diagnosis.problems and not diagnosis.warnings:
+        lines.append("No problem found.")
+    return Result(asdict(diagnosis), "\n".join(lines), 2 if diagnosis.problems else 0)
