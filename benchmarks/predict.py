@@ -24,7 +24,8 @@ def main() -> None:
     parser.add_argument("--small", type=Path, help="a file exported from a project with a separate backbone")
     parser.add_argument("--rounds", type=int, default=100)
     options = parser.parse_args()
-    photo, predictor = options.photo.read_bytes(), ccbm.Predictor(options.project / "model.onnx")
+    photo = options.photo.read_bytes()
+    predictor = ccbm.Predictor(options.project / "model.onnx")
     tower = open_session(traced_tower(ccbm.Project(options.project)._embedders.backbone))
     preprocessing = predictor._model.preprocessing
     resized = preprocessing.resize(decode(photo))

@@ -31,7 +31,10 @@ import ccbm
 from ccbm.data.folders import find_images
 from ccbm.onnx_io.files import verify_checksum
 
-CLIENTS, CROWD, OVERLOAD_SECONDS, PHOTOS = 16, 256, 60, 160
+CLIENTS = 16
+CROWD = 256
+OVERLOAD_SECONDS = 60
+PHOTOS = 160
 
 
 @dataclass(frozen=True)
@@ -50,7 +53,8 @@ def serving(model: Path) -> Iterator[tuple[int, psutil.Process]]:
         try:
             text = ""
             for line in process.stdout:
-                if (text := text + line).rstrip().endswith("}"):
+                text += line
+                if text.rstrip().endswith("}"):
                     break
             yield int(json.loads(text)["url"].rstrip("/").rpartition(":")[2]), psutil.Process(process.pid)
         finally:
@@ -60,17 +64,24 @@ def serving(model: Path) -> Iterator[tuple[int, psutil.Process]]:
 def client(port: int, photos: Iterator[bytes], going: Callable[[list[Answer]], bool]) -> list[Answer]:
     answers: list[Answer] = []
     with closing(http.client.HTTPConnection("127.0.0.1", port, timeout=300)) as connection:
-        while going(answers) and (photo := next(photos, None)):
+        while going(answers):
+            photo = next(photos, None)
+            if not photo:
+                break
             start = time.perf_counter()
             try:
                 connection.request("POST", "/predict", photo)
-                (reply := connection.getresponse()).read()
-                status, model = reply.status, reply.getheader("X-Model-SHA256")
+                reply = connection.getresponse()
+                reply.read()
+                status = reply.status
+                model = reply.getheader("X-Model-SHA256")
             except (OSError, http.client.HTTPException):
                 connection.close()
-                status, model = 0, None
+                status = 0
+                model = None
             answers.append(Answer(status, time.perf_counter() - start, model))
-            time.sleep(status != 200)  # As Retry-After asks.
+            if status != 200:
+                time.sleep(1)  # As Retry-After asks.
     return answers
 
 
@@ -92,8 +103,11 @@ def throughput(port: int, server: psutil.Process, model: Path, photos: list[byte
 
     The server is paused for `Predictor`'s turns and its clients never stop, so no turn fills or empties its queue.
     """
-    predictor, own_photos = ccbm.Predictor(model), cycle(photos)
-    answered, done, times = threading.Semaphore(0), threading.Event(), []
+    predictor = ccbm.Predictor(model)
+    own_photos = cycle(photos)
+    answered = threading.Semaphore(0)
+    done = threading.Event()
+    times = []
 
     def count_answer(own: list[Answer]) -> bool:
         if own:
@@ -135,7 +149,8 @@ def swap(port: int, live: Path, successor: Path, photos: list[bytes]) -> None:
         time.sleep(2)
         Path(shutil.copy(successor, live.with_name(".next"))).replace(live)
 
-    wanted, end = verify_checksum(successor), time.monotonic() + 120
+    wanted = verify_checksum(successor)
+    end = time.monotonic() + 120
     answers = load(
         port,
         CLIENTS,
@@ -155,7 +170,8 @@ def overload(port: int, server: psutil.Process, photos: list[bytes]) -> None:
             memory.append(server.memory_info().rss / 1e6)
             time.sleep(0.5)
 
-    memory, end = [], time.monotonic() + OVERLOAD_SECONDS
+    memory = []
+    end = time.monotonic() + OVERLOAD_SECONDS
     answers = load(port, CROWD, cycle(photos), lambda _: time.monotonic() < end, watch)
     thirds = [part.max() for part in np.array_split(np.array(memory), 3)]
     refusal = np.median([answer.seconds for answer in answers if answer.status == 503])

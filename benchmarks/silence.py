@@ -22,10 +22,11 @@ def timed_output(command: list[str], environment: dict[str, str], terminal: bool
         import termios
 
         termios.tcsetwinsize(writer, (24, 120))
-    pieces, last = [], time.perf_counter()
+    pieces = []
+    last = time.perf_counter()
     process = subprocess.Popen(command, stdout=writer, stderr=writer, env=environment)
     os.close(writer)
-    while piece := read(reader):
+    for piece in iter(lambda: read(reader), b""):
         now = time.perf_counter()
         pieces.append((now - last, piece.decode(errors="replace").strip()))
         last = now

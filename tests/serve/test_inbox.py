@@ -17,7 +17,7 @@ from tests.support.faults import before_each_write
 from tests.support.photos import encoded, photo, png
 from tests.support.server import metric, serving
 
-SURE = Prediction(None, "lake", 0.99, False, 0, 0, 0, [])
+SURE = Prediction(None, "lake", 0.99, False, 0, 0, 0, [], named_label="lake")
 UNSURE, UNKNOWN = replace(SURE, probability=0.69), replace(SURE, unknown=True)
 BITMAPS = [encoded(photo("lake", seed), "BMP") for seed in range(8)]  # All of one size.
 

@@ -44,7 +44,7 @@ def predict(
     ] = None,
 ) -> Result:
     """Label images and give the reasons."""
-    from ccbm.serve.jobs import predict_paths
+    from ccbm.serve.predictor import predict_paths
 
     results = predict_paths(
         model,
@@ -72,7 +72,7 @@ def _write_legend(predictions: "list[Prediction]") -> str:
     legend = "".join(f"\n[{basis}] {meaning}" for basis, meaning in BASIS_MEANINGS.items() if basis in bases)
     if any(explanation.unnamed for explanation in explanations):
         legend += f"\n({UNNAMED}) {UNNAMED_MEANING}"
-    return legend and f"\n{legend}"
+    return f"\n{legend}" if legend else ""
 
 
 def _parse_override(text: str) -> tuple[str, str]:
@@ -84,14 +84,16 @@ def _parse_override(text: str) -> tuple[str, str]:
 
 def _describe_prediction(prediction: "Prediction") -> str:
     title = f"{prediction.path}: {prediction.label} ({prediction.probability:.1%})"
-    if before := prediction.before:
+    before = prediction.before
+    if before:
         title += f", from {before.label} ({before.probability:.1%}) without --set"
     if prediction.unknown:
         title += ", but unknown: unlike every class learned"
     if prediction.without_photos:
         title += "; the model has seen no photo of this class"
     lines = [title, *(f"  {caveat}" for caveat in prediction.caveats()), *_format_terms(prediction)]
-    if rival := prediction.contrast:
+    rival = prediction.contrast
+    if rival:
         lines.append(f"and not {rival.label} ({rival.probability:.1%}), which is {rival.margin:.2f} behind:")
         lines += _format_terms(rival)
     return "\n".join(lines)
@@ -119,6 +121,7 @@ def _format_term(value: float, name: str) -> str:
 
 def _name_reason(reason: "Reason") -> str:
     text = f"{reason.describe()}  [{reason.basis}]"
-    if where := reason.where:
-        return f"{text}  {'most like it ' * reason.absent}at {where.x:.0%} across, {where.y:.0%} down"
+    if reason.where:
+        place = f"at {reason.where.x:.0%} across, {reason.where.y:.0%} down"
+        return f"{text}  most like it {place}" if reason.absent else f"{text}  {place}"
     return f"{text}  no map" if reason.no_map else text

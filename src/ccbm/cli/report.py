@@ -27,14 +27,18 @@ def report(
     cluster: flags.Cluster = None,
 ) -> Result:
     """Write a page or a table of images and their reasons."""
-    from ccbm.serve.jobs import report_on_data
+    from ccbm.serve.reports import report_on_data
 
     on_progress = invocation.console.progress
     counts = report_on_data(
         model, data, output, top=top, photos=not no_photos, strict=strict, cluster=cluster, on_progress=on_progress
     )
-    text = f"Wrote {output}: {count(counts['images'], 'image')}"
-    text += f", {counts['correct']} of {counts['labelled']} correct" if counts["labelled"] else ""
-    text += f", {counts['explained']} explained" if counts["explained"] < counts["images"] else ""
-    text += f", {counts['unlearned']} of classes that the model lacks" if counts["unlearned"] else ""
-    return Result({"path": output, **counts}, f"{text}, {counts['skipped']} skipped.")
+    parts = [count(counts["images"], "image")]
+    if counts["labelled"]:
+        parts.append(f"{counts['correct']} of {counts['labelled']} correct")
+    if counts["explained"] < counts["images"]:
+        parts.append(f"{counts['explained']} explained")
+    if counts["unlearned"]:
+        parts.append(f"{counts['unlearned']} of classes that the model lacks")
+    parts.append(f"{counts['skipped']} skipped")
+    return Result({"path": output, **counts}, f"Wrote {output}: {', '.join(parts)}.")

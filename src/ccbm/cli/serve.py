@@ -74,7 +74,7 @@ def serve(
     """Answer over HTTP, with a web page."""
     from ccbm.serve.web import server
     from ccbm.serve.web.access import Access
-    from ccbm.serve.web.limits import Limits
+    from ccbm.serve.web.requests import Limits
     from ccbm.serve.web.versions import ModelSource
     from ccbm.store.inboxes import ServedInbox
     from ccbm.store.layout import Item

@@ -9,7 +9,8 @@ import matplotlib
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-_POSITIVE, _NEGATIVE = "#2f6db5", "#d08c2e"
+_POSITIVE = "#2f6db5"
+_NEGATIVE = "#d08c2e"
 _MOST_BARS = 30
 _MOST_TASK_LINES = 10  # As many as matplotlib has colours.
 
@@ -32,10 +33,8 @@ def new_figure(width: float, height: float) -> Iterator[Figure]:
 def draw_bars(title: str, measure: str, bars: Sequence[tuple[str, float]]) -> Figure:
     """Draw named values as horizontal bars, from the top. Of very many, the largest in size are drawn."""
     largest = sorted(sorted(range(len(bars)), key=lambda index: -abs(bars[index][1]))[:_MOST_BARS])
-    names, values = (
-        [textwrap.shorten(bars[i][0], 60, placeholder=" ...") for i in largest],
-        [bars[i][1] for i in largest],
-    )
+    names = [textwrap.shorten(bars[index][0], 60, placeholder=" ...") for index in largest]
+    values = [bars[index][1] for index in largest]
     omitted = f" (the {len(largest)} largest of {len(bars)})" if len(largest) < len(bars) else ""
     with new_figure(6.5, 1.1 + 0.28 * len(values)) as figure:
         figure.set_layout_engine("constrained")

@@ -37,7 +37,9 @@ class Table:
         from ccbm.plots.pages import render
 
         rows = list(islice(self.rows, _ROWS_SHOWN if self.length is not None else None))
-        omitted, rows = (self.length or len(rows)) - len(rows[:_ROWS_SHOWN]), rows[:_ROWS_SHOWN]
+        length = self.length or len(rows)
+        rows = rows[:_ROWS_SHOWN]
+        omitted = length - len(rows)
         bar_column = None if self.bars is None else self.columns.index(self.bars)
         bars = [] if bar_column is None else _scale_bars([row[bar_column] for row in rows])
         numeric = [any(isinstance(row[i], int | float) for row in rows) for i in range(len(self.columns))]
@@ -61,7 +63,11 @@ class Tabular:
         raise NotImplementedError
 
     def to_frame(self) -> Any:
-        """Return the table that a notebook shows, with all its rows, as a pandas DataFrame."""
+        """Turn the result into the table that a notebook shows.
+
+        Returns:
+            A pandas DataFrame with all of the table's rows.
+        """
         return self._table().to_frame()
 
     def _repr_html_(self) -> str:
@@ -70,7 +76,8 @@ class Tabular:
 
 def _scale_bars(values: list[float]) -> list[tuple[float, float, bool]]:
     """Return each bar's start and length in percent of the column, and whether it is negative."""
-    low, high = min([0, *values]), max([0, *values])
+    low = min([0, *values])
+    high = max([0, *values])
     scale = 100 / ((high - low) or 1)
     return [((min(value, 0) - low) * scale, abs(value) * scale, value < 0) for value in values]
 

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby, islice, tee
 from pathlib import Path
+from typing import TypeVar
 
 from ccbm.core.cluster import Cluster
 from ccbm.core.names import tidy
@@ -26,6 +27,7 @@ from ccbm.serve.reasoning import Prediction, Reasoner
 
 _THUMBNAIL_SIZE = 192
 
+_Item = TypeVar("_Item")
 Photo = Path | bytes
 # A photo, where it is, and its true class where that is known.
 _PhotoItem = tuple[Photo, str, str | None]
@@ -46,6 +48,12 @@ class ImageResult:
     photo: Photo | None = None
 
 
+def in_batches(items: Iterable[_Item], size: int) -> Iterator[list[_Item]]:
+    """Yield lists of `size` items, reading one list at a time. The last may be shorter."""
+    remaining = iter(items)
+    return iter(lambda: list(islice(remaining, size)), [])
+
+
 def make_thumbnail(photo: Photo | None, longest: int = _THUMBNAIL_SIZE) -> bytes | None:
     try:
         return None if photo is None else thumbnail(decode(photo), longest)
@@ -63,25 +71,6 @@ def list_passed_over(data: Path) -> list[Path]:
     folders = {root, *root.glob("**/"), *(photo.parent for photo in photos)}  # `glob` follows no links.
     files = (file for folder in folders for file in folder.iterdir() if file not in photos and not file.is_dir())
     return sorted(file for file in files if not any(part.startswith(".") for part in file.relative_to(root).parts))
-
-
-def _run_batch(
-    model: ExportedModel, photos: list[Photo], thumbnails: bool, where: bool
-) -> list[tuple[Outputs | str, bytes | None]]:
-    """Return each photo's outputs or problem, and its thumbnail. A photo that is shown gets its maps too."""
-    jpegs = [make_thumbnail(photo) if thumbnails else None for photo in photos]
-    return list(zip(run_images(model, photos, where or thumbnails), jpegs, strict=True))
-
-
-def _run_on_worker(
-    model: ExportedModel, photos: list[Photo], thumbnails: bool
-) -> list[tuple[Outputs | str, bytes | None]]:
-    """Run a batch, and keep the patches back: they are many times the size of a photo."""
-    results = _run_batch(model, photos, thumbnails, False)
-    for outputs, _ in results:
-        if not isinstance(outputs, str):
-            outputs.pop(PATCHES_OUTPUT, None)
-    return results
 
 
 @dataclass(frozen=True)
@@ -136,8 +125,7 @@ class BatchPredictor:
     def predict_images(self, images: Iterable[object]) -> Iterator[tuple[Prediction | Failure, Outputs | None]]:
         """Yield the result and the outputs of each image that a program gave, reading a batch at a time."""
         check_takes_images(self.model)
-        remaining = iter(images)
-        while batch := list(islice(remaining, self.model.image_batch_size)):
+        for batch in in_batches(images, self.model.image_batch_size):
             for image, outputs in zip(batch, run_images(self.model, batch, self.reasoner.where), strict=True):
                 path = os.fspath(image) if isinstance(image, str | os.PathLike) else None
                 if isinstance(outputs, str):
@@ -155,18 +143,25 @@ class BatchPredictor:
         if form == "list":
             rows = [*read_list_rows(path, "test", self.model.metadata.spellings())]
         elif form == "folder":
-            if not (photos := find_images(path)):
-                raise CcbmError(f"{path} holds no images.")
-            spellings = self.model.metadata.spellings()
-            rows = [(photo, photo.relative_to(path).parts[0] if photo.parent != path else None) for photo in photos]
-            # Among class folders, the ones that the model lacks are classes that it has not learned.
-            if not any(folder and folder in spellings for folder in {folder for _, folder in rows}):
-                labels = find_labels(path, spellings)
-                if not any(label in spellings for label in set(labels.values())):
-                    labels = {}
-                rows = [(photo, labels.get(photo) or spellings.get(path.resolve().name)) for photo in photos]
+            rows = self._label_folder(path)
         truths = self._match_spellings(name for _, name in rows)
         return [(photo, str(photo), truths[name]) for photo, name in rows]
+
+    def _label_folder(self, root: Path) -> list[tuple[Path, str | None]]:
+        """List a folder's photos, each with its true class if the folder's layout tells that."""
+        photos = find_images(root)
+        if not photos:
+            raise CcbmError(f"{root} holds no images.")
+        spellings = self.model.metadata.spellings()
+        folders = [photo.relative_to(root).parts[0] if photo.parent != root else None for photo in photos]
+        # Among class folders, the ones that the model lacks are classes that it has not learned.
+        if any(folder and folder in spellings for folder in set(folders)):
+            return list(zip(photos, folders, strict=True))
+        labels = find_labels(root, spellings)
+        if not any(label in spellings for label in set(labels.values())):
+            labels = {}
+        root_class = spellings.get(root.resolve().name)
+        return [(photo, labels.get(photo) or root_class) for photo in photos]
 
     def _predict_parquet(self, path: Path) -> Iterator[ImageResult]:
         labels = row_labels(path)
@@ -178,7 +173,7 @@ class BatchPredictor:
         check_takes_images(self.model)
         items_to_run, items_to_report = tee(items)
         photos = (photo for photo, _, _ in items_to_run)
-        batches = iter(lambda: list(islice(photos, self.model.image_batch_size)), [])
+        batches = in_batches(photos, self.model.image_batch_size)
         if self.cluster:
             payloads = (([_read_for_worker(photo) for photo in batch], self.thumbnails) for batch in batches)
             batch_results = self.cluster.map(_run_on_worker, ExportedModel, self.model.path, payloads)
@@ -198,11 +193,29 @@ class BatchPredictor:
     def _predict_embeddings(self, path: Path) -> Iterator[ImageResult]:
         file = read_embeddings(path)
         truths = self._match_spellings(file.classes)
-        for row, outputs in enumerate(
-            run_embeddings(self.model, file.require_vectors(self.model.metadata.provenance.backbone))
-        ):
+        vectors = file.require_vectors(self.model.metadata.provenance.backbone)
+        for row, outputs in enumerate(run_embeddings(self.model, vectors)):
             truth = truths[file.classes[file.labels[row]]]
             yield ImageResult(self.reasoner.explain(outputs, f"{path}#{row}"), truth, outputs)
+
+
+def _run_batch(
+    model: ExportedModel, photos: list[Photo], thumbnails: bool, where: bool
+) -> list[tuple[Outputs | str, bytes | None]]:
+    """Return each photo's outputs or problem, and its thumbnail. A photo that is shown gets its maps too."""
+    jpegs = [make_thumbnail(photo) if thumbnails else None for photo in photos]
+    return list(zip(run_images(model, photos, where or thumbnails), jpegs, strict=True))
+
+
+def _run_on_worker(
+    model: ExportedModel, photos: list[Photo], thumbnails: bool
+) -> list[tuple[Outputs | str, bytes | None]]:
+    """Run a batch, and keep the patches back: they are many times the size of a photo."""
+    results = _run_batch(model, photos, thumbnails, False)
+    for outputs, _ in results:
+        if not isinstance(outputs, str):
+            outputs.pop(PATCHES_OUTPUT, None)
+    return results
 
 
 def _read_for_worker(photo: Photo) -> bytes:

@@ -27,19 +27,28 @@ from ccbm.errors import CcbmError, ImageError
 from ccbm.serve.reasoning import Prediction
 
 MAX_PHOTOS = 10_000
-_MARKER, _PURGED, _REPORT = "ccbm-inbox.txt", ".purged.npy", ".json"
+_MARKER = "ccbm-inbox.txt"
+_PURGED = ".purged.npy"
+_REPORT = ".json"
 # An inbox with another text in its marker may have photos that still have their metadata.
 _MARKER_TEXT = b"cc serve keeps photos here for cc review, without their metadata. Any may be deleted at any time.\n"
-_KEPT_FILE = re.compile(rf"([0-9a-f]{{{DIGEST_LENGTH}}})(\.[a-z]+)")
+_KEPT_FILE = re.compile(rf"(?P<key>[0-9a-f]{{{DIGEST_LENGTH}}})(?P<suffix>\.[a-z]+)")
 
 
 class InboxFullError(CcbmError):
-    """Only reported photos could give way to a new one."""
+    """An inbox is so full that only reported photos could give way to a new one."""
 
 
 @dataclass(frozen=True)
 class KeptPhoto:
-    """A photo in an inbox. `label` is the one that a client reported, at `time`. Without one, that is when it came."""
+    """A photo in an inbox.
+
+    Attributes:
+        key: The digest of the photo as it was sent, which `Inbox.remove` takes.
+        path: The photo's file in the inbox.
+        label: The label that a client reported, or None if the photo was kept for its unknown or unsure answer.
+        time: When the label was reported, or else when the photo came, in seconds since 1970.
+    """
 
     key: str
     path: Path
@@ -71,12 +80,14 @@ class Inbox:
         below: An answer with a lower probability is unsure. So is any that the concepts alone would not give.
 
     Raises:
-        CcbmError: The folder holds other files, or cannot be made.
+        CcbmError: The folder holds other files or cannot be made, or `max_mb` or `below` is out of range.
 
     Example:
+        ```python
         inbox = Inbox("inbox")
         inbox.offer("lemon.jpg", predictor.predict("lemon.jpg"))
         inbox.report("lime.jpg", "Lime")
+        ```
     """
 
     def __init__(self, folder: PathLike, *, max_mb: float = 1000, below: float = 0.7) -> None:
@@ -84,7 +95,9 @@ class Inbox:
             raise CcbmError(f"--inbox-mb must be above 0, not {max_mb}.")
         if not 0 <= below <= 1:
             raise CcbmError(f"--inbox-below is a probability from 0 to 1, not {below}.")
-        self.folder, self.max_mb, self.below = Path(folder).resolve(), max_mb, below
+        self.folder = Path(folder).resolve()
+        self.max_mb = max_mb
+        self.below = below
         self._statuses: dict[str, os.stat_result] = {}  # By file name, which stands for the content.
         self._adding = threading.Lock()
         try:
@@ -92,12 +105,121 @@ class Inbox:
         except OSError as error:
             raise CcbmError(f"Cannot keep an inbox in {folder}: {error.strerror}. Name another folder.") from error
 
+    def wants(self, prediction: Prediction) -> bool:
+        """Say whether an answer is unknown, improbable or unexplained. Scores that a client set do not count.
+
+        Args:
+            prediction: The model's answer for a photo.
+
+        Returns:
+            Whether `offer` would try to keep the photo.
+        """
+        answer = prediction.before or prediction
+        return prediction.unknown or answer.probability < self.below or not answer.explained
+
+    def offer(self, image: ImageSource, prediction: Prediction) -> bool:
+        """Keep a photo if its answer is unknown or unsure.
+
+        Args:
+            image: A path, a file's bytes, a Pillow image or an H x W x 3 uint8 array.
+            prediction: The model's answer for that photo.
+
+        Returns:
+            Whether the photo is kept. It is not if the answer is sure, if the photo was purged, or if reported photos
+                fill the inbox.
+
+        Raises:
+            CcbmError: The image cannot be used, or the disk is full.
+        """
+        try:
+            return self.wants(prediction) and self._add(_file_content(image), None)
+        except InboxFullError:
+            return False
+
+    def report(self, image: ImageSource, label: str) -> bool:
+        """Keep a photo with its right label, which replaces an earlier one.
+
+        Args:
+            image: A path, a file's bytes, a Pillow image or an H x W x 3 uint8 array.
+            label: What the photo really shows: one of the model's classes, or a new name.
+
+        Returns:
+            Whether the photo is kept. A purged photo never is.
+
+        Raises:
+            CcbmError: The label or the image cannot be used, reported photos fill the inbox, or the disk is full.
+        """
+        label = check_label(label)
+        content = _file_content(image)
+        decode(content)
+        return self._add(content, label)
+
+    def photos(self) -> list[KeptPhoto]:
+        """List the photos that the inbox holds.
+
+        Returns:
+            Each photo with its key and any reported label, oldest first.
+        """
+        photos, reported = self._scan()
+        kept = []
+        for key, name in photos.items():
+            dated = self.folder / (f"{key}{_REPORT}" if key in reported else name)
+            with suppress(FileNotFoundError):
+                time = dated.stat().st_mtime
+                label = _read_label(dated) if key in reported else None
+                kept.append(KeptPhoto(key, self.folder / name, label, time))
+        return sorted(kept, key=lambda photo: (photo.time, photo.key))
+
+    def remove(self, keys: Iterable[str]) -> int:
+        """Delete photos with their labels.
+
+        Args:
+            keys: The `key` of each photo, as `photos` gives it. A key that the inbox lacks is passed over.
+
+        Returns:
+            The number of photos that were deleted.
+        """
+        photos, _ = self._scan()
+        count = 0
+        for key in keys:
+            (self.folder / f"{key}{_REPORT}").unlink(missing_ok=True)
+            if key in photos:
+                (self.folder / photos[key]).unlink(missing_ok=True)
+                count += 1
+        return count
+
+    def remove_drafts(self) -> None:
+        """Delete the files that a killed process left half written. No other process may be adding a photo."""
+        for draft in list(self.folder.glob(f"{DRAFTS}*")):
+            draft.unlink(missing_ok=True)
+
+    def shut_out(self, purged: Fingerprints) -> int:
+        """Delete a project's purged photos, and never keep them again. A purge, a review and the server do this.
+
+        Args:
+            purged: The fingerprints of the purged photos.
+
+        Returns:
+            The number of photos that were deleted.
+
+        Raises:
+            CcbmError: The folder cannot be written, or its list of purged photos is damaged.
+        """
+        try:
+            return self._shut_out(purged)
+        except OSError as error:
+            raise CcbmError(
+                f"Cannot take purged photos out of the inbox {self.folder}: {error.strerror}. "
+                "Get the right to write there, and run the command again."
+            ) from error
+
     def _claim_folder(self) -> None:
         if is_inbox(self.folder):
             with suppress(OSError):  # One that can only be read can still be reviewed.
                 self._protect_earlier_photos()
             return
-        if others := sorted({path.name for path in self.folder.glob("[!.]*")} - {"lost+found"}):
+        others = sorted({path.name for path in self.folder.glob("[!.]*")} - {"lost+found"})
+        if others:
             raise CcbmError(
                 f"{self.folder} holds other files, such as {others[0]}, and an inbox deletes photos to make room. "
                 "Name a new or empty folder."
@@ -115,30 +237,9 @@ class Inbox:
                     make_private(path)
             self._mark_folder()
 
-    def wants(self, prediction: Prediction) -> bool:
-        """Say whether an answer is unknown, improbable or unexplained. Scores that a client set do not count."""
-        answer = prediction.before or prediction
-        return prediction.unknown or answer.probability < self.below or not answer.explained
-
-    def offer(self, image: ImageSource, prediction: Prediction) -> bool:
-        """Keep a photo if its answer is unknown or unsure, and say whether the inbox now has it."""
-        try:
-            return self.wants(prediction) and self._add(_file_content(image), None)
-        except InboxFullError:
-            return False
-
-    def report(self, image: ImageSource, label: str) -> bool:
-        """Keep a photo with its right label, which replaces an earlier one. Return False for a purged photo.
-
-        Raises:
-            CcbmError: The label or the image cannot be used, or reported photos fill the inbox.
-        """
-        label, content = check_label(label), _file_content(image)
-        decode(content)
-        return self._add(content, label)
-
     def _add(self, content: bytes, label: str | None) -> bool:
-        key, pixels = digest_bytes(content), cache(partial(pixel_digests, content))
+        key = digest_bytes(content)
+        pixels = cache(partial(pixel_digests, content))
 
         def is_purged() -> bool:
             purged = self._purged()
@@ -156,18 +257,22 @@ class Inbox:
                 write_bytes(self.folder / f"{key}{_suffix(copy)}", copy, private=True)
             if label is not None:
                 write_json(self.folder / f"{key}{_REPORT}", {"label": label}, private=True)
-            if overtaken := is_purged():  # By a purge in another process.
+            if is_purged():  # Meanwhile, by another process.
                 self.remove([key])
-            return not overtaken
+                return False
+            return True
 
     def _scan(self) -> tuple[dict[str, str], set[str]]:
         """Return each photo's file name by its key, and the keys of those that are reported."""
         names = os.listdir(self.folder)  # noqa: PTH208 - a path for each name would take ten times as long
         files = [match for match in map(_KEPT_FILE.fullmatch, names) if match]
-        return {f[1]: f[0] for f in files if f[2] != _REPORT}, {f[1] for f in files if f[2] == _REPORT}
+        photos = {file["key"]: file.string for file in files if file["suffix"] != _REPORT}
+        reported = {file["key"] for file in files if file["suffix"] == _REPORT}
+        return photos, reported
 
     def _make_room(self, size: int, photos: dict[str, str], reported: set[str]) -> None:
-        known, self._statuses = self._statuses, {}
+        known = self._statuses
+        self._statuses = {}
         for name in photos.values():
             with suppress(FileNotFoundError):
                 self._statuses[name] = known.get(name) or (self.folder / name).stat()
@@ -186,31 +291,6 @@ class Inbox:
         for name in evicted:
             (self.folder / name).unlink(missing_ok=True)
 
-    def photos(self) -> list[KeptPhoto]:
-        """List the photos that it holds, oldest first."""
-        (photos, reported), kept = self._scan(), []
-        for key, name in photos.items():
-            dated = self.folder / (f"{key}{_REPORT}" if key in reported else name)
-            with suppress(FileNotFoundError):
-                time, label = dated.stat().st_mtime, _read_label(dated) if key in reported else None
-                kept.append(KeptPhoto(key, self.folder / name, label, time))
-        return sorted(kept, key=lambda photo: (photo.time, photo.key))
-
-    def remove(self, keys: Iterable[str]) -> int:
-        """Delete photos with their labels, and count them."""
-        photos, count = self._scan()[0], 0
-        for key in keys:
-            (self.folder / f"{key}{_REPORT}").unlink(missing_ok=True)
-            if key in photos:
-                (self.folder / photos[key]).unlink(missing_ok=True)
-                count += 1
-        return count
-
-    def remove_drafts(self) -> None:
-        """Delete what a kill left half written."""
-        for draft in list(self.folder.glob(f"{DRAFTS}*")):
-            draft.unlink(missing_ok=True)
-
     def _purged(self) -> Fingerprints:
         path = self.folder / _PURGED
         try:
@@ -218,20 +298,13 @@ class Inbox:
         except (ValueError, EOFError) as error:
             raise CcbmError(f"{path} is damaged. Delete it; the next review or purge writes it again.") from error
 
-    def shut_out(self, purged: Fingerprints) -> int:
-        """Delete a project's purged photos, never keep them again, and count those that were here."""
-        try:
-            return self._shut_out(purged)
-        except OSError as error:
-            raise CcbmError(
-                f"Cannot take purged photos out of the inbox {self.folder}: {error.strerror}. "
-                "Get the right to write there, and run the command again."
-            ) from error
-
     def _shut_out(self, purged: Fingerprints) -> int:
-        """Photos are decoded only while there are new fingerprints, which are therefore stored after that search."""
-        known, count, searched = self._purged().values, 0, set[str]()
-        if len(values := np.union1d(known, purged.values)) > len(known):
+        """Do the work of `shut_out`. Photos are decoded only for new fingerprints, so those are stored afterwards."""
+        known = self._purged().values
+        count = 0
+        searched = set[str]()
+        values = np.union1d(known, purged.values)
+        if len(values) > len(known):
             count += self._remove_by_pixels(purged, searched)
             buffer = io.BytesIO()
             np.save(buffer, values)

@@ -19,12 +19,22 @@ from ccbm.serve.reasoning import Prediction
 
 @dataclass(frozen=True)
 class Failure:
-    """An image that could not be used, and why."""
+    """An image that could not be used. Among many results, it stands in place of the image's `Prediction`.
+
+    Attributes:
+        path: The image's file, or None if it was given in memory.
+        error: What is wrong with the image.
+    """
 
     path: str | None
     error: str
 
     def to_dict(self) -> dict[str, Any]:
+        """Turn the failure into plain values.
+
+        Returns:
+            The entry that `cc predict --json` prints, with `path` and `error`.
+        """
         return asdict(self)
 
 
@@ -68,12 +78,14 @@ def run_images(model: ExportedModel, images: Iterable[object], where: bool = Fal
 
 
 def run_embeddings(model: ExportedModel, embeddings: ArrayLike) -> Iterator[Outputs]:
+    """Run a head-only model on N x D embeddings, and yield each one's outputs."""
     if model.preprocessing is not None:
         raise CcbmError(f"{model.path} takes images. For embeddings, run: cc cbm export --head-only -o FILE")
     wanted = f"{model.name} takes N x {model.input.shape[1]} embeddings"
     try:
         rows = np.asarray(embeddings)
-        rows = rows if rows.dtype.kind == "f" else rows.astype(np.float32)
+        if rows.dtype.kind != "f":
+            rows = rows.astype(np.float32)
     except (TypeError, ValueError) as error:
         raise ArgumentError(f"{wanted}, not {describe(embeddings)}.") from error
     if rows.shape[1:] != (model.input.shape[1],):

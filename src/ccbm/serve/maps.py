@@ -15,8 +15,12 @@ _DECIMALS = 4
 class Where:
     """A concept's place, in fractions of the upright, uncropped photo's width and height.
 
-    `map` is a grid of rows from the top, scaled to run from 0 to 1, with its peak at `x`, `y`. It covers `box`: left,
-    top, right and bottom. That is the whole photo unless the model crops.
+    Attributes:
+        x: The peak's distance from the left, from 0 to 1.
+        y: The peak's distance from the top, from 0 to 1.
+        map: A grid of rows from the top, scaled to run from 0 to 1.
+        box: The part of the photo that the grid covers: left, top, right and bottom. That is the whole photo unless
+            the model crops.
     """
 
     x: float
@@ -42,7 +46,8 @@ class ConceptMaps:
     """
 
     def __init__(self, model: ExportedModel, head: Metadata | None = None) -> None:
-        self._rows, self._phrases = model.map_rows, (head or model.metadata).concepts
+        self._rows = model.map_rows
+        self._phrases = (head or model.metadata).concepts
         self._row_ids = model.concept_ids
         self.missing = explain_no_maps(model)
 
@@ -52,7 +57,8 @@ class ConceptMaps:
             return str(self.missing)
         if PATCHES_OUTPUT not in outputs:
             return "Scores alone give no map. Send the photo to /predict, with the same overrides."
-        if (row_id := self._row_ids.get(self._phrases[concept_id])) is None:
+        row_id = self._row_ids.get(self._phrases[concept_id])
+        if row_id is None:
             return "The file that lends this task its backbone lacks this concept. Export this task in full."
         values: Floats = outputs[PATCHES_OUTPUT] @ self._rows[row_id].astype(np.float32)
         values -= values.min()
@@ -60,16 +66,18 @@ class ConceptMaps:
 
     def locate(self, outputs: Outputs, concept_id: int) -> Where | str:
         """Return a concept's place in one image, or why it has none."""
-        if isinstance(grid := self.grid(outputs, concept_id), str):
+        grid = self.grid(outputs, concept_id)
+        if isinstance(grid, str):
             return grid
         if not grid.any():
             return "No part of this photo shows it more than another."
-        left, top, right, bottom = box = outputs[BOX]
+        left, top, right, bottom = outputs[BOX]
         row, column = np.unravel_index(grid.argmax(), grid.shape)
         x = left + (right - left) * _refine_peak(grid[row], int(column))
         y = top + (bottom - top) * _refine_peak(grid[:, column], int(row))
         values = grid.astype(np.float64).round(_DECIMALS).tolist()
-        return Where(round(x, _DECIMALS), round(y, _DECIMALS), values, [round(side, _DECIMALS) for side in box])
+        box = [round(side, _DECIMALS) for side in outputs[BOX]]
+        return Where(round(x, _DECIMALS), round(y, _DECIMALS), values, box)
 
 
 def _refine_peak(values: Floats, cell: int) -> float:

@@ -54,7 +54,9 @@ class ExportedModel:
             raise CcbmError(
                 f"There is no model file {path}. Make one with: cc cbm export -o {path.name or 'model.onnx'}"
             )
-        self.path, self.name, self.sha256 = path, str(path), verify_checksum(path)
+        self.path = path
+        self.name = str(path)
+        self.sha256 = verify_checksum(path)
         self.encoder: ImageEncoding | None = None
         try:
             self.session = open_session(path)
@@ -73,7 +75,9 @@ class ExportedModel:
 
     @property
     def batch_size(self) -> int:
-        return 1024 if self.preprocessing is None else 8 if self.provider == "CPUExecutionProvider" else 64
+        if self.preprocessing is None:
+            return 1024
+        return 8 if self.provider == "CPUExecutionProvider" else 64
 
     @property
     def image_batch_size(self) -> int:
@@ -89,7 +93,7 @@ class ExportedModel:
 
 
 def _explain_failure(path: Path, error: Exception) -> str:
-    """A file that matches its checksum is sound, whatever onnxruntime makes of it."""
+    """Say why a file does not open. One that matches its checksum is sound, whatever onnxruntime makes of it."""
     with suppress(OSError):  # It is too short to have one.
         if has_checksum(path):
             cause = first_line(error)
@@ -110,6 +114,7 @@ def _read_metadata(session: Any, path: Path) -> tuple[Metadata, MapRows | None]:
         values = {name: json.loads(entries[name]) for name in Metadata.model_fields if name in entries}
         check_format_version(path, values.get("format_version"), ONNX_FORMAT_VERSION)
         metadata = Metadata.model_validate(values)
-        return metadata, decode_map_rows(entries[MAP_ROWS], len(metadata.concepts)) if MAP_ROWS in entries else None
+        map_rows = decode_map_rows(entries[MAP_ROWS], len(metadata.concepts)) if MAP_ROWS in entries else None
+        return metadata, map_rows
     except (ValueError, TypeError) as error:
         raise CcbmError(f"{path} is an ONNX model without ccbm's metadata. Make one with: cc cbm export") from error

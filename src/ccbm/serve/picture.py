@@ -14,10 +14,15 @@ from ccbm.serve.maps import Where
 from ccbm.serve.reasoning import UNNAMED, Contrast, Prediction
 
 MAX_PHOTOS = 20
-_SIDE, _GAP, _COLUMNS = 280, 12, 6
-_LINE_HEIGHT, _CAPTION_LINES = 19, 3
+_SIDE = 280
+_GAP = 12
+_COLUMNS = 6
+_LINE_HEIGHT = 19
+_CAPTION_LINES = 3
 _SHADE = 0.2  # The brightness of what a map rates lowest.
-_INK, _FOR, _AGAINST = "#1b1b1b", "#0b6b36", "#b3261e"
+_INK = "#1b1b1b"
+_FOR = "#0b6b36"
+_AGAINST = "#b3261e"
 
 # A picture, and under it a heading, a text and the heading's colour.
 _Panel = tuple[Image.Image, str, str, str]
@@ -36,7 +41,8 @@ def draw_maps(cases: Sequence[tuple[ImageSource, Prediction]], path: Path) -> No
         rows += [panels[start : start + _COLUMNS] for start in range(0, len(panels), _COLUMNS)]
     heights = [row[0][0].height + _CAPTION_LINES * _LINE_HEIGHT + 2 * _GAP for row in rows]
     sheet = Image.new("RGB", (_GAP + max(map(len, rows)) * (_SIDE + _GAP), _GAP + sum(heights)), "white")
-    pen, top = ImageDraw.Draw(sheet), _GAP
+    pen = ImageDraw.Draw(sheet)
+    top = _GAP
     for row, height in zip(rows, heights, strict=True):
         for column, (image, heading, text, colour) in enumerate(row):
             left = _GAP + column * (_SIDE + _GAP)
@@ -56,12 +62,15 @@ def _fit(photo: Image.Image) -> Image.Image:
 
 
 def _make_panels(photo: Image.Image, prediction: Prediction) -> Iterator[_Panel]:
-    answer = f"{prediction.label} ({prediction.probability:.1%}){', but unknown' * prediction.unknown}"
+    answer = f"{prediction.label} ({prediction.probability:.1%})"
+    if prediction.unknown:
+        answer += ", but unknown"
     yield photo, Path(prediction.path or "").name or "The photo", answer, _INK
     yield from _make_evidence_panels(photo, prediction, "for", "against")
     if not prediction.explained:
         yield photo, "The concepts alone would say", prediction.named_label, _AGAINST
-    if rival := prediction.contrast:
+    rival = prediction.contrast
+    if rival:
         yield from _make_evidence_panels(photo, rival, f"over {rival.label}", f"for {rival.label}")
 
 
@@ -75,7 +84,7 @@ def _make_evidence_panels(
             text = reason.describe() + ("" if reason.where else ", no map")
             yield image, f"{reason.contribution:+.2f} {title}", text, colour
     if explanation.unnamed:
-        title, colour, _ = sides[explanation.unnamed < 0]
+        title, colour = (title_against, _AGAINST) if explanation.unnamed < 0 else (title_for, _FOR)
         yield photo, f"{explanation.unnamed:+z.2f} {title}", f"({UNNAMED}), no map", colour
 
 
@@ -88,7 +97,8 @@ def _light(photo: Image.Image, where: Where) -> Image.Image:
     mask = Image.new("L", photo.size, round(255 * _SHADE / 2))  # What the model never saw is darker still.
     mask.paste(Image.fromarray((255 * brightness).astype(np.uint8)), (left, top))
     lit = Image.composite(photo, Image.new("RGB", photo.size), mask)
-    peak, pen = (where.x * photo.width, where.y * photo.height), ImageDraw.Draw(lit)
+    peak = (where.x * photo.width, where.y * photo.height)
+    pen = ImageDraw.Draw(lit)
     pen.circle(peak, 10, outline="black", width=5)
     pen.circle(peak, 9, outline="white", width=3)
     return lit
@@ -107,9 +117,15 @@ def _wrap(text: str, count: int) -> list[str]:
     lines: list[str] = []
     rest = " ".join(text.encode(errors="backslashreplace").decode().split())
     while rest and len(lines) < count:
-        line, is_last = rest[:_SIDE], len(lines) == count - 1
-        while _font().getlength(line + "..." * (is_last and line != rest)) > _SIDE:
-            line = (not is_last and line.rpartition(" ")[0]) or line[:-1]
-        lines.append(line + "..." * (is_last and line != rest))
+        line = rest[:_SIDE]
+        is_last = len(lines) == count - 1
+        ellipsis = "..." if is_last and line != rest else ""
+        while _font().getlength(line + ellipsis) > _SIDE:
+            if is_last:
+                line = line[:-1]
+                ellipsis = "..."
+            else:
+                line = line.rpartition(" ")[0] or line[:-1]
+        lines.append(line + ellipsis)
         rest = rest[len(line) :].lstrip()
     return lines

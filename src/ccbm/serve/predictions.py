@@ -12,7 +12,6 @@ from ccbm.onnx_io.contract import Metadata
 from ccbm.plots.tables import Table, Tabular
 from ccbm.serve.batch import ImageResult
 from ccbm.serve.inference import Failure
-from ccbm.serve.model import Outputs
 from ccbm.serve.reasoning import Prediction, Reasoner
 
 _REASONS_IN_TABLE = 3
@@ -31,34 +30,44 @@ def name_concepts(metadata: Metadata) -> list[str]:
 class Predictions(Sequence[Prediction | Failure], Tabular):
     """A `Prediction` or a `Failure` for each of N images, in order.
 
+    `Predictor.predict_all` returns it. It can be indexed, sliced and looped over, and a notebook shows it as a table.
+
     Attributes:
         classes: The C classes that can be the label.
         concepts: The names of the K concept scores.
         probabilities: N x C, along `classes`. A failure's row is NaN.
         concept_scores: N x K, along `concepts`. A failure's row is NaN.
         truth: Each image's true class, or None where the data gave none.
-    """
 
-    _has_unnamed = False  # As in the pickles of earlier releases.
+    Example:
+        ```python
+        predictions = predictor.predict_all("photos/test")
+        print(predictions.accuracy, predictions.labels[:3])
+        predictions.to_frame("probabilities").to_csv("probabilities.csv")
+        ```
+    """
 
     def __init__(self, metadata: Metadata, reasoner: Reasoner, cases: Iterable[ImageResult]) -> None:
         active = metadata.active()
-        self.classes, self.concepts = list(active.values()), name_concepts(metadata)
+        self.classes = list(active.values())
+        self.concepts = name_concepts(metadata)
         self._has_unnamed = metadata.has_unnamed
         self._results: list[Prediction | Failure] = []
         self.truth: list[str | None] = []
-        widths = {"probabilities": len(metadata.classes), "concept_scores": len(self.concepts)}
-        missing: Outputs = {name: np.full(width, np.nan, np.float32) for name, width in widths.items()}
-        rows: dict[str, list[Floats]] = {name: [] for name in widths}
+        probabilities = []
+        scores = []
         for case in cases:
             self._results.append(case.result)
             self.truth.append(case.truth)
-            outputs = missing if case.outputs is None else reasoner.apply_overrides(case.outputs)
-            for name, matrix in rows.items():
-                matrix.append(outputs[name])
-        probabilities, scores = (np.array(rows[name], np.float32).reshape(len(self), widths[name]) for name in widths)
-        self.probabilities: Floats = probabilities[:, list(active)]
-        self.concept_scores: Floats = scores
+            if case.outputs is None:
+                probabilities.append(np.full(len(metadata.classes), np.nan, np.float32))
+                scores.append(np.full(len(self.concepts), np.nan, np.float32))
+            else:
+                outputs = reasoner.apply_overrides(case.outputs)
+                probabilities.append(outputs["probabilities"])
+                scores.append(outputs["concept_scores"])
+        self.probabilities: Floats = _stack(probabilities, len(metadata.classes))[:, list(active)]
+        self.concept_scores: Floats = _stack(scores, len(self.concepts))
 
     @overload
     def __getitem__(self, index: int) -> Prediction | Failure: ...
@@ -91,16 +100,27 @@ class Predictions(Sequence[Prediction | Failure], Tabular):
         return 100 * sum(flags) / len(flags) if flags else None
 
     def to_frame(self, values: Literal["reasons", "probabilities", "concept_scores"] = "reasons") -> Any:
-        """Return a pandas DataFrame with a row an image: its label and first reasons, or one of the two matrices."""
+        """Turn the results into a table with a row for each image.
+
+        Args:
+            values: What the columns hold. "reasons" gives the label, its probability and its first three reasons.
+                "probabilities" gives a column for each class, and "concept_scores" one for each concept.
+
+        Returns:
+            A pandas DataFrame.
+
+        Raises:
+            CcbmError: `values` is none of those three.
+        """
         import pandas
 
         if values == "reasons":
             return super().to_frame()
         if values not in ("probabilities", "concept_scores"):
             raise ArgumentError(f'to_frame() takes "reasons", "probabilities" or "concept_scores", not {values!r}.')
-        return pandas.DataFrame(
-            getattr(self, values), columns=self.classes if values == "probabilities" else self.concepts
-        )
+        if values == "probabilities":
+            return pandas.DataFrame(self.probabilities, columns=self.classes)
+        return pandas.DataFrame(self.concept_scores, columns=self.concepts)
 
     def _compare_with_truth(self) -> list[bool]:
         known = set(self.classes)
@@ -109,21 +129,40 @@ class Predictions(Sequence[Prediction | Failure], Tabular):
         ]
 
     def _describe(self) -> str:
-        right, failures = self._compare_with_truth(), self.labels.count(None)
-        parts = [f"{len(self)} prediction{'s' * (len(self) != 1)}"]
-        parts += [f"{sum(right)} of {len(right)} right ({self.accuracy:.1f}%)"] if right else []
-        parts += [f"{self.explained:.1f}% explained"] if self.explained not in (None, 100) else []
-        if unlearned := sum(map(bool, self.truth)) - sum(map(set(self.classes).__contains__, self.truth)):
-            parts.append(f"{unlearned} of classes that the model lacks")
-        return ", ".join(parts + ([f"{failures} failed"] if failures else []))
+        parts = ["1 prediction" if len(self) == 1 else f"{len(self)} predictions"]
+        right = self._compare_with_truth()
+        if right:
+            parts.append(f"{sum(right)} of {len(right)} right ({self.accuracy:.1f}%)")
+        if self.explained not in (None, 100):
+            parts.append(f"{self.explained:.1f}% explained")
+        known = set(self.classes)
+        unlearned = [truth for truth in self.truth if truth and truth not in known]
+        if unlearned:
+            parts.append(f"{len(unlearned)} of classes that the model lacks")
+        failures = self.labels.count(None)
+        if failures:
+            parts.append(f"{failures} failed")
+        return ", ".join(parts)
 
     def _table(self) -> Table:
-        columns = ["path"] * any(result.path for result in self._results) + ["truth"] * any(self.truth)
-        columns += ["label", "probability", "unknown", *(f"reason_{n + 1}" for n in range(_REASONS_IN_TABLE))]
-        columns += ["error"] * (None in self.labels)
-        columns += ["unnamed", "named_label", "explained"] * self._has_unnamed
+        columns = []
+        if any(result.path for result in self._results):
+            columns.append("path")
+        if any(self.truth):
+            columns.append("truth")
+        columns += ["label", "probability", "unknown"]
+        columns += [f"reason_{rank}" for rank in range(1, _REASONS_IN_TABLE + 1)]
+        if None in self.labels:
+            columns.append("error")
+        if self._has_unnamed:
+            columns += ["unnamed", "named_label", "explained"]
         rows = (_list_cells(*pair, columns) for pair in zip(self._results, self.truth, strict=True))
         return Table(self._describe(), columns, rows, length=len(self))
+
+
+def _stack(rows: list[Floats], width: int) -> Floats:
+    """Return N x `width` values, also for no rows at all."""
+    return np.array(rows, np.float32).reshape(len(rows), width)
 
 
 def _list_cells(result: Prediction | Failure, truth: str | None, columns: list[str]) -> list[object]:

@@ -1,21 +1,24 @@
-"""Labels with their reasons, from an exported file alone."""
+"""Labels with their reasons, from an exported file. `Predictor` is for programs, `predict_paths` for commands."""
 
-from collections.abc import Iterable, Iterator
+import logging
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from ccbm.core.arguments import check_arguments
 from ccbm.core.files import PathLike
-from ccbm.core.progress import OnProgress, ProgressBars
+from ccbm.core.progress import OnProgress, ProgressBars, silent
 from ccbm.data.frames import is_frame
 from ccbm.data.in_memory import Data, is_one_image, is_path, read_inputs
-from ccbm.errors import ArgumentError, describe
-from ccbm.serve.batch import BatchPredictor
-from ccbm.serve.inference import Failure as Failure  # Released under this module's name.
-from ccbm.serve.inference import check_takes_images, require_prediction, run_embeddings
+from ccbm.errors import ArgumentError, CcbmError, describe
+from ccbm.serve.batch import BatchPredictor, Photo
+from ccbm.serve.inference import Failure, check_takes_images, require_prediction, run_embeddings
 from ccbm.serve.maps import ConceptMaps
 from ccbm.serve.model import ExportedModel
+from ccbm.serve.picture import MAX_PHOTOS, check_picture_path, draw_maps
 from ccbm.serve.predictions import Predictions
 from ccbm.serve.reasoning import Overrides, Prediction, Reasoner
+
+log = logging.getLogger(__name__)
 
 
 @check_arguments
@@ -25,15 +28,20 @@ class Predictor:
     Args:
         model: The path of the ONNX file.
 
+    Attributes:
+        metadata: What the file says of itself, such as its classes, its weights and how it was made.
+
     Raises:
         CcbmError: The file is missing, damaged, or no concept model.
 
     Example:
+        ```python
         predictor = Predictor("model.onnx")
         prediction = predictor.predict("lemon.jpg", top=3)
         print(prediction.label, prediction.probability)
         for reason in prediction.concepts:
             print(reason.name, reason.contribution, reason.basis)
+        ```
     """
 
     def __init__(self, model: PathLike) -> None:
@@ -68,8 +76,17 @@ class Predictor:
             versus: Also say why not the runner-up (True), or why not the class of this name.
             where: Give each reason its map and peak as `where`, or as `no_map` the cause of having none.
 
+        Returns:
+            The label, its probability and its reasons.
+
         Raises:
             CcbmError: The image cannot be used, the model lacks a named concept or class, or it is head-only.
+
+        Example:
+            ```python
+            prediction = predictor.predict("lemon.jpg", versus="Lime", overrides={"yellow peel": "absent"})
+            print(prediction.before.label, "becomes", prediction.label)
+            ```
         """
         if is_frame(image) or isinstance(image, list | tuple) or getattr(image, "ndim", 0) > 3:
             raise ArgumentError(f"predict() takes one image, not {describe(image)}. For many, call predict_all(data).")
@@ -94,6 +111,19 @@ class Predictor:
             overrides: Scores to set for every image, by the concept's name: a number, "present" or "absent".
             versus: Also say why not the runner-up (True), or why not the class of this name.
             where: Give each reason its map and peak as `where`, or as `no_map` the cause of having none.
+
+        Returns:
+            An iterator with a `Prediction` or a `Failure` for each image.
+
+        Raises:
+            CcbmError: `images` is one image, a folder or embeddings; the model lacks a named concept or class; or it
+                is head-only.
+
+        Example:
+            ```python
+            for result in predictor.predict_many(Path("photos").glob("*.jpg")):
+                print(result.path, result.error if isinstance(result, Failure) else result.label)
+            ```
         """
         reasoner = self._reasoner(top, overrides, versus, where)
         if is_path(images) or is_one_image(images) or _is_embeddings(images) or not _is_iterable(images):
@@ -123,9 +153,17 @@ class Predictor:
             overrides: Scores to set for every image, by the concept's name: a number, "present" or "absent".
             versus: Also say why not the runner-up (True), or why not the class of this name.
             where: Give each reason its map and peak as `where`, or as `no_map` the cause of having none.
+
+        Returns:
+            A prediction for each embedding, in order.
+
+        Raises:
+            CcbmError: The file is not head-only, the embeddings have another width or are not finite, or the model
+                lacks a named concept or class.
         """
         reasoner = self._reasoner(top, overrides, versus, where)
-        embeddings = read_inputs(embeddings, "embeddings").embeddings if is_frame(embeddings) else embeddings
+        if is_frame(embeddings):
+            embeddings = read_inputs(embeddings, "embeddings").embeddings
         return [reasoner.explain(row, None) for row in run_embeddings(self._model, embeddings)]
 
     def predict_all(
@@ -148,6 +186,19 @@ class Predictor:
             versus: Also say why not the runner-up (True), or why not the class of this name.
             where: Give each reason its map and peak as `where`, or as `no_map` the cause of having none.
             on_progress: A callback in place of the progress bar.
+
+        Returns:
+            A `Prediction` or a `Failure` for each image, with the matrices of their probabilities and scores.
+
+        Raises:
+            CcbmError: The data cannot be read, it has embeddings where the file takes images or the reverse, or the
+                model lacks a named concept or class.
+
+        Example:
+            ```python
+            predictions = predictor.predict_all("photos/test")
+            print(predictions.accuracy)
+            ```
         """
         reasoner = self._reasoner(top, overrides, versus, where)
         batch = BatchPredictor(self._model, reasoner, on_progress=on_progress or ProgressBars())
@@ -163,3 +214,50 @@ def _is_embeddings(value: object) -> bool:
 
 def _is_iterable(value: object) -> bool:
     return isinstance(value, Iterable) or hasattr(value, "__getitem__")
+
+
+def predict_paths(
+    model_file: Path,
+    paths: Sequence[Path],
+    *,
+    top: int,
+    overrides: Overrides | None = None,
+    versus: bool | str = False,
+    where: bool = False,
+    picture: Path | None = None,
+    strict: bool = False,
+    on_progress: OnProgress = silent,
+) -> list[Prediction | Failure]:
+    """Explain every image in `paths`, in order. One that cannot be used gets a notice and a `Failure`.
+
+    `versus` is the class to contrast each label with, or True for the runner-up. With `where` the reasons have maps,
+    and those of the first photos are drawn in any `picture`.
+    """
+    if picture:
+        check_picture_path(picture)
+    model = ExportedModel(model_file)
+    maps = ConceptMaps(model) if where or picture else None
+    if maps and maps.missing:
+        if picture:
+            raise CcbmError(f"{picture} cannot be drawn. {maps.missing}")
+        log.warning("%s", maps.missing)
+    reasoner = Reasoner(model.metadata, top, overrides, versus, maps)
+    results: list[Prediction | Failure] = []
+    drawn: list[tuple[Photo, Prediction]] = []
+    for case in BatchPredictor(model, reasoner, strict=strict, on_progress=on_progress).cases(paths):
+        results.append(case.result)
+        if case.photo and isinstance(case.result, Prediction) and len(drawn) < MAX_PHOTOS:
+            drawn.append((case.photo, case.result))
+    for result in results:
+        if isinstance(result, Failure):
+            log.warning("Skipped %s: %s.", result.path, result.error)
+    if picture and drawn:
+        if any(Path(result.path).resolve() == picture.resolve() for result in results if result.path):
+            raise CcbmError(f"{picture} is one of the photos. Give the picture another name or folder.")
+        draw_maps(drawn, picture)
+        count = sum(isinstance(result, Prediction) for result in results)
+        if count > len(drawn):
+            log.info("Wrote %s, with the first %d of %d photos.", picture, len(drawn), count)
+        else:
+            log.info("Wrote %s.", picture)
+    return results

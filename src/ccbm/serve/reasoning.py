@@ -1,13 +1,14 @@
 """From concept scores to an explained answer, by the head that the file's metadata holds."""
 
 import math
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, is_dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, is_dataclass
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ccbm.core.arrays import Floats
+from ccbm.core.arrays import Floats, Integers
 from ccbm.core.names import phrase_key
 from ccbm.errors import CcbmError, suggestion
 from ccbm.onnx_io.contract import BASIS_MEANINGS, UNNAMED_OUTPUT, Basis, Metadata
@@ -29,11 +30,18 @@ _ROUNDING = 1e-3  # More than float32 loses of a logit.
 
 @dataclass(frozen=True)
 class Reason:
-    """`contribution` is the concept's weight times its `score`'s distance from the mean over all classes.
+    """One concept's part in an answer.
 
-    `basis` is what the score was fitted to: the phrase's "words", which nobody has checked, or answers about "classes"
-    or about single "photos". `absent` says that the score lies below its mean: the image has little of the concept.
-    When maps are asked for, a reason has `where`, or else `no_map` says why not.
+    Attributes:
+        name: The concept's phrase. It begins with "NOT " if the concept counts because the image has little of it.
+        score: How much of the concept the model sees in the image.
+        contribution: What the concept adds to the logit: its weight times the distance of `score` from the mean
+            over all classes.
+        basis: What the score was fitted to: the phrase's "words", which nobody has checked, or answers about
+            "classes" or about single "photos".
+        absent: Whether the score lies below its mean, so that the image has little of the concept.
+        where: The concept's place in the photo, if maps were asked for and it has one.
+        no_map: Why it has no place, if maps were asked for.
     """
 
     name: str
@@ -44,29 +52,50 @@ class Reason:
     where: Where | None = None
     no_map: str | None = None
 
+    @property
+    def phrase(self) -> str:
+        """The concept's phrase, without the "NOT " that `name` may begin with."""
+        return self.name.removeprefix("NOT ") if self.absent and self.contribution > 0 else self.name
+
     def describe(self) -> str:
-        """Name the reason for a reader, to whom a bare phrase would claim that the image has it."""
+        """Name the reason for a reader, to whom a bare phrase would claim that the image has it.
+
+        Returns:
+            `name`, after "too little of: " if the lack of the concept speaks against the label.
+        """
         return f"too little of: {self.name}" if self.absent and self.contribution < 0 else self.name
 
 
 @dataclass(frozen=True)
 class LabelProbability:
-    """An answer without its reasons. It is `explained` if the concepts alone give the same label."""
+    """An answer without its reasons.
+
+    Attributes:
+        label: The likeliest class.
+        probability: The label's probability, from 0 to 1.
+        explained: Whether the concepts alone give the same label.
+    """
 
     label: str
     probability: float
     explained: bool = True
 
 
-Answer = LabelProbability  # Its released name, which imports and pickles may use.
-
-
 @dataclass(frozen=True)
 class Contrast:
-    """Why not `label`. `concepts`, `remainder` and `bias` add up to `margin`, the winner's lead in logits.
+    """Why the answer is not another class, its rival.
 
-    `against` is the evidence that favours `label`, strongest first. `unnamed` is the winner's unnamed evidence less
-    that of `label`, and is part of `remainder`.
+    The contributions of `concepts`, `remainder` and `bias` add up to `margin`.
+
+    Attributes:
+        label: The rival.
+        probability: The rival's probability, from 0 to 1.
+        margin: The answer's logit less the rival's.
+        bias: The answer's bias less the rival's.
+        remainder: What the other concepts and the unnamed evidence add to the margin.
+        concepts: The concepts that add most to the margin, largest first.
+        against: The concepts that favour the rival, strongest first.
+        unnamed: The answer's unnamed evidence less the rival's. It is part of `remainder`.
     """
 
     label: str
@@ -81,18 +110,32 @@ class Contrast:
     @property
     def supporting(self) -> list[Reason]:
         """The evidence for: those of `concepts` that add to the margin."""
-        return [reason for reason in self.concepts if reason.contribution > LEAST_EVIDENCE]
+        return _keep_supporting(self.concepts)
 
 
 @dataclass(frozen=True)
 class Prediction(Tabular):
-    """The contributions of `concepts` (largest first), `remainder` and `bias` add up to `logit`.
+    """One image's label, with its reasons.
 
-    `against` has the largest negative contributions, strongest first, whether or not `concepts` reaches down to them.
-    `contrast` is there when it was asked for. With overrides, `before` is the answer without them.
-    `without_photos` says that the model has seen no photo of the label, and knows it by its name and concepts alone.
-    `unnamed` is the label's evidence that no concept names, and is part of `remainder`. `named_label` is what the
-    concepts alone would say, and the answer is `explained` if that is `label`.
+    The contributions of `concepts`, `remainder` and `bias` add up to `logit`. A notebook shows it as a table.
+
+    Attributes:
+        path: The image's file, or None if it was given in memory.
+        label: The likeliest class.
+        probability: The label's probability, from 0 to 1.
+        unknown: Whether the image is unlike every class that the model has learned.
+        logit: The label's logit.
+        bias: The part of the logit that is the same for every image.
+        remainder: What the other concepts and the unnamed evidence add to the logit.
+        concepts: The reasons with the largest contributions, largest first. If few are positive, the last are negative.
+        contrast: Why the answer is not another class, if `versus` asked for that.
+        before: The answer without the overrides, if there are any.
+        against: The reasons with the most negative contributions, strongest first, whether or not `concepts` reaches
+            down to them.
+        without_photos: Whether the model has seen no photo of the label, and knows it by its name and concepts alone.
+        unnamed: The label's evidence that no concept names. It is part of `remainder`.
+        named_label: The label that the concepts alone would give.
+        explained: Whether `named_label` is `label`.
     """
 
     path: str | None
@@ -108,48 +151,75 @@ class Prediction(Tabular):
     against: Sequence[Reason] = ()
     without_photos: bool = False
     unnamed: float = 0.0
-    named_label: str = ""
+    named_label: str = field(kw_only=True)
     explained: bool = True
-
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "named_label", self.named_label or self.label)
 
     @property
     def supporting(self) -> list[Reason]:
         """The evidence for: those of `concepts` that add to the logit."""
-        return [reason for reason in self.concepts if reason.contribution > LEAST_EVIDENCE]
+        return _keep_supporting(self.concepts)
 
     def caveats(self) -> list[str]:
-        """Say in sentences where the reasons fall short of the answer, if they do."""
-        sentences = [] if self.supporting else ["No concept speaks for it."]
-        return sentences if self.explained else [*sentences, f"The concepts alone would say {self.named_label}."]
+        """Say where the reasons fall short of the answer.
+
+        Returns:
+            One sentence if no concept speaks for the label, and one if the concepts alone would give another.
+        """
+        sentences = []
+        if not self.supporting:
+            sentences.append("No concept speaks for it.")
+        if not self.explained:
+            sentences.append(f"The concepts alone would say {self.named_label}.")
+        return sentences
 
     def to_dict(self) -> dict[str, Any]:
-        """As `cc predict --json` prints it."""
+        """Turn the prediction into plain values.
+
+        Returns:
+            The entry that `cc predict --json` prints. It lacks `contrast` and `before` where they are None.
+        """
         return {"path": self.path} | _as_json(self)
 
     def plot(self) -> "Figure":
-        """Draw the reasons' contributions as bars."""
+        """Draw the reasons' contributions as bars.
+
+        Returns:
+            A matplotlib figure, which a notebook shows and `savefig` writes to a file.
+        """
         return self._table().plot()
 
     def _table(self) -> Table:
         reasons = [*self.concepts, *(reason for reason in reversed(self.against) if reason not in self.concepts)]
-        rows: list[tuple[object, ...]] = [(r.describe(), r.contribution, r.score, r.basis) for r in reasons]
-        notes = self.caveats()
-        notes += [f"Basis {basis}: {BASIS_MEANINGS[basis]}." for basis in dict.fromkeys(r.basis for r in reasons)]
+        rows: list[tuple[object, ...]] = [
+            (reason.describe(), reason.contribution, reason.score, reason.basis) for reason in reasons
+        ]
+        notes = []
+        if self.before:
+            notes.append(f"Without the overrides: {self.before.label} ({self.before.probability:.1%}).")
+        if self.contrast:
+            notes.append(_describe_contrast(self.contrast))
+        notes += self.caveats()
+        for basis in dict.fromkeys(reason.basis for reason in reasons):
+            notes.append(f"Basis {basis}: {BASIS_MEANINGS[basis]}.")
         if self.unnamed:
             rows.append((f"({UNNAMED})", self.unnamed, None, None))
             notes.append(f"{UNNAMED.capitalize()}: {UNNAMED_MEANING}.")
-        if self.contrast:
-            terms = [(reason.describe(), reason.contribution) for reason in self.contrast.supporting]
-            if self.contrast.unnamed > LEAST_EVIDENCE:
-                terms.append((UNNAMED, self.contrast.unnamed))
-            lead = ", ".join(f"{name} ({value:+.2f})" for name, value in terms)
-            notes.insert(0, f"Why not {self.contrast.label} ({self.contrast.probability:.1%}): {lead or 'the bias'}.")
-        if self.before:
-            notes.insert(0, f"Without the overrides: {self.before.label} ({self.before.probability:.1%}).")
-        title = f"{self.label} ({self.probability:.1%}){', but unlike any known class' * self.unknown}"
+        title = f"{self.label} ({self.probability:.1%})"
+        if self.unknown:
+            title += ", but unlike any known class"
         return Table(title, ["reason", "contribution", "score", "basis"], rows, notes, bars="contribution")
+
+
+def _keep_supporting(reasons: list[Reason]) -> list[Reason]:
+    return [reason for reason in reasons if reason.contribution > LEAST_EVIDENCE]
+
+
+def _describe_contrast(contrast: Contrast) -> str:
+    terms = [(reason.describe(), reason.contribution) for reason in contrast.supporting]
+    if contrast.unnamed > LEAST_EVIDENCE:
+        terms.append((UNNAMED, contrast.unnamed))
+    lead = ", ".join(f"{name} ({value:+.2f})" for name, value in terms)
+    return f"Why not {contrast.label} ({contrast.probability:.1%}): {lead or 'the bias'}."
 
 
 def _as_json(record: Any) -> dict[str, Any]:
@@ -161,6 +231,72 @@ def _as_json(record: Any) -> dict[str, Any]:
         elif value is not None:
             values[name] = _as_json(value) if is_dataclass(value) else value
     return values | {"where": None} if "no_map" in values else values
+
+
+@dataclass(frozen=True)
+class RankedReasons:
+    """A logit's concepts: the `leading` ones, the strongest `against` it, and the summed contribution of the `rest`.
+
+    The rest are all that are not leading.
+    """
+
+    leading: list[Reason]
+    against: list[Reason]
+    rest: float
+
+    @property
+    def supporting(self) -> list[Reason]:
+        """The evidence for: those of `leading` that add to the logit."""
+        return _keep_supporting(self.leading)
+
+
+def largest_first(contributions: Floats) -> Integers:
+    """Return the positions of contributions from the largest down. Equal ones keep their order."""
+    return np.argsort(-contributions, kind="stable")
+
+
+def rank_reasons(
+    concepts: Sequence[str],
+    bases: Sequence[Basis],
+    scores: Floats,
+    means: Floats,
+    weights: Floats,
+    top: int,
+    locate: Callable[[int], Where | str] | None = None,
+) -> RankedReasons:
+    """Rank the concepts that have a weight by their contribution, `weights * (scores - means)`.
+
+    Args:
+        concepts: The K concepts' phrases.
+        bases: What each concept's score was fitted to.
+        scores: One image's K scores.
+        means: The K scores' means.
+        weights: A class's K weights. Those less a rival's give the reasons for its lead.
+        top: The most reasons that lead, and the most against.
+        locate: Gives a concept's place by its id, or why it has none.
+    """
+    distances = scores - means
+    contributions = weights * distances
+    used = np.flatnonzero(weights)
+    ranked = used[largest_first(contributions[used])]
+    leading = ranked[:top].tolist()
+    negative = ranked[contributions[ranked] < -LEAST_EVIDENCE]
+    against = negative[::-1][:top].tolist()
+    reasons = {}
+    for index in {*leading, *against}:
+        absent = bool(distances[index] < 0)
+        place = locate(index) if locate else None
+        reasons[index] = Reason(
+            name=f"NOT {concepts[index]}" if absent and weights[index] < 0 else concepts[index],
+            score=float(scores[index]),
+            contribution=float(contributions[index]),
+            basis=bases[index],
+            absent=absent,
+            where=place if isinstance(place, Where) else None,
+            no_map=place if isinstance(place, str) else None,
+        )
+    rest = float(contributions[ranked[top:]].sum())
+    return RankedReasons([reasons[index] for index in leading], [reasons[index] for index in against], rest)
 
 
 class Reasoner:
@@ -179,9 +315,14 @@ class Reasoner:
     ) -> None:
         if top < 1:
             raise CcbmError(f"--top must be 1 or more, not {top}.")
-        self._metadata, self._head, self._top = metadata, metadata.head, top
-        self._maps, self.where = maps, maps is not None
-        self._overrides = dict(pair for item in (overrides or {}).items() for pair in self._resolve_override(*item))
+        self._metadata = metadata
+        self._head = metadata.head
+        self._top = top
+        self._maps = maps
+        self.where = maps is not None
+        self._overrides: dict[int, float] = {}
+        for name, value in (overrides or {}).items():
+            self._overrides.update(self._resolve_override(name, value))
         self._means = np.array(self._head.concept_means)
         self._without_photos = set(metadata.classes_without_photos)
         self._weight_rows: dict[int, Floats] = {}
@@ -193,59 +334,34 @@ class Reasoner:
                 raise CcbmError(f"The model has no class {versus!r}.{suggestion(versus, spellings.values())}")
             self._rival = metadata.classes.index(spellings[versus])
 
-    def _resolve_override(self, name: str, value: float | str) -> list[tuple[int, float]]:
-        """Return the new score of each row with that name, since a concept may have been learned in several tasks."""
-        concepts = self._metadata.concepts
-        matches = [index for index, text in enumerate(concepts) if phrase_key(text) == phrase_key(name)]
-        if not matches:
-            raise CcbmError(f"The model has no concept {name!r}.{suggestion(name, concepts)}")
-        if value in ("present", "absent"):
-            typical = self._head.present if value == "present" else self._head.absent
-            return [(index, typical[index]) for index in matches]
-        try:
-            if math.isfinite(float(value)) and abs(float(value)) <= 1e6:
-                return [(index, float(value)) for index in matches]
-        except (TypeError, ValueError):
-            pass
-        raise CcbmError(f"The score of {name!r} must be a number, present or absent, not {value!r}.")
-
     def explain(self, outputs: Outputs, path: str | None) -> Prediction:
         """Explain the graph's `outputs` for one image."""
-        classes, biases = self._metadata.classes, self._head.biases
-        before, unknown = None, bool(outputs["unknown"])
-        if self._overrides:
-            label = int(outputs["label"])
-            probability = float(outputs["probabilities"][label])
-            before = LabelProbability(classes[label], probability, self._find_named_label(outputs) == label)
+        classes = self._metadata.classes
+        before = self._read_answer(outputs) if self._overrides else None
         outputs = self.apply_overrides(outputs)
-        scores = outputs["concept_scores"].astype(np.float64)
-        logits, probabilities = outputs["logits"].astype(np.float64), outputs["probabilities"]
-        unnamed, named_label = outputs[UNNAMED_OUTPUT], self._find_named_label(outputs)
-        order = np.argsort(-logits, kind="stable").tolist()
-        label, contrast = order[0], None
+        order = largest_first(outputs["logits"]).tolist()
+        label = order[0]
+        contrast = None
         if self._gives_contrast:
             rival = order[1] if self._rival in (None, label) else self._rival
-            margin, bias = float(logits[label] - logits[rival]), biases[label] - biases[rival]
-            differences = self._class_weights(label) - self._class_weights(rival)
-            others, ahead, behind = self._rank_reasons(scores, differences, outputs)
-            lead = float(unnamed[label]) - float(unnamed[rival])
-            probability = float(probabilities[rival])
-            contrast = Contrast(classes[rival], probability, margin, bias, others + lead, ahead, behind, lead)
-        others, reasons, against = self._rank_reasons(scores, self._class_weights(label), outputs)
+            contrast = self._contrast(outputs, label, rival)
+        reasons = self._rank(outputs, self._class_weights(label))
+        unnamed = float(outputs[UNNAMED_OUTPUT][label])
+        named_label = self._find_named_label(outputs)
         return Prediction(
             path=path,
             label=classes[label],
-            probability=float(probabilities[label]),
-            unknown=unknown,
-            logit=float(logits[label]),
-            bias=biases[label],
-            remainder=others + float(unnamed[label]),
-            concepts=reasons,
+            probability=float(outputs["probabilities"][label]),
+            unknown=bool(outputs["unknown"]),
+            logit=float(outputs["logits"][label]),
+            bias=self._head.biases[label],
+            remainder=reasons.rest + unnamed,
+            concepts=reasons.leading,
             contrast=contrast,
             before=before,
-            against=against,
+            against=reasons.against,
             without_photos=classes[label] in self._without_photos,
-            unnamed=float(unnamed[label]),
+            unnamed=unnamed,
             named_label=classes[named_label],
             explained=named_label == label,
         )
@@ -272,6 +388,47 @@ class Reasoner:
             "label": int(logits.argmax()),
         }
 
+    def _resolve_override(self, name: str, value: float | str) -> list[tuple[int, float]]:
+        """Return the new score of each row with that name, since a concept may have been learned in several tasks."""
+        concepts = self._metadata.concepts
+        matches = [index for index, text in enumerate(concepts) if phrase_key(text) == phrase_key(name)]
+        if not matches:
+            raise CcbmError(f"The model has no concept {name!r}.{suggestion(name, concepts)}")
+        if value in ("present", "absent"):
+            typical = self._head.present if value == "present" else self._head.absent
+            return [(index, typical[index]) for index in matches]
+        try:
+            if math.isfinite(float(value)) and abs(float(value)) <= 1e6:
+                return [(index, float(value)) for index in matches]
+        except (TypeError, ValueError):
+            pass
+        raise CcbmError(f"The score of {name!r} must be a number, present or absent, not {value!r}.")
+
+    def _read_answer(self, outputs: Outputs) -> LabelProbability:
+        label = int(outputs["label"])
+        probability = float(outputs["probabilities"][label])
+        return LabelProbability(self._metadata.classes[label], probability, self._find_named_label(outputs) == label)
+
+    def _contrast(self, outputs: Outputs, label: int, rival: int) -> Contrast:
+        reasons = self._rank(outputs, self._class_weights(label) - self._class_weights(rival))
+        unnamed_lead = float(outputs[UNNAMED_OUTPUT][label]) - float(outputs[UNNAMED_OUTPUT][rival])
+        return Contrast(
+            label=self._metadata.classes[rival],
+            probability=float(outputs["probabilities"][rival]),
+            margin=float(outputs["logits"][label]) - float(outputs["logits"][rival]),
+            bias=self._head.biases[label] - self._head.biases[rival],
+            remainder=reasons.rest + unnamed_lead,
+            concepts=reasons.leading,
+            against=reasons.against,
+            unnamed=unnamed_lead,
+        )
+
+    def _rank(self, outputs: Outputs, weights: Floats) -> RankedReasons:
+        metadata = self._metadata
+        scores = outputs["concept_scores"].astype(np.float64)
+        locate = partial(self._maps.locate, outputs) if self._maps else None
+        return rank_reasons(metadata.concepts, metadata.concept_bases, scores, self._means, weights, self._top, locate)
+
     def _find_named_label(self, outputs: Outputs) -> int:
         """Return the class that the concepts alone would give one image. Of equals it is the first."""
         named = outputs["logits"] - outputs[UNNAMED_OUTPUT]
@@ -289,25 +446,3 @@ class Reasoner:
             self._weight_rows[label] = np.zeros(len(self._means))
             self._weight_rows[label][self._head.concept_ids[label]] = self._head.weights[label]
         return self._weight_rows[label]
-
-    def _rank_reasons(
-        self, scores: Floats, weights: Floats, outputs: Outputs
-    ) -> tuple[float, list[Reason], list[Reason]]:
-        """Return the summed contribution of the concepts beyond the top reasons, those, and the evidence against."""
-        distances, used = scores - self._means, np.flatnonzero(weights)
-        contributions = weights * distances
-        ranked = used[np.argsort(-contributions[used], kind="stable")]
-        leading = ranked[: self._top].tolist()
-        opposing = ranked[contributions[ranked] < -LEAST_EVIDENCE][::-1][: self._top].tolist()
-        reasons = {}
-        for index in {*leading, *opposing}:
-            absent = bool(distances[index] < 0)
-            name = ("NOT " if absent and weights[index] < 0 else "") + self._metadata.concepts[index]
-            place = self._maps.locate(outputs, index) if self._maps else None
-            where, no_map = (None, place) if isinstance(place, str) else (place, None)
-            score, contribution = float(scores[index]), float(contributions[index])
-            reasons[index] = Reason(
-                name, score, contribution, self._metadata.concept_bases[index], absent, where, no_map
-            )
-        remainder = float(contributions[ranked[self._top :]].sum())
-        return remainder, [reasons[index] for index in leading], [reasons[index] for index in opposing]

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from ccbm.serve.reports.findings import Background, Backgrounds, Evidence
+from ccbm.serve.reports.findings import Background, Backgrounds, Weighing
 
 MIDDLE = np.pad(np.ones((4, 4)), 2)
 RIM, EVEN = 1 - MIDDLE, np.ones((8, 8))
@@ -12,9 +12,9 @@ RIM, EVEN = 1 - MIDDLE, np.ones((8, 8))
 def find(grids, distance=1.0):
     """Each image has one reason, "green skin", with the given map."""
     backgrounds, one = Backgrounds(["green skin"]), np.ones(1)
-    evidence = Evidence(0, 1, False, np.array([0]), distance * one, one, one, [0], [0], 0.0)
+    weighing = Weighing(0, 1, False, np.array([0]), distance * one, one, one, [0], [0], 0.0)
     for grid in grids:
-        backgrounds.add({"top_concepts": np.array([0]), "concept_maps": grid[None]}, evidence)
+        backgrounds.add({"top_concepts": np.array([0]), "concept_maps": grid[None]}, weighing)
     return backgrounds.worst()
 
 

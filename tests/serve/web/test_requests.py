@@ -4,8 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 import httpx
 from starlette.requests import Request
 
-from ccbm.serve.web.limits import Limits
-from ccbm.serve.web.requests import Options, read_images
+from ccbm.serve.web.requests import Limits, Options, read_images
 
 
 def test_a_large_upload_never_reaches_the_disk(monkeypatch, tmp_path):

@@ -21,14 +21,14 @@ from tests.support.server import RAW, metric, serving, triton_result, wait_until
 # While a file named `hold` lies beside the audit log, no decision is logged, so all stay in the queue.
 SLOW_DISK = """
 import time
-from ccbm.serve.web import decision_log
+from ccbm.serve.web import service
 
-def append_slowly(path, entries, append=decision_log.append_entries):
+def append_slowly(path, entries, append=service._append_entries):
     while path.with_name("hold").exists():
         time.sleep(0.01)
     append(path, entries)
 
-decision_log.append_entries = append_slowly
+service._append_entries = append_slowly
 """
 
 

@@ -4,26 +4,132 @@ import csv
 import json
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import asdict, dataclass
-from itertools import islice
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
+from ccbm.core.cluster import Cluster
 from ccbm.core.files import atomic_write
+from ccbm.core.progress import OnProgress, silent
 from ccbm.data.tables import escape_for_spreadsheet
 from ccbm.errors import CcbmError, listing
-from ccbm.serve.batch import ImageResult
+from ccbm.serve.batch import BatchPredictor, ImageResult, in_batches, list_passed_over
 from ccbm.serve.inference import Failure
 from ccbm.serve.model import ExportedModel
-from ccbm.serve.reports.gallery import SecondPass
+from ccbm.serve.reasoning import Reasoner
+from ccbm.serve.reports.gallery import MAX_FEATURED, SecondPass
 from ccbm.serve.reports.page import write_html
 
+_PAGES = (".html", ".htm")
 _ROWS_PER_GROUP = 4096
 _FIELDS = ("path", "truth", "label", "probability", "unknown", "logit", "bias", "remainder")
 _LAST_FIELDS = ("without_photos", "unnamed", "named_label", "explained")
 
 
+@dataclass
+class _Counts:
+    """A report's totals. Of the `images` that could be used, `labelled` are of a class that the model knows.
+
+    `unlearned` are of a class that it lacks, and count as neither right nor wrong. `explained` have the label that
+    the concepts alone would give.
+    """
+
+    images: int = 0
+    labelled: int = 0
+    correct: int = 0
+    unknown: int = 0
+    skipped: int = 0
+    unlearned: int = 0
+    explained: int = 0
+
+
+def report_on_data(
+    model_file: Path,
+    data: Path,
+    output: Path,
+    *,
+    top: int,
+    photos: bool = True,
+    strict: bool = False,
+    cluster: str | None = None,
+    on_progress: OnProgress = silent,
+) -> dict[str, int]:
+    """Write a page or a table of the images in `data` with their reasons, and return the report's counts.
+
+    With `photos`, a page has thumbnails and maps. `cluster` is the address of a Dask scheduler.
+    """
+    _check_report_path(output)
+    if output.resolve() == data.resolve():
+        raise CcbmError(f"{output} is the data itself. Give the report another name.")
+    workers = None if cluster is None else Cluster(cluster)
+    model = ExportedModel(model_file)
+    thumbnails = photos and output.suffix.lower() in _PAGES
+    second_pass = SecondPass(lambda: model, MAX_FEATURED, on_progress) if workers else None
+    reasoner = Reasoner(model.metadata, top, None, False)
+    cases = BatchPredictor(model, reasoner, thumbnails, strict, workers, on_progress).cases([data])
+    others = [path for path in list_passed_over(data) if path.resolve() != output.resolve()]
+    skipped = (ImageResult(Failure(str(path), "not an image, or a program's leftover")) for path in others)
+    return write_report(chain(cases, skipped), model, output, data.resolve().name, top, second_pass)
+
+
+def write_report(
+    cases: Iterable[ImageResult],
+    model: ExportedModel,
+    path: Path,
+    subject: str,
+    top: int,
+    second_pass: SecondPass | None = None,
+) -> dict[str, int]:
+    """Write a report in the form that the suffix names, and return its counts.
+
+    `subject` says which images these are, and each has `top` reasons at most. A page's maps come from the results'
+    outputs, or else from `second_pass`. With no results at all, `subject` says why.
+    """
+    _check_report_path(path)
+    counts = _Counts()
+    counted = _count_results(cases, set(model.metadata.active().values()), counts)
+    if path.suffix.lower() in _PAGES:
+        write_html(counted, model, path, subject, top, counts, second_pass)
+    else:
+        with atomic_write(path) as draft:
+            _TABLE_WRITERS[path.suffix.lower()](counted, model, draft, top)
+    return asdict(counts)
+
+
+def _check_report_path(path: Path) -> None:
+    if path.suffix.lower() not in (*_PAGES, *_TABLE_WRITERS):
+        raise CcbmError(f"A report's name ends in one of {listing([_PAGES[0], *_TABLE_WRITERS])}, unlike {path.name}.")
+
+
+def _count_results(cases: Iterable[ImageResult], classes: set[str], counts: _Counts) -> Iterator[ImageResult]:
+    """Pass the results on, adding each to `counts`.
+
+    Raises at the end if every image failed, which is before the file appears.
+    """
+    first_failure = ""
+    for case in cases:
+        if isinstance(case.result, Failure):
+            counts.skipped += 1
+            first_failure = first_failure or f" {case.result.path}: {case.result.error}."
+        else:
+            counts.images += 1
+            if case.truth in classes:
+                counts.labelled += 1
+            elif case.truth:
+                counts.unlearned += 1
+            if case.truth == case.result.label:
+                counts.correct += 1
+            if case.result.unknown:
+                counts.unknown += 1
+            if case.result.explained:
+                counts.explained += 1
+        yield case
+    if counts.skipped and not counts.images:
+        raise CcbmError(f"No image could be used, so there is no report.{first_failure}")
+
+
 def _make_row(case: ImageResult) -> dict[str, Any]:
-    """`cc predict`'s entry, with the true class. A file name need not be valid Unicode, so it is escaped."""
+    """Return `cc predict`'s entry, with the true class. A file name need not be valid Unicode, so it is escaped."""
     row = case.result.to_dict() | {"truth": case.truth}
     return row | {"path": row["path"] and row["path"].encode(errors="backslashreplace").decode()}
 
@@ -53,7 +159,8 @@ def _write_parquet(cases: Iterable[ImageResult], model: ExportedModel, path: Pat
     import pyarrow
     import pyarrow.parquet
 
-    text, real = pyarrow.string(), pyarrow.float64()
+    text = pyarrow.string()
+    real = pyarrow.float64()
     types = dict(zip(_FIELDS, (text, text, text, real, pyarrow.bool_(), real, real, real), strict=True))
     reason = {"name": text, "score": real, "contribution": real, "basis": text, "absent": pyarrow.bool_()}
     reasons = pyarrow.list_(pyarrow.struct(reason))
@@ -63,83 +170,12 @@ def _write_parquet(cases: Iterable[ImageResult], model: ExportedModel, path: Pat
     schema = pyarrow.schema(types, metadata)
     rows = map(_make_row, cases)
     with path.open("wb") as file, pyarrow.parquet.ParquetWriter(file, schema) as writer:
-        while group := list(islice(rows, _ROWS_PER_GROUP)):
+        for group in in_batches(rows, _ROWS_PER_GROUP):
             writer.write_table(pyarrow.Table.from_pylist(group, schema))
 
 
-TABLE_WRITERS: dict[str, Callable[[Iterable[ImageResult], ExportedModel, Path, int], None]] = {
+_TABLE_WRITERS: dict[str, Callable[[Iterable[ImageResult], ExportedModel, Path, int], None]] = {
     ".csv": _write_csv,
     ".jsonl": _write_json_lines,
     ".parquet": _write_parquet,
 }
-
-
-PAGES = (".html", ".htm")
-
-
-@dataclass
-class Counts:
-    """A report's totals. Of the `images` that could be used, `labelled` are of a class that the model knows.
-
-    `unlearned` are of a class that it lacks, and count as neither right nor wrong. `explained` have the label that
-    the concepts alone would give.
-    """
-
-    images: int = 0
-    labelled: int = 0
-    correct: int = 0
-    unknown: int = 0
-    skipped: int = 0
-    unlearned: int = 0
-    explained: int = 0
-
-
-def check_report_path(path: Path) -> None:
-    if path.suffix.lower() not in (*PAGES, *TABLE_WRITERS):
-        raise CcbmError(f"A report's name ends in one of {listing([PAGES[0], *TABLE_WRITERS])}, unlike {path.name}.")
-
-
-def write_report(
-    cases: Iterable[ImageResult],
-    model: ExportedModel,
-    path: Path,
-    subject: str,
-    top: int,
-    second_pass: SecondPass | None = None,
-) -> dict[str, int]:
-    """Write a report in the form that the suffix names, and return its counts.
-
-    `subject` says which images these are, and each has `top` reasons at most. A page's maps come from the results'
-    outputs, or else from `second_pass`. With no results at all, `subject` says why.
-    """
-    check_report_path(path)
-    counts = Counts()
-    counted = _count_results(cases, set(model.metadata.active().values()), counts)
-    if path.suffix.lower() in PAGES:
-        write_html(counted, model, path, subject, top, counts, second_pass)
-    else:
-        with atomic_write(path) as draft:
-            TABLE_WRITERS[path.suffix.lower()](counted, model, draft, top)
-    return asdict(counts)
-
-
-def _count_results(cases: Iterable[ImageResult], classes: set[str], counts: Counts) -> Iterator[ImageResult]:
-    """Pass the results on, adding each to `counts`.
-
-    Raises at the end if every image failed, which is before the file appears.
-    """
-    first_failure = ""
-    for case in cases:
-        if isinstance(case.result, Failure):
-            counts.skipped += 1
-            first_failure = first_failure or f" {case.result.path}: {case.result.error}."
-        else:
-            counts.images += 1
-            counts.labelled += case.truth in classes
-            counts.unlearned += bool(case.truth) and case.truth not in classes
-            counts.correct += case.truth == case.result.label
-            counts.unknown += case.result.unknown
-            counts.explained += case.result.explained
-        yield case
-    if counts.skipped and not counts.images:
-        raise CcbmError(f"No image could be used, so there is no report.{first_failure}")

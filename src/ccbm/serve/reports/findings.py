@@ -9,16 +9,26 @@ import numpy as np
 from ccbm.core.arrays import Floats, Integers
 from ccbm.onnx_io.contract import MAPS_OUTPUT, UNNAMED_OUTPUT, Basis, Metadata
 from ccbm.serve.model import Outputs
-from ccbm.serve.reasoning import LEAST_EVIDENCE
+from ccbm.serve.reasoning import LEAST_EVIDENCE, largest_first
 
 # As in reasons.js, which sorts the terms again.
 _MOST_AGAINST = 3
 _MOST_AHEAD = 2
 _MOST_BEHIND = 2
 
+# Of reasons that light the background.
+_MAIN_REASONS = 3
+_MIN_IMAGES = 4
+_MIN_SHARE = 0.6
+_MAX_FINDINGS = 4
+
+_IMAGES_PER_CONCEPT = 6
+_MAX_CONFUSIONS = 10
+_CONFUSION_REASONS = 3
+
 
 @dataclass(frozen=True)
-class Evidence:
+class Weighing:
     """One image's terms, with one entry in each array for each concept in `ids`: those of the label and of its `rival`.
 
     The rival is the true class if the label is `wrong`, else the runner-up, or None in a model of one class.
@@ -40,10 +50,12 @@ class Evidence:
 
 
 class Weigher:
-    """Turns the graph's outputs into `Evidence`, with `top` reasons at most."""
+    """Turns the graph's outputs for an image into a `Weighing`, with `top` reasons at most."""
 
     def __init__(self, metadata: Metadata, top: int) -> None:
-        self._head, self._top, self._means = metadata.head, top, np.array(metadata.head.concept_means)
+        self._head = metadata.head
+        self._top = top
+        self._means = np.array(metadata.head.concept_means)
         self._has_rivals = len(metadata.active()) > 1
         self._weights = lru_cache(4096)(self._pair_weights)
 
@@ -55,36 +67,33 @@ class Weigher:
         ids = np.flatnonzero(weights.any(axis=0))
         return ids, weights[0, ids], weights[0, ids] - weights[1, ids]
 
-    def weigh(self, outputs: Outputs, truth: int | None) -> Evidence:
+    def weigh(self, outputs: Outputs, truth: int | None) -> Weighing:
         """Weigh one image. `truth` is its class, if the model knows that."""
-        label, *others = np.argsort(-outputs["logits"], kind="stable")[:2].tolist()
+        label, *others = largest_first(outputs["logits"])[:2].tolist()
         wrong = truth not in (None, label)
-        rival = truth if wrong else others[0] if self._has_rivals else None
+        runner_up = others[0] if self._has_rivals else None
+        rival = truth if wrong else runner_up
         ids, weights, differences = self._weights(label, label if rival is None else rival)
         distances = outputs["concept_scores"][ids] - self._means[ids]
-        values, leads = weights * distances, differences * distances
+        values = weights * distances
+        leads = differences * distances
         reasons = _largest(values, self._top)
-        own, further = [*reasons, *_largest(-values, _MOST_AGAINST)], leads.copy()
+        own = [*reasons, *_largest(-values, _MOST_AGAINST)]
+        further = leads.copy()
         further[own] = 0
         shown = [*own, *_largest(further, _MOST_AHEAD), *_largest(-further, _MOST_BEHIND)]
         unnamed_lead = 0.0 if rival is None else float(outputs[UNNAMED_OUTPUT][label] - outputs[UNNAMED_OUTPUT][rival])
-        return Evidence(label, rival, wrong, ids, distances, values, leads, reasons, shown, unnamed_lead)
+        return Weighing(label, rival, wrong, ids, distances, values, leads, reasons, shown, unnamed_lead)
 
 
 def _largest(values: Floats, count: int) -> list[int]:
     """Return the positions of the `count` largest values, without those that would be shown as 0.00 or less."""
-    return [at for at in np.argsort(-values, kind="stable")[:count].tolist() if values[at] > LEAST_EVIDENCE]
+    return [at for at in largest_first(values)[:count].tolist() if values[at] > LEAST_EVIDENCE]
 
 
 def pack_term(concept_id: int, distance: float, value: float, lead: float) -> list[int]:
-    """A term as report.js reads it: in hundredths, and with the id's complement if the score is below its mean."""
+    """Pack a term as report.js reads it: in hundredths, and with the id's complement if the score is below its mean."""
     return [int(~concept_id if distance < 0 else concept_id), round(100 * value), round(100 * lead)]
-
-
-_MAIN_REASONS = 3
-_MIN_IMAGES = 4
-_MIN_SHARE = 0.6
-_MAX_FINDINGS = 4
 
 
 @dataclass(frozen=True)
@@ -97,6 +106,7 @@ class Background:
 
 
 def lights_the_rim(grid: Floats) -> bool:
+    """Tell whether a map is clearly brighter around its edge than in its middle."""
     height, width = grid.shape
     middle = np.zeros(grid.shape, bool)
     middle[height // 4 : height - height // 4, width // 4 : width - width // 4] = True
@@ -112,26 +122,22 @@ class Backgrounds:
         self._strays: Counter[str] = Counter()
         self.images = 0
 
-    def add(self, outputs: Outputs, evidence: Evidence) -> list[str]:
+    def add(self, outputs: Outputs, weighing: Weighing) -> list[str]:
         """Take in one image, and return the phrases that light its background."""
-        ids = {int(evidence.ids[at]) for at in evidence.reasons[:_MAIN_REASONS] if evidence.distances[at] >= 0}
+        ids = {int(weighing.ids[at]) for at in weighing.reasons[:_MAIN_REASONS] if weighing.distances[at] >= 0}
         maps = zip(outputs["top_concepts"].tolist(), outputs.get(MAPS_OUTPUT, ()), strict=False)
         grids = {self._phrases[concept_id]: grid for concept_id, grid in maps if concept_id in ids}
         strays = [phrase for phrase, grid in grids.items() if lights_the_rim(grid)]
-        self.images += bool(grids)
+        if grids:
+            self.images += 1
         self._totals.update(grids.keys())
         self._strays.update(strays)
         return strays
 
     def worst(self) -> list[Background]:
-        """The phrases that do so in most of their images, the commonest first."""
+        """List the phrases that light the background in most of their images, the commonest first."""
         found = [Background(phrase, count, self._totals[phrase]) for phrase, count in self._strays.most_common()]
         return [one for one in found if one.count >= max(_MIN_IMAGES, _MIN_SHARE * one.total)][:_MAX_FINDINGS]
-
-
-_IMAGES_PER_CONCEPT = 6
-_MAX_CONFUSIONS = 10
-_CONFUSION_REASONS = 3
 
 
 @dataclass(frozen=True)
@@ -161,6 +167,8 @@ class _Sums:
 
 
 class Findings:
+    """What all images show together: each task's accuracy, the confusions, and each concept's strongest images."""
+
     def __init__(self, metadata: Metadata) -> None:
         self._metadata = metadata
         self._images_by_task: Counter[int] = Counter()
@@ -170,11 +178,12 @@ class Findings:
         self._top_scores = np.full((len(metadata.concepts), _IMAGES_PER_CONCEPT), -np.inf)
         self._top_rows = np.full(self._top_scores.shape, -1)
 
-    def add(self, row: int, truth: int | None, scores: Floats, evidence: Evidence) -> None:
+    def add(self, row: int, truth: int | None, scores: Floats, weighing: Weighing) -> None:
         """Take in one image. `truth` is its class, if the model knows that."""
         better = np.flatnonzero(scores > self._top_scores[:, -1])
         if len(better):
-            self._top_scores[better, -1], self._top_rows[better, -1] = scores[better], row
+            self._top_scores[better, -1] = scores[better]
+            self._top_rows[better, -1] = row
             order = np.argsort(-self._top_scores[better], axis=1, kind="stable")
             for table in (self._top_scores, self._top_rows):
                 table[better] = np.take_along_axis(table[better], order, axis=1)
@@ -182,42 +191,46 @@ class Findings:
             return
         task = self._metadata.class_tasks[truth]
         self._images_by_task[task] += 1
-        self._correct_by_task[task] += not evidence.wrong
-        if evidence.wrong:
-            pair, count = (truth, evidence.label), len(evidence.ids)
+        if not weighing.wrong:
+            self._correct_by_task[task] += 1
+        else:
+            pair = (truth, weighing.label)
+            count = len(weighing.ids)
             self.mistakes[pair] += 1
-            sums = self._sums.setdefault(pair, _Sums(evidence.ids, np.zeros(count), np.zeros(count), set()))
-            sums.distances += evidence.distances
-            sums.leads += evidence.leads
-            sums.unnamed_lead += evidence.unnamed_lead
-            sums.shown.update(evidence.shown)
+            sums = self._sums.setdefault(pair, _Sums(weighing.ids, np.zeros(count), np.zeros(count), set()))
+            sums.distances += weighing.distances
+            sums.leads += weighing.leads
+            sums.unnamed_lead += weighing.unnamed_lead
+            sums.shown.update(weighing.shown)
 
     def by_task(self) -> list[tuple[int, int, int]]:
-        """Each task with its images, and how many of them are right."""
+        """List each task with its images, and how many of them are right."""
         return [(task, count, self._correct_by_task[task]) for task, count in sorted(self._images_by_task.items())]
 
     def confusions(self) -> list[Confusion]:
-        """The commonest confusions, the worst first."""
+        """List the commonest confusions, the worst first."""
         confusions = []
         for pair, count in self.mistakes.most_common(_MAX_CONFUSIONS):
             sums = self._sums[pair]
-            leads, terms = sums.leads / count, []
-            blamed = [at for at in np.argsort(-leads) if at in sums.shown and leads[at] > LEAST_EVIDENCE]
+            leads = sums.leads / count
+            terms = []
+            blamed = [at for at in _largest(leads, len(leads)) if at in sums.shown]
             for at in blamed[:_CONFUSION_REASONS]:
                 terms += pack_term(sums.ids[at], sums.distances[at], 0, leads[at])
             confusions.append(Confusion(*pair, count, terms, round(sums.unnamed_lead / count, 2)))
         return confusions
 
     def strongest(self) -> list[tuple[str, Basis, list[tuple[int, float]]]]:
-        """Each concept that a class uses, with its basis, and the rows that score highest and their scores.
+        """List each concept that a class uses, with its basis, and the rows that score highest and their scores.
 
         A phrase that is used several times with one basis is listed once, by its newest id.
         """
         metadata = self._metadata
         used_ids = sorted(set().union(*metadata.head.concept_ids))
         newest_ids = {(metadata.concepts[index], metadata.concept_bases[index]): index for index in used_ids}
-        return [
-            (text, basis, [(int(row), round(float(score), 2)) for row, score in pairs if row >= 0])
-            for (text, basis), index in sorted(newest_ids.items())
-            for pairs in [zip(self._top_rows[index], self._top_scores[index], strict=True)]
-        ]
+        strongest = []
+        for (text, basis), index in sorted(newest_ids.items()):
+            pairs = zip(self._top_rows[index], self._top_scores[index], strict=True)
+            images = [(int(row), round(float(score), 2)) for row, score in pairs if row >= 0]
+            strongest.append((text, basis, images))
+        return strongest

@@ -10,12 +10,12 @@ import numpy as np
 
 from ccbm.core.progress import OnProgress, silent, track_progress
 from ccbm.onnx_io.contract import MAPS_OUTPUT
-from ccbm.serve.batch import ImageResult, Photo, make_thumbnail
+from ccbm.serve.batch import ImageResult, Photo, in_batches, make_thumbnail
 from ccbm.serve.inference import run_images
 from ccbm.serve.maps import ConceptMaps, Where
 from ccbm.serve.model import ExportedModel, Outputs
 from ccbm.serve.reasoning import Prediction
-from ccbm.serve.reports.findings import Backgrounds, Evidence
+from ccbm.serve.reports.findings import Backgrounds, Weighing
 
 MAX_FEATURED = 120
 PHOTO_SIZE = 448
@@ -42,7 +42,7 @@ class Featured:
 
     row: int
     photo: Photo
-    evidence: Evidence
+    weighing: Weighing
     checked: bool
     places: dict[int, list[object]] = field(default_factory=dict)
 
@@ -56,7 +56,9 @@ class Gallery:
     def __init__(
         self, maps: ConceptMaps, phrases: list[str], mistakes: Counter[tuple[int, int]], second_pass: SecondPass | None
     ) -> None:
-        self._maps, self._mistakes, self._second_pass = maps, mistakes, second_pass
+        self._maps = maps
+        self._mistakes = mistakes
+        self._second_pass = second_pass
         self._most = min(second_pass.most, MAX_FEATURED) if second_pass else MAX_FEATURED
         self._first: list[tuple[tuple[bool, float, int], Featured]] = []  # A heap, with the last of them on top.
         self._confusions: dict[tuple[int, int], list[Featured]] = {}
@@ -64,16 +66,16 @@ class Gallery:
         self.backgrounds = Backgrounds(phrases)
         self.no_maps = maps.missing
 
-    def offer(self, row: int, case: ImageResult, evidence: Evidence) -> None:
+    def offer(self, row: int, case: ImageResult, weighing: Weighing) -> None:
         if case.photo is None or case.thumbnail is None:
             return
         assert isinstance(case.result, Prediction)
         assert case.outputs is not None
-        groups = self._stray_groups(case.outputs, evidence)
-        if evidence.wrong and evidence.rival is not None:
-            groups.append(self._confusion_group((evidence.rival, evidence.label)))
+        groups = self._stray_groups(case.outputs, weighing)
+        if weighing.wrong and weighing.rival is not None:
+            groups.append(self._confusion_group((weighing.rival, weighing.label)))
         groups = [group for group in groups if len(group) < _EXAMPLES]
-        rank = evidence.wrong, -floor_probability(case.result.probability), -row  # The list's order, reversed.
+        rank = weighing.wrong, -floor_probability(case.result.probability), -row  # The list's order, reversed.
         is_early = len(self._first) < self._most or rank > self._first[0][0]
         if not groups and not is_early:
             return
@@ -81,14 +83,16 @@ class Gallery:
         photo = case.photo
         if isinstance(photo, bytes) and len(photo) > _MAX_KEPT_BYTES:
             photo = make_thumbnail(photo, PHOTO_SIZE) or case.thumbnail
-        image = Featured(row, photo, evidence, MAPS_OUTPUT in case.outputs, _locate(self._maps, case.outputs, evidence))
+        image = Featured(row, photo, weighing, MAPS_OUTPUT in case.outputs, _locate(self._maps, case.outputs, weighing))
         for group in groups:
             group.append(image)
-        if is_early:
-            (heapq.heappush if len(self._first) < self._most else heapq.heapreplace)(self._first, (rank, image))
+        if len(self._first) < self._most:
+            heapq.heappush(self._first, (rank, image))
+        elif is_early:
+            heapq.heapreplace(self._first, (rank, image))
 
-    def _stray_groups(self, outputs: Outputs, evidence: Evidence) -> list[list[Featured]]:
-        return [self._strays.setdefault(phrase, []) for phrase in self.backgrounds.add(outputs, evidence)]
+    def _stray_groups(self, outputs: Outputs, weighing: Weighing) -> list[list[Featured]]:
+        return [self._strays.setdefault(phrase, []) for phrase in self.backgrounds.add(outputs, weighing)]
 
     def _confusion_group(self, pair: tuple[int, int]) -> list[Featured]:
         if pair not in self._confusions and len(self._confusions) >= _MAX_TRACKED_CONFUSIONS:
@@ -111,20 +115,21 @@ class Gallery:
         self.no_maps = maps.missing
         if maps.missing:
             return
-        with track_progress(
-            second_pass.on_progress, "Mapping the report's examples", len(images), "images", ""
-        ) as advance:
-            for start in range(0, len(images), model.batch_size):
-                batch = images[start : start + model.batch_size]
-                for image, outputs in zip(batch, run_images(model, [one.photo for one in batch], True), strict=True):
+        title = "Mapping the report's examples"
+        with track_progress(second_pass.on_progress, title, len(images), "images", "") as advance:
+            for batch in in_batches(images, model.batch_size):
+                results = run_images(model, [image.photo for image in batch], where=True)
+                for image, outputs in zip(batch, results, strict=True):
                     advance()
-                    if not isinstance(outputs, str):
-                        image.places = _locate(maps, outputs, image.evidence)
-                        for group in [] if image.checked else self._stray_groups(outputs, image.evidence):
+                    if isinstance(outputs, str):
+                        continue
+                    image.places = _locate(maps, outputs, image.weighing)
+                    if not image.checked:
+                        for group in self._stray_groups(outputs, image.weighing):
                             group.append(image)
 
     def examples(self, phrase: str) -> list[Featured]:
-        """Some images in which a phrase points at the background."""
+        """List some images in which a phrase points at the background."""
         return self._strays[phrase][:_EXAMPLES]
 
 
@@ -133,9 +138,9 @@ def floor_probability(probability: float) -> float:
     return int(probability * 10_000) / 10_000
 
 
-def _locate(maps: ConceptMaps, outputs: Outputs, evidence: Evidence) -> dict[int, list[object]]:
+def _locate(maps: ConceptMaps, outputs: Outputs, weighing: Weighing) -> dict[int, list[object]]:
     """Return the places of the concepts that the page shows for an image and that the image has."""
-    ids = [int(evidence.ids[position]) for position in evidence.shown if evidence.distances[position] >= 0]
+    ids = [int(weighing.ids[position]) for position in weighing.shown if weighing.distances[position] >= 0]
     places = {concept_id: maps.locate(outputs, concept_id) for concept_id in ids}
     return {concept_id: _pack_place(place) for concept_id, place in places.items() if isinstance(place, Where)}
 

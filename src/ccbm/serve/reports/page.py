@@ -71,7 +71,7 @@ def write_html(
 
 
 def is_report(path: Path) -> bool:
-    """Whether ccbm wrote this page."""
+    """Tell whether ccbm wrote this page."""
     if not path.is_file():
         return False
     with path.open("rb") as file:
@@ -79,7 +79,7 @@ def is_report(path: Path) -> bool:
 
 
 def photo_folders(page: Path) -> list[Path]:
-    """The folders of thumbnails that were written for a page of this name."""
+    """List the folders of thumbnails that were written for a page of this name."""
     pattern = re.compile(re.escape(page.name) + r"-photos-[0-9a-f]{8}")
     return [path for path in page.parent.iterdir() if pattern.fullmatch(path.name) and path.is_dir()]
 
@@ -88,14 +88,18 @@ class _Contents:
     """Turns results into the rows and tables that report.js reads."""
 
     def __init__(self, model: ExportedModel, top: int, photos: "_Thumbnails", second_pass: SecondPass | None) -> None:
-        self._metadata = metadata = model.metadata
-        self._top, self._photos = top, photos
-        self._weigher, self._findings = Weigher(metadata, top), Findings(metadata)
+        metadata = model.metadata
+        self._metadata = metadata
+        self._top = top
+        self._photos = photos
+        self._weigher = Weigher(metadata, top)
+        self._findings = Findings(metadata)
         self._gallery = Gallery(ConceptMaps(model), metadata.concepts, self._findings.mistakes, second_pass)
         self._known = {name: label for label, name in metadata.active().items()}
         self._unlearned: dict[str, int] = {}  # Their numbers follow those of the model's classes.
         self._folders: dict[str, int] = {}
-        self._unsure = self.count = 0
+        self._unsure = 0
+        self.count = 0
 
     def split_location(self, location: str | None) -> tuple[int, str]:
         """Return the number of a file's folder, and its name."""
@@ -106,19 +110,21 @@ class _Contents:
         """Take in one image, and return its row."""
         assert case.outputs is not None
         truth = self._known.get(case.truth or "")
-        evidence = self._weigher.weigh(case.outputs, truth)
-        self._findings.add(self.count, truth, case.outputs["concept_scores"], evidence)
-        self._gallery.offer(self.count, case, evidence)
+        weighing = self._weigher.weigh(case.outputs, truth)
+        self._findings.add(self.count, truth, case.outputs["concept_scores"], weighing)
+        self._gallery.offer(self.count, case, weighing)
         has_photo = self._photos.add(self.count, case.thumbnail)
         self.count += 1
-        self._unsure += result.probability < _UNSURE
+        if result.probability < _UNSURE:
+            self._unsure += 1
         if truth is None and case.truth:
             truth = self._unlearned.setdefault(case.truth, len(self._metadata.classes) + len(self._unlearned))
-        rival, columns = evidence.rival, (evidence.ids, evidence.distances, evidence.values, evidence.leads)
-        terms = zip(*(column[evidence.shown].tolist() for column in columns), strict=True)
+        rival = weighing.rival
+        columns = (weighing.ids, weighing.distances, weighing.values, weighing.leads)
+        terms = zip(*(column[weighing.shown].tolist() for column in columns), strict=True)
         return [
             *self.split_location(result.path),
-            evidence.label,
+            weighing.label,
             -1 if truth is None else truth,
             floor_probability(result.probability),
             int(result.unknown),
@@ -127,13 +133,15 @@ class _Contents:
             round(result.logit, 2),
             [number for term in terms for number in pack_term(*term)],
             round(result.unnamed, 2),
-            round(evidence.unnamed_lead, 2),
+            round(weighing.unnamed_lead, 2),
             self._known[result.named_label],
         ]
 
     def finish(self) -> dict[str, Any]:
         """Return what the template shows of all the images together."""
-        metadata, gallery, confusions = self._metadata, self._gallery, self._findings.confusions()
+        metadata = self._metadata
+        gallery = self._gallery
+        confusions = self._findings.confusions()
         featured = gallery.choose((confusion.truth, confusion.label) for confusion in confusions)
         places = {image.row: image.places for image in featured if image.places}
         for image in featured:

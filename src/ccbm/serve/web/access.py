@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from starlette.datastructures import Headers
 
 from ccbm.errors import CcbmError, abbreviate
-from ccbm.serve.web.limits import Refusal
+from ccbm.serve.web.requests import Refusal
 
 _AUTHORITY = r"(?P<name>[\w.-]+|\[[0-9a-f:.]+\])(?::(?P<port>\d{1,5}))?"
 _HOST = re.compile(_AUTHORITY, re.ASCII)
@@ -72,13 +72,15 @@ class Access:
         return None if is_own else origin
 
     def check_sender(self, headers: Headers) -> None:
-        if (host := self.foreign_host(headers)) is not None:
+        host = self.foreign_host(headers)
+        if host is not None:
             raise Refusal(
                 403,
                 f"This server does not answer to the name {abbreviate(host)}. "
                 "If that is its proxy's, start it with --allow-host NAME.",
             )
-        if (origin := self.foreign_origin(headers)) is not None:
+        origin = self.foreign_origin(headers)
+        if origin is not None:
             raise Refusal(
                 403,
                 f"Pages from {abbreviate(origin)} may not use this server. "

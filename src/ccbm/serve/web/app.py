@@ -27,37 +27,11 @@ from ccbm.serve.web import requests
 from ccbm.serve.web.access import Access
 from ccbm.serve.web.gate import ASSETS, Gate, refusal_response
 from ccbm.serve.web.kserve import protocol_routes
-from ccbm.serve.web.limits import Refusal
+from ccbm.serve.web.requests import Refusal
 from ccbm.serve.web.service import Service
 from ccbm.serve.web.versions import Version
 
 MOST_IMAGES = 256
-
-
-class RecentScores:
-    """The concept scores and unnamed logits of the latest images, each with its model's hash."""
-
-    def __init__(self) -> None:
-        self._images: deque[tuple[str, Floats, Floats]] = deque(maxlen=MOST_IMAGES)
-
-    def add(self, model_sha256: str, scores: Floats, unnamed: Floats) -> None:
-        # Copies, since a row would keep its whole batch in memory.
-        self._images.append((model_sha256, scores.copy(), unnamed.copy()))
-
-    def find_unnamed(self, model_sha256: str, scores: Floats) -> Floats | None:
-        """Return the unnamed logits of the image that has more than half of these scores, bit for bit, if any has.
-
-        A client may have changed the others.
-        """
-        asked = scores.astype(np.float32)
-        found, most_equal = None, len(scores) // 2
-        for sha256, given, unnamed in self._images:
-            equal = int((given == asked).sum()) if sha256 == model_sha256 else 0
-            if equal > most_equal:
-                found, most_equal = unnamed, equal
-        return found
-
-
 _MAX_SCORE = 1e6
 
 
@@ -123,6 +97,32 @@ def _check_numbers(name: str, numbers: list[float], count: int, noun: str) -> Fl
     return values
 
 
+class RecentScores:
+    """The concept scores and unnamed logits of the latest images, each with its model's hash."""
+
+    def __init__(self) -> None:
+        self._images: deque[tuple[str, Floats, Floats]] = deque(maxlen=MOST_IMAGES)
+
+    def add(self, model_sha256: str, scores: Floats, unnamed: Floats) -> None:
+        # Copies, since a row would keep its whole batch in memory.
+        self._images.append((model_sha256, scores.copy(), unnamed.copy()))
+
+    def find_unnamed(self, model_sha256: str, scores: Floats) -> Floats | None:
+        """Return the unnamed logits of the image that has more than half of these scores, bit for bit, if any has.
+
+        A client may have changed the others.
+        """
+        asked = scores.astype(np.float32)
+        found = None
+        most_equal = len(scores) // 2
+        for sha256, given, unnamed in self._images:
+            equal = int((given == asked).sum()) if sha256 == model_sha256 else 0
+            if equal > most_equal:
+                found = unnamed
+                most_equal = equal
+        return found
+
+
 def _find_unnamed(what_if: requests.WhatIf, scores: Floats, version: Version, recent: RecentScores) -> Floats:
     """Return the unnamed logits that belong to a request's scores. Without them the label could be another."""
     metadata = version.head.metadata
@@ -144,7 +144,8 @@ def _find_unnamed(what_if: requests.WhatIf, scores: Floats, version: Version, re
 
 
 def _prediction_routes(service: Service) -> APIRouter:
-    router, recent = APIRouter(tags=["Predict"]), RecentScores()
+    router = APIRouter(tags=["Predict"])
+    recent = RecentScores()
     upload = requests.upload_description(requests.Options)
 
     @router.post("/predict", response_model=list[Prediction | Failure], openapi_extra=upload)
@@ -156,15 +157,18 @@ def _prediction_routes(service: Service) -> APIRouter:
             raise Refusal(422, "The model is head-only. Send it embeddings by the Open Inference Protocol.")
         reasoner = _make_reasoner(version, options)
         results = await service.run(version, [content for _, content in images], request.scope["ticket"], options.where)
-        entries, decisions = [], []
+        entries = []
+        decisions = []
         for (name, content), outputs in zip(images, results, strict=True):
             if isinstance(outputs, str):
                 entries.append(Failure(name, outputs).to_dict())
                 continue
-            decisions.append((content, prediction := reasoner.explain(outputs, name)))
+            prediction = reasoner.explain(outputs, name)
+            decisions.append((content, prediction))
             entries.append(prediction.to_dict())
             if options.scores:
-                scores, unnamed = outputs["concept_scores"], outputs[UNNAMED_OUTPUT]
+                scores = outputs["concept_scores"]
+                unnamed = outputs[UNNAMED_OUTPUT]
                 entries[-1] |= {"concept_scores": scores.tolist(), "unnamed_logits": unnamed.tolist()}
                 recent.add(version.head.sha256, scores, unnamed)
         if not decisions:
@@ -177,7 +181,8 @@ def _prediction_routes(service: Service) -> APIRouter:
     @router.post("/explain", response_model=Prediction, openapi_extra=explain_body)
     async def explain(request: Request) -> Response:
         """The answer for given concept scores, without running the backbone. It is no decision, and is not logged."""
-        if misplaced := [name for name in request.query_params if name in requests.WhatIf.model_fields]:
+        misplaced = [name for name in request.query_params if name in requests.WhatIf.model_fields]
+        if misplaced:
             raise Refusal(422, f"/explain takes {misplaced[0]!r} in its JSON body, not in the query.")
         what_if = await service.run_in_thread(requests.parse_request, requests.WhatIf, await request.body())
         version = service.versions.get(what_if.task)
@@ -201,7 +206,8 @@ def _inbox_routes(service: Service) -> APIRouter:
             raise Refusal(404, "This server keeps no photos. To take reports, start it with --inbox DIR.")
         images, correction = await requests.read_images(request, service.limits, requests.Correction)
         request.scope["ticket"].hold(len(images))
-        label, entries = check_label(correction.label), []
+        label = check_label(correction.label)
+        entries = []
         for name, content in images:
             problem = await service.inbox_writer.report(content, label, service.limits.max_pixels)
             entries.append(Failure(name, problem).to_dict() if problem else {"path": name, "label": label})
@@ -213,7 +219,8 @@ def _inbox_routes(service: Service) -> APIRouter:
 
 
 def _description_routes(service: Service) -> APIRouter:
-    router, versions = APIRouter(tags=["Describe"]), service.versions
+    router = APIRouter(tags=["Describe"])
+    versions = service.versions
     page = "".join(render("ccbm.serve", "app.html", ("reasons.js", "app.js"), basis_meanings=BASIS_MEANINGS))
 
     @router.get("/", include_in_schema=False)

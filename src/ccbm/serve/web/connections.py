@@ -18,8 +18,8 @@ from typing import Any
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol, RequestResponseCycle
 
 from ccbm.serve.web.gate import WRITABLE, refusal_response
-from ccbm.serve.web.limits import Refusal
-from ccbm.serve.web.metrics import Metrics
+from ccbm.serve.web.requests import Refusal
+from ccbm.serve.web.service import Metrics
 
 log = logging.getLogger(__name__)
 
@@ -30,7 +30,8 @@ _STOPPING_SECONDS = 5.0
 _MIN_BYTES_PER_SECOND = 500
 _CROWDED_BYTES_PER_SECOND = 32_000
 # How far ahead a connection can pay. It grows from the first to the second as a transfer keeps going.
-_MIN_CREDIT_SECONDS, _MAX_CREDIT_SECONDS = 1.0, 5.0
+_MIN_CREDIT_SECONDS = 1.0
+_MAX_CREDIT_SECONDS = 5.0
 _TICK_SECONDS = 0.1
 _MAX_HEAD_BYTES = 128_000
 _MAX_HEADERS = 128
@@ -53,7 +54,8 @@ class Connection(HttpToolsProtocol):
     """uvicorn's HTTP connection, which also keeps account of its client's pace and of the memory that it holds."""
 
     def __init__(self, pool: "Connections", **uvicorn_arguments: Any) -> None:
-        self._pool, self._writable = pool, asyncio.Event()
+        self._pool = pool
+        self._writable = asyncio.Event()
         super().__init__(app_state={WRITABLE: self._writable}, **uvicorn_arguments)
         self._writable.set()
         self._requests: deque[_Request] = deque()
@@ -121,7 +123,8 @@ class Connection(HttpToolsProtocol):
         now = time.monotonic()
         credit = min(_MIN_CREDIT_SECONDS + (now - self._started) / 2, _MAX_CREDIT_SECONDS)
         self.paid_until = min(self.paid_until + size / _MIN_BYTES_PER_SECOND, now + credit)
-        self._last_moved, self._moved_bytes = now, self._moved_bytes + size
+        self._last_moved = now
+        self._moved_bytes = self._moved_bytes + size
 
     # What asyncio calls.
 
@@ -179,7 +182,8 @@ class Connection(HttpToolsProtocol):
 
     def on_headers_complete(self) -> None:
         super().on_headers_complete()
-        self._requests[-1].cycle, self._head_bytes = self.cycle, 0
+        self._requests[-1].cycle = self.cycle
+        self._head_bytes = 0
 
     def on_body(self, body: bytes) -> None:
         super().on_body(body)
@@ -187,7 +191,8 @@ class Connection(HttpToolsProtocol):
 
     def on_message_complete(self) -> None:
         super().on_message_complete()
-        self._is_between_requests, self._head_bytes = True, 0
+        self._is_between_requests = True
+        self._head_bytes = 0
         if self._requests:
             self._requests[-1].is_whole = True
 
@@ -207,7 +212,9 @@ class Connections:
     """All open connections. It lets new ones in, and closes the stalest when files or memory run short."""
 
     def __init__(self, max_files: int, max_bytes: int, metrics: Metrics) -> None:
-        self._max_files, self._max_bytes, self.metrics = max_files, max_bytes, metrics
+        self._max_files = max_files
+        self._max_bytes = max_bytes
+        self.metrics = metrics
         self.open: set[Connection] = set()
         self.files = self.held_bytes = 0  # A socket is a file from before it is open until after it is forgotten.
         self.is_stopping = False
@@ -216,7 +223,8 @@ class Connections:
 
     async def accept(self, listener: socket.socket, make_connection: Callable[[], Connection]) -> None:
         """Accept for ever. asyncio's own server would go on until no file is left, not even for a new model."""
-        loop, starting = asyncio.get_running_loop(), set()
+        loop = asyncio.get_running_loop()
+        starting = set()
         listener.setblocking(False)
         while True:
             try:
@@ -228,7 +236,8 @@ class Connections:
                 await asyncio.sleep(1)
                 continue
             self.files += 1
-            starting.add(task := loop.create_task(self._start(client, make_connection)))
+            task = loop.create_task(self._start(client, make_connection))
+            starting.add(task)
             task.add_done_callback(starting.discard)
             await self._free_file()
 
@@ -268,7 +277,8 @@ class Connections:
         """Wait until another connection fits. Meanwhile new clients wait in the listener's backlog."""
         start = time.monotonic()
         while self.files > self._max_files:
-            waiting, now = self._waiting_for_clients(), time.monotonic()
+            waiting = self._waiting_for_clients()
+            now = time.monotonic()
             stale = sorted((each for each in waiting if each.paid_until < now), key=lambda each: each.paid_until)
             if stale:
                 leaving = stale[: 1 + len(stale) // 8]  # Several, or a crowd would cost a sort for each member.

@@ -10,8 +10,8 @@ from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from ccbm.serve.web.access import Access
-from ccbm.serve.web.limits import Refusal, Ticket
-from ccbm.serve.web.service import Service
+from ccbm.serve.web.requests import Refusal
+from ccbm.serve.web.service import Service, Ticket
 
 ASSETS = "/docs/assets"
 # In a request's state: the event that is set while the client keeps up with reading its earlier answers.
@@ -28,15 +28,21 @@ def refusal_response(refusal: Refusal) -> JSONResponse:
 
 
 class Gate:
+    """Middleware that checks each request, turns a `Refusal` into its answer, and counts the outcome."""
+
     def __init__(self, app: ASGIApp, service: Service, access: Access) -> None:
-        self._app, self._service, self._access = app, service, access
+        self._app = app
+        self._service = service
+        self._access = access
         self._asset_files = asyncio.Semaphore(_MAX_OPEN_ASSETS)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
         await scope["state"][WRITABLE].wait()
-        start, status, ticket = time.perf_counter(), 500, Ticket(self._service.queue)
+        start = time.perf_counter()
+        status = 500
+        ticket = Ticket(self._service.queue)
 
         async def send_and_note_status(message: Message) -> None:
             nonlocal status
@@ -63,7 +69,8 @@ class Gate:
             self._service.metrics.record_request(_route_label(scope["path"]), status, time.perf_counter() - start)
 
     def _check_size(self, size: int) -> None:
-        if size > (max_body_mb := self._service.limits.max_body_mb) * 1e6:
+        max_body_mb = self._service.limits.max_body_mb
+        if size > max_body_mb * 1e6:
             raise Refusal(413, f"The request's body is larger than {max_body_mb:g} MB (--max-body-mb).")
 
     def _receive_whole_body(self, receive: Receive, ticket: Ticket) -> Receive:
@@ -71,13 +78,15 @@ class Gate:
 
         async def receive_whole() -> Message:
             body = bytearray()
-            while (message := await receive())["type"] == "http.request":
+            while True:
+                message = await receive()
+                if message["type"] != "http.request":
+                    return message
                 body += message["body"]
                 self._check_size(len(body))  # A chunked body states no length.
                 if not message["more_body"]:
                     ticket.hold(1)
                     return {**message, "body": bytes(body)}
-            return message
 
         return receive_whole
 

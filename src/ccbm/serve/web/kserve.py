@@ -1,4 +1,7 @@
-"""The Open Inference Protocol, which KServe and Triton speak. A version is a task."""
+"""The Open Inference Protocol, which KServe and Triton speak. A version is a task.
+
+The routes come first. Then follow a model's tensors, the reading of a request, and the writing of an answer.
+"""
 
 import json
 import math
@@ -16,39 +19,15 @@ from ccbm.errors import abbreviate
 from ccbm.onnx_io.contract import MAPS_OUTPUT, PATCHES_OUTPUT, UNNAMED_OUTPUT
 from ccbm.serve.model import Outputs
 from ccbm.serve.reasoning import Reasoner
-from ccbm.serve.web.limits import Refusal
-from ccbm.serve.web.requests import Options, parse_request
+from ccbm.serve.web.requests import Options, Refusal, parse_request
 from ccbm.serve.web.service import Service, Source
 from ccbm.serve.web.versions import Version
 
 JSON_LENGTH_HEADER = "Inference-Header-Content-Length"
 _DATATYPES = {"tensor(uint8)": "UINT8", "tensor(float)": "FP32", "tensor(int64)": "INT64", "tensor(bool)": "BOOL"}
-
-
-class TensorSpec(TypedDict):
-    """A side of `shape` that may have any length is -1."""
-
-    name: str
-    datatype: str
-    shape: list[int]
-
-
-def _describe_tensor(tensor: Any) -> TensorSpec:
-    shape = [side if isinstance(side, int) else -1 for side in tensor.shape]
-    return {"name": tensor.name, "datatype": _DATATYPES[tensor.type], "shape": shape}
-
-
-def describe_input(version: Version) -> TensorSpec:
-    return _describe_tensor(version.entry.input)
-
-
-def describe_outputs(version: Version) -> dict[str, TensorSpec]:
-    """A file that lends its backbone has its own maps and unnamed logits, not the head's, so those are left out."""
-    own = (MAPS_OUTPUT, UNNAMED_OUTPUT)
-    lent = [output for output in version.entry.session.get_outputs() if output.name not in own]
-    outputs = [*(lent if version.head is not version.entry else []), *version.head.session.get_outputs()]
-    return {output.name: _describe_tensor(output) for output in outputs}
-
+_DTYPES: dict[str, np.dtype[Any]] = {"UINT8": np.dtype("u1"), "FP32": np.dtype("<f4")}
+_CLASS_OUTPUTS = ("logits", "probabilities")
+_LOGGED_REASONS = 10
 
 _Count = Annotated[int, Field(strict=True, ge=0)]
 _NullIsEmpty = BeforeValidator(lambda parameters: {} if parameters is None else parameters)
@@ -66,10 +45,115 @@ _REFUSALS = {
 }
 
 
-def refuse_unheeded(values: dict[str, Any]) -> None:
+def protocol_routes(service: Service, model_name: str) -> APIRouter:
+    router = APIRouter(prefix="/v2", tags=["Open Inference Protocol"], dependencies=[Depends(_check_query)])
+
+    def find_version(name: str, version: int | None) -> Version:
+        if name != model_name:
+            raise Refusal(404, f"There is no model {name!r}. This server's is {model_name!r}.")
+        return service.versions.get(version)
+
+    @router.get("")
+    async def server_metadata() -> dict[str, Any]:
+        return {"name": "ccbm", "version": __version__, "extensions": ["binary_tensor_data", "classification"]}
+
+    @router.get("/health/live")
+    async def server_live() -> dict[str, bool]:
+        return {"live": True}
+
+    @router.get("/health/ready")
+    async def server_ready() -> dict[str, bool]:
+        await service.check_ready()
+        return {"ready": True}
+
+    async def model_ready(name: str, version: int | None = None) -> dict[str, Any]:
+        find_version(name, version)
+        await service.check_ready()
+        return {"name": name, "ready": True}
+
+    async def model_metadata(name: str, version: int | None = None) -> dict[str, Any]:
+        served = find_version(name, version)
+        return {
+            "name": name,
+            "versions": [str(task) for task in service.versions.current],
+            "platform": "onnxruntime_onnx",
+            "inputs": [_describe_input(served)],
+            "outputs": list(_describe_outputs(served).values()),
+        }
+
+    async def infer(request: Request, name: str, version: int | None = None) -> Response:
+        return await _infer(service, request, name, find_version(name, version))
+
+    for path in ("/models/{name}", "/models/{name}/versions/{version}"):
+        router.get(path)(model_metadata)
+        router.get(f"{path}/ready")(model_ready)
+        router.post(f"{path}/infer")(infer)
+    return router
+
+
+async def _check_query(request: Request) -> None:
+    _refuse_unheeded(dict(request.query_params))
+
+
+async def _infer(service: Service, request: Request, name: str, version: Version) -> Response:
+    encoding = request.headers.get("content-encoding", "").removeprefix("identity")
+    if encoding:
+        raise Refusal(415, f"The body is compressed ({encoding}). Send it as it is.")
+    inference, batch = await service.run_in_thread(
+        _read_inference, await request.body(), request.headers.get(JSON_LENGTH_HEADER), version
+    )
+    chosen = ChosenOutputs(inference, version)
+    if len(batch) > service.limits.images_per_request:
+        raise service.limits.too_many_images()
+    sources = list(batch)
+    where = MAPS_OUTPUT in chosen.outputs or PATCHES_OUTPUT in chosen.outputs
+    rows: list[Outputs] = []
+    for row in await service.run(version, sources, request.scope["ticket"], where):
+        if not isinstance(row, str):
+            rows.append(row)
+        elif isinstance(sources[0], bytes):
+            raise Refusal(422, f"The raw body must be an image file, since pixels need a shape: {row}.")
+        else:  # All rows of a tensor have one size, so they fail together.
+            raise Refusal(413, f"Each image {row}.")
+    reasoner = Reasoner(version.head.metadata, _LOGGED_REASONS, None, False)
+    await service.record(
+        version, [(source, reasoner.explain(row, None)) for source, row in zip(sources, rows, strict=True)]
+    )
+    return chosen.respond(name, rows)
+
+
+class _TensorSpec(TypedDict):
+    """A tensor as the protocol describes it. A side of `shape` that may have any length is -1."""
+
+    name: str
+    datatype: str
+    shape: list[int]
+
+
+def _describe_tensor(tensor: Any) -> _TensorSpec:
+    shape = [side if isinstance(side, int) else -1 for side in tensor.shape]
+    return {"name": tensor.name, "datatype": _DATATYPES[tensor.type], "shape": shape}
+
+
+def _describe_input(version: Version) -> _TensorSpec:
+    return _describe_tensor(version.entry.input)
+
+
+def _describe_outputs(version: Version) -> dict[str, _TensorSpec]:
+    """Describe a version's outputs. The maps and unnamed logits of a file that lends its backbone are left out."""
+    own = (MAPS_OUTPUT, UNNAMED_OUTPUT)
+    lent = [output for output in version.entry.session.get_outputs() if output.name not in own]
+    outputs = version.head.session.get_outputs()
+    if version.head is not version.entry:
+        outputs = [*lent, *outputs]
+    return {output.name: _describe_tensor(output) for output in outputs}
+
+
+def _refuse_unheeded(values: dict[str, Any]) -> None:
     """Raise if `values`, which the server does not act on, ask for another answer. The rest are the client's notes."""
     for name, value in values.items():
-        if value not in (None, "") and (reason := _REFUSALS.get(name.lower())):
+        reason = _REFUSALS.get(name.lower())
+        if reason and value not in (None, ""):
             raise Refusal(400, f"{name!r} {reason}.")
 
 
@@ -78,7 +162,7 @@ class _Part(BaseModel):
 
     @model_validator(mode="after")
     def _check_extras(self) -> Self:
-        refuse_unheeded(self.model_extra or {})
+        _refuse_unheeded(self.model_extra or {})
         return self
 
 
@@ -118,15 +202,15 @@ class Inference(_Part):
     parameters: Annotated[RequestParameters, _NullIsEmpty] = RequestParameters()
 
 
-_DTYPES: dict[str, np.dtype[Any]] = {"UINT8": np.dtype("u1"), "FP32": np.dtype("<f4")}
 _RAW_INFERENCE = Inference(inputs=[], parameters=RequestParameters(binary_data_output=True))
 
 
-def read_inference(
+def _read_inference(
     body: bytes, json_length: str | None, version: Version
 ) -> tuple[Inference, Sequence[Source] | NDArray[Any]]:
     """Return what a request asks, and its batch. `json_length` is the header's value, which is 0 for a raw body."""
-    json_end, spec = _find_json_end(body, json_length), describe_input(version)
+    json_end = _find_json_end(body, json_length)
+    spec = _describe_input(version)
     if not json_end:
         # A count of bytes cannot tell an image's height from its width, so a raw image is a file.
         return _RAW_INFERENCE, [body] if version.entry.preprocessing else _read_raw_embeddings(body, spec)
@@ -146,7 +230,7 @@ def _find_json_end(body: bytes, json_length: str | None) -> int:
     return int(json_length)
 
 
-def _read_raw_embeddings(body: bytes, spec: TensorSpec) -> NDArray[Any]:
+def _read_raw_embeddings(body: bytes, spec: _TensorSpec) -> NDArray[Any]:
     width = spec["shape"][1]
     row_bytes = width * _DTYPES[spec["datatype"]].itemsize
     if not body or len(body) % row_bytes:
@@ -155,7 +239,7 @@ def _read_raw_embeddings(body: bytes, spec: TensorSpec) -> NDArray[Any]:
     return _read_tensor(tensor, memoryview(body))
 
 
-def _match_input(inputs: list[Input], spec: TensorSpec) -> Input:
+def _match_input(inputs: list[Input], spec: _TensorSpec) -> Input:
     expected = f"one input, {spec['name']!r}, of {spec['datatype']} and the shape {spec['shape']}"
     if [(sent.name, sent.datatype) for sent in inputs] != [(spec["name"], spec["datatype"])]:
         raise Refusal(400, f"The model takes {expected}.")
@@ -171,7 +255,8 @@ def _match_input(inputs: list[Input], spec: TensorSpec) -> Input:
 
 def _read_tensor(tensor: Input, binary_data: memoryview) -> NDArray[Any]:
     _check_binary_size(tensor, len(binary_data))
-    dtype, count = _DTYPES[tensor.datatype], math.prod(tensor.shape)
+    dtype = _DTYPES[tensor.datatype]
+    count = math.prod(tensor.shape)
     try:
         values = np.frombuffer(binary_data, dtype) if tensor.data is None else np.array(tensor.data)
         with np.errstate(all="ignore"):
@@ -203,14 +288,13 @@ def _check_binary_size(tensor: Input, sent: int) -> None:
         raise Refusal(400, f"{needs}, but {sent} follow the JSON, whose length is given by {JSON_LENGTH_HEADER}.")
 
 
-_CLASS_OUTPUTS = ("logits", "probabilities")
-
-
 class ChosenOutputs:
     """A request's choice of outputs and of their form, checked before the model runs."""
 
     def __init__(self, inference: Inference, version: Version) -> None:
-        self._inference, self._version, self._specs = inference, version, describe_outputs(version)
+        self._inference = inference
+        self._version = version
+        self._specs = _describe_outputs(version)
         # The patches would be a hundred times the rest of the answer, so they come only by name.
         outputs = inference.outputs or [Output(name=name) for name in self._specs if name != PATCHES_OUTPUT]
         self.outputs: dict[str, Output] = {}
@@ -244,12 +328,17 @@ class ChosenOutputs:
 
     def _encode(self, output: Output, rows: list[Outputs]) -> tuple[dict[str, Any], bytes]:
         """Return an output's JSON, and its binary data if it was asked for so."""
-        values, tensor = np.stack([row[output.name] for row in rows]), dict(self._specs[output.name])
-        if count := output.parameters.classification:
-            values, tensor["datatype"] = _rank_classes(values, self._version.head.metadata.active(), count), "BYTES"
+        values = np.stack([row[output.name] for row in rows])
+        tensor = dict(self._specs[output.name])
+        count = output.parameters.classification
+        if count:
+            values = _rank_classes(values, self._version.head.metadata.active(), count)
+            tensor["datatype"] = "BYTES"
         tensor["shape"] = values.shape
         is_binary = output.parameters.binary_data
-        if not (self._inference.parameters.binary_data_output if is_binary is None else is_binary):
+        if is_binary is None:
+            is_binary = self._inference.parameters.binary_data_output
+        if not is_binary:
             return tensor | {"data": values.ravel().tolist()}, b""
         block = b"".join(map(_prefix_length, values.ravel())) if count else values.tobytes()
         return tensor | {"parameters": {"binary_data_size": len(block)}}, block
@@ -266,81 +355,3 @@ def _rank_classes(values: NDArray[Any], classes: dict[int, str], count: int) -> 
 def _prefix_length(text: str) -> bytes:
     data = text.encode()
     return len(data).to_bytes(4, "little") + data
-
-
-_LOGGED_REASONS = 10
-
-
-def protocol_routes(service: Service, model_name: str) -> APIRouter:
-    router = APIRouter(prefix="/v2", tags=["Open Inference Protocol"], dependencies=[Depends(_check_query)])
-
-    def find_version(name: str, version: int | None) -> Version:
-        if name != model_name:
-            raise Refusal(404, f"There is no model {name!r}. This server's is {model_name!r}.")
-        return service.versions.get(version)
-
-    @router.get("")
-    async def server_metadata() -> dict[str, Any]:
-        return {"name": "ccbm", "version": __version__, "extensions": ["binary_tensor_data", "classification"]}
-
-    @router.get("/health/live")
-    async def server_live() -> dict[str, bool]:
-        return {"live": True}
-
-    @router.get("/health/ready")
-    async def server_ready() -> dict[str, bool]:
-        await service.check_ready()
-        return {"ready": True}
-
-    async def model_ready(name: str, version: int | None = None) -> dict[str, Any]:
-        find_version(name, version)
-        await service.check_ready()
-        return {"name": name, "ready": True}
-
-    async def model_metadata(name: str, version: int | None = None) -> dict[str, Any]:
-        served = find_version(name, version)
-        return {
-            "name": name,
-            "versions": [str(task) for task in service.versions.current],
-            "platform": "onnxruntime_onnx",
-            "inputs": [describe_input(served)],
-            "outputs": list(describe_outputs(served).values()),
-        }
-
-    async def infer(request: Request, name: str, version: int | None = None) -> Response:
-        return await _infer(service, request, name, find_version(name, version))
-
-    for path in ("/models/{name}", "/models/{name}/versions/{version}"):
-        router.get(path)(model_metadata)
-        router.get(f"{path}/ready")(model_ready)
-        router.post(f"{path}/infer")(infer)
-    return router
-
-
-async def _check_query(request: Request) -> None:
-    refuse_unheeded(dict(request.query_params))
-
-
-async def _infer(service: Service, request: Request, name: str, version: Version) -> Response:
-    if encoding := request.headers.get("content-encoding", "").removeprefix("identity"):
-        raise Refusal(415, f"The body is compressed ({encoding}). Send it as it is.")
-    inference, batch = await service.run_in_thread(
-        read_inference, await request.body(), request.headers.get(JSON_LENGTH_HEADER), version
-    )
-    chosen = ChosenOutputs(inference, version)
-    if len(batch) > service.limits.images_per_request:
-        raise service.limits.too_many_images()
-    sources, where = list(batch), MAPS_OUTPUT in chosen.outputs or PATCHES_OUTPUT in chosen.outputs
-    rows: list[Outputs] = []
-    for row in await service.run(version, sources, request.scope["ticket"], where):
-        if not isinstance(row, str):
-            rows.append(row)
-        elif isinstance(sources[0], bytes):
-            raise Refusal(422, f"The raw body must be an image file, since pixels need a shape: {row}.")
-        else:  # All rows of a tensor have one size, so they fail together.
-            raise Refusal(413, f"Each image {row}.")
-    reasoner = Reasoner(version.head.metadata, _LOGGED_REASONS, None, False)
-    await service.record(
-        version, [(source, reasoner.explain(row, None)) for source, row in zip(sources, rows, strict=True)]
-    )
-    return chosen.respond(name, rows)

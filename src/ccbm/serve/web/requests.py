@@ -1,5 +1,6 @@
-"""What a client may ask, checked, and described for OpenAPI."""
+"""What a client may ask and how much: read, checked, refused, and described for OpenAPI."""
 
+from dataclasses import dataclass, fields
 from typing import Any, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, Json, ValidationError
@@ -7,12 +8,50 @@ from starlette.datastructures import UploadFile
 from starlette.formparsers import MultiPartException, MultiPartParser
 from starlette.requests import Request
 
-from ccbm.errors import InvalidField, abbreviate, suggestion
-from ccbm.serve.web.limits import Limits, Refusal
+from ccbm.errors import CcbmError, InvalidField, abbreviate, suggestion
 
 _Model = TypeVar("_Model", bound=BaseModel)
 _IMAGES_FIELD = "images"
 _OVERRIDES_HELP = 'Concepts\' new scores: a number, "present" or "absent" for each name'
+
+
+class Refusal(Exception):
+    """An error that answers a request with `status`, and with the message as its `error`."""
+
+    def __init__(self, status: int, message: str, **details: object) -> None:
+        super().__init__(message)
+        self.status = status
+        self.details = details
+
+
+@dataclass(frozen=True)
+class Limits:
+    """The server's limits. `max_queue` counts the images that have come whole and are not yet answered."""
+
+    max_body_mb: float
+    max_pixels: int
+    max_images: int
+    max_queue: int
+
+    def __post_init__(self) -> None:
+        for field in fields(self):
+            value = getattr(self, field.name)
+            if not 0 < value < float("inf"):
+                raise CcbmError(f"--{field.name.replace('_', '-')} must be above 0, not {value}.")
+
+    @property
+    def images_per_request(self) -> int:
+        """The most images in a request. One that the queue could never hold must not be told to try again."""
+        return min(self.max_images, self.max_queue)
+
+    @property
+    def transfer_bytes(self) -> int:
+        """The most memory for requests that are still coming and answers that are not yet read."""
+        return int(16 * max(self.max_body_mb, 2) * 1e6)
+
+    def too_many_images(self) -> Refusal:
+        flag = "--max-images" if self.max_images <= self.max_queue else "--max-queue"
+        return Refusal(413, f"A request may hold {self.images_per_request} images at most ({flag}).")
 
 
 class _ExplanationOptions(BaseModel):
@@ -48,9 +87,9 @@ class WhatIf(_ExplanationOptions):
 
 def parse_request(model_class: type[_Model], values: bytes | dict[str, Any]) -> _Model:
     try:
-        return (
-            model_class.model_validate_json(values) if isinstance(values, bytes) else model_class.model_validate(values)
-        )
+        if isinstance(values, bytes):
+            return model_class.model_validate_json(values)
+        return model_class.model_validate(values)
     except ValidationError as error:
         field = InvalidField.of(error)
         if field.is_unknown:
@@ -63,7 +102,7 @@ def parse_request(model_class: type[_Model], values: bytes | dict[str, Any]) -> 
 async def read_images(
     request: Request, limits: Limits, option_class: type[_Model]
 ) -> tuple[list[tuple[str | None, bytes]], _Model]:
-    """Each image's file name and content, and the options of the query and of the form."""
+    """Return each image's file name and content, and the options of the query and of the form."""
     values = request.query_params.multi_items()
     if not request.headers.get("content-type", "").lower().startswith("multipart/"):
         return [(None, await request.body())], _parse_options(option_class, values)
@@ -97,7 +136,8 @@ async def read_images(
 
 def _parse_options(option_class: type[_Model], values: list[tuple[str, str]]) -> _Model:
     options = dict(values)
-    if repeated := [name for name, value in values if options[name] != value]:
+    repeated = [name for name, value in values if options[name] != value]
+    if repeated:
         raise Refusal(422, f"The option {abbreviate(repeated[0])} is given twice, with different values. Keep one.")
     return parse_request(option_class, options)
 

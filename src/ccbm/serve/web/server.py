@@ -19,7 +19,7 @@ from ccbm.serve.inbox import Inbox
 from ccbm.serve.web.access import Access
 from ccbm.serve.web.app import build_app
 from ccbm.serve.web.connections import KEEP_ALIVE_SECONDS, Connection, Connections
-from ccbm.serve.web.limits import Limits
+from ccbm.serve.web.requests import Limits
 from ccbm.serve.web.service import Service
 from ccbm.serve.web.versions import ModelSource, Versions
 
@@ -47,7 +47,8 @@ class _Server(uvicorn.Server):
 
     def __init__(self, config: uvicorn.Config, listener: socket.socket, connections: Connections) -> None:
         super().__init__(config)
-        self._listener, self._connections = listener, connections
+        self._listener = listener
+        self._connections = connections
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
         await super().startup([])
@@ -93,7 +94,8 @@ def serve(
     )
     connections = Connections(_reserve_connections(), limits.transfer_bytes, service.metrics)
     with _listen(host, port) as listener:
-        server, stopped = _Server(config, listener, connections), threading.Event()
+        server = _Server(config, listener, connections)
+        stopped = threading.Event()
         port = listener.getsockname()[1]
         for chore in (versions.refresh, *chores):
             threading.Thread(target=_repeat, args=(chore, stopped), daemon=True).start()

@@ -1,4 +1,8 @@
-"""From images to decisions, whichever protocol they came by: in batches, into the audit log, and into the inbox."""
+"""From images to decisions, whichever protocol they came by.
+
+A request waits in the `Queue`, and the `Batcher` runs its images with those of others. Its decisions then go into the
+`AuditLog` and to the `InboxWriter`. The `Service` joins these, and its `Metrics` count what they do.
+"""
 
 import asyncio
 import hashlib
@@ -15,6 +19,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector, generate_latest
 
 from ccbm.core.threads import decoder_count
 from ccbm.data.images import ImageSource, open_image
@@ -23,12 +28,87 @@ from ccbm.serve.inbox import Inbox, InboxFullError
 from ccbm.serve.inference import prepare_image
 from ccbm.serve.model import BOX, Outputs
 from ccbm.serve.reasoning import Overrides, Prediction
-from ccbm.serve.web import service as decision_log
-from ccbm.serve.web.limits import Limits, Queue, Refusal, Ticket
-from ccbm.serve.web.metrics import Metrics
+from ccbm.serve.web.requests import Limits, Refusal
 from ccbm.serve.web.versions import Version, Versions
 
 log = logging.getLogger(__name__)
+
+_BUCKET_SECONDS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60)
+_FULL_DISK_SECONDS = 5.0
+_Result = TypeVar("_Result")
+# An image file's content, or a tensor: H x W x 3 pixels, or an embedding.
+Source = bytes | NDArray[Any]
+
+
+class Metrics:
+    """The server's Prometheus metrics."""
+
+    def __init__(self, versions: Versions, queue_length: Callable[[], float]) -> None:
+        self._versions = versions
+        self._registry = CollectorRegistry()
+        registry = self._registry
+        ProcessCollector(registry=registry)
+        self._requests = Counter("ccbm_requests", "Requests answered", ["route", "status"], registry=registry)
+        self._seconds = Histogram(
+            "ccbm_request_seconds", "Time to answer", ["route"], buckets=_BUCKET_SECONDS, registry=registry
+        )
+        self.images = Counter(
+            "ccbm_images", "Images that were labelled, unknown or failed", ["outcome"], registry=registry
+        )
+        self.inbox = Counter(
+            "ccbm_inbox_photos",
+            "Photos kept, reported, passed over or failed",
+            ["outcome"],
+            registry=registry,
+        )
+        self.batches = Histogram(
+            "ccbm_batch_size", "Images run together", buckets=(1, 2, 4, 8, 16, 64), registry=registry
+        )
+        self._models = Gauge(
+            "ccbm_model_info", "Models being served", ["task", "sha256", "provider"], registry=registry
+        )
+        Gauge("ccbm_queue_length", "Images in the queue", registry=registry).set_function(queue_length)
+        self.connections = Gauge("ccbm_connections", "Open connections", registry=registry)
+        self.held_bytes = Gauge("ccbm_transfer_bytes", "Unfinished requests and unread answers", registry=registry)
+        self.dropped = Counter("ccbm_dropped_connections", "Connections cut off", ["status"], registry=registry)
+        rejected = Gauge("ccbm_rejected_files", "Model files that cannot be served", registry=registry)
+        rejected.set_function(lambda: len(versions.rejected))
+
+    def record_request(self, route: str, status: int, seconds: float) -> None:
+        self._requests.labels(route, status).inc()
+        if status == 200:  # Quick refusals would hide slow answers.
+            self._seconds.labels(route).observe(seconds)
+
+    def exposition(self) -> bytes:
+        self._models.clear()
+        for task, version in self._versions.current.items():
+            self._models.labels(task, version.head.sha256, version.entry.provider).set(1)
+        return generate_latest(self._registry)
+
+
+@dataclass
+class Queue:
+    """The count of the images that have come whole and are not yet answered."""
+
+    capacity: int
+    length: int = 0
+
+    def check_room(self, places: int) -> None:
+        if self.length + places > self.capacity:
+            raise Refusal(503, f"The queue is full: it holds {self.capacity} images (--max-queue). Try again soon.")
+
+
+class Ticket:
+    """One request's places in the queue. Only the event loop's thread touches them."""
+
+    def __init__(self, queue: Queue) -> None:
+        self._queue = queue
+        self._places = 0
+
+    def hold(self, places: int) -> None:
+        self._queue.check_room(places - self._places)
+        self._queue.length += places - self._places
+        self._places = places
 
 
 @dataclass(eq=False)
@@ -40,6 +120,8 @@ class _Job:
 
 
 class Batcher:
+    """Runs the model on one thread. Whatever comes while it is busy makes up the next batch."""
+
     def __init__(self, on_batch: Callable[[int], None]) -> None:
         self._on_batch = on_batch
         self._thread = ThreadPoolExecutor(1, "ccbm-model")
@@ -62,38 +144,89 @@ class Batcher:
             self._waiting = [job for job in self._waiting if job not in batched]
             self._on_batch(len(jobs))
             try:
-                batch, where = np.stack([job.row for job in jobs]), any(job.where for job in jobs)
+                batch = np.stack([job.row for job in jobs])
+                where = any(job.where for job in jobs)
                 rows = await asyncio.get_running_loop().run_in_executor(self._thread, version.run, batch, where)
             except Exception as error:  # Each waiting request must hear of it, and the next batch still run.
-                for job in (job for job in jobs if not job.future.done()):
-                    job.future.set_exception(error)
+                for job in jobs:
+                    if not job.future.done():
+                        job.future.set_exception(error)
                 continue
             for job, row in zip(jobs, rows, strict=True):
                 if not job.future.done():
                     job.future.set_result(row)
 
 
-def make_entry(
-    version: Version, image_sha256: str, prediction: Prediction, overrides: Overrides | None
+class AuditLog:
+    """A file with one JSON line a decision, written off the event loop. What cannot be logged is not given out."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._thread = ThreadPoolExecutor(1, "ccbm-audit")
+        self._failed_at: float | None = None  # Of the last write, if that failed.
+        self._fault: str | None = None
+        try:
+            _append_entries(path, [])
+        except OSError as error:
+            raise CcbmError(f"Cannot write the audit log {path}: {error.strerror}.") from error
+
+    async def check_writable(self) -> None:
+        """Raise the 503 that a decision would get now, if any."""
+        # A full disk still lets the log be opened. That fault must lapse, since no request comes to an unready server.
+        if self._failed_at is not None and time.monotonic() < self._failed_at + _FULL_DISK_SECONDS:
+            raise _log_refusal(self._fault)
+        try:
+            await asyncio.get_running_loop().run_in_executor(self._thread, _append_entries, self._path, [])
+        except OSError as error:
+            raise _log_refusal(error.strerror) from error
+
+    async def write(
+        self, version: Version, decisions: Sequence[tuple[Source, Prediction]], overrides: Overrides | None
+    ) -> None:
+        def append() -> None:
+            entries = [_make_entry(version, source, prediction, overrides) for source, prediction in decisions]
+            _append_entries(self._path, entries)
+
+        try:
+            await asyncio.get_running_loop().run_in_executor(self._thread, append)
+        except OSError as error:
+            log.warning("Cannot write the audit log %s: %s.", self._path, error.strerror)
+            self._failed_at = time.monotonic()
+            self._fault = error.strerror
+            raise _log_refusal(error.strerror) from error
+        self._failed_at = None
+
+
+def _log_refusal(reason: str | None) -> Refusal:
+    return Refusal(503, f"The audit log cannot be written ({reason}), so no answer is given.")
+
+
+def _make_entry(
+    version: Version, source: Source, prediction: Prediction, overrides: Overrides | None
 ) -> dict[str, Any]:
+    content = source if isinstance(source, bytes) else source.tobytes()
     provenance = {
         "time": datetime.now(UTC).isoformat(timespec="milliseconds"),
-        "image_sha256": image_sha256,
+        "image_sha256": hashlib.sha256(content).hexdigest(),
         "model_sha256": version.head.sha256,
         "backbone_sha256": version.entry.sha256,
         "task": version.task,
     }
-    return provenance | prediction.to_dict() | ({"overrides": overrides} if overrides else {})
+    entry: dict[str, Any] = provenance | prediction.to_dict()
+    if overrides:
+        entry["overrides"] = overrides
+    return entry
 
 
-def append_entries(path: Path, entries: list[dict[str, Any]]) -> None:
+def _append_entries(path: Path, entries: list[dict[str, Any]]) -> None:
     """Append all the entries or none. The file is opened each time, so it may be rotated by renaming it."""
     data = "".join(f"{json.dumps(entry)}\n" for entry in entries).encode()
     with path.open("a+b", buffering=0) as file:
         end = file.seek(0, os.SEEK_END)
         if end and data:
             file.seek(end - 1)
-            data = data if file.read(1) == b"\n" else b"\n" + data  # A kill may have cut the last line short.
+            if file.read(1) != b"\n":  # A kill has cut the last line short.
+                data = b"\n" + data
         try:
             while data:
                 data = data[file.write(data) :]
@@ -106,8 +239,10 @@ class InboxWriter:
     """Writes to an inbox off the event loop, one request at a time."""
 
     def __init__(self, inbox: Inbox, metrics: Metrics) -> None:
-        self.inbox, self._outcomes = inbox, metrics.inbox
-        self._thread, self._fault = ThreadPoolExecutor(1, "ccbm-inbox"), ""
+        self.inbox = inbox
+        self._outcomes = metrics.inbox
+        self._thread = ThreadPoolExecutor(1, "ccbm-inbox")
+        self._fault = ""
 
     async def offer(self, decisions: Sequence[tuple[ImageSource, Prediction]]) -> None:
         """Keep the photos of unknown and unsure answers. A fault of the inbox never costs a client its answer."""
@@ -148,41 +283,24 @@ class InboxWriter:
         self._fault = fault
 
 
-_FULL_DISK_SECONDS = 5.0
-_Result = TypeVar("_Result")
-# An image file's content, or a tensor: H x W x 3 pixels, or an embedding.
-Source = bytes | NDArray[Any]
-
-
 class Service:
+    """What every route needs to answer: the models, the limits, the queue, and where decisions are recorded."""
+
     def __init__(self, versions: Versions, limits: Limits, audit_log: Path | None, inbox: Inbox | None) -> None:
-        self.versions, self.limits, self.queue = versions, limits, Queue(limits.max_queue)
+        self.versions = versions
+        self.limits = limits
+        self.queue = Queue(limits.max_queue)
         self.metrics = Metrics(versions, lambda: self.queue.length)
         self.inbox_writer = InboxWriter(inbox, self.metrics) if inbox else None
         self._batcher = Batcher(self.metrics.batches.observe)
         self._decoders = ThreadPoolExecutor(decoder_count(), "ccbm-decode")
-        self._audit_log, self._log_writer = audit_log, ThreadPoolExecutor(1, "ccbm-audit")
-        self._log_fault: tuple[float, str | None] | None = None  # When the last write failed, and why.
-        try:
-            if audit_log:
-                decision_log.append_entries(audit_log, [])
-        except OSError as error:
-            raise CcbmError(f"Cannot write the audit log {audit_log}: {error.strerror}.") from error
+        self._audit_log = AuditLog(audit_log) if audit_log else None
 
     async def check_ready(self) -> None:
         """Raise the 503 that a prediction would get now, if any."""
         self.queue.check_room(1)
-        if self._audit_log is None:
-            return
-        # A full disk still lets the log be opened. That fault must lapse, since no request comes to an unready server.
-        if self._log_fault and time.monotonic() < self._log_fault[0] + _FULL_DISK_SECONDS:
-            raise _log_refusal(self._log_fault[1])
-        try:
-            await asyncio.get_running_loop().run_in_executor(
-                self._log_writer, decision_log.append_entries, self._audit_log, []
-            )
-        except OSError as error:
-            raise _log_refusal(error.strerror) from error
+        if self._audit_log:
+            await self._audit_log.check_writable()
 
     async def run_in_thread(self, work: Callable[..., _Result], *arguments: object) -> _Result:
         """Run `work` off the event loop, which must stay free to refuse quickly."""
@@ -199,7 +317,8 @@ class Service:
 
     async def _run_source(self, version: Version, source: Source, where: bool) -> Outputs | str:
         prepared: Any = source, None
-        if preprocessing := version.entry.preprocessing:
+        preprocessing = version.entry.preprocessing
+        if preprocessing:
             prepared = await self.run_in_thread(prepare_image, source, preprocessing, self.limits.max_pixels)
         if isinstance(prepared, str):
             self.metrics.images.labels("failed").inc()
@@ -213,33 +332,7 @@ class Service:
         self, version: Version, decisions: Sequence[tuple[Source, Prediction]], overrides: Overrides | None = None
     ) -> None:
         """Log decisions, and offer their photos to the inbox, where the server has either."""
-        await self._log(version, decisions, overrides)
+        if self._audit_log:
+            await self._audit_log.write(version, decisions, overrides)
         if self.inbox_writer and version.entry.preprocessing:
             await self.inbox_writer.offer(decisions)
-
-    async def _log(
-        self, version: Version, decisions: Sequence[tuple[Source, Prediction]], overrides: Overrides | None
-    ) -> None:
-        """Write decisions to the audit log, if there is one. A decision that cannot be logged is not given out."""
-        if (path := self._audit_log) is None:
-            return
-
-        def write() -> None:
-            contents = (source if isinstance(source, bytes) else source.tobytes() for source, _ in decisions)
-            pairs = zip((hashlib.sha256(content).hexdigest() for content in contents), decisions, strict=True)
-            decision_log.append_entries(
-                path,
-                [decision_log.make_entry(version, image, prediction, overrides) for image, (_, prediction) in pairs],
-            )
-
-        try:
-            await asyncio.get_running_loop().run_in_executor(self._log_writer, write)
-        except OSError as error:
-            log.warning("Cannot write the audit log %s: %s.", path, error.strerror)
-            self._log_fault = time.monotonic(), error.strerror
-            raise _log_refusal(error.strerror) from error
-        self._log_fault = None
-
-
-def _log_refusal(reason: str | None) -> Refusal:
-    return Refusal(503, f"The audit log cannot be written ({reason}), so no answer is given.")

@@ -13,7 +13,7 @@ from ccbm.core.files import file_version
 from ccbm.errors import CcbmError, listing
 from ccbm.onnx_io.contract import FEATURES_OUTPUT
 from ccbm.serve.model import ExportedModel, Outputs
-from ccbm.serve.web.limits import Refusal
+from ccbm.serve.web.requests import Refusal
 
 log = logging.getLogger(__name__)
 
@@ -81,7 +81,8 @@ class Versions:
         return current[max(current) if task is None else task]
 
     def refresh(self) -> None:
-        files, undone = self._scan_files(), self._source.undone()
+        files = self._scan_files()
+        undone = self._source.undone()
         changed = [path for path, version in files.items() if self._file_versions.get(path) != version]
         if not changed and files.keys() == self._file_versions.keys() and undone == self._undone:
             return
@@ -96,13 +97,16 @@ class Versions:
                     log.warning("Not served: %s", error)
         loaded = [models[path] for path in files if path in models]
         versions = _assign_to_tasks([model for model in loaded if _identify(model) not in undone])
-        self._file_versions, self._undone, self.rejected = files, undone, rejected
+        self._file_versions = files
+        self._undone = undone
+        self.rejected = rejected
         # While a file is being moved away and another put in its place, the old models go on.
         if versions and (not self.current or _takes_images(versions) or not _takes_images(self.current)):
             if self.current and versions != self.current:
                 latest = versions[max(versions)]
                 log.info("Now serving task %s; the latest is %s.", listing(versions, limit=50), latest.head.sha256[:12])
-            self._models, self.current = models, versions
+            self._models = models
+            self.current = versions
         else:
             self._models |= models
 
@@ -120,15 +124,16 @@ class Versions:
         return {path: version for _, path, version in sorted(files)}
 
     def _load(self, path: Path, version: tuple[int, ...]) -> ExportedModel:
-        model, previous = ExportedModel(path), self._models.get(path)
+        model = ExportedModel(path)
+        previous = self._models.get(path)
         if file_version(path) != version:
             raise CcbmError(f"{path} changed while it was being read.")
         if previous and previous.preprocessing and not model.preprocessing:
             raise CcbmError(f"{path} is now head-only, and cannot take the images that clients send.")
         size = model.preprocessing.size if model.preprocessing else 0
-        probe = np.full((1, size, size, 3), 128, np.uint8) if size else np.ones((1, model.input.shape[1]), np.float32)
+        blank = np.full((1, size, size, 3), 128, np.uint8) if size else np.ones((1, model.input.shape[1]), np.float32)
         try:
-            (outputs,) = model.run(probe)
+            (outputs,) = model.run(blank)
             answers = np.isfinite(outputs["logits"]).all() and len(outputs["logits"]) == len(model.metadata.classes)
         except Exception:  # onnxruntime's errors share no base class.
             answers = False
@@ -158,9 +163,7 @@ def _assign_to_tasks(models: list[ExportedModel]) -> dict[int, Version]:
             versions[provenance.task] = Version(head, head)
         elif provenance.task < max(full_models) and provenance.task not in full_models:
             entry = full_models[max(full_models)]
-            if (entry.metadata.provenance.backbone, entry.metadata.provenance.revisions) == (
-                provenance.backbone,
-                provenance.revisions,
-            ):
+            lender = entry.metadata.provenance
+            if lender.backbone == provenance.backbone and lender.revisions == provenance.revisions:
                 versions[provenance.task] = Version(entry, head)
     return dict(sorted(versions.items()))
