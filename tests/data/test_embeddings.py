@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
 from ccbm.data.embeddings import read_embeddings
+from ccbm.data.reading import read_dataset
 from ccbm.errors import CcbmError
 from tests.support.damage import NAMES, assert_read_or_refused, damaged
 from tests.support.oversized import GOOD_ARRAYS, saved
@@ -76,3 +77,34 @@ def test_a_bad_row_is_named_wherever_it_is(path):
     write_members(path, {"embeddings": np.arange(-9000.0, 1).reshape(-1, 1), "labels": np.zeros(9001, int)})
     with pytest.raises(CcbmError, match="row 9000 of embeddings is all zeros"):
         read(path)
+
+
+GOOD = {"embeddings": np.eye(3, 4), "labels": [0, 2, 2], "classes": ["a", "b", "c"], "encoder": "model"}
+
+
+def test_embeddings_file_has_the_classes_that_occur(tmp_path):
+    np.savez(tmp_path / "data.npz", **GOOD)
+    dataset = read_dataset(tmp_path / "data.npz", ["model"])
+    assert dataset.classes == ["a", "c"]
+    assert [(example.label, example.row) for example in dataset.examples] == [("a", 0), ("c", 1), ("c", 2)]
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"encoder": "other"}, "from other, not from model"),
+        ({"embeddings": np.full((3, 4), np.nan)}, "row 0"),
+        ({"embeddings": np.ones((2, 4))}, "3 rows"),
+        ({"labels": [0, 1, 3]}, "0 to 3 for 3 classes"),
+        ({"labels": ["a", "b", "c"]}, "whole number"),
+        ({"classes": ["a", "b", "a"]}, "classes has 2 classes named 'a'"),
+        ({"embeddings": np.array([[1.0], [1.0, 2.0], [3.0]], dtype=object)}, "embeddings holds Python objects"),
+        ({"features": np.zeros((3, 2)), "backbone": "net"}, "row 0 of features"),
+        ({"features": np.ones((3, 2))}, "lacks backbone"),
+        ({"classes": np.array(["a", "b", {}], dtype=object)}, "classes holds Python objects.*only numbers and strings"),
+    ],
+)
+def test_bad_embeddings_files_are_refused(tmp_path, change, message):
+    np.savez(tmp_path / "data.npz", **GOOD | change)
+    with pytest.raises(CcbmError, match=message):
+        read_dataset(tmp_path / "data.npz", ["model"])

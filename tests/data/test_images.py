@@ -1,3 +1,4 @@
+import io
 import struct
 import zlib
 
@@ -8,7 +9,7 @@ from hypothesis import strategies as st
 from PIL import Image, ImageOps
 
 from ccbm.data import images
-from ccbm.data.images import decode, pixels_or_problem
+from ccbm.data.images import END_OF_JPEG, decode, pixels_or_problem, walk_jpeg_segments
 from ccbm.data.preprocessing import Preprocessing
 from ccbm.errors import ImageError
 from tests.support.forms import FORMS, PICTURE
@@ -177,3 +178,14 @@ def test_crop_keeps_the_centre_and_squash_keeps_the_edges():
     )
     assert crop.resize(decode(pixels)).min() == 255
     assert squash.resize(decode(pixels))[0, [0, 4], 0].tolist() == [0, 255]
+
+
+def test_a_jpeg_s_segments_follow_each_other_up_to_its_pixels_and_stop_at_its_end():
+    file = io.BytesIO()
+    Image.new("RGB", (16, 16), "red").save(file, "JPEG", comment=b"\xff\xd9")
+    data = file.getvalue()
+    *header, last = walk_jpeg_segments(data + data)
+    assert [segment.start for segment in header] == [2, *(segment.end for segment in header[:-1])]
+    assert header[-1].marker == 0xDA
+    assert last == (END_OF_JPEG, len(data) - 2, len(data))
+    assert list(walk_jpeg_segments(data[:-2])) == header

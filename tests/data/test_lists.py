@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ccbm.conceptbank.sources.file import read_concepts_file
-from ccbm.data.datasets import read_dataset
+from ccbm.data.reading import read_dataset
 from ccbm.errors import CcbmError
 from tests.support.damage import JSON_VALUES, assert_read_or_refused
 from tests.support.photos import png

@@ -11,17 +11,14 @@ from ccbm.core import limits
 from ccbm.core.files import PathLike, read_text
 from ccbm.core.limits import parse_nested
 from ccbm.core.names import tidy
-from ccbm.data.layout import name_words
-from ccbm.data.list_tables import names_image
+from ccbm.data.inventory import name_words, names_image
 from ccbm.data.options import NONE
-from ccbm.data.tables import read_table, strip_decimal_zeros
+from ccbm.data.tables import CLASS_NAME_WORDS, heads_class_names, pick_id_and_name, strip_decimal_zeros
+from ccbm.data.text_files import read_table
 from ccbm.errors import CcbmError, listing
 
 _ID = re.compile(r"n?\d{1,12}")
 _NUMBERED_LINE = re.compile(r"(n?\d{1,12})(?:\s*[:,;]\s*|\.?\s+)(.+)")
-_FILE_WORDS = frozenset(
-    "classes classnames categories labels labelmap map mapping name names signnames words".split()  # noqa: SIM905
-)
 _SUFFIXES = (".txt", ".json", ".csv", ".tsv")
 
 
@@ -37,13 +34,16 @@ def find_class_names(
     Unless one is chosen, labels stay as they are if they are words, or if some are `known` classes already.
     """
     if choice and choice != NONE:
-        names = _read_names(path := Path(choice), labels)
-        if unnamed := [label for label in labels if label not in names]:
+        path = Path(choice)
+        names = _read_names(path, labels)
+        unnamed = [label for label in labels if label not in names]
+        if unnamed:
             raise CcbmError(f"{path} has no name for the classes {listing(unnamed)}. Give each a line: ID NAME")
         return names, path
     if choice or not labels or not all(_ID.fullmatch(label) and label not in known for label in labels):
         return {}, None
-    found = {path: names for path in _find_files(folders) if (names := _read_if_fitting(path, labels))}
+    candidates = {path: _read_if_fitting(path, labels) for path in _find_files(folders)}
+    found = {path: names for path, names in candidates.items() if names}
     if len({tuple(names[label] for label in labels) for names in found.values()}) > 1:
         raise CcbmError(
             f"The classes are numbers, and {listing(found)} name them differently. "
@@ -62,7 +62,9 @@ def guess_class_names(labels: Collection[str], folders: Iterable[Path], known: C
 
 def _find_files(folders: Iterable[Path]) -> list[Path]:
     files = (path for folder in dict.fromkeys(folders) for path in folder.iterdir() if path.suffix.lower() in _SUFFIXES)
-    return sorted(path for path in files if _FILE_WORDS.intersection(name_words(path.stem)) and path.name[0] != ".")
+    return sorted(
+        path for path in files if CLASS_NAME_WORDS.intersection(name_words(path.stem)) and path.name[0] != "."
+    )
 
 
 def _read_if_fitting(path: Path, labels: Collection[str]) -> dict[str, str]:
@@ -84,7 +86,8 @@ def _read_names(path: Path, labels: Collection[str]) -> dict[str, str]:
     limits.CLASS_NAME.check_length(max(by_id.values(), key=len, default=""), path)
     # WordNet lists a name's synonyms after it.
     by_id = {key: tidy(name.partition(",")[0] if key.startswith("n") else name) for key, name in by_id.items()}
-    names = {label: name for label in labels if (name := by_id.get(_id_key(label))) and _is_name(name)}
+    written = {label: by_id.get(_id_key(label), "") for label in labels}
+    names = {label: name for label, name in written.items() if name and _is_name(name)}
     counts = Counter(name.casefold() for name in names.values())
     return {label: f"{name} ({label})" if counts[name.casefold()] > 1 else name for label, name in names.items()}
 
@@ -111,7 +114,8 @@ def _first_number(count: int, labels: Collection[str], path: Path) -> int:
 
 def _parse(path: Path) -> dict[Any, Any] | list[Any]:
     """Return names by their ids, or in their order."""
-    text, suffix = read_text(path, limits.CONCEPTS_FILE), path.suffix.lower()
+    text = read_text(path, limits.CONCEPTS_FILE)
+    suffix = path.suffix.lower()
     if suffix == ".json":
         try:
             content = parse_nested(text, path)
@@ -122,9 +126,8 @@ def _parse(path: Path) -> dict[Any, Any] | list[Any]:
         return content if isinstance(content, dict | list) else {}
     if suffix in (".csv", ".tsv"):
         rows = [cells for _, cells in read_table(text, path, [()])[1]]
-        if pairs := [cells[:2] for cells in rows if len(cells) > 1]:
-            return dict(pair[::-1] if pair[1].isdigit() and not pair[0].isdigit() else pair for pair in pairs)
-        return [cells[0] for cells in rows if not _FILE_WORDS.intersection([*name_words(cells[0]), f"{cells[0]}s"])]
+        pairs = [pick_id_and_name(cells) for cells in rows if len(cells) > 1]
+        return dict(pairs) or [cells[0] for cells in rows if not heads_class_names(cells[0])]
     lines = [line.strip() for line in text.split("\n") if line.strip() and not line.startswith(("#", "```"))]
-    numbered = [match for line in lines if (match := _NUMBERED_LINE.fullmatch(line))]
+    numbered = [match for match in map(_NUMBERED_LINE.fullmatch, lines) if match]
     return {match[1]: match[2] for match in numbered} if 2 * len(numbered) > len(lines) else [*lines]

@@ -22,7 +22,8 @@ _ROUNDING = 0.5  # Of 255, on average. Profiles of sRGB differ by less, in how t
 # A file may give numbers from ITU-T H.273 in place of a profile. Pillow reads them neither in AVIF nor in PNG.
 _CODES = re.compile(rb"\0\0\0\x13colrnclx\0(.)\0(.)|\0\0\0\x04cICP(.)(.)", re.DOTALL)
 _HEADER_BYTES = 2**16
-_D65, _D50 = (0.3127, 0.3290), np.array([0.9642, 1, 0.8249])
+_D65 = (0.3127, 0.3290)
+_D50 = np.array([0.9642, 1, 0.8249])
 _BT709 = (0.640, 0.330), (0.300, 0.600), (0.150, 0.060), _D65
 _SMPTE_C = (0.630, 0.340), (0.310, 0.595), (0.155, 0.070), _D65
 _P3 = (0.680, 0.320), (0.265, 0.690), (0.150, 0.060)
@@ -36,31 +37,39 @@ _PRIMARIES = {
     12: (*_P3, _D65),
 }
 _BRADFORD = np.array([[0.8951, 0.2664, -0.1614], [-0.7502, 1.7135, 0.0367], [0.0389, -0.0685, 1.0296]])
+_OVERSHOOT = 1.25  # Resampling and sharpening leave floats somewhat outside their range.
+_DEEP_COLOUR = re.compile(r"RGB[AX]?;16[BLN]")
+_OTHER_BYTE_ORDER = {"B": "L", "L": "B", "N": "B" if np.little_endian else "L"}
 
 
 def note_colour_codes(image: Image.Image, data: bytes) -> None:
     """Put the H.273 numbers of an AVIF or PNG file where the HEIF decoder puts them."""
-    if image.format in ("AVIF", "PNG") and (match := _CODES.search(data, 0, _HEADER_BYTES)):
+    match = _CODES.search(data, 0, _HEADER_BYTES) if image.format in ("AVIF", "PNG") else None
+    if match:
         primaries, transfer = (ord(code) for code in match.groups() if code)
         image.info["nclx_profile"] = {"color_primaries": primaries, "transfer_characteristics": transfer}
 
 
 def find_transform(image: Image.Image) -> ImageCms.ImageCmsTransform | None:
     """Return the transform from an image's colours to sRGB, or None if they need none."""
-    profile, codes = image.info.get("icc_profile"), image.info.get("nclx_profile")
+    profile = image.info.get("icc_profile")
+    codes = image.info.get("nclx_profile")
     if codes and not profile:
         profile = _build_profile(codes["color_primaries"], codes["transfer_characteristics"])
     if not isinstance(profile, bytes):
         return None
+    if image.mode == "CMYK":
+        return _build_transform(profile, "CMYK")
     is_grey = profile[16:20] == b"GRAY" and Image.getmodebase(image.mode) == "L"
-    return _build_transform(profile, "CMYK" if image.mode == "CMYK" else "L" if is_grey else "RGB")
+    return _build_transform(profile, "L" if is_grey else "RGB")
 
 
 @lru_cache(maxsize=8)
 def _build_transform(profile: bytes, mode: str) -> ImageCms.ImageCmsTransform | None:
     """Judge a profile by what it does, whatever its name. One that cannot be used is ignored, as viewers do."""
     try:
-        source, target = ImageCms.ImageCmsProfile(io.BytesIO(profile)), ImageCms.createProfile("sRGB")
+        source = ImageCms.ImageCmsProfile(io.BytesIO(profile))
+        target = ImageCms.createProfile("sRGB")
         # Its cache of one pixel is not safe between threads.
         transform: ImageCms.ImageCmsTransform = ImageCms.buildTransform(
             source, target, mode, "RGB", flags=ImageCms.Flags.NOCACHE
@@ -106,7 +115,8 @@ _TRANSFERS: dict[int, Callable[[_Values], _Values]] = {
 def _build_profile(primaries: int, transfer: int) -> bytes:
     """Write H.273's numbers as an ICC profile of a matrix and a curve, so that one transform serves both."""
     points = np.array([(x / y, 1, (1 - x - y) / y) for x, y in _PRIMARIES.get(primaries, _BT709)]).T
-    colours, white = points[:, :3], points[:, 3]
+    colours = points[:, :3]
+    white = points[:, 3]
     to_d50 = np.linalg.solve(_BRADFORD, np.diag((_BRADFORD @ _D50) / (_BRADFORD @ white)) @ _BRADFORD)
     red, green, blue = (to_d50 @ colours * np.linalg.solve(colours, white)).T
     light = _TRANSFERS.get(transfer, _srgb_light)(np.linspace(0, 1, 256))
@@ -114,7 +124,8 @@ def _build_profile(primaries: int, transfer: int) -> bytes:
     tags = {b"rTRC": curve, b"gTRC": curve, b"bTRC": curve}
     for name, point in {b"rXYZ": red, b"gXYZ": green, b"bXYZ": blue, b"wtpt": _D50}.items():
         tags[name] = struct.pack(">4s4x", b"XYZ ") + _fixed_point(point)
-    table, offset = struct.pack(">I", len(tags)), 132 + 12 * len(tags)
+    table = struct.pack(">I", len(tags))
+    offset = 132 + 12 * len(tags)
     for name, content in tags.items():
         table += struct.pack(">4sII", name, offset, len(content))
         offset += len(content)
@@ -126,11 +137,6 @@ def _fixed_point(values: _Values) -> bytes:
     return np.rint(65536 * values).astype(">i4").tobytes()
 
 
-_OVERSHOOT = 1.25  # Resampling and sharpening leave floats somewhat outside their range.
-_DEEP_COLOUR = re.compile(r"RGB[AX]?;16[BLN]")
-_OTHER_BYTE_ORDER = {"B": "L", "L": "B", "N": "B" if np.little_endian else "L"}
-
-
 def is_deep_grey(image: Image.Image) -> bool:
     return image.mode.startswith("I") or image.mode == "F"
 
@@ -139,7 +145,8 @@ def scale_grey(image: Image.Image) -> Image.Image:
     """Scale a deep grey image to 8 bits, where `convert` would clip everything above 255 to white."""
     values = np.asarray(image)
     grey = Image.fromarray(_to_eight_bits(values))
-    if isinstance(transparent_value := image.info.get("transparency"), int):
+    transparent_value = image.info.get("transparency")
+    if isinstance(transparent_value, int):
         grey.putalpha(Image.fromarray(values != transparent_value).convert("L"))
     return grey
 
@@ -189,7 +196,8 @@ def _find_range(values: NDArray[Any]) -> tuple[float, float]:
     """
     is_float = values.dtype.kind == "f"
     finite = values[np.isfinite(values)] if is_float else values
-    least, greatest = float(finite.min(initial=0)), float(finite.max(initial=0))
+    least = float(finite.min(initial=0))
+    greatest = float(finite.max(initial=0))
     if least < (1 - _OVERSHOOT) * greatest:
         return least, greatest
     if not is_float and greatest < 2**16 and not (values % 257).any():  # 8 bits widened to 16, however dark.

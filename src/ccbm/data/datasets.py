@@ -54,7 +54,7 @@ def read_verified_bytes(example: Example) -> bytes:
 
 
 def find_photo(example: Example) -> Path | bytes | None:
-    """The example's picture, unless it has none, is gone, or another has taken its place."""
+    """Return the example's picture, unless it has none, is gone, or another has taken its place."""
     if is_embedding(example) or not still_exists(example):
         return None
     if example.row is not None:

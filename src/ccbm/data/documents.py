@@ -1,4 +1,4 @@
-"""JSON and YAML as people write them, within the limits."""
+"""Parse JSON and YAML as people write them, within the limits. Predicting needs neither, and loads no YAML parser."""
 
 import json
 from collections.abc import Iterable
@@ -11,6 +11,7 @@ import yaml
 
 from ccbm.core import limits
 from ccbm.core.limits import parse_nested
+from ccbm.data.text_files import CODE_FENCE
 from ccbm.errors import CcbmError
 
 _BaseLoader: Any = getattr(yaml, "CBaseLoader", yaml.BaseLoader)  # Far faster, where PyYAML has libyaml.
@@ -18,6 +19,7 @@ _BaseLoader: Any = getattr(yaml, "CBaseLoader", yaml.BaseLoader)  # Far faster, 
 
 def load_json_or_yaml(text: str, path: Path) -> object:
     """Parse a user's JSON or YAML, by the suffix of `path`."""
+    text = CODE_FENCE.sub("", text)
     try:
         if path.suffix.lower() == ".json":
             return parse_nested(text, path, partial(json.loads, object_pairs_hook=_merge_repeated_keys))
@@ -65,7 +67,9 @@ def _check_yaml_extent(text: str, path: Path) -> None:
     Nine lines of aliases can stand for a billion values, and deep nesting overflows the stack of libyaml's loader.
     """
     anchors: dict[str | None, _Extent] = {}
-    open_nodes, values, characters = [_Extent()], 0, 0
+    open_nodes = [_Extent()]
+    values = 0
+    characters = 0
     for event in yaml.parse(text, _BaseLoader):
         if isinstance(event, yaml.CollectionEndEvent):
             node = open_nodes.pop()
@@ -76,7 +80,8 @@ def _check_yaml_extent(text: str, path: Path) -> None:
                 node = anchors[event.anchor] = _Extent(characters=len(event.value))
             else:
                 node = anchors[event.anchor] = _Extent(depth=1)
-            values, characters = values + node.values, characters + node.characters
+            values += node.values
+            characters += node.characters
             for limit, amount in (
                 (limits.YAML_VALUES, values),
                 (limits.CONCEPTS_FILE, characters),

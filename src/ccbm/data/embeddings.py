@@ -1,4 +1,4 @@
-"""Precomputed embeddings in an `.npz` file."""
+"""Read precomputed embeddings from an `.npz` file. Its arrays' headers are checked before any is unpacked."""
 
 import io
 import math
@@ -21,10 +21,13 @@ from ccbm.core.names import tidy
 from ccbm.data.examples import Dataset, Example, check_class_limits, check_class_names
 from ccbm.errors import CcbmError, abbreviate, listing
 
+_MODELS = {"embeddings": "encoder", "features": "backbone"}
+_ROWS_AT_ONCE = 4096
+_CENTRED = 1e-3  # An encoder's embeddings share a direction, so their mean is a large part of their length.
 _HEADER_BYTES = 2**14  # More than NumPy accepts, which it says only after reading all that a header claims.
 
 
-class ArrayHeader(NamedTuple):
+class _ArrayHeader(NamedTuple):
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
 
@@ -40,11 +43,12 @@ class ArrayHeader(NamedTuple):
         return f"{abbreviate(self.shape)} {self.dtype!s:.60}"
 
 
-class NpzFile:
+class _NpzFile:
     """An open archive. `names` are all its arrays, and `headers` describe the wanted ones. No other is unpacked."""
 
     def __init__(self, path: Path, archive: zipfile.ZipFile, wanted: Collection[str]) -> None:
-        self.path, self._archive = path, archive
+        self.path = path
+        self._archive = archive
         self._members = {member.filename.removesuffix(".npy"): member for member in archive.infolist()}
         self.names = list(self._members)
         self.headers = {name: self._read_header(name) for name in wanted if name in self._members}
@@ -72,14 +76,14 @@ class NpzFile:
                 f"Cannot read {name} in {self.path}: {error!s:.200}. It must hold only numbers and strings."
             ) from error
 
-    def _read_header(self, name: str) -> ArrayHeader:
+    def _read_header(self, name: str) -> _ArrayHeader:
         with self._open(name) as stream:
             start = io.BytesIO(stream.read(_HEADER_BYTES))
             read = npy.read_array_header_1_0 if npy.read_magic(start) == (1, 0) else npy.read_array_header_2_0
             shape, _, dtype = read(start)
             if min(shape, default=0) < 0:
                 raise ValueError(f"its shape is {shape}")
-        return ArrayHeader(shape, dtype)
+        return _ArrayHeader(shape, dtype)
 
     def read(self, name: str) -> NDArray[Any]:
         with self._open(name) as stream:
@@ -87,18 +91,13 @@ class NpzFile:
 
 
 @contextmanager
-def open_npz(path: Path, wanted: Collection[str]) -> Iterator[NpzFile]:
+def _open_npz(path: Path, wanted: Collection[str]) -> Iterator[_NpzFile]:
     try:
         archive = zipfile.ZipFile(path)
     except (OSError, ValueError, NotImplementedError, zipfile.BadZipFile) as error:
         raise CcbmError(f"{path} is not an .npz file, or is cut short. Write it with numpy.savez.") from error
     with archive:
-        yield NpzFile(path, archive, wanted)
-
-
-_MODELS = {"embeddings": "encoder", "features": "backbone"}
-_ROWS_AT_ONCE = 4096
-_CENTRED = 1e-3  # An encoder's embeddings share a direction, so their mean is a large part of their length.
+        yield _NpzFile(path, archive, wanted)
 
 
 @dataclass(frozen=True)
@@ -162,7 +161,7 @@ def read_embeddings(path: Path, alias: str = "") -> EmbeddingsFile:
 @lru_cache(maxsize=2)  # A training file and a test file, each of which many tasks may share.
 def _read_cached(path: Path, version: tuple[int, ...], alias: str) -> EmbeddingsFile:
     source = alias or path
-    with open_npz(path, [*_MODELS, *_MODELS.values(), "labels", "classes", "paths"]) as file:
+    with _open_npz(path, [*_MODELS, *_MODELS.values(), "labels", "classes", "paths"]) as file:
         _check_headers(file, source)
         names = _read_strings(file.read("classes"))
         check_class_limits(names, f"{source}: classes")
@@ -182,11 +181,12 @@ def _read_cached(path: Path, version: tuple[int, ...], alias: str) -> Embeddings
         return EmbeddingsFile(path, classes, labels, vectors, _read_paths(file, "paths") if has_paths else [], alias)
 
 
-def _check_headers(file: NpzFile, source: Path | str) -> None:
+def _check_headers(file: _NpzFile, source: Path | str) -> None:
     """Raise for an array that is missing, or whose shape or type is wrong, before any is unpacked."""
     headers = file.headers
     strings = ["classes", "encoder", *(["backbone"] if "features" in headers else [])]
-    if missing := [name for name in ("embeddings", "labels", *strings) if name not in headers]:
+    missing = [name for name in ("embeddings", "labels", *strings) if name not in headers]
+    if missing:
         raise CcbmError(f"{source} lacks {', '.join(missing)}. It has: {listing(file.names, limit=10) or 'nothing'}.")
     labels = headers["labels"]
     if len(labels.shape) != 1 or labels.dtype.kind not in "iu" or not labels.size:
@@ -217,7 +217,7 @@ def _read_strings(array: Any) -> list[str]:
     return [value.decode(errors="replace") if isinstance(value, bytes) else str(value) for value in values]
 
 
-def _read_paths(file: NpzFile, name: str) -> list[str]:
+def _read_paths(file: _NpzFile, name: str) -> list[str]:
     """Read an array of photos' paths, or of a model's path or hub id."""
     paths = _read_strings(file.read(name))
     limits.PATH.check_length(max(paths, key=len), f"{file.path}: {name}")

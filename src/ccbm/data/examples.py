@@ -123,11 +123,13 @@ def settle_spellings(labels: Iterable[str], source: object, choice: Spellings | 
 
     If they merge, the first spelling names the class.
     """
-    check_class_names(distinct := list(dict.fromkeys(labels)), source)
+    distinct = list(dict.fromkeys(labels))
+    check_class_names(distinct, source)
     groups: dict[str, list[str]] = defaultdict(list)
     for label in distinct:
         groups[label if choice == "apart" else name_key(label)].append(label)
-    if not choice and (alike := [" and ".join(map(repr, group)) for group in groups.values() if len(group) > 1]):
+    alike = [" and ".join(map(repr, group)) for group in groups.values() if len(group) > 1]
+    if alike and not choice:
         raise CcbmError(
             f"{source} has labels that differ only in case or punctuation: {listing(alike, limit=10)}. "
             "Merge them with --spellings merge, or keep them apart with --spellings apart."

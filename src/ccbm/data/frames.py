@@ -1,24 +1,23 @@
 """Find the images or embeddings, the labels and the splits in a DataFrame or a Hugging Face dataset."""
 
-import logging
 from collections.abc import Mapping
 from dataclasses import dataclass
 from numbers import Real
 from pathlib import Path
 from typing import Any
 
-from ccbm.data.columns import choice_error, choose_split_column, find_named_column, may_name_splits
 from ccbm.data.examples import Example
-from ccbm.data.layout import Layout, split_key
+from ccbm.data.inventory import Inventory, split_key
 from ccbm.data.options import ReadOptions
-from ccbm.data.tables import LABEL_COLUMNS, PATH_COLUMNS, find_column
+from ccbm.data.tables import (
+    Table,
+    choose_column,
+    choose_split_column,
+    likeliest_frame_inputs,
+    likeliest_frame_labels,
+    likely_split_columns,
+)
 from ccbm.errors import ArgumentError, describe, listing
-
-log = logging.getLogger(__name__)
-
-_INPUT_COLUMNS = ("embedding", "embeddings", "image", "img", *PATH_COLUMNS)
-_LABEL_COLUMNS = (*LABEL_COLUMNS, "target", "y")
-_SURELY_AN_EMBEDDING = 32  # So many columns of floats count before a column of paths. Fewer may describe the images.
 
 
 @dataclass(frozen=True)
@@ -40,7 +39,7 @@ def is_frame(value: object) -> bool:
 
 def is_plain_matrix(table: Any) -> bool:
     """Say whether a table is a DataFrame without a column of images or of whole embeddings."""
-    return hasattr(table, "iloc") and find_column(frame_header(table), _INPUT_COLUMNS) is None
+    return hasattr(table, "iloc") and not likeliest_frame_inputs(frame_header(table))
 
 
 def as_frame(table: Any) -> Any:
@@ -72,29 +71,30 @@ def label_text(label: Any, name: str = "data") -> str | None:
 
 def read_frame(table: Any, name: str, options: ReadOptions) -> FrameContent:
     """Read a table with its labels and splits, which are found as those of a list are."""
-    frame, source = as_frame(table), Path(name)
-    label = _find_label_column(frame, options, source)
-    labels = None if label is None else [label_text(value, name) for value in frame.iloc[:, label].tolist()]
-    inputs = find_inputs(frame.iloc[:, [c for c in range(frame.shape[1]) if c != label]], name, options)
+    frame = as_frame(table)
     header = frame_header(frame)
-    candidates = [column for column, heading in enumerate(header) if column != label and may_name_splits(heading)]
-    column = choose_split_column(header, candidates, lambda c: set(_read_cells(frame, c)), options, source)
-    if column is None and not options.get("test_split"):
+    columns = Table(name, header, lambda column: set(_read_cells(frame, column)))
+    categories = [column for column, kind in enumerate(frame.dtypes) if kind == "category"]
+    label = choose_column(columns, "label", likeliest_frame_labels(header, categories), options)
+    labels = None if label is None else [label_text(value, name) for value in frame.iloc[:, label].tolist()]
+    others = [column for column in range(len(header)) if column != label]
+    inputs = find_inputs(frame.iloc[:, others], name, options)
+    split = choose_split_column(columns, likely_split_columns(header, [label]), options)
+    if split is None and not options.get("test_split"):
         return FrameContent(inputs, labels)
-    cells = _read_cells(frame, column.position) if column else [""] * len(frame)
-    names = {cell: column.read(cell, name) if column else "" for cell in dict.fromkeys(cells)}
+    row_splits = split.read_all(_read_cells(frame, split.position), name) if split else [""] * len(frame)
     splits: dict[str, list[Example]] = {}
-    for row, cell in enumerate(cells):
-        splits.setdefault(names[cell], []).append(Example((labels[row] if labels else "") or "", "", source, row))
-    return FrameContent(inputs, labels, *_choose_rows(Layout(source, splits, ""), options.get("test_split")))
+    for row, row_split in enumerate(row_splits):
+        row_label = labels[row] if labels else None
+        splits.setdefault(row_split, []).append(Example(row_label or "", "", Path(name), row))
+    return FrameContent(inputs, labels, *_choose_rows(Inventory(name, splits, ""), options.get("test_split")))
 
 
 def find_inputs(frame: Any, name: str, options: ReadOptions) -> Any:
     """Return a DataFrame's column of images or embeddings as a list, or else its columns of floats as an array."""
-    header, numbers = frame_header(frame), frame.select_dtypes("floating")
-    column = find_named_column(header, options, "image_column", Path(name))
-    if column is None and numbers.shape[1] < _SURELY_AN_EMBEDDING:
-        column = find_column(header, _INPUT_COLUMNS)
+    header = frame_header(frame)
+    numbers = frame.select_dtypes("floating")
+    column = choose_column(Table(name, header), "image", likeliest_frame_inputs(header, numbers.shape[1]), options)
     if column is not None:
         return frame.iloc[:, column].tolist()
     if numbers.shape[1] > 1:
@@ -113,23 +113,11 @@ def _read_cells(frame: Any, column: int) -> list[str]:
     return list(map(str, frame.iloc[:, column].tolist()))
 
 
-def _find_label_column(frame: Any, options: ReadOptions, source: Path) -> int | None:
-    """Find the labels by the column's name, or else as the only column of categories."""
-    header = frame_header(frame)
-    for column in (find_named_column(header, options, "label_column", source), find_column(header, _LABEL_COLUMNS)):
-        if column is not None:
-            return column
-    categories = [c for c, kind in enumerate(frame.dtypes) if kind == "category" and not may_name_splits(header[c])]
-    if len(categories) > 1:
-        raise choice_error(source, "label", [header[column] for column in categories])
-    return next(iter(categories), None)
-
-
-def _choose_rows(layout: Layout, test_split: str | None) -> tuple[list[int], list[int]]:
+def _choose_rows(inventory: Inventory, test_split: str | None) -> tuple[list[int], list[int]]:
     """Return the rows to train on and to measure on, and say which splits are left out."""
-    training = layout.choose("train", test_split)
-    test = [split for split in layout.find_test_split(test_split) if split not in training]
-    if others := [split for split in layout.splits if split not in (*training, *test)]:
-        log.warning("Passing over the rest of %s: %s.", layout.source, layout.describe_splits(others))
-    rows = ([e.row or 0 for split in splits for e in layout.splits[split]] for splits in (training, test))
-    return next(rows), next(rows)
+    training = inventory.choose("train", test_split)
+    test = [split for split in inventory.find_test_split(test_split) if split not in training]
+    inventory.warn_of_unused_splits([*training, *test])
+    training_rows = [example.row or 0 for split in training for example in inventory.splits[split]]
+    test_rows = [example.row or 0 for split in test for example in inventory.splits[split]]
+    return training_rows, test_rows

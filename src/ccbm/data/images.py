@@ -3,11 +3,13 @@
 import hashlib
 import io
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from PIL import ExifTags, Image, ImageCms, UnidentifiedImageError
@@ -35,6 +37,8 @@ _TURNS = {
     8: Image.Transpose.ROTATE_90,
 }
 _MAY_HOLD_ORIENTATION = ("exif", "Raw profile type exif", "xmp", "XML:com.adobe.xmp")
+_JPEG_MARKER = re.compile(rb"\xff[^\x00\x01\xd0-\xd8\xff]")  # The others stand among the pixels, or have no length.
+END_OF_JPEG = 0xD9
 
 
 def read_image_bytes(path: PathLike) -> bytes:
@@ -82,7 +86,8 @@ def check_header(data: bytes) -> str | None:
 
 
 def _check_pixel_count(image: Image.Image, max_pixels: int) -> Image.Image:
-    if image.width * image.height > (limit := min(max_pixels, MAX_PIXELS)):
+    limit = min(max_pixels, MAX_PIXELS)
+    if image.width * image.height > limit:
         raise ImageError(f"has more than {limit:,} pixels ({image.width} x {image.height})")
     return image
 
@@ -102,7 +107,8 @@ def decode(source: ImageSource, max_pixels: int = MAX_PIXELS) -> Image.Image:
 def decode_both_ways(data: bytes) -> list[Image.Image]:
     """Return a file's picture as `decode` shows it, then as it is stored if its tags turn or recolour it."""
     with _loaded(data, MAX_PIXELS) as image:
-        transform, stored = find_transform(image), _convert_to_rgb(image, None)
+        transform = find_transform(image)
+        stored = _convert_to_rgb(image, None)
         if transform is None and read_orientation(image) == 1:
             return [stored]
         return [_convert_to_rgb(_turn_upright(image), transform), stored]
@@ -116,7 +122,8 @@ def decoding_version(data: bytes) -> int:
     image = open_image(data)
     if is_deep_grey(image) or is_deep_colour(image):
         return 1
-    transform, profile = find_transform(image), image.info.get("icc_profile")
+    transform = find_transform(image)
+    profile = image.info.get("icc_profile")
     if transform is None:
         return 0
     name = ImageCms.ImageCmsProfile(io.BytesIO(profile)).profile.profile_description if profile else ""
@@ -137,7 +144,7 @@ def _loaded(source: bytes | Image.Image, max_pixels: int) -> Iterator[Image.Imag
 
 
 def pixels_or_problem(source: ImageSource, preprocessing: Preprocessing, max_pixels: int = MAX_PIXELS) -> Pixels | str:
-    """The image as a model takes it, or why it cannot be used."""
+    """Return the image as a model takes it, or why it cannot be used."""
     try:
         return preprocessing.resize(decode(source, max_pixels))
     except ImageError as error:
@@ -151,6 +158,31 @@ def read_orientation(image: Image.Image) -> int:
         return int(orientation) if orientation is not None and orientation in _TURNS else 1
     except Exception:  # Viewers show a photo whose EXIF data is damaged as it is stored.
         return 1
+
+
+class JpegSegment(NamedTuple):
+    """A segment of a JPEG file: the second byte of its marker, where that marker starts, and where its content ends."""
+
+    marker: int
+    start: int
+    end: int
+
+
+def walk_jpeg_segments(data: bytes) -> Iterator[JpegSegment]:
+    """Yield a JPEG's segments in order, up to the marker that ends its first picture, which comes last if it is there.
+
+    Between two segments lie a scan's compressed pixels, or padding, or damage.
+    """
+    match = _JPEG_MARKER.search(data, 2)
+    while match:
+        marker = match[0][1]
+        if marker == END_OF_JPEG:
+            yield JpegSegment(marker, match.start(), match.end())
+            return
+        length = int.from_bytes(data[match.end() : match.end() + 2])
+        end = match.end() + max(length, 2)
+        yield JpegSegment(marker, match.start(), end)
+        match = _JPEG_MARKER.search(data, end)
 
 
 def _turn_upright(image: Image.Image) -> Image.Image:
@@ -169,7 +201,8 @@ def _convert_to_rgb(image: Image.Image, transform: ImageCms.ImageCmsTransform | 
     if image.has_transparency_data:
         image = image.convert("RGBA")
         alpha = image.getchannel("A")
-    if image.mode != (mode := transform.input_mode if transform else "RGB"):
+    mode = transform.input_mode if transform else "RGB"
+    if image.mode != mode:
         image = image.convert(mode)
     if transform:
         image = transform.apply(image)

@@ -193,7 +193,8 @@ def _read_embeddings(items: Any, name: str) -> Floats:
     except (TypeError, ValueError) as error:
         raise ArgumentError(f"{name} must be N x D numbers, with as many in each row: {error}.") from error
     limits.DIMENSIONS.check(vectors.shape[1], name)
-    if (bad := ~np.isfinite(vectors).all(axis=1) | ~vectors.any(axis=1)).any():
+    bad = ~np.isfinite(vectors).all(axis=1) | ~vectors.any(axis=1)
+    if bad.any():
         raise ArgumentError(f"Row {bad.argmax()} of {name} is all zeros or holds NaN or infinity.")
     embeddings: Floats = vectors
     return embeddings

@@ -1,75 +1,111 @@
-"""Lists of images with their labels and splits."""
+"""Read a list of images with their labels and splits: CSV, TSV, JSON Lines or plain lines, with or without a header."""
 
 import re
-from collections.abc import Container, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Container, Iterator, Sequence
+from dataclasses import dataclass
 from functools import cache, cached_property
 from itertools import islice
 from pathlib import Path
 
 from ccbm.core import limits
-from ccbm.core.names import name_key, tidy
+from ccbm.core.files import read_text
+from ccbm.core.names import name_key, strip_list_marker, tidy
 from ccbm.data.class_names import guess_class_names
-from ccbm.data.columns import (
-    COLUMN_OPTIONS,
-    MissingColumnError,
-    SplitColumn,
-    choice_error,
-    choose_split_column,
-    find_named_column,
-    is_boolean,
-)
 from ccbm.data.examples import Split, match_split_name
-from ccbm.data.folders import search_images
-from ccbm.data.layout import UNLABELED, Entry, Layout, group_by_split, is_aside, name_words, split_in, split_named
-from ccbm.data.list_paths import ImageFinder, Listed
-from ccbm.data.list_tables import ID_COLUMNS, IMAGE_COLUMNS, LIST_SUFFIXES, NESTED, names_image, read_list_table
+from ccbm.data.folders import ImageFinder, Listed, rehash_files, search_images
+from ccbm.data.inventory import (
+    IMAGE_SUFFIXES,
+    UNLABELED,
+    Entry,
+    Inventory,
+    group_by_split,
+    is_aside,
+    names_image,
+    split_in,
+    split_named,
+)
 from ccbm.data.options import ReadOptions
-from ccbm.data.tables import LABEL_COLUMNS, find_column, pick_cells, read_truth
+from ccbm.data.tables import (
+    COLUMN_OPTIONS,
+    LABEL_COLUMNS,
+    MissingColumnError,
+    Table,
+    choose_list_columns,
+    has_column,
+    list_image_headings,
+    pick_cells,
+    read_truth,
+)
+from ccbm.data.text_files import Row, read_json_lines, read_table, split_lines
 from ccbm.errors import CcbmError, listing
 
-_LIKELY_LABEL_COLUMNS = (
-    *("label name", "category name", "target", "species", "breed", "diagnosis", "dx", "y"),
-    *("class id", "label id", "category id", "class index"),
-)
+_LIST_SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson", ".txt", ".lst", ".list")
+_NESTED = "\0"  # Stands for a JSON list or object. No text that is read holds it.
+_SUFFIX = rf"(?i:{'|'.join(map(re.escape, sorted(IMAGE_SUFFIXES)))})"
+_PATH_FIRST = re.compile(rf'"?(.*?{_SUFFIX})"?(?:\s+(.*))?')
+_PATH_THEN_CELL = re.compile(rf'{_SUFFIX}"? *[,;\t]')
+_NUMBER = re.compile(r"-?\d+(?:\.\d+)?")
 _NEVER_IN_PATHS = re.compile("[\0\ud800-\udc7f\udd00-\udfff]")  # The other surrogates stand for undecodable bytes.
 _DISTINCT_CELLS = 100  # Enough to know a column of splits, or of ones and zeros.
 _SAMPLE_ROWS = 100
 _OR_NAME = "Mend it, or if one column has the labels, name it with --label-column NAME."
 
 
-def is_list_file(path: Path) -> bool:
-    return path.suffix.lower() in LIST_SUFFIXES and not path.is_dir()
-
-
-def dataset_folder(path: Path) -> Path:
-    """Return the folder in which to look for a list's images. Lists often have a folder of their own."""
-    return path.parent.parent if is_aside(path.parent.name) and not any(search_images(path.parent)) else path.parent
-
-
 @dataclass(frozen=True)
-class _Columns:
-    """The columns in use. Several `labels` are one for each class, with a 1 in the image's."""
+class _ListTable:
+    """A list's columns, and a function that parses its rows anew. A list with no `header` has path, label, split."""
 
-    image: int
-    labels: list[int] = field(default_factory=list)
-    split: SplitColumn | None = None
+    header: list[str] | None
+    rows: Callable[[], Iterator[Row]]
+
+
+def is_list_file(path: Path) -> bool:
+    return path.suffix.lower() in _LIST_SUFFIXES and not path.is_dir()
+
+
+def read_list_inventory(path: Path, options: ReadOptions, root: Path | None = None, guess: bool = True) -> Inventory:
+    """Read a list as a dataset. Its images may be anywhere below `root`, by default the dataset's folder."""
+    image_list = ImageList(path, options, guess)
+    root = root or _dataset_folder(path)
+    entries = image_list.read_entries(ImageFinder(root))
+    origin = image_list.describe() + _describe_folders(entries, root)
+    if not any(entry.split for entry in entries):
+        by_folder = _split_by_folders(entries, root, options)
+        if by_folder:
+            entries = by_folder
+            origin += "; splits by folder"
+    folders = list(dict.fromkeys([path.parent, root]))
+    return Inventory(
+        path,
+        group_by_split(entries),
+        f"its rows ({origin})",
+        options=COLUMN_OPTIONS,
+        folders=folders,
+        load=rehash_files,
+    )
+
+
+def read_list_rows(path: Path, split: Split, known: Container[str] = ()) -> list[tuple[Path, str | None]]:
+    """Read each image's path, and its label if it has one. Where the list has several splits, read only `split`."""
+    inventory = read_list_inventory(path, {}, guess=False)
+    examples = inventory.splits[match_split_name(inventory.splits, split, path)]
+    names = guess_class_names({example.label for example in examples} - {""}, inventory.folders, known)
+    return [(example.path, names.get(example.label)) for example in examples]
 
 
 class ImageList:
-    """A list of images. Its labels are in a column with a usual name or one of `label_names`, or in one a class.
-
-    With `guess`, they may also be in the only column that is left, and a choice among several is an error.
-    """
+    """A list of images. `guess` and `label_names` say where its labels may be, as in `choose_list_columns`."""
 
     def __init__(self, path: Path, options: ReadOptions, guess: bool = True, label_names: Sequence[str] = ()) -> None:
-        self.path, self._options = path, options
-        self._table = read_list_table(path, options.get("image_column"))
-        self._header = self._table.header or ["path", "label", "split"]
+        self.path = path
+        self._table = _read_list_table(path, options.get("image_column"))
         self._sample = [cells for _, cells in islice(self._table.rows(), _SAMPLE_ROWS)]
         if not self._sample:
             raise MissingColumnError(f"{path} lists no images. It needs the columns path and label.")
-        self._columns = self._choose_columns(guess, label_names)
+        self._header = self._table.header or ["path", "label", "split"]
+        self._columns = choose_list_columns(
+            Table(path, self._header, self._column_values), self._sample, options, guess, label_names
+        )
 
     @property
     def has_only_ids(self) -> bool:
@@ -82,15 +118,20 @@ class ImageList:
 
     def describe(self) -> str:
         """Say which columns are used, and which are not."""
-        header, columns = self._table.header, self._columns
+        header = self._table.header
+        columns = self._columns
         if header is None:
             return "a path and a label in each" if any(cells[1] for cells in self._sample) else "a path in each"
-        used = {columns.image: "images"} | ({columns.split.position: "splits"} if columns.split else {})
-        parts = [f"{role} in {header[column]!r}" for column, role in used.items()]
+        parts = [f"images in {header[columns.image]!r}"]
+        used = [columns.image, *columns.labels]
         if columns.labels:
-            parts.insert(1, f"labels in {self.label_heading!r}" if self.label_heading else "a column for each class")
-        unused = [repr(name) for column, name in enumerate(header) if name and column not in [*used, *columns.labels]]
-        return ", ".join(parts) + (f"; not used: {listing(unused)}" if unused else "")
+            parts.append(f"labels in {self.label_heading!r}" if self.label_heading else "a column for each class")
+        if columns.split:
+            parts.append(f"splits in {header[columns.split.position]!r}")
+            used.append(columns.split.position)
+        description = ", ".join(parts)
+        unused = [repr(name) for column, name in enumerate(header) if name and column not in used]
+        return f"{description}; not used: {listing(unused)}" if unused else description
 
     def read_entries(self, finder: ImageFinder) -> list[Entry]:
         """Find each row's file. Without a column of splits, the list's own name may give its split."""
@@ -102,8 +143,14 @@ class ImageList:
                     f'{self.path} has no header "path,label", and no row that starts with an image and its label.'
                 )
             if not _exists(files[0]):  # An unknown header.
-                rows, files = rows[1:], files[1:]
+                rows = rows[1:]
+                files = files[1:]
         return [Entry(file, row.label, row.split) for file, row in zip(files, rows, strict=True)]
+
+    def _column_values(self, column: int) -> set[str]:
+        lacks_splits = self._table.header is None and not self._sample[0][2]
+        # The column that stands in for them is empty, and reading the whole list would only confirm it.
+        return set() if lacks_splits and column == 2 else self._values[column]
 
     @cached_property
     def _values(self) -> list[set[str]]:
@@ -114,67 +161,11 @@ class ImageList:
                     own.add(cell[: limits.CLASS_NAME.most])
         return values
 
-    def _choose_columns(self, guess: bool, label_names: Sequence[str]) -> _Columns:
-        header, options = self._header, self._options
-        image = self._choose_image_column()
-        label = find_named_column(header, options, "label_column", self.path)
-        if label is None:
-            label = find_column(header, [*LABEL_COLUMNS, *map(name_key, label_names)])
-        others = [column for column, name in enumerate(header) if name and column not in (image, label)]
-        if self._table.header is None and not self._sample[0][2]:
-            others = []
-        if label is None and len(likely := self._find_likely_labels(others)) == 1:
-            label = others.pop(others.index(likely[0]))
-        one_hot = [] if label is not None else self._find_class_columns(others)
-        others = [column for column in others if column not in one_hot]
-        split = choose_split_column(header, others, lambda column: self._values[column], options, self.path)
-        others = [column for column in others if not split or column != split.position]
-        if label is None and not one_hot and guess:
-            label = self._guess_label_column(others)
-        return _Columns(image, one_hot if label is None else [label], split)
-
-    def _choose_image_column(self) -> int:
-        header = self._header
-        if (named := find_named_column(header, self._options, "image_column", self.path)) is not None:
-            return named
-        with_files = [c for c in range(len(header)) if any(names_image(*pick_cells(row, [c])) for row in self._sample)]
-        usual = find_column(header, IMAGE_COLUMNS)
-        if usual is not None and (usual in with_files or not with_files):
-            return usual
-        if len(with_files) > 1:
-            raise choice_error(self.path, "image", [header[column] for column in with_files])
-        if (column := with_files[0] if with_files else find_column(header, ID_COLUMNS)) is None:
-            raise MissingColumnError(
-                f"{self.path} has no column of images, only {listing(header, limit=10)}. "
-                "Name it path, or pass --image-column NAME."
-            )
-        return column
-
-    def _find_likely_labels(self, candidates: list[int]) -> list[int]:
-        return [c for c in candidates if find_column([self._header[c]], _LIKELY_LABEL_COLUMNS) is not None]
-
-    def _find_class_columns(self, candidates: list[int]) -> list[int]:
-        """Return the columns that are mostly ones and zeros, if most rows have a 1 in just one of them."""
-        truths = {c: [read_truth(*pick_cells(cells, [c])) for cells in self._sample] for c in candidates}
-        columns = [
-            column
-            for column, own in truths.items()
-            if (2 * own.count(None) < len(own) or is_boolean(self._values[column]))
-            and not (name_words(self._header[column])[:1] == ("is",) and split_named(self._header[column]))
-        ]
-        ones = [row.count(True) for row in zip(*map(truths.__getitem__, columns), strict=True)]
-        return columns if len(columns) > 1 and 2 * ones.count(1) > len(ones) - ones.count(0) else []
-
-    def _guess_label_column(self, candidates: list[int]) -> int | None:
-        candidates = [c for c in candidates if name_key(self._header[c]) not in ("id", "index", "split", "subset")]
-        if len(candidates) > 1:
-            likely = self._find_likely_labels(candidates) or candidates
-            raise choice_error(self.path, "label", [self._header[column] for column in likely])
-        return next(iter(candidates), None)
-
     def _read_rows(self) -> Iterator[Listed]:
-        columns, width, own_split = self._columns, len(self._header), split_in(self.path.stem)
-        labels: dict[str, str] = {}
+        columns = self._columns
+        width = len(self._header)
+        own_split = split_in(self.path.stem)
+        labels = {"": ""}
         splits: dict[str, str] = {}
         positions = [columns.image, columns.split.position if columns.split else None, *columns.labels]
         for line, cells in self._table.rows():
@@ -184,31 +175,29 @@ class ImageList:
                     f"{place}: {len(cells)} cells where {width} are expected. "
                     'Use the header "path,label", and quote a cell that has a comma.'
                 )
-            path, split, *marks = picked = pick_cells(cells, positions)
-            if NESTED in picked:
+            picked = pick_cells(cells, positions)
+            path, split, *marks = picked
+            if _NESTED in picked:
                 raise CcbmError(f"{place}: an image has one path and one label, each a string.")
             check_listed_path(path, place)
             label = self._read_marks(marks, place) if len(marks) > 1 else "".join(marks)
             if label not in labels:
                 limits.CLASS_NAME.check_length(label, place)
-                if label and len(labels) - ("" in labels) >= limits.CLASSES.most:
+                if len(labels) > limits.CLASSES.most:
                     raise limits.CLASSES.error(self.path)
                 labels[label] = tidy(label)
-            if split not in splits:
-                splits[split] = (
-                    columns.split.read(split[: limits.CLASS_NAME.most], place) if columns.split else own_split
-                )
-            yield Listed(line, path, labels[label], splits[split])
+            if columns.split and split not in splits:
+                splits[split] = columns.split.read(split[: limits.CLASS_NAME.most], place)
+            yield Listed(line, path, labels[label], splits.get(split, own_split))
 
     def _read_marks(self, marks: list[str], place: str) -> str:
         """Return the class whose column has a 1."""
         names = []
         for column, mark in zip(self._columns.labels, marks, strict=True):
-            if mark and (truth := read_truth(mark)) is not False:
-                if truth is None:
-                    raise CcbmError(
-                        f"{place}: {mark!r:.60} under {self._header[column]!r} is neither 1 nor 0. {_OR_NAME}"
-                    )
+            truth = read_truth(mark)
+            if mark and truth is None:
+                raise CcbmError(f"{place}: {mark!r:.60} under {self._header[column]!r} is neither 1 nor 0. {_OR_NAME}")
+            if truth:
                 names.append(self._header[column])
         if len(names) > 1:
             raise CcbmError(f"{place}: an image has one class, but this has {listing(names)}. {_OR_NAME}")
@@ -228,23 +217,9 @@ def _exists(path: Path) -> bool:
         return False
 
 
-def read_list_layout(path: Path, options: ReadOptions, root: Path | None = None, guess: bool = True) -> Layout:
-    """Read a list as a dataset. Its images may be anywhere below `root`, by default the dataset's folder."""
-    image_list, root = ImageList(path, options, guess), root or dataset_folder(path)
-    entries = image_list.read_entries(ImageFinder(root))
-    origin = image_list.describe() + _describe_folders(entries, root)
-    if not any(entry.split for entry in entries) and (by_folder := _split_by_folders(entries, root, options)):
-        entries, origin = by_folder, f"{origin}; splits by folder"
-    folders = list(dict.fromkeys([path.parent, root]))
-    return Layout(path, group_by_split(entries), f"its rows ({origin})", options=COLUMN_OPTIONS, folders=folders)
-
-
-def read_list_rows(path: Path, split: Split, known: Container[str] = ()) -> list[tuple[Path, str | None]]:
-    """Read each image's path, and its label if it has one. Where the list has several splits, read only `split`."""
-    layout = read_list_layout(path, {}, guess=False)
-    examples = layout.splits[match_split_name(layout.splits, split, path)]
-    names = guess_class_names({example.label for example in examples} - {""}, layout.folders, known)
-    return [(example.path, names.get(example.label)) for example in examples]
+def _dataset_folder(path: Path) -> Path:
+    """Return the folder in which to look for a list's images. Lists often have a folder of their own."""
+    return path.parent.parent if is_aside(path.parent.name) and not any(search_images(path.parent)) else path.parent
 
 
 def _describe_folders(entries: Sequence[Entry], root: Path) -> str:
@@ -260,9 +235,134 @@ def _split_by_folders(entries: list[Entry], root: Path, options: ReadOptions) ->
     @cache
     def find_split(folder: Path, label: str) -> str:
         names = folder.parts[len(root.parts) :] if root in folder.parents else ()
-        return next((split for name in names if name != label and (split := split_named(name))), "")
+        splits = (split_named(name) for name in names if name != label)
+        return next(filter(None, splits), "")
 
     splits = [find_split(entry.path.parent, entry.label) for entry in entries]
     if options.get("split_column") or "" in splits or "train" not in splits or len(set(splits)) < 2:
         return []
     return [entry._replace(split=split) for entry, split in zip(entries, splits, strict=True)]
+
+
+def _read_list_table(path: Path, image_column: str | None) -> _ListTable:
+    """Read a list's text as a table, whether it is CSV, JSON Lines or lines of path and label."""
+    text = read_text(path, limits.LIST_FILE)
+    suffix = path.suffix.lower()
+    if suffix in (".jsonl", ".ndjson"):
+        return _read_objects(text, path)
+    if path.name == "train_test_split.txt" and path.with_name("images.txt").is_file():
+        return _join_by_id(text, path)
+    if _is_spaced(text, path):
+        return _find_header(lambda: _cut_at_spaces(text, path), path, image_column, is_spaced=True)
+    images = list_image_headings(image_column)
+    for required in ((images, LABEL_COLUMNS), (images,)):
+        header, _ = read_table(text, path, required)
+        if header and (len(required) > 1 or len(header) > 1):
+            return _ListTable(header, lambda: read_table(text, path, required)[1])  # noqa: B023 - the loop ends here
+    return _find_header(lambda: read_table(text, path, [()])[1], path, image_column, is_spaced=False)
+
+
+def _read_objects(text: str, path: Path) -> _ListTable:
+    """Give each key a column. Keys that differ only in their spelling share one."""
+    positions: dict[str, int] = {}
+    columns: dict[str, int] = {}
+    for line, row in read_json_lines(text, path):
+        if not isinstance(row, dict):
+            raise CcbmError(f'{path}, line {line} must be an object such as {{"path": "a.jpg", "label": "Lemon"}}.')
+        for key in row:
+            if key not in positions:
+                positions[key] = columns.setdefault(name_key(key[: limits.PHRASE.most]), len(columns))
+        limits.CLASSES.check(len(columns), path)
+    headings: dict[int, str] = {}
+    for key, column in positions.items():
+        headings.setdefault(column, key)
+
+    def rows() -> Iterator[Row]:
+        for line, row in read_json_lines(text, path):
+            assert isinstance(row, dict)
+            cells = [""] * len(columns)
+            for key, value in row.items():
+                if value is not None:
+                    cells[positions[key]] = _NESTED if isinstance(value, list | dict) else str(value).strip()
+            yield line, cells
+
+    return _ListTable(list(headings.values()), rows)
+
+
+def _join_by_id(text: str, path: Path) -> _ListTable:
+    """Read the splits of CUB-200-2011 and its kin, whose images have their paths in another file."""
+    lines = (line.split(maxsplit=1) for line in read_text(path.with_name("images.txt")).split("\n"))
+    paths = {cells[0]: cells[1].strip() for cells in lines if len(cells) == 2}
+    rows = [(line, [paths.get(cells[0], cells[0]), *cells[1:]]) for line, cells in _cut_at_spaces(text, path)]
+    return _ListTable(["path", "is_training_image"], lambda: iter(rows))
+
+
+def _is_spaced(text: str, path: Path) -> bool:
+    """Whether spaces part the cells. A label may have a comma, so the mark that follows the path tells."""
+    lines = [line.strip() for line in islice(split_lines(text, path), _SAMPLE_ROWS) if len(line) < limits.PATH.most]
+    if any(map(_PATH_THEN_CELL.search, lines)):
+        return False
+    if any(match and match[2] for match in map(_PATH_FIRST.fullmatch, lines)):
+        return True
+    delimited = sum(bool(re.search("[,;\t]", line)) for line in lines)
+    return path.suffix.lower() not in (".csv", ".tsv") and 2 * delimited < sum(map(bool, lines))
+
+
+def _cut_at_spaces(text: str, path: Path) -> Iterator[Row]:
+    """Cut lines into words, but for a path that has an extension, which may have spaces too."""
+    for line, content in enumerate(split_lines(text, path), start=1):
+        content = content.strip()
+        if content and not content.startswith(("#", "```")):
+            limits.CELL.check_length(content, f"{path}, line {line}")
+            match = _PATH_FIRST.fullmatch(content)
+            if match is None:
+                yield line, strip_list_marker(content).split() or [content]
+            elif match[2] is None and _NUMBER.fullmatch(content.split()[0]):
+                yield line, content.split(maxsplit=1)
+            else:
+                yield line, [match[1], *(match[2] or "").split()]
+
+
+def _find_header(
+    rows: Callable[[], Iterator[Row]], path: Path, image_column: str | None, is_spaced: bool
+) -> _ListTable:
+    """Read a table from its first row that names an image. The row above is its header if it is as wide."""
+    sample = [cells for _, cells in islice(rows(), _SAMPLE_ROWS)]
+    names = list_image_headings(image_column)
+    start = next((position for position, cells in enumerate(sample) if any(map(names_image, cells))), None)
+    if start is None:
+        start = 1 if sample and has_column(sample[0], names) else 0
+    header = sample[start - 1] if start else []
+    body = sample[start:]
+    is_named = has_column(header, [*names, *LABEL_COLUMNS])
+    is_as_wide = len(header) > 2 and all(len(cells) <= len(header) for cells in body)
+    is_header = (is_named and is_as_wide) if is_spaced else (is_named or is_as_wide)
+    if is_header:
+        return _ListTable(header, lambda: islice(rows(), start, None))
+    column = next((position for position, cell in enumerate(body[0] if body else ()) if names_image(cell)), 0)
+    has_splits = len(body) > 1 and all(len(cells) > max(column + 1, 2) and split_named(cells[-1]) for cells in body)
+
+    def arrange() -> Iterator[Row]:
+        for line, cells in islice(rows(), start, None):
+            split = cells.pop() if has_splits and len(cells) > 2 else ""
+            yield line, [*_pick_path_and_label(cells, column, is_spaced, f"{path}, line {line}"), split]
+
+    return _ListTable(None, arrange)
+
+
+def _pick_path_and_label(cells: list[str], column: int, is_spaced: bool, place: str) -> tuple[str, str]:
+    """Take the label from beside the path. Further numbers, such as a box's corners or a row's index, are left."""
+    if column >= len(cells):
+        return "", cells[0]
+    nearest_first = [*reversed(cells[:column]), *cells[column + 1 :]]
+    label, *others = nearest_first or [""]
+    if is_spaced and not _NUMBER.fullmatch(label):
+        return cells[column], " ".join([label, *others]).strip('"')
+    if all(map(_NUMBER.fullmatch, others)):
+        return cells[column], label
+    if is_spaced:
+        return cells[column], " ".join([label, *others])
+    raise CcbmError(
+        f"{place}: {len(cells)} cells where 2 are expected. "
+        'Use the header "path,label", and quote a cell that has a comma.'
+    )

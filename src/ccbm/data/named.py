@@ -3,11 +3,11 @@
 import inspect
 import io
 import json
+import math
 import re
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import redirect_stdout
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -32,9 +32,10 @@ def fetch(name: str, root: Path, on_progress: OnProgress = silent) -> tuple[Path
         raise CcbmError(
             f"{name} does not exist, and is no dataset's name. Those are cifar10, cifar100, torchvision:NAME and hf:ID."
         )
+    fetch_from = _fetch_from_hub if library == "hf" else _fetch_from_torchvision
     try:
         with redirect_stdout(sys.stderr):  # Standard output is the command's result.
-            files = (_fetch_from_hub if library == "hf" else _fetch_from_torchvision)(dataset, root, on_progress)
+            files = fetch_from(dataset, root, on_progress)
     except CcbmError:
         raise
     except Exception as error:  # Downloaders and readers of many formats share no base class.
@@ -49,7 +50,10 @@ def _fetch_from_hub(name: str, root: Path, on_progress: OnProgress) -> dict[Spli
     import datasets
 
     datasets.config.HF_UPDATE_DOWNLOAD_COUNTS = False  # It would report the download to a server besides the hub.
-    source, config = (name, None) if Path(name).exists() or ":" not in name else name.rsplit(":", 1)
+    source = name
+    config = None
+    if ":" in name and not Path(name).exists():
+        source, config = name.rsplit(":", 1)
     splits = datasets.load_dataset(source, config, cache_dir=str(root / "huggingface"))
     files: dict[Split, Path] = {}
     for split, split_names in SPLIT_NAMES.items():
@@ -74,7 +78,8 @@ def _fetch_from_torchvision(name: str, root: Path, on_progress: OnProgress) -> d
     dataset_class = getattr(torchvision.datasets, name)
     parameters = inspect.signature(dataset_class).parameters
     files: dict[Split, Path] = {}
-    for split in ("train", "test") if parameters.keys() & {"train", "split"} else ("train",):
+    splits: list[Split] = ["train", "test"] if parameters.keys() & {"train", "split"} else ["train"]
+    for split in splits:
         files[split] = root / "parquet" / f"{name}-{split}.parquet"
         if not files[split].exists():
             dataset = _open_torchvision(dataset_class, root, split)
@@ -116,8 +121,8 @@ def _parquet_schema(classes: list[str]) -> Any:
 def _row_groups(dataset: Any, schema: Any) -> Iterator[Any]:
     import pyarrow
 
-    pairs = (dataset[index] for index in range(len(dataset)))
-    while batch := list(islice(pairs, _ROWS_PER_GROUP)):
+    for start in range(0, len(dataset), _ROWS_PER_GROUP):
+        batch = [dataset[index] for index in range(start, min(start + _ROWS_PER_GROUP, len(dataset)))]
         rows = [{"image": {"bytes": _encode_image(image)}, "label": int(label)} for image, label in batch]
         yield pyarrow.Table.from_pylist(rows, schema)
 
@@ -133,8 +138,9 @@ def _encode_image(image: Any) -> bytes:
 def _write_parquet(path: Path, schema: Any, tables: Iterable[Any], row_count: int, on_progress: OnProgress) -> None:
     import pyarrow.parquet
 
+    group_count = math.ceil(row_count / _ROWS_PER_GROUP)
     with (
-        track_progress(on_progress, "Storing the dataset", -(-row_count // _ROWS_PER_GROUP), "batches", "") as advance,
+        track_progress(on_progress, "Storing the dataset", group_count, "batches", "") as advance,
         atomic_write(path) as draft,
         pyarrow.parquet.ParquetWriter(draft, schema) as writer,
     ):

@@ -7,7 +7,9 @@ from typing import Literal, TypedDict, get_args
 from ccbm.errors import CcbmError, abbreviate, suggestion
 
 Spellings = Literal["apart", "merge"]
-FOLDERS, FILE_NAMES, NONE = "folders", "file-names", "none"
+FOLDERS = "folders"
+FILE_NAMES = "file-names"
+NONE = "none"
 
 
 class ReadOptions(TypedDict, total=False):
@@ -41,5 +43,6 @@ def check_options(options: Mapping[str, object]) -> None:
         kinds = (str, os.PathLike) if name in ("labels", "class_names") else (str,)
         if value is not None and not (isinstance(value, kinds) and value):
             raise CcbmError(f"The option {name} must be a name, not {abbreviate(value)}.")
-    if (spellings := options.get("spellings")) not in (None, *get_args(Spellings)):
+    spellings = options.get("spellings")
+    if spellings not in (None, *get_args(Spellings)):
         raise CcbmError(f"--spellings must be apart or merge, not {abbreviate(spellings)}.")

@@ -1,4 +1,4 @@
-"""The images and labels in one Parquet file, in Hugging Face's layout: columns of image bytes, and of labels."""
+"""Read Parquet files as Hugging Face writes them: their images and labels, and a folder's shards by split."""
 
 import os
 import re
@@ -6,8 +6,8 @@ import threading
 from bisect import bisect_right
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache, partial
 from itertools import accumulate
 from pathlib import Path
 from typing import Any
@@ -15,23 +15,41 @@ from typing import Any
 from ccbm.core import limits
 from ccbm.core.files import digest_bytes, file_version
 from ccbm.core.limits import parse_nested
-from ccbm.core.names import tidy
-from ccbm.data.examples import Example, check_class_limits, check_class_names
+from ccbm.core.names import name_key, tidy
+from ccbm.data.examples import SPLIT_NAMES, Example, check_class_limits, check_class_names
 from ccbm.data.images import check_header
-from ccbm.data.layout import name_words
-from ccbm.data.tables import LABEL_COLUMNS, find_column
-from ccbm.errors import CcbmError, abbreviate, listing
+from ccbm.data.inventory import Inventory, parse_split_name, split_key, split_named
+from ccbm.data.options import ReadOptions
+from ccbm.data.tables import (
+    COLUMN_OPTIONS,
+    Role,
+    Table,
+    choose_column,
+    choose_split_column,
+    likeliest_parquet_images,
+    likeliest_parquet_labels,
+    likely_split_columns,
+)
+from ccbm.errors import CcbmError, abbreviate, listing, suggestion
 
 _BATCH_BYTES = 256 * limits.MB
 _BATCH_ROWS = 2**16
 _COMPACT_TYPE = re.compile("u?int|dictionary")
+_BINARY = re.compile("(large_)?binary")
+_PLAIN_TYPE = re.compile("(dictionary<values=)?((large_)?string|u?int|float|double|bool)")
+_SHARD_NUMBER = re.compile(r"[-_]\d+-of-\d+.*")
+_DIGEST = re.compile(r"[-_][0-9a-f]{8,}(?![^\W_])")
+_DEFAULT = "default"
+_READ_LOCK = threading.Lock()  # So that threads which want one row group read it once.
 
 
-class ParquetColumns:
+class _ParquetColumns:
     """An open Parquet file. `group_rows` counts the rows of each row group."""
 
     def __init__(self, path: Path, file: Any) -> None:
-        self._path, self._file, self.schema = path, file, file.schema_arrow
+        self._path = path
+        self._file = file
+        self.schema = file.schema_arrow
         self.group_rows: list[int] = [file.metadata.row_group(group).num_rows for group in range(file.num_row_groups)]
         # Numbers and categories, whose rows take a few bytes each in Arrow.
         self._compact_columns = {field.name for field in self.schema if _COMPACT_TYPE.match(str(field.type))}
@@ -46,7 +64,8 @@ class ParquetColumns:
 
     def batches(self, column: str, group: int) -> Iterator[Any]:
         """Yield one row group's cells of a column as Arrow arrays, each of a bounded size."""
-        stored, rows = self._stored_bytes(column, group), self.group_rows[group]
+        stored = self._stored_bytes(column, group)
+        rows = self.group_rows[group]
         limits.ROW_GROUP.check(stored, self._path)
         limits.IMAGE_FILE.check(stored // max(rows, 1), f"A cell of {self._path}")
         batch_size = _BATCH_ROWS
@@ -54,10 +73,13 @@ class ParquetColumns:
             batch_size = min(max(_BATCH_BYTES // max(stored, 1), 1), _BATCH_ROWS)
         allowance = max(limits.PARQUET_BOMB.most, limits.BOMB_RATIO * self._path.stat().st_size)
         unpacked = rows_read = 0
-        for batch in self._file.iter_batches(batch_size, [group], [column], use_threads=False) if rows else ():
+        if not rows:
+            return
+        for batch in self._file.iter_batches(batch_size, [group], [column], use_threads=False):
             cells = batch.column(0)
             cells = cells.flatten()[0] if cells.type.num_fields else cells
-            unpacked, rows_read = unpacked + cells.nbytes, rows_read + len(cells)
+            unpacked += cells.nbytes
+            rows_read += len(cells)
             limits.IMAGE_FILE.check(cells.nbytes // max(len(cells), 1), f"A cell of {self._path}")
             if unpacked > limits.ROW_GROUP.most:
                 raise limits.ROW_GROUP.error(self._path)
@@ -77,16 +99,17 @@ class ParquetColumns:
 
 
 @contextmanager
-def open_parquet(path: Path) -> Iterator[ParquetColumns]:
+def _open_parquet(path: Path) -> Iterator[_ParquetColumns]:
     import pyarrow
     import pyarrow.parquet
 
     try:
         with path.open("rb") as file:
             file.seek(max(file.seek(0, os.SEEK_END) - 8, 0))
-            if (tail := file.read()).endswith(b"PAR1"):  # It follows the length of the metadata.
+            tail = file.read()
+            if tail.endswith(b"PAR1"):  # It follows the length of the metadata.
                 limits.PARQUET_FOOTER.check(int.from_bytes(tail[:-4], "little"), path)
-            yield ParquetColumns(path, pyarrow.parquet.ParquetFile(file, buffer_size=2**20, pre_buffer=False))
+            yield _ParquetColumns(path, pyarrow.parquet.ParquetFile(file, buffer_size=2**20, pre_buffer=False))
     except MemoryError as error:
         raise CcbmError(
             f"{path} does not fit in memory. The limits are {limits.IMAGE_FILE} and {limits.ROW_GROUP}. "
@@ -94,13 +117,6 @@ def open_parquet(path: Path) -> Iterator[ParquetColumns]:
         ) from error
     except (OSError, ValueError, pyarrow.ArrowException) as error:
         raise CcbmError(f"{path} cannot be read as Parquet: {error!s:.300}") from error
-
-
-_BINARY = re.compile("(large_)?binary")
-_PLAIN_TYPE = re.compile("(dictionary<values=)?((large_)?string|u?int|float|double|bool)")
-_IMAGE_COLUMNS = ("image", "img", "photo", "picture", "pixel values", "jpg", "png")
-_NOT_PHOTOS = frozenset(("mask", "masks", "segmentation", "seg", "annotation", "label", "depth", "thumbnail", "audio"))
-_READ_LOCK = threading.Lock()  # So that threads which want one row group read it once.
 
 
 def is_parquet_file(path: Path) -> bool:
@@ -124,23 +140,20 @@ class ParquetSchema:
     @cached_property
     def likeliest_images(self) -> list[str]:
         """The column of images, or several if their names do not tell."""
-        columns = list(self.images)
-        if (position := find_column(columns, _IMAGE_COLUMNS)) is not None:
-            return [columns[position]]
-        return [name for name in columns if _NOT_PHOTOS.isdisjoint(name_words(name))] or columns
+        return likeliest_parquet_images(list(self.images))
 
     @property
     def likeliest_labels(self) -> list[str]:
         """The column of labels, or none, or several if their names do not tell."""
-        position = find_column(self.plain, LABEL_COLUMNS)
-        return list(self.class_labels) if position is None else [self.plain[position]]
+        return likeliest_parquet_labels(self.plain, self.class_labels)
 
 
 def check_row_count(files: list[Path]) -> None:
     """Raise if the shards have too many rows between them. This reads only their metadata."""
     rows = 0
     for path in files:
-        if (rows := rows + read_schema(path).row_count) > limits.ROWS.most:
+        rows += read_schema(path).row_count
+        if rows > limits.ROWS.most:
             raise limits.ROWS.error(files[0].parent)
 
 
@@ -150,24 +163,27 @@ def read_schema(path: Path) -> ParquetSchema:
 
 @lru_cache(maxsize=1024)
 def _read_schema(path: Path, version: tuple[int, ...]) -> ParquetSchema:
-    with open_parquet(path) as file:
-        schema, (*group_starts, row_count) = file.schema, accumulate(file.group_rows, initial=0)
-        images = {field.name: column for field in schema if (column := _image_column(field))}
+    with _open_parquet(path) as file:
+        schema = file.schema
+        *group_starts, row_count = accumulate(file.group_rows, initial=0)
+        byte_fields = {field.name: _image_column(field) for field in schema}
+        images = {name: column for name, column in byte_fields.items() if column}
         if not images:
             raise CcbmError(f"{path} has no column of image bytes. Its columns: {listing(schema.names, limit=10)}.")
         plain = [field.name for field in schema if _PLAIN_TYPE.match(str(field.type))]
         features = _read_features(schema, path)
-    class_labels = {name: names for name in plain if isinstance(names := features.get(name, {}).get("names"), list)}
+    declared = {name: features.get(name, {}).get("names") for name in plain}
+    class_labels = {name: names for name, names in declared.items() if isinstance(names, list)}
     return ParquetSchema(schema.names, images, plain, class_labels, group_starts, row_count)
 
 
-def read_labels(path: Path, column: str | None) -> tuple[list[str], list[str | None]]:
+def _read_labels(path: Path, column: str | None) -> tuple[list[str], list[str | None]]:
     """Return a column's classes in their order, and each row's. A row without a label has None."""
-    return _read_labels(path, file_version(path), column)
+    return _read_cached_labels(path, file_version(path), column)
 
 
 @lru_cache(maxsize=64)
-def _read_labels(path: Path, version: tuple[int, ...], column: str | None) -> tuple[list[str], list[str | None]]:
+def _read_cached_labels(path: Path, version: tuple[int, ...], column: str | None) -> tuple[list[str], list[str | None]]:
     schema = _read_schema(path, version)
     if column is None or column not in schema.plain:
         return [], [None] * schema.row_count
@@ -175,24 +191,26 @@ def _read_labels(path: Path, version: tuple[int, ...], column: str | None) -> tu
     if column in schema.class_labels:
         names = list(map(str, schema.class_labels[column]))
         check_class_limits(names, path)
-        check_class_names(classes := list(map(tidy, names)), path)
-        if invalid := [v for v in distinct if v is not None and not (isinstance(v, int) and -1 <= v < len(classes))]:
+        classes = list(map(tidy, names))
+        check_class_names(classes, path)
+        invalid = [v for v in distinct if v is not None and not (isinstance(v, int) and -1 <= v < len(classes))]
+        if invalid:
             raise CcbmError(
                 f"{path}: {column} holds {abbreviate(invalid[0])}, but there are {len(classes)} class names."
             )
         labels = {value: None if value in (None, -1) else classes[value] for value in distinct}
     else:
-        labels = {value: tidy(value) or None if isinstance(value, str) else None for value in distinct}
+        labels = {value: (tidy(value) or None) if isinstance(value, str) else None for value in distinct}
         classes = sorted(set(filter(None, labels.values())))
     return classes, [labels[value] for value in values]
 
 
-def read_cells(path: Path, column: str) -> list[str]:
+def _read_cells(path: Path, column: str) -> list[str]:
     """Return a column of text or numbers as text."""
     schema = read_schema(path)
     if column not in schema.plain:
         raise CcbmError(f"{path}: the column {column!r} holds neither text nor numbers.")
-    values = read_labels(path, column)[1] if column in schema.class_labels else _read_values(path, column)[0]
+    values = _read_labels(path, column)[1] if column in schema.class_labels else _read_values(path, column)[0]
     return ["" if value is None else str(value) for value in values]
 
 
@@ -209,20 +227,21 @@ def _read_values(path: Path, column: str) -> tuple[list[Any], list[Any]]:
     values: list[Any] = []
     distinct: dict[Any, Any] = {}
     names = 0
-    with open_parquet(path) as file:
+    with _open_parquet(path) as file:
         for batch in (batch for group in range(len(file.group_rows)) for batch in file.batches(column, group)):
             for cell in batch:  # One by one, since every row may stand for the same huge text.
                 value = cell.as_py()
                 if isinstance(value, str) and value not in distinct:
                     limits.CLASS_NAME.check_length(value, path)
-                    if (names := names + 1) > limits.CLASSES.most:
+                    names += 1
+                    if names > limits.CLASSES.most:
                         raise limits.CLASSES.error(path)
                 values.append(distinct.setdefault(value, value))
     return values, list(distinct)
 
 
 def _read_features(schema: Any, path: Path) -> dict[str, dict[str, Any]]:
-    """What Hugging Face's metadata says of each column."""
+    """Return what Hugging Face's metadata says of each column."""
     try:
         features = parse_nested(schema.metadata[b"huggingface"], f"The metadata of {path}")["info"]["features"]
         return {name: feature for name, feature in features.items() if isinstance(feature, dict)}
@@ -236,7 +255,7 @@ def _read_row_group(path: Path, version: tuple[int, ...], field: str, group: int
 
     A row that only names a file elsewhere comes out empty: a dataset must not make us open other files.
     """
-    with open_parquet(path) as file:
+    with _open_parquet(path) as file:
         return [cell or b"" for cell in file.read(field, group)]
 
 
@@ -255,10 +274,10 @@ def row_bytes(path: Path, row: int, column: str | None = None) -> bytes:
 def row_labels(path: Path) -> list[str | None]:
     """Return each row's label, if it is clear which column has them."""
     columns = read_schema(path).likeliest_labels
-    return read_labels(path, columns[0] if len(columns) == 1 else None)[1]
+    return _read_labels(path, columns[0] if len(columns) == 1 else None)[1]
 
 
-def row_keys(path: Path, column: str | None = None) -> list[tuple[str, str | None]]:
+def _row_keys(path: Path, column: str | None = None) -> list[tuple[str, str | None]]:
     """Return each row's digest, and its problem if it has one."""
     return _hash_rows(path, file_version(path), column or read_schema(path).likeliest_images[0])
 
@@ -273,7 +292,7 @@ def _hash_rows(path: Path, version: tuple[int, ...], column: str) -> list[tuple[
 
 
 def row_key(path: Path, row: int, column: str | None = None) -> str | None:
-    keys = row_keys(path, column)
+    keys = _row_keys(path, column)
     return keys[row][0] if row < len(keys) else None
 
 
@@ -287,5 +306,125 @@ def find_image_column(example: Example) -> str:
 
 def row_examples(path: Path) -> list[Example]:
     """Return an example for every row. A row without a label gets an empty one."""
-    rows = enumerate(zip(row_labels(path), row_keys(path), strict=True))
+    rows = enumerate(zip(row_labels(path), _row_keys(path), strict=True))
     return [Example(label or "", key, path, row, problem) for row, (label, (key, problem)) in rows]
+
+
+def find_shards(folder: Path) -> list[Path]:
+    files = (file for file in sorted(folder.rglob("*.parquet")) if file.is_file())
+    return [file for file in files if not any(part.startswith(".") for part in file.relative_to(folder).parts)]
+
+
+def shards_by_split(folder: Path, config: str | None = None) -> dict[str, list[Path]]:
+    """Return the shards of one configuration, or of "all", by split. Those whose names give no split are under ""."""
+    files = find_shards(folder)
+    # Beside a plain `train`, both `train_extra` and `extra` are other splits. Alone, `cars_train` is `train`.
+    among_splits = {
+        folder.joinpath(*parts[:depth])
+        for parts in (_name_parts(file, folder) for file in files)
+        for depth, name in enumerate(parts)
+        if split_named(name)
+    }
+    configs: dict[str, dict[str, list[Path]]] = {}
+    for file in files:
+        name, split = _place(file, folder, among_splits)
+        configs.setdefault(_DEFAULT if config == "all" else name, {}).setdefault(split, []).append(file)
+    if config in configs or (len(configs) == 1 and config in (None, "all", _DEFAULT)):
+        return configs.get(config or "") or next(iter(configs.values()))
+    fault = f"has no configuration {config!r}.{suggestion(config, configs)} It " if config else ""
+    raise CcbmError(
+        f"{folder} {fault}holds the configurations {listing(configs, limit=20)}. "
+        "Name one with --config NAME, or merge them with --config all, or name the folder or file that you mean."
+    )
+
+
+def _name_parts(file: Path, folder: Path) -> list[str]:
+    return [*file.relative_to(folder).parts[:-1], _DIGEST.sub("", _SHARD_NUMBER.sub("", file.stem))]
+
+
+def _place(file: Path, folder: Path, among_splits: set[Path]) -> tuple[str, str]:
+    """Return a shard's configuration and its split. The first name in its path that is a split's parts the two."""
+    parts = _name_parts(file, folder)
+    config: list[str] = []
+    for depth, name in enumerate(parts):
+        is_file = depth == len(parts) - 1
+        parsed = parse_split_name(name)
+        split = split_named(name)
+        if not split and folder.joinpath(*parts[:depth]) in among_splits and name != "data":
+            split = name_key(name)
+        elif not split and parsed:
+            split = parsed.split
+            config.append(re.sub(r"(?i)[-_ .]?(?:train|test|val|dev|eval)[a-z]*", "", name))
+        if split:
+            return "/".join(part.strip("-_ .") for part in config) or _DEFAULT, split
+        if not is_file and name != "data" and "=" not in name:  # The last is a partition, as Spark writes them.
+            config.append(name)
+    return "/".join(config) or _DEFAULT, ""
+
+
+def read_parquet_inventory(path: Path, options: ReadOptions) -> Inventory:
+    """Read the labels of a file, or of a folder's shards. A split that will not be used is not opened."""
+    shards = shards_by_split(path, options.get("config")) if path.is_dir() else {"": [path]}
+    wanted = {"", "train", *SPLIT_NAMES["test"], split_key(options.get("test_split") or "")}
+    splits: dict[str, list[Example]] = {}
+    classes: dict[str, None] = {}
+    image_columns: dict[Path, str] = {}
+    origins: dict[str, str] = {}
+    for split, files in shards.items():
+        if split not in wanted and "train" in shards:
+            splits[split] = []
+            continue
+        check_row_count(files)
+        is_training = split in ("", "train")
+        for file in files:
+            schema = read_schema(file)
+            image, label = _choose_columns(schema, options, file, is_needed=is_training)
+            names, labels = _read_labels(file, label)
+            split_column, row_splits = _read_splits(schema, label, options, file) if is_training else ("", [])
+            for row, (name, own) in enumerate(zip(labels, row_splits or [split] * len(labels), strict=True)):
+                splits.setdefault(own, []).append(Example(name or "", "", file, row))
+            classes |= dict.fromkeys(names)
+            image_columns[file] = image
+            roles = {"images": image, "labels": label, "splits": split_column}
+            origins.setdefault(split, ", ".join(f"{role} in {name!r}" for role, name in roles.items() if name))
+    if not any(example.label for examples in splits.values() for example in examples):
+        raise CcbmError(
+            f"{path} has no labels. It needs a column that holds class names, or numbers with Hugging Face's "
+            "ClassLabel metadata. Name it label, or pass --label-column NAME."
+        )
+    origin = f"its rows ({origins.get('train') or next(iter(origins.values()))})"
+    load = partial(_load_rows, image_columns=image_columns)
+    return Inventory(path, splits, origin, options=(*COLUMN_OPTIONS, "config"), classes=list(classes), load=load)
+
+
+def _choose_columns(schema: ParquetSchema, options: ReadOptions, file: Path, is_needed: bool) -> tuple[str, str | None]:
+    """Name the column of images, and any column of labels. A test split's may be withheld."""
+    image = _choose_by_name(list(schema.images), "image", schema.likeliest_images, options, file)
+    assert image is not None  # A file without a column of bytes has no schema.
+    named_label = options.get("label_column")
+    if named_label and named_label not in schema.names and not is_needed:
+        return image, None
+    return image, _choose_by_name(schema.names, "label", schema.likeliest_labels, options, file)
+
+
+def _choose_by_name(names: list[str], role: Role, likeliest: list[str], options: ReadOptions, file: Path) -> str | None:
+    column = choose_column(Table(file, names), role, list(map(names.index, likeliest)), options)
+    return None if column is None else names[column]
+
+
+def _read_splits(schema: ParquetSchema, label: str | None, options: ReadOptions, file: Path) -> tuple[str, list[str]]:
+    """Return the heading of any column of splits, and each row's split."""
+    names = schema.names
+    excluded = [column for column, name in enumerate(names) if name == label or name not in schema.plain]
+    table = Table(file, names, lambda column: set(_read_cells(file, names[column])))
+    column = choose_split_column(table, likely_split_columns(names, excluded), options)
+    if column is None:
+        return "", []
+    heading = names[column.position]
+    return heading, column.read_all(_read_cells(file, heading), str(file))
+
+
+def _load_rows(examples: list[Example], image_columns: dict[Path, str]) -> list[Example]:
+    keys = {file: _row_keys(file, image_columns[file]) for file in dict.fromkeys(example.path for example in examples)}
+    found = ((example, keys[example.path][example.row or 0]) for example in examples)
+    return [replace(example, key=key, problem=problem) for example, (key, problem) in found]

@@ -51,7 +51,8 @@ class Preprocessing(BaseModel, frozen=True):
     def seen_box(self, width: int, height: int) -> Box:
         """Return the part of an image of this size that `resize` keeps."""
         trim_x, trim_y = self._trim(width, height)
-        kept_width, kept_height = width - 2 * trim_x, height - 2 * trim_y
+        kept_width = width - 2 * trim_x
+        kept_height = height - 2 * trim_y
         resized_width, resized_height, x, y = self.placement(kept_width, kept_height)
         left, right = ((trim_x + edge * kept_width / resized_width) / width for edge in (x, x + self.size))
         top, bottom = ((trim_y + edge * kept_height / resized_height) / height for edge in (y, y + self.size))
@@ -63,7 +64,7 @@ class Preprocessing(BaseModel, frozen=True):
         return np.ascontiguousarray((pixels.transpose(0, 3, 1, 2) - mean) / std)
 
     def placement(self, width: int, height: int) -> tuple[int, int, int, int]:
-        """The width and height that an image is resized to, and the left and top of the square that is kept."""
+        """Return the width and height that an image is resized to, and the left and top of the kept square."""
         if self.mode == "squash":
             return self.size, self.size, 0, 0
         width, height = (side * self.size // min(width, height) for side in (width, height))

@@ -2,19 +2,21 @@
 
 import io
 import os
-import re
 from contextlib import suppress
 from pathlib import Path
 
 from PIL import ExifTags, Image
 
 from ccbm.core.files import write_bytes
-from ccbm.data.images import decode, open_image, read_image_bytes, read_orientation
+from ccbm.data.images import END_OF_JPEG, decode, open_image, read_image_bytes, read_orientation, walk_jpeg_segments
 from ccbm.errors import ImageError
 
-_JPEG_START, _JPEG_END = b"\xff\xd8", b"\xff\xd9"
-_MARKER = re.compile(rb"\xff[^\x00\x01\xd0-\xd8\xff]")  # The others stand among the pixels, or have no length.
-_JFIF, _EXIF, _PROFILE, _ADOBE, _SCAN = 0xE0, 0xE1, 0xE2, 0xEE, 0xDA
+_JPEG_START = b"\xff\xd8"
+_JFIF = 0xE0
+_EXIF = 0xE1
+_PROFILE = 0xE2
+_ADOBE = 0xEE
+_SCAN = 0xDA
 _IMAGE_MARKERS = range(0xC0, 0xE0)  # Frames, tables and scans. Applications' data and comments come after.
 _PNG_SIGNATURE_BYTES = 8
 _IMAGE_CHUNKS = (b"IHDR", b"PLTE", b"tRNS", b"IDAT", b"IEND", b"iCCP", b"cICP", b"sRGB", b"gAMA", b"cHRM")
@@ -27,7 +29,8 @@ def without_metadata(data: bytes) -> bytes:
     no tags. Any other file becomes an upright sRGB PNG, since writing its own format again would change the pixels.
     """
     image = open_image(data)
-    orientation, stripped = read_orientation(image), None
+    orientation = read_orientation(image)
+    stripped = None
     if data.startswith(_JPEG_START):
         stripped = _strip_jpeg(data, orientation)
     elif image.format == "PNG" and orientation == 1:
@@ -49,14 +52,16 @@ def make_private(path: Path) -> None:
     status = path.stat()
     with suppress(ImageError):  # A damaged file is still shut away.
         data = read_image_bytes(path)
-        if (stripped := without_metadata(data)) != data:
+        stripped = without_metadata(data)
+        if stripped != data:
             write_bytes(path, stripped, private=True)
             os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
     path.chmod(0o600)
 
 
 def _strip_png(data: bytes) -> bytes | None:
-    parts, position = [data[:_PNG_SIGNATURE_BYTES]], _PNG_SIGNATURE_BYTES
+    parts = [data[:_PNG_SIGNATURE_BYTES]]
+    position = _PNG_SIGNATURE_BYTES
     while position < len(data):
         kind = data[position + 4 : position + 8]
         end = position + 12 + int.from_bytes(data[position : position + 4])
@@ -70,18 +75,19 @@ def _strip_png(data: bytes) -> bytes | None:
 
 def _strip_jpeg(data: bytes, orientation: int) -> bytes | None:
     """Copy the segments that decoding needs, up to the first picture's end. Phones put videos and previews after it."""
-    parts, position, is_in_scan = [], len(_JPEG_START), False
-    while match := _MARKER.search(data, position):
-        start, marker = match.start(), match[0][1]
-        if is_in_scan:
-            parts.append(data[position:start])
-        if match[0] == _JPEG_END:
-            parts.insert(int(bool(parts) and parts[0][1] == _JFIF), _orientation_segment(orientation))
-            return b"".join([_JPEG_START, *parts, _JPEG_END])
-        position = start + 2 + max(int.from_bytes(data[start + 2 : start + 4]), 2)
-        content, is_in_scan = data[start + 4 : position], marker == _SCAN
+    parts: list[bytes] = []
+    pixels_start = None
+    for marker, start, end in walk_jpeg_segments(data):
+        if pixels_start is not None:
+            parts.append(data[pixels_start:start])
+        if marker == END_OF_JPEG:
+            starts_with_jfif = bool(parts) and parts[0][1] == _JFIF
+            parts.insert(1 if starts_with_jfif else 0, _orientation_segment(orientation))
+            return b"".join([_JPEG_START, *parts, data[start:end]])
+        pixels_start = end if marker == _SCAN else None
+        content = data[start + 4 : end]
         if marker in _IMAGE_MARKERS or (marker == _PROFILE and content.startswith(b"ICC_PROFILE\0")):
-            parts.append(data[start:position])
+            parts.append(data[start:end])
         # These two say how the colours are coded. The first may go on with a thumbnail.
         elif marker == _JFIF and content.startswith(b"JFIF\0"):
             parts.append(_segment(marker, content[:12] + bytes(2)))

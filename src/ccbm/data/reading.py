@@ -1,15 +1,15 @@
-"""Read data of any form: find its layout, choose the splits, settle the classes' names, and say what was understood."""
+"""Read data of any form: take its inventory, choose the splits, settle the classes' names, and say what was found."""
 
 import logging
-from collections.abc import Container
+from collections import Counter
+from collections.abc import Container, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from ccbm.core.names import tidy
 from ccbm.data.class_names import find_class_names, guess_class_names
-from ccbm.data.columns import COLUMN_OPTIONS
 from ccbm.data.embeddings import is_embeddings_file, read_embeddings
 from ccbm.data.examples import (
     SPLIT_NAMES,
@@ -20,20 +20,28 @@ from ccbm.data.examples import (
     match_split_name,
     settle_spellings,
 )
-from ccbm.data.folder_layout import FolderTree, read_folder_layout
-from ccbm.data.folders import find_images, has_images, rehash_files, walk_images
-from ccbm.data.layout import Layout, describe_examples
-from ccbm.data.list_paths import ImageFinder
-from ccbm.data.lists import check_listed_path, is_list_file, read_list_layout
+from ccbm.data.folder_labels import FolderTree, read_folder_inventory
+from ccbm.data.folders import ImageFinder, find_images, has_images, rehash_files, walk_images
+from ccbm.data.inventory import Inventory
+from ccbm.data.lists import check_listed_path, is_list_file, read_list_inventory
 from ccbm.data.options import FILE_NAMES, FOLDERS, ReadOptions, check_options, flag
-from ccbm.data.parquet import check_row_count, is_parquet_file, read_schema, row_examples
-from ccbm.data.parquet_layout import find_shards, read_parquet_layout, shards_by_split
+from ccbm.data.parquet import (
+    check_row_count,
+    find_shards,
+    is_parquet_file,
+    read_parquet_inventory,
+    read_schema,
+    row_examples,
+    shards_by_split,
+)
+from ccbm.data.tables import COLUMN_OPTIONS
 from ccbm.errors import CcbmError, listing
 
 log = logging.getLogger(__name__)
 
 # A "file" is one that is none of the others: a single image, or no data at all.
 DataForm = Literal["folder", "parquet", "list", "embeddings", "file"]
+_FORM_NAMES = "a folder of images, a CSV, TSV, JSON Lines or text list, Parquet files or an .npz file"
 
 
 @dataclass(frozen=True)
@@ -67,10 +75,19 @@ class GivenEmbeddings:
 DataSource = Path | GivenFiles | GivenEmbeddings
 
 
+class _Part(NamedTuple):
+    """The training or the test data, with the splits that it was taken from."""
+
+    role: str
+    splits: list[str]
+    dataset: Dataset
+
+
 def data_form(path: Path) -> DataForm:
     """Decide which reader takes the data at `path`. A folder with shards is Parquet, unless it has more photos."""
     if path.is_dir():
-        if not (shards := find_shards(path)):
+        shards = find_shards(path)
+        if not shards:
             return "folder"
         if not has_images(path):
             return "parquet"
@@ -83,7 +100,7 @@ def data_form(path: Path) -> DataForm:
     return "embeddings" if is_embeddings_file(path) else "file"
 
 
-def holds_image_shards(folder: Path) -> bool:
+def _holds_image_shards(folder: Path) -> bool:
     return any(map(_count_images, find_shards(folder)))
 
 
@@ -94,16 +111,13 @@ def _count_images(shard: Path) -> int:
         return 0
 
 
-_FORM_NAMES = "a folder of images, a CSV, TSV, JSON Lines or text list, Parquet files or an .npz file"
-
-
 def read_dataset(path: Path, models: list[str], split: Split = "train", options: ReadOptions | None = None) -> Dataset:
     """Read labelled data, or its `split` if it has several. An `.npz` file must hold the vectors of all `models`."""
     options = options or {}
-    layout = find_layout(path, models, options)
-    examples = _select(layout, layout.choose(split, options.get("test_split")))
-    names, _ = find_class_names(_labels(examples), layout.folders, options.get("class_names"))
-    return _load(layout, examples, names, options)
+    inventory = _take_inventory(path, models, options)
+    examples = _select(inventory, inventory.choose(split, options.get("test_split")))
+    names, _ = find_class_names(_labels(examples), inventory.folders, options.get("class_names"))
+    return _load(inventory, examples, names, options)
 
 
 def read_training_and_test(
@@ -111,40 +125,54 @@ def read_training_and_test(
 ) -> tuple[Dataset, Dataset | None]:
     """Read the training images, and the test images of `test` or else of `data`. `known` are the project's classes."""
     check_options(options)
-    layout, test_split = find_layout(data, models, options), options.get("test_split")
+    inventory = _take_inventory(data, models, options)
+    test_split = options.get("test_split")
     for option in (*COLUMN_OPTIONS, "config"):
-        if options.get(option) not in (None, "none") and option not in layout.options:
-            raise CcbmError(f"{flag(option)} does not apply to {data}, which is read by {layout.origin}. Leave it out.")
-    parts = {"Training": (layout, layout.choose("train", test_split))}
+        if options.get(option) not in (None, "none") and option not in inventory.options:
+            raise CcbmError(
+                f"{flag(option)} does not apply to {data}, which is read by {inventory.origin}. Leave it out."
+            )
+    training_splits = inventory.choose("train", test_split)
+    test_inventory = inventory
     if test:
         is_same = isinstance(data, Path) and isinstance(test, Path) and test.resolve() == data.resolve()
-        other = layout if is_same else find_layout(test, models, _for_test_data(options))
-        parts["Test"] = other, other.choose("test", test_split)
-    elif (own := layout.find_test_split(test_split)) and own != parts["Training"][1]:
-        parts["Test"] = layout, own
-    examples = {role: _select(*part) for role, part in parts.items()}
+        if not is_same:
+            test_inventory = _take_inventory(test, models, _for_test_data(options))
+        test_splits = test_inventory.choose("test", test_split)
+    else:
+        test_splits = inventory.find_test_split(test_split)
+        if test_splits == training_splits:
+            test_splits = []
+    training_examples = _select(inventory, training_splits)
+    test_examples = _select(test_inventory, test_splits) if test_splits else []
     names, names_file = find_class_names(
-        _labels(examples["Training"]), layout.folders, options.get("class_names"), known
+        _labels(training_examples), inventory.folders, options.get("class_names"), known
     )
-    datasets = {role: _load(parts[role][0], examples[role], names, options) for role in parts}
-    for source in {id(source): source for source, _ in parts.values()}.values():
-        used = {role: splits for role, (own_layout, splits) in parts.items() if own_layout is source}
-        _report(source, used, datasets, names_file)
-    return datasets["Training"], datasets.get("Test")
+    training = _Part("Training", training_splits, _load(inventory, training_examples, names, options))
+    if not test_splits:
+        _report(inventory, [training], names_file)
+        return training.dataset, None
+    held_out = _Part("Test", test_splits, _load(test_inventory, test_examples, names, options))
+    if test_inventory is inventory:
+        _report(inventory, [training, held_out], names_file)
+    else:
+        _report(inventory, [training], names_file)
+        _report(test_inventory, [held_out], names_file)
+    return training.dataset, held_out.dataset
 
 
-def find_layout(data: DataSource, models: list[str], options: ReadOptions) -> Layout:
+def _take_inventory(data: DataSource, models: list[str], options: ReadOptions) -> Inventory:
     """Find the labels and splits of some data. No image is read yet."""
     if isinstance(data, Path):
         return _read_path(data, models, options)
     if options.get("labels"):
         raise CcbmError(f"--labels is for a folder of images, and {data} is no folder. Leave it out.")
     if isinstance(data, GivenEmbeddings):
-        return _read_embeddings_layout(data.path.resolve(), models, data.name)
+        return _read_embeddings_inventory(data.path.resolve(), models, data.name)
     return _read_given_files(data)
 
 
-def _read_given_files(given: GivenFiles) -> Layout:
+def _read_given_files(given: GivenFiles) -> Inventory:
     """Take a program's paths and labels as those of a list are taken."""
     if not given.paths:
         raise CcbmError(f"No image of {given} can be used.")
@@ -158,30 +186,31 @@ def _read_given_files(given: GivenFiles) -> Layout:
         check_listed_path(listed_path, place)
         file = finder.follow(listed_path, finder.root, place) or finder.root / listed_path
         examples.append(Example(names[label], "", file, alias=given.aliases.get(path, "")))
-    return Layout(given.name, {"": examples}, "its rows", options=COLUMN_OPTIONS)
+    return Inventory(given.name, {"": examples}, "its rows", options=COLUMN_OPTIONS, load=rehash_files)
 
 
-def _read_path(path: Path, models: list[str], options: ReadOptions) -> Layout:
+def _read_path(path: Path, models: list[str], options: ReadOptions) -> Inventory:
     if not path.exists():
         raise CcbmError(f"{path} does not exist. Name {_FORM_NAMES}.")
     if options.get("labels") and not path.is_dir():
         raise CcbmError(f"--labels is for a folder of images, and {path} is a file. Leave it out.")
     path = path.resolve()
-    match "folder" if options.get("labels") else data_form(path):
+    form = "folder" if options.get("labels") else data_form(path)
+    match form:
         case "folder":
             _check_not_arrow(path)
-            layout = read_folder_layout(path, options)
-            if not options.get("labels") and holds_image_shards(path):
+            inventory = read_folder_inventory(path, options)
+            if not options.get("labels") and _holds_image_shards(path):
                 raise _two_forms_error(path)
-            return layout
+            return inventory
         case "parquet":
             if path.is_dir() and FolderTree(path).has_clear_classes:
                 raise _two_forms_error(path)
-            return read_parquet_layout(path, options)
+            return read_parquet_inventory(path, options)
         case "list":
-            return read_list_layout(path, options)
+            return read_list_inventory(path, options)
         case "embeddings":
-            return _read_embeddings_layout(path, models)
+            return _read_embeddings_inventory(path, models)
     _check_not_arrow(path)
     raise CcbmError(f"{path} is not data that ccbm reads. Name {_FORM_NAMES}.")
 
@@ -208,14 +237,12 @@ def _check_not_arrow(path: Path) -> None:
     )
 
 
-def _read_embeddings_layout(path: Path, models: list[str], alias: str = "") -> Layout:
+def _read_embeddings_inventory(path: Path, models: list[str], alias: str = "") -> Inventory:
     file = read_embeddings(path, alias)
     for model in models:
         file.require_vectors(model)
     dataset = file.dataset()
-    return Layout(
-        alias or path, {"": dataset.examples}, "its arrays", classes=dataset.classes, load=lambda examples: examples
-    )
+    return Inventory(alias or path, {"": dataset.examples}, "its arrays", classes=dataset.classes)
 
 
 def _for_test_data(options: ReadOptions) -> ReadOptions:
@@ -228,43 +255,60 @@ def _labels(examples: list[Example]) -> list[str]:
     return list(dict.fromkeys(example.label for example in examples))
 
 
-def _select(layout: Layout, splits: list[str]) -> list[Example]:
+def _select(inventory: Inventory, splits: list[str]) -> list[Example]:
     """Return the labelled examples of these splits, and say how many others there are."""
-    examples = [example for split in splits for example in layout.splits.get(split, ())]
-    if not (labelled := [example for example in examples if example.label]):
+    examples = [example for split in splits for example in inventory.splits.get(split, ())]
+    labelled = [example for example in examples if example.label]
+    if not labelled:
         where = f" in {listing(splits)}" if all(splits) else ""
-        raise CcbmError(f"{layout.source} has no labels{where}. It needs class folders, or the columns path and label.")
+        raise CcbmError(
+            f"{inventory.source} has no labels{where}. It needs class folders, or the columns path and label."
+        )
     unlabelled = [example for example in examples if not example.label]
     if unlabelled:
         first = unlabelled[0]
-        is_folder = isinstance(layout.source, Path) and layout.source.is_dir()
+        is_folder = isinstance(inventory.source, Path) and inventory.source.is_dir()
         unit = "images" if is_folder and first.row is None else "rows"
         log.warning(
-            "Passing over %d %s without a label in %s, such as %s.", len(unlabelled), unit, layout.source, first.place
+            "Passing over %d %s without a label in %s, such as %s.",
+            len(unlabelled),
+            unit,
+            inventory.source,
+            first.place,
         )
     return labelled
 
 
-def _load(layout: Layout, examples: list[Example], names: dict[str, str], options: ReadOptions) -> Dataset:
+def _load(inventory: Inventory, examples: list[Example], names: dict[str, str], options: ReadOptions) -> Dataset:
     """Give the examples their classes' final names, and their keys."""
     labels = _labels(examples)
-    spelled = settle_spellings([names.get(label, label) for label in labels], layout.source, options.get("spellings"))
+    spelled = settle_spellings(
+        [names.get(label, label) for label in labels], inventory.source, options.get("spellings")
+    )
     final = {label: spelled[names.get(label, label)] for label in labels}
     if any(label != name for label, name in final.items()):
         examples = [replace(example, label=final[example.label]) for example in examples]
     # Where the data has no order of its own, that of its rows changes nothing.
-    order = [final[label] for label in layout.classes if label in final] or sorted(final.values())
-    return Dataset(list(dict.fromkeys(order)), layout.load(list(dict.fromkeys(examples))))
+    order = [final[label] for label in inventory.classes if label in final] or sorted(final.values())
+    return Dataset(list(dict.fromkeys(order)), inventory.load(list(dict.fromkeys(examples))))
 
 
-def _report(layout: Layout, used: dict[str, list[str]], datasets: dict[str, Dataset], names_file: Path | None) -> None:
+def _report(inventory: Inventory, parts: list[_Part], names_file: Path | None) -> None:
+    """Say how some data was read, and what of it was passed over."""
     named = f", with the classes' names from {names_file.name}" if names_file else ""
-    parts = (f"{role}: {describe_examples(datasets[role].examples, splits)}." for role, splits in used.items())
-    log.info("Read %s by %s%s. %s", layout.source, layout.origin, named, " ".join(parts))
-    if others := [name for name in layout.splits if not any(name in splits for splits in used.values())]:
-        log.warning("Passing over the rest of %s: %s.", layout.source, layout.describe_splits(others))
-    for note in layout.notes:
+    counts = " ".join(f"{part.role}: {_describe_examples(part.dataset.examples, part.splits)}." for part in parts)
+    log.info("Read %s by %s%s. %s", inventory.source, inventory.origin, named, counts)
+    inventory.warn_of_unused_splits([split for part in parts for split in part.splits])
+    for note in inventory.notes:
         log.warning("%s", note)
+
+
+def _describe_examples(examples: Sequence[Example], splits: Sequence[str]) -> str:
+    """Count a split's images and classes, for the notice that says how data was read."""
+    counts = Counter(example.label for example in examples)
+    classes = listing((f"{name}: {count}" for name, count in counts.items()), limit=6)
+    where = f" in {listing(splits)}" if all(splits) else ""
+    return f"{len(examples)} images{where}, of {len(counts)} {'class' if len(counts) == 1 else 'classes'} ({classes})"
 
 
 def locate_split(path: Path, split: Split) -> tuple[DataForm, list[Path]]:
@@ -280,12 +324,13 @@ def locate_split(path: Path, split: Split) -> tuple[DataForm, list[Path]]:
 
 def find_labels(folder: Path, known: Container[str]) -> dict[Path, str]:
     """Return the labels that training would give to a folder's images, or none if it would not know them."""
+    root = folder.resolve()
     try:
-        layout = read_folder_layout(root := folder.resolve(), {})
+        inventory = read_folder_inventory(root, {})
     except CcbmError:
         return {}
-    examples = [example for split in layout.splits.values() for example in split if example.label]
-    names = guess_class_names({example.label for example in examples}, layout.folders, known)
+    examples = [example for split in inventory.splits.values() for example in split if example.label]
+    names = guess_class_names({example.label for example in examples}, inventory.folders, known)
     return {folder / example.path.relative_to(root): names[example.label] for example in examples}
 
 
@@ -293,8 +338,10 @@ def read_any_images(path: Path) -> list[Example]:
     """Read the images of a folder at any depth, or of Parquet files, without their labels."""
     path = path.resolve()
     if data_form(path) == "parquet":
-        check_row_count(files := locate_split(path, "train")[1])
+        files = locate_split(path, "train")[1]
+        check_row_count(files)
         return [example for file in files for example in row_examples(file)]
-    if not (photos := find_images(path)):
+    photos = find_images(path)
+    if not photos:
         raise CcbmError(f"{path} holds no images. Name a folder of images, or Parquet files.")
     return rehash_files([Example("", "", photo) for photo in photos])

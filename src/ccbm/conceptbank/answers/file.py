@@ -1,13 +1,12 @@
-"""Answers from a user's file, and questions for a user to fill in."""
+"""Read answers from a user's file or table, and write questions for a user to fill in."""
 
 import csv
 import json
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from difflib import get_close_matches
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,34 +14,31 @@ from typing import Any, NamedTuple
 from ccbm.conceptbank.sources.file import check_concept_limits, parse_concepts
 from ccbm.core import limits
 from ccbm.core.files import atomic_write, read_text
-from ccbm.core.names import name_key, strip_list_marker, tidy
+from ccbm.core.names import strip_list_marker, tidy
 from ccbm.data.documents import load_json_or_yaml
-from ccbm.data.folders import IMAGE_SUFFIXES
+from ccbm.data.inventory import IMAGE_SUFFIXES
 from ccbm.data.tables import (
     ANSWER_COLUMNS,
+    ANSWERS_HEADER_ADVICE,
     CONCEPT_COLUMNS,
-    LABEL_COLUMNS,
-    PATH_COLUMNS,
-    Row,
+    SUBJECT_COLUMNS,
+    TRUTH_WORDS,
+    AnswerColumns,
     escape_for_spreadsheet,
-    find_column,
+    find_answer_columns,
+    has_column,
+    has_subject_column,
+    pick_cell,
     pick_cells,
-    read_json_lines,
-    read_table,
     trim_cells,
     unescape_from_spreadsheet,
 )
+from ccbm.data.text_files import Row, read_json_lines, read_table
 from ccbm.errors import CcbmError, listing
 
-_CLASS_COLUMNS = ("class", *LABEL_COLUMNS)  # "class" comes first, since "label" may be a concept of a wide table.
-_SUBJECT_COLUMNS = (*_CLASS_COLUMNS, *PATH_COLUMNS)
-_NOTE_COLUMNS = ("note", "notes", "comment", "comments", "remark", "remarks")
-_IGNORED_COLUMNS = ("id", "#", "index", "row", "split", "subset")
-_WORDS = {"yes": True, "y": True, "true": True, "no": False, "n": False, "false": False}
 _NUMBER = re.compile(r"([+-]?(?:\d+(?:[.,]\d*)?|[.,]\d+)(?:e[+-]?\d+)?) ?(%?)")
-_JOINED_ANSWER = re.compile(rf"[^\d\s] ?[,;\t] ?(?:{'|'.join(_WORDS)}|\d+%?)$", re.IGNORECASE)
+_JOINED_ANSWER = re.compile(rf"[^\d\s] ?[,;\t] ?(?:{'|'.join(TRUTH_WORDS)}|\d+%?)$", re.IGNORECASE)
 _tidy_answer = lru_cache(maxsize=1024)(tidy)  # A wide table repeats a few answers in very many cells.
-_HEADER_ADVICE = 'Use the header "class,concept,answer" or "path,concept,answer", or give each concept a column.'
 
 
 @dataclass(frozen=True)
@@ -81,20 +77,6 @@ class _Entry(NamedTuple):
         return CcbmError(f"{self.place}{column}: {problem}")
 
 
-class _Layout(NamedTuple):
-    """The columns of a header. `others` has the position and heading of each that is neither named nor ignored."""
-
-    class_name: int | None
-    path: int | None
-    concept: int | None
-    answer: int | None
-    others: list[tuple[int, str]]
-
-    @property
-    def named(self) -> tuple[int | None, ...]:
-        return self.class_name, self.path, self.concept, self.answer
-
-
 def read_answers_file(path: Path, all_yes: bool = False) -> list[AnswerRow]:
     """Read a file's answers in its order. Rows and cells without an answer are skipped, so there may be none.
 
@@ -106,8 +88,8 @@ def read_answers_file(path: Path, all_yes: bool = False) -> list[AnswerRow]:
 
 def parse_answer_rows(header: list[str], rows: Iterable[list[str]], name: str, all_yes: bool) -> list[AnswerRow]:
     """Read a table that a program holds, as a file's is read. Messages give its `name`, and count its rows from 0."""
-    if find_column(header, _SUBJECT_COLUMNS) is None:
-        raise CcbmError(f"{name} has no column 'class' or 'path', only {listing(header):.100}. {_HEADER_ADVICE}")
+    if not has_subject_column(header):
+        raise CcbmError(f"{name} has no column 'class' or 'path', only {listing(header):.100}. {ANSWERS_HEADER_ADVICE}")
     header = trim_cells(header)
     numbered = [(number, cells) for number, cells in enumerate(map(trim_cells, rows)) if cells and cells != header]
     return _interpret_entries(_parse_table(header, lambda: numbered, "row", name, all_yes))
@@ -148,7 +130,8 @@ def _read_entries(path: Path, all_yes: bool) -> Iterator[_Entry]:
     suffix = path.suffix.lower()
     if suffix in (".xlsx", ".xls", ".ods", ".numbers"):
         raise CcbmError(f"{path} is a workbook. Save its sheet of answers as CSV.")
-    if not (text := read_text(path, limits.CONCEPTS_FILE)).strip():
+    text = read_text(path, limits.CONCEPTS_FILE)
+    if not text.strip():
         return
     if suffix in (".jsonl", ".ndjson"):
         yield from _parse_objects(list(read_json_lines(text, path)), "line", path, all_yes)
@@ -169,7 +152,9 @@ def _plain_list_error(path: Path) -> CcbmError:
 def _parse_document(content: object, path: Path, all_yes: bool) -> Iterator[_Entry]:
     if isinstance(content, list) and any(isinstance(item, dict | list) for item in content):
         yield from _parse_objects(list(enumerate(content, start=1)), "item", path, all_yes)
-    elif isinstance(concepts := parse_concepts(content, path), dict):
+        return
+    concepts = parse_concepts(content, path)
+    if isinstance(concepts, dict):
         limits.ANSWERS.check(sum(map(len, concepts.values())), path)
         for name, phrases in concepts.items():
             place = f"{path}, class {name!r}"
@@ -182,34 +167,37 @@ def _parse_objects(objects: list[tuple[int, Any]], unit: str, path: Path, all_ye
     """Parse numbered JSON objects as rows with a header each. Beside answers, a row without one is still open."""
     headers = dict.fromkeys(tuple(row) for _, row in objects if isinstance(row, dict))
     check_concept_limits((key for keys in headers for key in keys), path)
-    has_answers = any(find_column(keys, ANSWER_COLUMNS) is not None for keys in headers)
-    layouts: dict[tuple[str, ...], _Layout] = {}
+    has_answers = any(has_column(keys, ANSWER_COLUMNS) for keys in headers)
+    columns_by_keys: dict[tuple[str, ...], AnswerColumns] = {}
 
-    def find_layout(number: int, row: object) -> _Layout:
-        if (keys := tuple(row) if isinstance(row, dict) else ()) not in layouts:
+    def find_columns(number: int, row: object) -> AnswerColumns:
+        keys = tuple(row) if isinstance(row, dict) else ()
+        if keys not in columns_by_keys:
             place = f"{path}, {unit} {number}"
-            if find_column(keys, _SUBJECT_COLUMNS) is None:
+            if not has_subject_column(keys):
                 example = '{"class": "Lemon", "concept": "yellow peel", "answer": "yes"}'
                 raise CcbmError(
                     f"{place} must be an object with a class or a path, such as {example}, not {row!r:.60}."
                 )
-            layouts[keys] = _find_layout(keys, place, allow_extra_columns=has_answers)
-        return layouts[keys]
+            columns_by_keys[keys] = find_answer_columns(keys, place, allow_extra_columns=has_answers)
+        return columns_by_keys[keys]
 
-    _check_limits(((find_layout(number, row), list(map(_as_cell, row.values()))) for number, row in objects), path)
+    _check_limits(((find_columns(number, row), list(map(_as_cell, row.values()))) for number, row in objects), path)
     for number, row in objects:
-        place, layout, values = f"{path}, {unit} {number}", find_layout(number, row), list(row.values())
-        for column in (layout.class_name, layout.path, layout.concept):
+        place = f"{path}, {unit} {number}"
+        columns = find_columns(number, row)
+        values = list(row.values())
+        for column in (columns.class_name, columns.path, columns.concept):
             if column is not None and isinstance(values[column], list | dict):
                 raise CcbmError(f"{place}: {list(row)[column]!r} must be one string, not {values[column]!r:.60}.")
-        entries = _parse_row(list(map(_as_cell, values)), layout, place)
-        yield from entries if has_answers or layout.concept is None else _answer_all(entries, path, all_yes)
+        entries = _parse_row(list(map(_as_cell, values)), columns, place)
+        yield from entries if has_answers or columns.concept is None else _answer_all(entries, path, all_yes)
 
 
 def _as_cell(value: object) -> str:
     if isinstance(value, str):
         return value.strip()
-    return "" if value is None else str(value).lower() if isinstance(value, int) else json.dumps(value)
+    return "" if value is None else json.dumps(value)
 
 
 def _parse_table(
@@ -218,26 +206,28 @@ def _parse_table(
     """Parse the rows under a header. `unit` is what their numbers count, for messages."""
     check_concept_limits(header, source)
     header = [unescape_from_spreadsheet(cell) for cell in header]
-    layout = _find_layout(header, str(source), allow_extra_columns=False)
-    is_concepts_file = layout.concept is not None and layout.answer is None
-    if is_concepts_file and layout.path is not None:
+    columns = find_answer_columns(header, str(source), allow_extra_columns=False)
+    is_concepts_file = columns.concept is not None and columns.answer is None
+    if is_concepts_file and columns.path is not None:
         raise CcbmError(f"{source} has paths and concepts, but no column 'answer'. Add it, with yes or no in each row.")
     # Keeping the rows takes longer than parsing them twice, and a file past a limit should not wait for it.
-    counted = layout._replace(answer=layout.concept) if is_concepts_file else layout
+    counted = columns._replace(answer=columns.concept) if is_concepts_file else columns
     _check_limits(((counted, cells) for _, cells in read_rows()), source)
     rows = [(f"{source}, {unit} {number}", cells) for number, cells in read_rows()]
-    _check_cells(header, rows, layout)
+    _check_cells(header, rows, columns)
     entries = (
         entry
         for place, cells in rows
-        for entry in _parse_row([unescape_from_spreadsheet(cell) for cell in cells], layout, place)
+        for entry in _parse_row([unescape_from_spreadsheet(cell) for cell in cells], columns, place)
     )
     yield from _answer_all(entries, source, all_yes) if is_concepts_file else entries
 
 
 def _answer_all(entries: Iterable[_Entry], source: Path | str, all_yes: bool) -> Iterator[_Entry]:
     """Give a yes to each pair of a table without answers, if the user has said so."""
-    for entry in (entry for entry in entries if entry.concept):
+    for entry in entries:
+        if not entry.concept:
+            continue
         if not all_yes:
             raise CcbmError(
                 f"{source} has no column 'answer'. Add it, with yes or no in each row. "
@@ -246,15 +236,18 @@ def _answer_all(entries: Iterable[_Entry], source: Path | str, all_yes: bool) ->
         yield entry._replace(concept=strip_list_marker(entry.concept), answer="yes")
 
 
-def _check_limits(rows: Iterable[tuple[_Layout, list[str]]], source: Path | str) -> None:
+def _check_limits(rows: Iterable[tuple[AnswerColumns, list[str]]], source: Path | str) -> None:
     """Hold the rows to the limits as they are written, before the slower work of understanding them."""
-    answer_count, classes, concepts = 0, {""}, {""}
-    for layout, cells in rows:
-        class_name, photo, concept, answer = pick_cells(cells, layout.named)
+    answer_count = 0
+    classes = {""}
+    concepts = {""}
+    for columns, cells in rows:
+        class_name, photo, concept, answer = pick_cells(cells, columns.named)
         answers = [answer]
-        if layout.concept is None:
-            answers = [cells[column] for column, _ in layout.others[: len(cells)] if column < len(cells)]
-        if (answer_count := answer_count + len(answers) - answers.count("")) > limits.ANSWERS.most:
+        if columns.concept is None:
+            answers = [cells[column] for column, _ in columns.others[: len(cells)] if column < len(cells)]
+        answer_count += len(answers) - answers.count("")
+        if answer_count > limits.ANSWERS.most:
             raise limits.ANSWERS.error(source)
         if class_name not in classes or concept not in concepts:
             classes.add(class_name)
@@ -268,10 +261,10 @@ def _check_limits(rows: Iterable[tuple[_Layout, list[str]]], source: Path | str)
             limits.PHRASE.check_length(max(concept, *answers, "", key=len), source)
 
 
-def _check_cells(header: list[str], rows: list[tuple[str, list[str]]], layout: _Layout) -> None:
+def _check_cells(header: list[str], rows: list[tuple[str, list[str]]], columns: AnswerColumns) -> None:
     """Raise for a cell that is out of its place, whose answer would otherwise be lost or taken for a yes."""
-    first_column = min(column for column in layout.named if column is not None)
-    lacks_answers = layout.concept is not None and not any(pick_cells(cells, [layout.answer])[0] for _, cells in rows)
+    first_column = min(column for column in columns.named if column is not None)
+    lacks_answers = columns.concept is not None and not any(pick_cell(cells, columns.answer) for _, cells in rows)
     for place, cells in rows:
         for column, cell in enumerate(cells):
             heading = header[column] if column < len(header) else ""
@@ -280,9 +273,9 @@ def _check_cells(header: list[str], rows: list[tuple[str, list[str]]], layout: _
                 problem = f"is in column {column + 1}, which has no heading. Move it, or quote a cell that has a comma"
             elif "\n" in cell and all(re.search("[,;\t]", part) for part in cell.splitlines() if part):
                 problem = "runs over several rows. Close its quotation mark"
-            elif lacks_answers and column not in layout.named and cell.casefold() in _WORDS:
+            elif lacks_answers and column not in columns.named and cell.casefold() in TRUTH_WORDS:
                 problem = f"is under {heading!r}. Move it to a column 'answer'"
-            elif column == len(cells) - 1 and column in layout.named and _JOINED_ANSWER.search(cell):
+            elif column == len(cells) - 1 and column in columns.named and _JOINED_ANSWER.search(cell):
                 problem = "seems to end in an answer. Separate the row's cells as those of the header are"
             else:
                 continue
@@ -291,7 +284,7 @@ def _check_cells(header: list[str], rows: list[tuple[str, list[str]]], layout: _
 
 def _find_header(text: str, path: Path) -> tuple[list[str], Iterator[Row]]:
     """Return a table's header and rows. Without a header, open questions could not be told from a concepts file."""
-    for required_columns in ((_SUBJECT_COLUMNS, CONCEPT_COLUMNS), (_SUBJECT_COLUMNS,)):
+    for required_columns in ((SUBJECT_COLUMNS, CONCEPT_COLUMNS), (SUBJECT_COLUMNS,)):
         header, body = read_table(text, path, required_columns)
         if header:
             return header, body
@@ -299,55 +292,23 @@ def _find_header(text: str, path: Path) -> tuple[list[str], Iterator[Row]]:
     if sum(len(cells) > 1 for _, cells in rows) * 2 < len(rows):
         raise _plain_list_error(path)
     first_row = f" Its first row is: {listing(rows[0][1]):.100}." if rows else ""
-    raise CcbmError(f"{path} has no header with a column 'class' or 'path'.{first_row} {_HEADER_ADVICE}")
+    raise CcbmError(f"{path} has no header with a column 'class' or 'path'.{first_row} {ANSWERS_HEADER_ADVICE}")
 
 
-def _find_layout(header: Sequence[str], place: str, *, allow_extra_columns: bool) -> _Layout:
-    """Tell the columns apart, and raise for a header under which answers could be misread.
-
-    Beside a concept column with no answer column, any other might be the answers, unless `allow_extra_columns`.
-    """
-    named = [find_column(header, names) for names in (_CLASS_COLUMNS, PATH_COLUMNS, CONCEPT_COLUMNS, ANSWER_COLUMNS)]
-    class_column, path_column, concept_column, answer_column = named
-    # Beside a column of concepts, notes may be the answers under another heading.
-    ignored = _IGNORED_COLUMNS + (_NOTE_COLUMNS if concept_column is None else ())
-    others = [
-        (column, tidy(heading))
-        for column, heading in enumerate(header)
-        if column not in named and tidy(heading) and name_key(heading) not in ignored
-    ]
-    taken = [name_key(header[column]) for column in named if column is not None]
-    for _, heading in others:
-        if name_key(heading) in taken:
-            raise CcbmError(f"{place} has the column {heading!r} twice. Keep one.")
-        wanted = "answer" if answer_column is None else "concept" if concept_column is None else None
-        if wanted and get_close_matches(name_key(heading), [wanted], cutoff=0.8):
-            raise CcbmError(f"{place} has a column {heading!r}, but no {wanted!r}. Rename it to {wanted!r}.")
-    if concept_column is None and (answer_column is not None or not others):
-        raise CcbmError(f"{place} has no column 'concept', only {listing(header)}. {_HEADER_ADVICE}")
-    if concept_column is not None and answer_column is None and others and not allow_extra_columns:
-        raise CcbmError(
-            f"{place} has a column {others[0][1]!r}, but no 'answer'. Rename it to 'answer' if it holds the answers, "
-            "or delete it."
-        )
-    if concept_column is None and any(heading.casefold() in ("yes", "no") for _, heading in others):
-        raise CcbmError(f"{place} has a column 'yes' or 'no', which is no concept. {_HEADER_ADVICE}")
-    return _Layout(class_column, path_column, concept_column, answer_column, others)
-
-
-def _parse_row(cells: list[str], layout: _Layout, place: str) -> Iterator[_Entry]:
-    class_name, path, concept, answer = pick_cells(cells, layout.named)
-    if layout.concept is not None:
-        for column, heading in layout.others if layout.path is None else ():
-            if column < len(cells) and Path(cells[column]).suffix.lower() in IMAGE_SUFFIXES:
+def _parse_row(cells: list[str], columns: AnswerColumns, place: str) -> Iterator[_Entry]:
+    class_name, path, concept, answer = pick_cells(cells, columns.named)
+    if columns.concept is not None:
+        for column, heading in columns.others:
+            if columns.path is None and Path(pick_cell(cells, column)).suffix.lower() in IMAGE_SUFFIXES:
                 raise CcbmError(
                     f"{place}: the column {heading!r} names a photo, {cells[column]!r:.60}. Rename it to 'path' "
                     "if the answers are about single photos, or delete it if they are about classes."
                 )
-        concept, answer = tidy(concept), _tidy_answer(answer)
+        concept = tidy(concept)
+        answer = _tidy_answer(answer)
         yield _Entry(place, class_name, path, concept if answer else _check_concept(concept, place), answer)
         return
-    for column, phrase in layout.others[: len(cells)]:
+    for column, phrase in columns.others[: len(cells)]:
         if column < len(cells):
             yield _Entry(place, class_name, path, phrase, _tidy_answer(cells[column]), phrase)
 
@@ -366,19 +327,26 @@ def _interpret_answers(entries: list[_Entry]) -> dict[str, bool]:
     for entry in entries:
         if entry.answer in meanings or entry.answer in numbers:
             continue
-        if (word := unicodedata.normalize("NFKC", entry.answer).casefold().rstrip(".")) in _WORDS:
-            meanings[entry.answer] = _WORDS[word]
-        elif not (match := _NUMBER.fullmatch(word)):
-            advice = " Delete the column if it is no concept." if entry.column else ""
-            raise entry.fail(
-                f"{entry.answer!r:.60} is no answer. Write yes, no or a percentage, or leave it empty.{advice}"
-            )
-        elif not 0 <= (number := float(match[1].replace(",", "."))) <= 100:
-            raise entry.fail(f"{entry.answer!r:.60} is outside 0 to 100. Write yes, no or a percentage.")
+        word = unicodedata.normalize("NFKC", entry.answer).casefold().rstrip(".")
+        if word in TRUTH_WORDS:
+            meanings[entry.answer] = TRUTH_WORDS[word]
         else:
-            numbers[entry.answer] = number, entry
+            numbers[entry.answer] = _read_number(word, entry), entry
     threshold = 50 if _are_percentages(list(numbers.values()), Counter(entry.answer for entry in entries)) else 1
     return meanings | {answer: number >= threshold for answer, (number, _) in numbers.items()}
+
+
+def _read_number(word: str, entry: _Entry) -> float:
+    match = _NUMBER.fullmatch(word)
+    if not match:
+        advice = " Delete the column if it is no concept." if entry.column else ""
+        raise entry.fail(
+            f"{entry.answer!r:.60} is no answer. Write yes, no or a percentage, or leave it empty.{advice}"
+        )
+    number = float(match[1].replace(",", "."))
+    if not 0 <= number <= 100:
+        raise entry.fail(f"{entry.answer!r:.60} is outside 0 to 100. Write yes, no or a percentage.")
+    return number
 
 
 def _are_percentages(numbers: list[tuple[float, _Entry]], counts: Counter[str]) -> bool:

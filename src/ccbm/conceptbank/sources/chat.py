@@ -1,4 +1,4 @@
-"""One request to OpenAI, or to any server that speaks its chat protocol."""
+"""A language model's settings, and the client that asks OpenAI or any server that speaks its chat protocol."""
 
 import json
 import logging
@@ -24,8 +24,11 @@ _FIRST_WAIT = 1.0
 _MAX_WAIT = 60.0
 # Token budgets. A list needs few, a talkative model more, and a reasoning model can spend thousands before it writes a
 # word. Only a model that is seen to think gets those, since a small one may repeat itself for as long as it is let.
-FIRST_BUDGET, _TALKING_BUDGET, _THINKING_BUDGET = 200, 1000, 8000
-_MIN_BUDGET, _MAX_BUDGET = 16, 1_000_000
+FIRST_BUDGET = 200
+_TALKING_BUDGET = 1000
+_THINKING_BUDGET = 8000
+_MIN_BUDGET = 16
+_MAX_BUDGET = 1_000_000
 _MAX_REPLY_MB = 8
 _MIN_KEY_LENGTH = 8  # A shorter key is a stand-in such as "x", and would match ordinary words.
 _REJECTED_CONTENT = (400, 413, 415, 422)
@@ -46,27 +49,40 @@ class _BudgetTooLarge(Exception):
 
 @dataclass(frozen=True)
 class LanguageModel:
-    """A chat model that proposes concepts, and what to ask it.
+    """A chat model that proposes concepts or answers questions about them, and what to ask it.
+
+    Making one connects to nothing. Requests are sent when it is given as `llm=`, and the project stores each reply,
+    so that nothing is asked twice.
 
     Args:
         model: The model's name, as its server knows it.
-        base_url: The address of any server that speaks OpenAI's chat protocol. By default `OPENAI_BASE_URL`,
-            or else OpenAI.
-        api_key: By default `OPENAI_API_KEY`. A local server needs none.
-        domain: What the photos show, such as "groceries in a Swedish shop".
+        base_url: The address of any server that speaks OpenAI's chat protocol, such as `http://127.0.0.1:8080/v1`.
+            By default the environment's `OPENAI_BASE_URL`, or else OpenAI.
+        api_key: The key for that server. By default the environment's `OPENAI_API_KEY`. A local server needs none.
+        domain: What the photos show, such as "groceries in a Swedish shop". It opens each question.
         prompts: What to ask about each class. By default LF-CBM's "features", "context" and "superclass".
             LG-CBM's are "sentences", "food-sentences", "flower-sentences" and "car-sentences".
-        visual_only: Ask for nothing but what a photo can show.
+        visual_only: Whether to ask for nothing but what a photo can show. A class's surroundings and broader kinds
+            then count only where its images confirm them.
         concurrency: How many requests to send at once.
         timeout: How many seconds to wait for each reply.
-        show_photos: Send a few training photos of each class to the model, which must be a vision model.
+        show_photos: Whether to send a few training photos of each class to the model, which must be a vision model.
             Without this, no photo leaves the machine.
         max_tokens: The most tokens in a reply, thoughts included. By default 200, and up to 8,000 where that is
             too few.
 
+    Raises:
+        CcbmError: If `prompts` is empty or has an unknown name, `concurrency` or `timeout` is not above 0,
+            `max_tokens` is no whole number from 1 to 1,000,000, or `base_url` does not start with `http://` or
+            `https://`. A missing key, or a server that fails, raises in the call that sends the requests.
+
     Example:
+        ```python
+        from ccbm import LanguageModel, Project
+
         llm = LanguageModel("my-model", base_url="http://127.0.0.1:8080/v1", domain="groceries")
         Project("shop").build_concepts(llm=llm)
+        ```
     """
 
     model: str
@@ -121,11 +137,17 @@ class Chat:
 
     def ask(self, messages: list[Message]) -> tuple[str, Outcome]:
         """Return a reply's text and outcome. One that is cut before its answer is asked for again, with more tokens."""
-        budget, spent = self._llm.max_tokens or (_THINKING_BUDGET if self._thinks else FIRST_BUDGET), 0
+        budget = self._llm.max_tokens or (_THINKING_BUDGET if self._thinks else FIRST_BUDGET)
+        spent = 0
         text = ""
         outcome: Outcome = "truncated"
-        while budget > spent and (reply := self._request_within_context(messages, budget, spent)):
-            text, outcome, spent = reply.text, reply.outcome, budget
+        while budget > spent:
+            reply = self._request_within_context(messages, budget, spent)
+            if reply is None:
+                break
+            text = reply.text
+            outcome = reply.outcome
+            spent = budget
             is_tagged = has_thought_tags(text)
             self._thinks_in_text |= is_tagged
             self._thinks |= is_tagged or reply.has_reasoning
@@ -148,10 +170,10 @@ class Chat:
             except _BudgetTooLarge as fault:
                 budget = budget * 3 // 4
                 if budget < _MIN_BUDGET and not spent:
-                    raise self._error(
-                        f"{fault}. The request leaves no room for a reply. Give the model a larger context"
-                        + (", or leave out --show-photos" if photo_count else "")
-                    ) from None
+                    advice = "Give the model a larger context"
+                    if photo_count:
+                        advice += ", or leave out --show-photos"
+                    raise self._error(f"{fault}. The request leaves no room for a reply. {advice}") from None
                 continue
             if budget < wanted:
                 self._fitting_budgets[photo_count] = budget
@@ -235,7 +257,8 @@ class Chat:
         return _TransientError(f"did not answer within {self._llm.timeout:g} s (--timeout)")
 
     def _status_error(self, error: ServerError, photo_count: int) -> Exception:
-        reason, model = self._describe(error), self._llm.model
+        reason = self._describe(error)
+        model = self._llm.model
         if error.status == 402 or "insufficient_quota" in error.codes:
             cheaper = ", or lower --max-tokens" if "max_tokens" in error.text else ""
             return self._error(f"{reason}. The account is out of credit. Add some{cheaper}")

@@ -51,8 +51,10 @@ def fetch_replies(
     """
     # The address is not in the key: a local server gets a new port, and stays the same model.
     paths = [folder / f"{digest([llm.model, request.class_name, request.messages])}.json" for request in requests]
-    replies = {path: reply for path in paths if (reply := _read_stored_reply(path, llm.max_tokens))}
-    if missing := {path: request for path, request in zip(paths, requests, strict=True) if path not in replies}:
+    stored = {path: _read_stored_reply(path, llm.max_tokens) for path in paths}
+    replies = {path: reply for path, reply in stored.items() if reply}
+    missing = {path: request for path, request in zip(paths, requests, strict=True) if path not in replies}
+    if missing:
         replies |= _send_requests(llm, missing, on_progress)
     return [replies[path] for path in paths]
 
@@ -74,7 +76,8 @@ def _read_stored_reply(path: Path, max_tokens: int | None) -> Reply | None:
 
 def _holds_answer(reply: Reply) -> bool:
     is_list = reply.prompt in (*LIST_PROMPTS, PHOTO_PROMPT, QUESTION_PROMPT)
-    if reply.outcome == "truncated" and (may_be_cut_thought if is_list else is_cut_thought)(reply.text):
+    is_thought = may_be_cut_thought if is_list else is_cut_thought
+    if reply.outcome == "truncated" and is_thought(reply.text):
         return False
     return reply.outcome == "refused" or bool(reply_lines(reply.text))
 

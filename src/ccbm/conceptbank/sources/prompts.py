@@ -9,6 +9,7 @@ from ccbm.core.names import plain_name
 
 # A role, and content that is either text or a list of text and image parts.
 Message = dict[str, Any]
+_Part = dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -55,16 +56,24 @@ _SENTENCE_COUNT = 5
 _SAMPLES_PER_PROMPT = 2
 LIST_PROMPTS = tuple(_VISUAL_PROMPTS)
 PROMPT_NAMES = (*_VISUAL_PROMPTS, *_SENTENCE_PROMPTS)
+PHOTO_PROMPT = "photos"
+QUESTION_PROMPT = "question"
+
+_LIST_RULES = (
+    "Answer with a list of at most ten items, one a line. Each item names one thing that can be seen in most of its "
+    "photos, such as a part with its colour, shape or pattern. Keep each item under 30 characters. "
+    "Use no comparison, no negation and no name of a class."
+)
 
 
-def domain_hint(domain: str | None) -> str:
+def _domain_hint(domain: str | None) -> str:
     """Return the sentence that opens a question with what the photos show, or nothing."""
     return f"The photos show {domain}. " if domain else ""
 
 
 def conversations(prompt_name: str, class_name: str, domain: str | None, visual_only: bool) -> list[list[Message]]:
-    """The messages of each request that a prompt makes about a class."""
-    hint = domain_hint(domain)
+    """Return the messages of each request that a prompt makes about a class."""
+    hint = _domain_hint(domain)
     if prompt_name in LIST_PROMPTS:
         prompt = _ANY_FEATURES_PROMPT if prompt_name == "features" and not visual_only else _VISUAL_PROMPTS[prompt_name]
         return [
@@ -94,17 +103,6 @@ def _few_shot_messages(prompt: Prompt, subject: str, sample: int, hint: str, vis
         messages.append({"role": "user", "content": prompt.question.format(example)})
         messages.append({"role": "assistant", "content": "\n".join(f"- {item}" for item in items)})
     return [*messages, {"role": "user", "content": hint + prompt.question.format(subject)}]
-
-
-PHOTO_PROMPT = "photos"
-QUESTION_PROMPT = "question"
-
-_Part = dict[str, Any]
-_LIST_RULES = (
-    "Answer with a list of at most ten items, one a line. Each item names one thing that can be seen in most of its "
-    "photos, such as a part with its colour, shape or pattern. Keep each item under 30 characters. "
-    "Use no comparison, no negation and no name of a class."
-)
 
 
 def concepts_conversation(
@@ -137,7 +135,7 @@ def count_photos(messages: Sequence[Message]) -> int:
 
 
 def _show_class(class_name: str, photos: Sequence[bytes], domain: str | None) -> list[_Part]:
-    return [_text_part(f"{domain_hint(domain)}This is the class {_quote(class_name)}:"), *map(_photo_part, photos)]
+    return [_text_part(f"{_domain_hint(domain)}This is the class {_quote(class_name)}:"), *map(_photo_part, photos)]
 
 
 def _quote(class_name: str) -> str:

@@ -64,8 +64,12 @@ def read_completion(reply: object) -> Completion | None:
     """Read the JSON of a 200, or raise the `ServerError` that it holds. Without a message, return None."""
     choices = _field(reply, "choices")
     choice = choices[0] if isinstance(choices, list) and choices else None
-    finish_reason, message = _field(choice, "finish_reason"), _field(choice, "message")
-    if error := _field(reply, "error") or _field(choice, "error") or (_field(reply, "object") == "error" and reply):
+    finish_reason = _field(choice, "finish_reason")
+    message = _field(choice, "message")
+    error = _field(reply, "error") or _field(choice, "error")
+    if not error and _field(reply, "object") == "error":
+        error = reply
+    if error:
         raise ServerError(200, error)
     if finish_reason in _FAILED:
         raise ServerError(200, f"finish_reason {finish_reason!r}: {_text_of(_field(message, 'content'))}".strip(": "))
@@ -75,7 +79,8 @@ def read_completion(reply: object) -> Completion | None:
     refusal = _text_of(message.get("refusal")) or _join_parts(content, "refusal")
     if refusal or finish_reason == "content_filter":
         return Completion(refusal, "refused")
-    text, reasoning = _text_of(content), _text_of(message.get("reasoning_content") or message.get("reasoning"))
+    text = _text_of(content)
+    reasoning = _text_of(message.get("reasoning_content") or message.get("reasoning"))
     is_truncated = finish_reason in _TRUNCATED
     if is_truncated and text.strip() == reasoning.strip():  # Some servers copy an unfinished thought into the content.
         text = ""

@@ -22,17 +22,44 @@ _DELIBERATION = re.compile(
 _INTRODUCTION = re.compile(r"(?:(?:sure|certainly|of course|okay)\W+)?[^.!?]*:\**", re.IGNORECASE)
 _MAX_BARE_ITEM_WORDS = 6
 
+_REFUSAL = re.compile(r"(?:i|i'm|i\u2019m|sorry|as an ai|unfortunately)\b", re.IGNORECASE)
+_MAX_PHRASES_PER_REPLY = 15
+_MAX_ANSWER_LENGTH = 20_000
 
-def strip_thoughts(text: str) -> str:
+_FILLERS = (
+    r"(?:typically|usually|generally|commonly|mostly|additionally|often|also|sometimes|always|both|overall|quite|very)"
+)
+_VERBS = (
+    r"(?:(?:can|may|might|tends? to) )?(?:is|are|be|has|have|features?|displays?|shows?|exhibits?|appears?|looks?"
+    r"|comes? in|consists? of|boasts?)(?: (?:characterized|characterised|known|recognized) (?:by|for))?"
+)
+_CLAUSES = re.compile(
+    r"[;:()]|\s[-\u2013\u2014]\s|,? (?:while|whereas|which|but|although|with) "
+    rf"|,? (?:and|or) (?=(?:an?|its|their|it|they|{_VERBS}) )"
+    r"|, (?=(?:and|an?|its|their|it|they|often|usually|typically|sometimes|\w+ing) )",
+    re.IGNORECASE,
+)
+_OPENERS = re.compile(
+    rf"^(?:(?:and|or|an?|the|its|their|it(?:'s)?|they(?:'re)?|these|this|there|in addition|{_FILLERS},?|{_VERBS}) )+",
+    re.I,
+)
+_MAX_WORDS = 12
+_MAX_PHRASES_OF_SENTENCES = 30
+_MAX_CUT_ANSWER_LENGTH = 2500  # Far more than the five sentences that were asked for.
+
+
+def _strip_thoughts(text: str) -> str:
     """Return a reply without the thoughts that its tags mark."""
     kept: list[str] = []
-    start, is_thinking = 0, False
+    start = 0
+    is_thinking = False
     for tag in _TAG.finditer(text):
         if tag["opening"] and not is_thinking:
             kept.append(text[start : tag.start()])
         elif not is_thinking:  # Some chat templates write the opening tag themselves, so all before was a thought.
             kept.clear()
-        start, is_thinking = tag.end(), bool(tag["opening"])
+        start = tag.end()
+        is_thinking = bool(tag["opening"])
     return _ANSWER_TAG.sub("", "".join(kept) + ("" if is_thinking else text[start:]))
 
 
@@ -63,23 +90,18 @@ def may_be_cut_thought(text: str) -> bool:
     return any(len(item.split()) > _MAX_BARE_ITEM_WORDS or re.search(r"[.!?](?: |$)", item) for item in items)
 
 
-_REFUSAL = re.compile(r"(?:i|i'm|i\u2019m|sorry|as an ai|unfortunately)\b", re.IGNORECASE)
-_MAX_PHRASES_PER_REPLY = 15
-_MAX_ANSWER_LENGTH = 20_000
-
-
 def reply_lines(text: str) -> list[str]:
-    """The lines of a reply that say something: no thoughts of a reasoning model, and no code fences."""
-    lines = strip_thoughts(text).strip()[:_MAX_ANSWER_LENGTH].splitlines()
+    """Return the lines of a reply that say something: no thoughts of a reasoning model, and no code fences."""
+    lines = _strip_thoughts(text).strip()[:_MAX_ANSWER_LENGTH].splitlines()
     return [tidy(line) for line in lines if line.strip() and not line.startswith("```")]
 
 
-def is_refusal(line: str) -> bool:
+def _is_refusal(line: str) -> bool:
     return bool(_REFUSAL.match(line))
 
 
 def phrases_in_reply(text: str, truncated: bool = False) -> list[str]:
-    """The items of a reply: a marked list, bare lines, a JSON list or one line with commas.
+    """Return the items of a reply: a marked list, bare lines, a JSON list or one line with commas.
 
     The last item of a `truncated` reply may be half a phrase, and is left out. So is all of one that may be a thought.
     """
@@ -90,9 +112,9 @@ def phrases_in_reply(text: str, truncated: bool = False) -> list[str]:
     if items is None:
         # Where some lines are marked as items, the others are talk around the list.
         items = [strip_list_marker(line) for line in lines if LIST_MARKER.match(line)]
-    if not items and lines and not is_refusal(lines[0]):
+    if not items and lines and not _is_refusal(lines[0]):
         items = lines[0].rpartition(":")[2].split(",") if len(lines) == 1 else lines
-    phrases = (clean_phrase(item) for item in items)
+    phrases = (_clean_phrase(item) for item in items)
     return list(dict.fromkeys(phrase for phrase in phrases if phrase))[:_MAX_PHRASES_PER_REPLY]
 
 
@@ -105,7 +127,7 @@ def _parse_json_items(text: str) -> list[str] | None:
     return [item for items in lists if isinstance(items, list) for item in items if isinstance(item, str)]
 
 
-def clean_phrase(item: str) -> str:
+def _clean_phrase(item: str) -> str:
     """Strip an item's emphasis, quotes and label ("Colour: deep red"). A heading ("Colours:") comes out empty."""
     phrase = tidy(re.sub(r"[*`\"#\[\]{}]", "", item)).rpartition(":")[2].strip(" .,;")
     if not any(char.isalpha() for char in phrase):
@@ -113,36 +135,14 @@ def clean_phrase(item: str) -> str:
     return phrase[0].lower() + phrase[1:] if phrase[1:].islower() else phrase
 
 
-_FILLERS = (
-    r"(?:typically|usually|generally|commonly|mostly|additionally|often|also|sometimes|always|both|overall|quite|very)"
-)
-_VERBS = (
-    r"(?:(?:can|may|might|tends? to) )?(?:is|are|be|has|have|features?|displays?|shows?|exhibits?|appears?|looks?"
-    r"|comes? in|consists? of|boasts?)(?: (?:characterized|characterised|known|recognized) (?:by|for))?"
-)
-_CLAUSES = re.compile(
-    r"[;:()]|\s[-\u2013\u2014]\s|,? (?:while|whereas|which|but|although|with) "
-    rf"|,? (?:and|or) (?=(?:an?|its|their|it|they|{_VERBS}) )"
-    r"|, (?=(?:and|an?|its|their|it|they|often|usually|typically|sometimes|\w+ing) )",
-    re.IGNORECASE,
-)
-_OPENERS = re.compile(
-    rf"^(?:(?:and|or|an?|the|its|their|it(?:'s)?|they(?:'re)?|these|this|there|in addition|{_FILLERS},?|{_VERBS}) )+",
-    re.I,
-)
-_MAX_WORDS = 12
-_MAX_PHRASES_OF_SENTENCES = 30
-_MAX_CUT_ANSWER_LENGTH = 2500  # Far more than the five sentences that were asked for.
-
-
 def concepts_in_sentences(text: str, class_name: str, truncated: bool = False) -> list[str]:
-    """The clauses of a reply, without their subject where that is the class.
+    """Return the clauses of a reply, without their subject where that is the class.
 
     "The lemon has a waxy peel with small pores." gives "waxy peel" and "small pores". A clause that
     still names the class would give the label away, and is left out, as is the last of a `truncated` reply.
     """
     lines = reply_lines(text)
-    if not lines or is_refusal(lines[0]) or (truncated and is_cut_thought(text)):
+    if not lines or _is_refusal(lines[0]) or (truncated and is_cut_thought(text)):
         return []
     lines = [strip_list_marker(line).replace("*", "") for line in lines if not line.rstrip("*").endswith(":")]
     sentences = [sentence for line in lines for sentence in re.split(r"(?<=[.!?])\s+", line)]
@@ -158,7 +158,7 @@ def concepts_in_sentences(text: str, class_name: str, truncated: bool = False) -
         )
         for clause in _CLAUSES.split(sentence):
             clause = re.sub(rf"^(?:\w+,? )?(?:an? |the )?{name_pattern} ", "", clause.strip(), flags=re.I)
-            phrase = clean_phrase(_OPENERS.sub("", " ".join(clause.split())).rstrip("!?"))
+            phrase = _clean_phrase(_OPENERS.sub("", " ".join(clause.split())).rstrip("!?"))
             if 0 < len(phrase.split()) <= _MAX_WORDS and not re.search(name_pattern, phrase, re.I):
                 phrases.append(phrase)
     return list(dict.fromkeys(phrases))[:_MAX_PHRASES_OF_SENTENCES]

@@ -46,7 +46,7 @@ def general_phrases() -> tuple[str, ...]:
 
 
 def reference_phrases() -> list[str]:
-    """An even sample of the general phrases. It shows what an encoder gives for unrelated phrases."""
+    """Return an even sample of the general phrases. It shows what an encoder gives for unrelated phrases."""
     return list(general_phrases()[::_REFERENCE_STEP])
 
 

@@ -12,11 +12,10 @@ from typing import NamedTuple
 
 from ccbm.core import limits
 from ccbm.core.names import name_key, tidy
-from ccbm.data.columns import COLUMN_OPTIONS, MissingColumnError
-from ccbm.data.folders import find_images, has_images, is_hidden, loose_images, subfolders
-from ccbm.data.layout import (
+from ccbm.data.folders import ImageFinder, find_images, has_images, is_hidden, loose_images, rehash_files, subfolders
+from ccbm.data.inventory import (
     Entry,
-    Layout,
+    Inventory,
     container_subject,
     group_by_split,
     is_aside,
@@ -25,10 +24,14 @@ from ccbm.data.layout import (
     split_in,
     split_named,
 )
-from ccbm.data.list_paths import ImageFinder
-from ccbm.data.lists import ImageList, is_list_file, read_list_layout
+from ccbm.data.lists import ImageList, is_list_file, read_list_inventory
 from ccbm.data.options import FILE_NAMES, FOLDERS, ReadOptions
+from ccbm.data.tables import COLUMN_OPTIONS, MissingColumnError
 from ccbm.errors import CcbmError, listing
+
+_MOST_LISTS = 100  # Any more, and each image has a text file of its own.
+_SERIAL_NUMBER = re.compile(r"[-_. ]*\(?\d+\)?$")
+_SETTLE = "Name the list that you mean with --labels FILE, or pass --labels folders."
 
 
 class _Place(NamedTuple):
@@ -44,7 +47,8 @@ class FolderTree:
     """
 
     def __init__(self, root: Path, as_named: bool = False) -> None:
-        self.root, self._as_named = root, as_named
+        self.root = root
+        self._as_named = as_named
         self.levels: list[_Place] = []
         self.classes: list[_Place] = []
         self.split_folders: dict[str, list[Path]] = {}
@@ -77,7 +81,9 @@ class FolderTree:
 
     def _read_class(self, folder: Path, split: str, nested: dict[Path, None]) -> Iterator[Entry]:
         """Yield a class's images. Its folder may be divided into splits, and its other folders are noted."""
-        label, depth, images = tidy(folder.name), len(folder.parts), find_images(folder)
+        label = tidy(folder.name)
+        depth = len(folder.parts)
+        images = find_images(folder)
         inner = {path.parts[depth] for path in images if len(path.parts) > depth + 1}
         splits = {name: split_named(name) for name in inner}
         if split or not all(splits.values()):
@@ -89,14 +95,16 @@ class FolderTree:
         self.levels.append(_Place(folder, split))
         children = self._children(folder)
         limits.CLASSES.check(len(children), folder)
-        if copies := [child for child in children if self._repeats_siblings(child, children)]:
+        copies = [child for child in children if self._repeats_siblings(child, children)]
+        if copies:
             self.notes.append(f"Passing over {copies[0]}, which repeats the folders beside it.")
             children = [child for child in children if child not in copies]
         inner = self._find_inner_levels(folder, children, split)
         if not inner:
             self._take_classes(folder, children, split)
             return
-        if asides := [child.name for child in children if child not in inner]:
+        asides = [child.name for child in children if child not in inner]
+        if asides:
             self.notes.append(f"Passing over these folders in {folder}: {listing(asides)}.")
         for child, inner_split in inner.items():
             if inner_split != split:
@@ -138,7 +146,8 @@ class FolderTree:
     def _take_classes(self, folder: Path, children: list[Path], split: str) -> None:
         self.classes += [_Place(child, split) for child in children]
         empty = sorted({*subfolders(folder)} - {*self._children(folder)}) if children else []
-        if names := [child.name for child in empty if not is_aside(child.name)]:
+        names = [child.name for child in empty if not is_aside(child.name)]
+        if names:
             self.notes.append(f"Passing over folders without images in {folder}: {listing(names)}.")
         if not self._as_named:
             self.doubt = self.doubt or self._find_doubt(children)
@@ -146,13 +155,15 @@ class FolderTree:
     def _find_doubt(self, children: list[Path]) -> str:
         names = {name_key(child.name) for child in children}
         for child in children:
-            if (split := split_named(child.name)) == "train":  # A train is a class too, whose folder holds photos.
+            split = split_named(child.name)
+            if split == "train":  # A train is a class too, whose folder holds photos.
                 is_doubtful = len(self._inner_classes(child)) > 1
             else:
                 is_doubtful = bool(split) and "invalid" not in names
             if is_doubtful or name_key(child.name) in ("images", "imgs", "img"):
                 return f"{child} could be a class, or a part of the dataset. Move it, or name the folder of classes"
-        if len(children) == 1 and len(inner := self._inner_classes(children[0])) > 1 and not loose_images(children[0]):
+        inner = self._inner_classes(children[0]) if len(children) == 1 else []
+        if len(inner) > 1 and not loose_images(children[0]):
             return (
                 f"{children[0]} could be one class, or hold the classes {listing(inner)}. For these, name that folder"
             )
@@ -172,42 +183,46 @@ def _arranges(folder: Path) -> bool:
 
 def _find_splits(folders: list[Path]) -> dict[Path, str]:
     """Return the folders that are named as splits. With other words in its name, a split needs a namesake."""
-    parsed = {folder: name for folder in folders if (name := parse_split_name(folder.name))}
+    names = {folder: parse_split_name(folder.name) for folder in folders}
+    parsed = {folder: name for folder, name in names.items() if name}
     splits_by_rest: dict[str, set[str]] = {}
     for name in parsed.values():
         splits_by_rest.setdefault(name.rest, set()).add(name.split)
     return {folder: split for folder, (split, rest) in parsed.items() if not rest or len(splits_by_rest[rest]) > 1}
 
 
-_MOST_LISTS = 100  # Any more, and each image has a text file of its own.
-_SERIAL_NUMBER = re.compile(r"[-_. ]*\(?\d+\)?$")
-_SETTLE = "Name the list that you mean with --labels FILE, or pass --labels folders."
-
-
-def read_folder_layout(root: Path, options: ReadOptions) -> Layout:
+def read_folder_inventory(root: Path, options: ReadOptions) -> Inventory:
     """Find what labels the images in `root`. Raise if nothing does, or if two readings differ."""
     choice = options.get("labels")
     if choice not in (None, FOLDERS, FILE_NAMES):
-        if not is_list_file(path := Path(choice or "").resolve()) or not path.exists():
+        path = Path(choice or "").resolve()
+        if not is_list_file(path) or not path.exists():
             raise CcbmError(f"--labels must be folders, file-names or a list such as labels.csv, not {str(choice)!r}.")
-        return read_list_layout(path, options, root)
+        return read_list_inventory(path, options, root)
     tree = FolderTree(root, as_named=choice == FOLDERS)
-    entries, origins = tree.read_entries(), ["class folders"]
-    folders, lists = _find_list_folders(tree), _Lists(tree, entries, options)
+    entries = tree.read_entries()
+    origins = ["class folders"]
+    folders = _find_list_folders(tree)
+    lists = _Lists(tree, entries, options)
     if choice != FOLDERS:
         lists.read(folders)
     if choice == FILE_NAMES:
-        entries, origins = lists.label_by_file_names(), ["the files' names"]
+        entries = lists.label_by_file_names()
+        origins = ["the files' names"]
     elif lists.labels and not (tree.has_clear_classes or set() < tree.labels <= lists.labels):
-        entries, origins, tree.notes = lists.label_all(), [], []
+        entries = lists.label_all()
+        origins = []
+        tree.notes = []
     elif tree.doubt:
         raise CcbmError(f"{tree.doubt}. If the folders' names are the labels, pass --labels folders.")
     else:
         entries = lists.complete_folders()
     if not any(entry.label for entry in entries):
         raise lists.fault or _no_labels_error(tree, entries)
-    origin, notes = " and ".join(origins + lists.origins), tree.notes + lists.notes
-    return Layout(root, group_by_split(entries), origin, notes, COLUMN_OPTIONS * bool(lists.origins), folders=folders)
+    origin = " and ".join(origins + lists.origins)
+    notes = tree.notes + lists.notes
+    applicable = COLUMN_OPTIONS if lists.origins else ()
+    return Inventory(root, group_by_split(entries), origin, notes, applicable, folders=folders, load=rehash_files)
 
 
 def _no_labels_error(tree: FolderTree, entries: list[Entry]) -> CcbmError:
@@ -215,7 +230,8 @@ def _no_labels_error(tree: FolderTree, entries: list[Entry]) -> CcbmError:
     advice = f"Lay it out as {folder}/CLASS/photo.jpg"
     if entries:
         advice += ", or pass --labels FILE for a list, --labels file-names for names such as cat.1.jpg"
-        advice += f", --labels folders if {folder.name} is a class" if folder != tree.root else ""
+        if folder != tree.root:
+            advice += f", --labels folders if {folder.name} is a class"
     return CcbmError(f"{folder} has no class folders with images, and no list of labels. {advice}.")
 
 
@@ -225,8 +241,10 @@ def _is_part_of_dataset(folder: Path) -> bool:
 
 def _find_list_folders(tree: FolderTree) -> list[Path]:
     """List the folders that may hold lists: those above the classes, and their folders for such things."""
-    folders = [place.folder for place in [*tree.levels, *(() if tree.has_clear_classes else tree.classes)]]
-    folders += [tree.root.parent] if _is_part_of_dataset(tree.root) and os.access(tree.root.parent, os.R_OK) else []
+    places = tree.levels if tree.has_clear_classes else [*tree.levels, *tree.classes]
+    folders = [place.folder for place in places]
+    if _is_part_of_dataset(tree.root) and os.access(tree.root.parent, os.R_OK):
+        folders.append(tree.root.parent)
     return [*folders, *(child for folder in folders for child in subfolders(folder) if is_aside(child.name))]
 
 
@@ -234,7 +252,9 @@ class _Lists:
     """What the lists in a folder say of its images. `fault` is that of the first one that could not be used."""
 
     def __init__(self, tree: FolderTree, entries: list[Entry], options: ReadOptions) -> None:
-        self._tree, self._entries, self._options = tree, entries, options
+        self._tree = tree
+        self._entries = entries
+        self._options = options
         self._finder = cache(lambda is_inside: ImageFinder(tree.root if is_inside else tree.root.parent))
         self._listed: dict[Path, Entry] = {}
         self._sources: dict[Path, Path] = {}
@@ -246,7 +266,8 @@ class _Lists:
 
     def read(self, folders: list[Path]) -> None:
         """Read the lists with usual names. Any other counts only where the images would have no classes without it."""
-        root, has_classes = self._tree.root, self._tree.has_clear_classes
+        root = self._tree.root
+        has_classes = self._tree.has_clear_classes
         # Training lists come first, since they show which column the others have their labels in.
         files = sorted(_find_lists(folders), key=lambda path: not _may_be_training(path))
         usual = [path for path in files if is_usual_list_name(path.stem)]
@@ -277,7 +298,8 @@ class _Lists:
             self._take(image_list, listed)
 
     def _take(self, image_list: ImageList, listed: list[Entry]) -> None:
-        root, path = self._tree.root, image_list.path
+        root = self._tree.root
+        path = image_list.path
         listed = [entry._replace(path=Path(os.path.normpath(entry.path))) for entry in listed]
         listed = [entry for entry in listed if root in entry.path.parents and (entry.label or entry.split)]
         if not any(entry.path.exists() for entry in listed):
@@ -285,11 +307,13 @@ class _Lists:
         for entry in listed:
             self._add(entry, path)
         self.labels |= {entry.label for entry in listed} - {""}
-        self._label_names += filter(None, [image_list.label_heading])
+        if image_list.label_heading:
+            self._label_names.append(image_list.label_heading)
         self.origins.append(f"{os.path.relpath(path, root)} ({image_list.describe()})")
 
     def _add(self, entry: Entry, source: Path) -> None:
-        earlier, first_source = self._listed.get(entry.path, entry), self._sources.setdefault(entry.path, source)
+        earlier = self._listed.get(entry.path, entry)
+        first_source = self._sources.setdefault(entry.path, source)
         for one, other in ((earlier.label, entry.label), (earlier.split, entry.split)):
             if one and other and one != other:
                 raise CcbmError(f"{entry.path} is {one!r} in {first_source}, but {other!r} in {source}. {_SETTLE}")
@@ -330,7 +354,9 @@ class _Lists:
                 continue
             seen.add((folder, label))
             is_other_class = name_key(label) in folder_keys - {name_key(folder)} and not label.isdigit()
-            if is_other_class or (names.setdefault(label, folder), labels.setdefault(folder, label)) != (folder, label):
+            names.setdefault(label, folder)
+            labels.setdefault(folder, label)
+            if is_other_class or names[label] != folder or labels[folder] != label:
                 raise CcbmError(
                     f"The folders of {self._tree.root} and {self._sources[path]} make different classes: "
                     f"{path} is listed as {label!r}. {_SETTLE}"

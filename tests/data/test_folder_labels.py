@@ -1,13 +1,15 @@
 """Folders as public datasets have them. Nearly all hold two forks and two spoons, and to test on, one of each."""
 
 import logging
+import shutil
+from collections import Counter
 
 import pytest
 
 from ccbm import CcbmError
-from ccbm.data.datasets import locate_split, read_dataset
-from ccbm.data.reading import find_labels
+from ccbm.data.reading import find_labels, locate_split, read_dataset
 from tests.support.datasets import understood, write_dataset
+from tests.support.photos import write_photos
 
 TRAINING, BOTH = "fork 2, spoon 2", "fork 2, spoon 2; fork 1, spoon 1"
 TWO, ONE, FLAT = "{fork,spoon}/{0,1}.jpg", "{fork,spoon}/2.jpg", "{0,1,2,3}.jpg"
@@ -275,3 +277,28 @@ def test_prediction_takes_the_test_split_with_the_labels_of_training(tmp_path):
     assert locate_split(write_dataset(tmp_path / "new", "0.jpg|test/0.jpg"), "test")[1] == [tmp_path / "new"]
     assert list(find_labels(root / "val", ()).values()) == ["fork", "spoon"]
     assert list(find_labels(root / "val", {"n01"}).values()) == ["n01", "n02"]
+
+
+def test_class_folders_pass_over_clutter(tmp_path):
+    write_photos(tmp_path, ["sun", "fern"], count=2)
+    (tmp_path / "sun" / "deep").mkdir()
+    shutil.copy(tmp_path / "sun" / "0.png", tmp_path / "sun" / "deep" / "COPY.PNG")
+    (tmp_path / "sun" / "loop").symlink_to(tmp_path)
+    for name in ("sun/Thumbs.db", "sun/._0.png", "__MACOSX/sun/0.png", "empty/notes.txt"):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text("clutter")
+    dataset = read_dataset(tmp_path, [])
+    assert dataset.classes == ["fern", "sun"]
+    assert Counter(example.label for example in dataset.examples) == {"fern": 2, "sun": 3}
+    assert len({example.key for example in dataset.examples}) == 4
+
+
+@pytest.mark.parametrize(
+    ("folders", "message"),
+    [([], "no class folders"), (["train", "test", "more"], "both splits"), (["Red-Apple", "red_apple"], "Merge them")],
+)
+def test_folder_layouts_that_cannot_be_read(tmp_path, folders, message):
+    for name in folders:
+        write_photos(tmp_path / name, ["sun"], count=1)
+    with pytest.raises(CcbmError, match=message):
+        read_dataset(tmp_path, [])

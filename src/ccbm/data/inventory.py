@@ -1,23 +1,28 @@
-"""What some data is understood to hold: its labelled images by split. Every form of data is read into this."""
+"""The inventory of some data: its labelled images by split. Every form of data is read into one.
 
+What belongs to which split, and what is no part of the data, is told from the names of folders, files and cells.
+"""
+
+import logging
 import re
-from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
 from ccbm.core.names import name_key, plain_name
 from ccbm.data.examples import SPLIT_NAMES, SPLIT_SPELLINGS, Example, Split
-from ccbm.data.folders import rehash_files
 from ccbm.errors import CcbmError, listing
+
+log = logging.getLogger(__name__)
 
 
 def _words(text: str) -> frozenset[str]:
     return frozenset(text.split())
 
 
+IMAGE_SUFFIXES = _words(".jpg .jpeg .jpe .jfif .png .webp .bmp .gif .tif .tiff .avif .ppm .pgm .heic .heif .hif")
 UNLABELED = "unlabeled"
 _SPLITS = {word: split for split, words in SPLIT_SPELLINGS.items() for word in words}
 _CONTAINERS = _words("images image imgs img photos pictures pics jpg jpeg png data dataset datasets files archive")
@@ -47,20 +52,24 @@ def name_words(name: str) -> tuple[str, ...]:
 def parse_split_name(name: str) -> SplitName | None:
     words = name_words(name)
     splits = {_SPLITS[word] for word in words if word in _SPLITS}
-    if UNLABELED in splits or splits == {"train", "validation"}:  # As in `train_unlabeled` and `train_val`.
-        splits &= {UNLABELED} if UNLABELED in splits else {"train"}
+    if UNLABELED in splits:  # As in `train_unlabeled`.
+        splits = {UNLABELED}
+    elif splits == {"train", "validation"}:  # As in `train_val`.
+        splits = {"train"}
     rest = " ".join(word for word in words if word not in _SPLITS and word not in _FILLERS)
     return SplitName(splits.pop(), rest) if len(splits) == 1 else None
 
 
 def split_in(name: str) -> str:
     """Return the split that a file's name or a cell speaks of, or an empty string."""
-    return parsed.split if (parsed := parse_split_name(name)) else ""
+    parsed = parse_split_name(name)
+    return parsed.split if parsed else ""
 
 
 def split_named(name: str) -> str:
     """Return the split of a name that says nothing else. A `test tube` may be a class, and has none."""
-    return parsed.split if (parsed := parse_split_name(name)) and not parsed.rest else ""
+    parsed = parse_split_name(name)
+    return parsed.split if parsed and not parsed.rest else ""
 
 
 def container_subject(name: str) -> str | None:
@@ -71,7 +80,13 @@ def container_subject(name: str) -> str | None:
 
 def is_aside(name: str) -> bool:
     """Whether a folder of this name, beside a dataset's images, holds something else."""
-    return bool(words := set(name_words(name)) - _FILLERS) and words <= _ASIDES
+    words = set(name_words(name)) - _FILLERS
+    return bool(words) and words <= _ASIDES
+
+
+def names_image(text: str) -> bool:
+    """Say whether a text ends in the extension of an image."""
+    return "." in text and f".{text.rpartition('.')[2].lower()}" in IMAGE_SUFFIXES
 
 
 def is_usual_list_name(name: str) -> bool:
@@ -99,7 +114,7 @@ def group_by_split(entries: Iterable[Entry]) -> dict[str, list[Example]]:
 
 
 @dataclass(frozen=True)
-class Layout:
+class Inventory:
     """The examples of `source` by split, where "" is no split. Their keys are missing until `load` has read them.
 
     `origin` says where the labels and splits were found, and `notes` what was passed over. `options` are those that
@@ -114,7 +129,7 @@ class Layout:
     options: Sequence[str] = ()
     classes: Sequence[str] = ()
     folders: Sequence[Path] = ()
-    load: Callable[[list[Example]], list[Example]] = field(default=rehash_files)
+    load: Callable[[list[Example]], list[Example]] = list
 
     def choose(self, role: Split, test_split: str | None = None) -> list[str]:
         """Name the splits to train on, or to measure on. Data that has only one gives it for either."""
@@ -125,8 +140,10 @@ class Layout:
             chosen = self.find_test_split(test_split)
         elif "train" in names:
             chosen = ["train"]
+        elif test_split:
+            chosen = [name for name in names if name != split_key(test_split)]
         else:
-            chosen = [name for name in names if (name != split_key(test_split) if test_split else not name)]
+            chosen = [name for name in names if not name]
         if not chosen:
             raise CcbmError(
                 f"{self.source} has the splits {self.describe_splits(names)}, but no {role} split with labels. "
@@ -145,17 +162,16 @@ class Layout:
     def is_labelled(self, split: str) -> bool:
         return any(example.label for example in self.splits.get(split, ()))
 
+    def warn_of_unused_splits(self, used: Container[str]) -> None:
+        others = [name for name in self.splits if name not in used]
+        if others:
+            log.warning("Passing over the rest of %s: %s.", self.source, self.describe_splits(others))
+
     def describe_splits(self, names: Iterable[str]) -> str:
         return listing(map(self._describe_split, names), limit=10)
 
     def _describe_split(self, name: str) -> str:
-        size = f"{len(self.splits[name])}{'' if self.is_labelled(name) else ', no labels'}"
-        return f"{name or 'images in no split'} ({size})" if self.splits[name] else name
-
-
-def describe_examples(examples: Sequence[Example], splits: Sequence[str]) -> str:
-    """Count a split's images and classes, for the notice that says how data was read."""
-    counts = Counter(example.label for example in examples)
-    classes = listing((f"{name}: {count}" for name, count in counts.items()), limit=6)
-    where = f" in {listing(splits)}" if all(splits) else ""
-    return f"{len(examples)} images{where}, of {len(counts)} {'class' if len(counts) == 1 else 'classes'} ({classes})"
+        if not self.splits[name]:
+            return name
+        remark = "" if self.is_labelled(name) else ", no labels"
+        return f"{name or 'images in no split'} ({len(self.splits[name])}{remark})"
