@@ -1,4 +1,4 @@
-# The server alone, without torch. The model is mounted, so one image serves any: see docs/serving.md.
+# The server alone, without torch. The model is mounted, so one image serves any: see docs/guides/serving.md.
 FROM python:3.11-slim AS build
 WORKDIR /build
 RUN python -m venv /opt/ccbm

@@ -23,7 +23,7 @@ from measuring import in_turns, seconds, verdict
 from PIL import Image
 
 import ccbm
-from ccbm.core.threads import core_count, map_in_threads
+from ccbm.core.parallel import core_count, map_in_threads
 from ccbm.data.preprocessing import Preprocessing
 from ccbm.embedding.encoders import from_transformers
 from ccbm.embedding.encoders.towers import Towers, best_device, describe_device

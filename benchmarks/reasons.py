@@ -37,7 +37,8 @@ import ccbm
 from ccbm.data.examples import cut_into_tasks
 from ccbm.settings import DEFAULT_ENCODER, CacheSettings, Settings
 from ccbm.store.store import Store
-from ccbm.workflow.cbm.audit import learn_controls
+from ccbm.workflow.audit import learn_controls
+from ccbm.workflow.measure import held_out_images
 
 SPECIES_PER_TASK, QUESTIONS, ANSWERED_CELLS = 20, 15, 200
 # Each column's decimals.
@@ -103,7 +104,9 @@ class Trial:
         figures = {"Accuracy": audit.accuracy, "Explained": audit.explained}
         if audit.truth:
             figures |= {"True": audit.truth.true, "Reasons a photo": audit.truth.per_image}
-        controls = learn_controls(project._workspace(), audit.task)
+        history = project._history()
+        memory = history.last.load_checkpoint().memory
+        controls = learn_controls(project._workspace(), history, memory, held_out_images(history))
         figures |= {"Concepts alone": audit.named_accuracy, "Random rows": controls["random_directions"].accuracy}
         untaught = [concept.fidelity for concept in audit.concepts if concept.basis == "words"]
         return figures | ({"Least fidelity": min(untaught)} if untaught else {})

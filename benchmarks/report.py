@@ -14,7 +14,7 @@ from pathlib import Path
 from measuring import in_turns
 from playwright.sync_api import Page, sync_playwright
 
-from ccbm.serve.batch import BatchPredictor
+from ccbm.serve.inference import BatchPredictor
 from ccbm.serve.maps import ConceptMaps
 from ccbm.serve.model import ExportedModel
 from ccbm.serve.reasoning import Reasoner

@@ -22,7 +22,7 @@ import torch
 from measuring import in_turns, seconds, task_options, verdict
 
 import ccbm
-from ccbm.core.threads import core_count
+from ccbm.core.parallel import core_count
 from ccbm.embedding.activations import compute_activations
 
 

@@ -18,9 +18,10 @@ import measuring  # noqa: F401 - silences the notices
 
 from ccbm import LanguageModel, Project
 from ccbm.conceptbank.answers.vision import answer_questions
+from ccbm.history.history import History
 from ccbm.settings import Settings
 from ccbm.store.store import Store
-from ccbm.workflow.steps.photos import PHOTOS_PER_CLASS, sample_photos
+from ccbm.workflow.photos import PHOTOS_PER_CLASS, sample_photos
 
 MAJORITY = 50
 
@@ -63,7 +64,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         store = Store.create(Path(scratch) / "project", Settings())
         Project(store.root).add_task(options.birds / "photos" / "train")
-        sampled = sample_photos(store, [species for species, _ in majorities])
+        sampled = sample_photos(History.read(store), [species for species, _ in majorities])
         photos = {species: jpegs[: options.photos] for species, jpegs in sampled.items()}
         asked = [question for question in majorities if question[0] in photos]
         start = time.perf_counter()

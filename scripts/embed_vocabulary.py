@@ -12,7 +12,7 @@ from ccbm.core.progress import ProgressBars
 from ccbm.embedding.encoders import open_encoder
 from ccbm.embedding.texts import FOLDER, TextEmbedder, clean_text, write_shipped
 from ccbm.settings import DEFAULT_ENCODER
-from ccbm.workflow.cbm.map_rows import map_texts
+from ccbm.workflow.map_rows import map_texts
 
 
 def built_in_texts() -> list[str]:

@@ -88,7 +88,7 @@ def test_only_the_gpu_builds_that_suit_the_machine_are_offered(machine, system, 
 @pytest.mark.skipif(not shutil.which("sh"), reason="needs a POSIX shell")
 @pytest.mark.parametrize("build", doctor.GPU_BUILDS.values(), ids=doctor.GPU_BUILDS)
 def test_the_manuals_commands_remove_nothing_where_there_is_no_gpu_build(build):
-    assert build.command in (Path(__file__).parents[1] / "docs" / "gpu.md").read_text()
+    assert build.command in (Path(__file__).parents[1] / "docs" / "guides" / "hardware.md").read_text()
     for status, calls in ((1, ["install"]), (0, ["install", "uninstall", "install"])):
         script = f'pip() {{ echo "$1"; return {status}; }}; {build.command}'
         assert subprocess.run(["sh", "-c", script], capture_output=True, text=True).stdout.split() == calls

@@ -5,7 +5,6 @@ imports this file on its way to the C compiler.
 """
 
 import os
-import sys
 
 __version__ = "0.1.0"
 __all__ = [
@@ -26,9 +25,6 @@ os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from importlib.machinery import ModuleSpec
-
-    from ccbm.api.embed import embed
     from ccbm.conceptbank.sources.chat import LanguageModel
     from ccbm.errors import CcbmError
     from ccbm.estimator import ConceptClassifier
@@ -38,6 +34,7 @@ if TYPE_CHECKING:
     from ccbm.serve.predictions import Predictions
     from ccbm.serve.predictor import Predictor
     from ccbm.serve.reasoning import Prediction
+    from ccbm.workflow.embed import embed
 
 _HOMES = {
     "CcbmError": "ccbm.errors",
@@ -49,7 +46,7 @@ _HOMES = {
     "Predictions": "ccbm.serve.predictions",
     "Predictor": "ccbm.serve.predictor",
     "Project": "ccbm.project",
-    "embed": "ccbm.api.embed",
+    "embed": "ccbm.workflow.embed",
 }
 
 
@@ -63,18 +60,3 @@ def __getattr__(name: str) -> object:
 
 def __dir__() -> list[str]:
     return [*__all__, "__version__"]
-
-
-class _MovedModuleFinder:
-    """Comes last among the import system's finders, so it is asked only for modules that do not exist."""
-
-    @staticmethod
-    def find_spec(name: str, path: object = None, target: object = None) -> "ModuleSpec | None":
-        if not name.startswith("ccbm."):
-            return None
-        from ccbm._moved import former_module
-
-        return former_module(name)
-
-
-sys.meta_path.append(_MovedModuleFinder())

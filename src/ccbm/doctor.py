@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 from importlib import metadata
 
 from ccbm.core.gpus import Driver, find_driver
+from ccbm.core.parallel import core_count
 from ccbm.core.progress import stage
-from ccbm.core.threads import core_count
 
 _BUILDS = {
     "onnxruntime": ("onnxruntime", "onnxruntime-gpu", "onnxruntime-directml", "onnxruntime-openvino"),
@@ -19,7 +19,7 @@ _BUILDS = {
 }
 _TRIALS = {
     "onnxruntime": "ccbm.onnx_io.session",
-    "faiss": "ccbm.conceptbank.faiss_gpus",
+    "faiss": "ccbm.conceptbank.dedup",
     "torch": "ccbm.embedding.torch_gpus",
 }
 # Each library is tried apart, as a broken build may crash.

@@ -15,15 +15,14 @@ from sklearn.utils import check_random_state
 from sklearn.utils.multiclass import check_classification_targets, unique_labels
 from sklearn.utils.validation import check_consistent_length, check_is_fitted, column_or_1d, validate_data
 
-from ccbm.api.concept_forms import Answers, Concepts, is_about_rows
 from ccbm.cbm.strategies import strategy_named
+from ccbm.conceptbank.given import Answers, Concepts, is_about_rows
 from ccbm.conceptbank.sources.chat import LanguageModel
 from ccbm.core.arguments import checked
 from ccbm.core.arrays import Floats
 from ccbm.core.files import PathLike
 from ccbm.core.progress import ProgressBars, public_call
-from ccbm.data.frames import label_text
-from ccbm.data.in_memory import Data, is_matrix, read_inputs
+from ccbm.data.in_memory import Data, is_matrix, label_text, read_inputs
 from ccbm.embedding.encoders import SentenceEncoder, current_revision, open_encoder
 from ccbm.errors import ArgumentError, NothingNewError, describe, listing
 from ccbm.project import Project
@@ -32,7 +31,7 @@ from ccbm.serve.reasoning import Overrides
 from ccbm.settings import DEFAULT_ENCODER, LearningSettings, Settings, without_retired
 from ccbm.store.snapshot import Snapshot
 from ccbm.store.store import Store
-from ccbm.workflow.cbm.class_concepts import ClassConcepts, read_class_concepts
+from ccbm.workflow.diff import ClassConcepts, read_class_concepts
 
 log = logging.getLogger(__name__)
 
@@ -60,8 +59,10 @@ class ConceptClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):  # ty
         n_tasks_: The number of tasks learned.
 
     Example:
+        ```python
         model = ConceptClassifier({"lemon": ["yellow peel"], "lime": ["green peel"]}).fit(X, y)
         model.explain(X_test)[0].concepts
+        ```
     """
 
     def __init__(
@@ -100,38 +101,95 @@ class ConceptClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):  # ty
     def fit(self, X: Data, y: Any, answers: Answers = None) -> Self:
         """Learn from the start, as one task.
 
-        `answers` say which concepts the classes really have, in a form that `Project.teach` takes. Or they are a
-        DataFrame with a row for each row of X, and a column a concept.
+        Args:
+            X: N embeddings or images.
+            y: Their labels.
+            answers: Which concepts the classes really have, in a form that `Project.teach` takes. Or a DataFrame with
+                a row for each row of X, and a column a concept.
+
+        Returns:
+            The estimator itself.
+
+        Raises:
+            CcbmError: The data, the concepts or a parameter cannot be used.
         """
         return self._learn(X, y, answers, first=True)
 
     def partial_fit(self, X: Data, y: Any, classes: Any = None, answers: Answers = None) -> Self:
         """Learn one more task: new classes, more rows of known ones, or both. No earlier row is needed.
 
-        The classes need not be known beforehand. If `classes` are given, y must be among them.
+        Args:
+            X: N embeddings or images.
+            y: Their labels.
+            classes: All labels that may come. They need not be given.
+            answers: As for `fit`.
+
+        Returns:
+            The estimator itself.
+
+        Raises:
+            CcbmError: The data cannot be used, or y has a label that `classes` lacks. The model then stays as it was.
         """
-        if classes is not None and len(outside := np.setdiff1d(y, classes)):
+        outside = [] if classes is None else list(np.setdiff1d(y, classes))
+        if outside:
             raise ArgumentError(f"y has {listing(outside)}, which classes= lacks. Leave out classes=.")
         return self._learn(X, y, answers, first=not self.__sklearn_is_fitted__())
 
     def predict(self, X: Data) -> NDArray[Any]:
-        """Return each row's label."""
+        """Label each row.
+
+        Args:
+            X: N embeddings or images.
+
+        Returns:
+            N labels.
+
+        Raises:
+            CcbmError: X is not what the model takes.
+        """
         columns = self.predict_proba(X).argmax(axis=1)
         labels: NDArray[Any] = self.classes_[columns]
         return labels
 
     def predict_proba(self, X: Data) -> Floats:
-        """Return N x C calibrated probabilities, along `classes_`."""
+        """Give each class's calibrated probability.
+
+        Args:
+            X: N embeddings or images.
+
+        Returns:
+            N x C probabilities, along `classes_`.
+
+        Raises:
+            CcbmError: X is not what the model takes.
+        """
         probabilities = self._compute(X, "probabilities")[:, self._class_ids].astype(np.float64)
         normalised: Floats = probabilities / probabilities.sum(axis=1, keepdims=True)
         return normalised
 
     def transform(self, X: Data) -> Floats:
-        """Return N x K concept scores, along `get_feature_names_out()`. The labels also depend on unnamed evidence."""
+        """Score each concept. The labels also depend on unnamed evidence.
+
+        Args:
+            X: N embeddings or images.
+
+        Returns:
+            N x K scores, along `get_feature_names_out()`.
+
+        Raises:
+            CcbmError: X is not what the model takes.
+        """
         return self._compute(X, "concept_scores")
 
     def get_feature_names_out(self, input_features: Any = None) -> NDArray[Any]:
-        """Return the concepts' phrases."""
+        """Name the columns of `transform`.
+
+        Args:
+            input_features: Ignored, as scikit-learn allows.
+
+        Returns:
+            The K concepts' phrases.
+        """
         check_is_fitted(self)
         return np.array(name_concepts(self._model.metadata), object)
 
@@ -139,9 +197,20 @@ class ConceptClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):  # ty
     def explain(
         self, X: Data, y: Any = None, *, top: int = 5, overrides: Overrides | None = None, versus: Any = False
     ) -> Predictions:
-        """Return each row's label with its `top` reasons, beside any true labels `y`.
+        """Label each row, and give the reasons.
 
-        `overrides` and `versus` are as for `Predictor.predict`.
+        Args:
+            X: N embeddings or images.
+            y: Their true labels, to show beside the model's.
+            top: The most reasons for each label.
+            overrides: Scores to give some concepts, as for `Predictor.predict`.
+            versus: A label to contrast each with, or True for the runner-up.
+
+        Returns:
+            One prediction a row.
+
+        Raises:
+            CcbmError: X is not what the model takes, or a concept or a label is unknown.
         """
         check_is_fitted(self)
         rival = versus if isinstance(versus, bool) else label_text(versus, "versus") or False
@@ -149,13 +218,33 @@ class ConceptClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):  # ty
         return self._model.predict_all(inputs if y is None else (inputs, y), top, overrides, rival, ProgressBars())
 
     def class_concepts(self, label: Any) -> ClassConcepts:
-        """Return the concepts and weights of a class."""
+        """Return the concepts by which the model knows a class.
+
+        Args:
+            label: The class's label.
+
+        Returns:
+            The concepts with their weights.
+
+        Raises:
+            CcbmError: The model has no such class.
+        """
         check_is_fitted(self)
         return read_class_concepts(self._model.metadata, label_text(label, "label") or "")
 
     @checked
     def to_project(self, path: PathLike) -> Project:
-        """Write what was learned as a new project, which can be edited, exported, served and given more tasks."""
+        """Write what was learned as a new project, which can be edited, exported, served and given more tasks.
+
+        Args:
+            path: The project's folder.
+
+        Returns:
+            The project.
+
+        Raises:
+            CcbmError: The folder is in use.
+        """
         check_is_fitted(self)
         Store.create(Path(path), Settings())  # Refuses a folder that is in use.
         self._snapshot.restore(Path(path))
@@ -188,9 +277,11 @@ class ConceptClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):  # ty
             "seed": seed,
             "hold_out": False,
         }
-        if not isinstance(settings := self.settings or {}, Mapping):
+        settings = self.settings or {}
+        if not isinstance(settings, Mapping):
             raise ArgumentError(f"settings must be a dict such as {{'unnamed': False}}, not {describe(settings)}.")
-        if taken := [name for name in settings if name in (*own, "learning", "encoder", "backbone")]:
+        taken = [name for name in settings if name in (*own, "learning", "encoder", "backbone")]
+        if taken:
             raise ArgumentError(f"settings must not hold {taken[0]!r}, which the estimator's own parameters decide.")
         return own | dict(settings)
 
@@ -211,8 +302,8 @@ class ConceptClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):  # ty
     def _keep(self, project: Project, classes: NDArray[Any]) -> None:
         """Take over a project's state. Its rows' embeddings stay only if a later task will be learned from them."""
         store = project._store
-        catalogue, tasks = store.catalogue(), store.tasks()
-        class_ids = [catalogue.id_of(label_text(label) or "") for label in classes.tolist()]
+        history = project._history()
+        class_ids = [history.catalogue.id_of(label_text(label) or "") for label in classes.tolist()]
         if len(set(class_ids)) < len(class_ids):
             alike = [
                 label
@@ -220,10 +311,14 @@ class ConceptClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):  # ty
                 if class_ids.count(class_id) > 1
             ]
             raise ArgumentError(f"The labels {listing(map(repr, alike))} name one class. Spell them alike.")
-        taught = any(answer.photo for task in tasks for answer in store.answers(task))
+        taught = any(answer.photo for task in history for answer in task.answers)
         relearns = not strategy_named(self.strategy, store.settings).changes_classes
-        self._snapshot, self._model = Snapshot.take(store, taught or relearns), project._live_model(None)
-        self.classes_, self._class_ids, self.n_tasks_ = classes, class_ids, len(tasks)
+        model = project._live_model(None)
+        self._snapshot = Snapshot.take(store, taught or relearns)
+        self._model = model
+        self._class_ids = class_ids
+        self.classes_ = classes
+        self.n_tasks_ = len(history)
 
     def _read(self, X: Data, reset: bool) -> Data:
         """Return X as a list of images, or as an array of embeddings."""
@@ -239,7 +334,8 @@ class ConceptClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):  # ty
     @public_call()
     def _compute(self, X: Data, output: str) -> Floats:
         check_is_fitted(self)
-        if isinstance(inputs := self._read(X, reset=False), list):
+        inputs = self._read(X, reset=False)
+        if isinstance(inputs, list):
             inputs = self._model.embedder.embed_all(inputs, "X", ProgressBars())
         return self._model.compute(inputs, output)
 

@@ -1,56 +1,98 @@
-"""`Project`: the Python face of the workflow. The command line goes through it too."""
+"""`Project`, the Python face of the workflow, with its `Controller` and `Labels`. The command line uses them too.
 
-import logging
-import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import replace
+A method imports its part of the workflow when that brings in onnx, onnxruntime or the reports, which `cc status` and
+most other commands do without.
+"""
+
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
-from typing import Any, Unpack
+from typing import TYPE_CHECKING, Any, Unpack, overload
 
-from ccbm.api.classes import ClassMethods
-from ccbm.api.concept_forms import Concepts
-from ccbm.api.concepts import ConceptMethods
-from ccbm.api.models import ModelMethods
-from ccbm.api.settings import apply_settings
-from ccbm.api.staging import Staging
-from ccbm.api.tasks import TaskMethods
+from ccbm.cbm.evaluation.metrics import Evaluation
+from ccbm.conceptbank.bank import Bank, Concept
+from ccbm.conceptbank.given import Answers, Concepts
 from ccbm.conceptbank.sources.chat import LanguageModel
-from ccbm.controller_api import Controller
-from ccbm.core.arguments import check_arguments
-from ccbm.core.files import PathLike
-from ccbm.core.progress import OnProgress
-from ccbm.data.in_memory import Data
+from ccbm.controller.dissection import Dissection, Evolution
+from ccbm.core.arguments import Several, check_arguments
+from ccbm.core.files import PathLike, optional_path
+from ccbm.core.parallel import Cluster
+from ccbm.core.progress import OnProgress, ProgressBars
+from ccbm.data.in_memory import Data, is_path
 from ccbm.data.options import ReadOptions
 from ccbm.embedding.encoders import canonical_name
-from ccbm.errors import CcbmError
-from ccbm.labels_api import Labels
+from ccbm.errors import ArgumentError, CcbmError, NothingNewError, listing
+from ccbm.history.history import History
+from ccbm.history.ownership import list_concepts
+from ccbm.history.status import State, TaskStatus
+from ccbm.onnx_io.contract import Precision
 from ccbm.plots.tables import Table, Tabular
-from ccbm.settings import DEFAULT_ENCODER, Settings
-from ccbm.store.layout import is_project
+from ccbm.settings import DEFAULT_ENCODER, Settings, apply_settings, save_changes
+from ccbm.store.layout import Item, is_project
 from ccbm.store.store import Store
-from ccbm.workflow.run import RunSummary as RunSummary  # Released under this module's name.
-from ccbm.workflow.run import run
-from ccbm.workflow.steps.unapplied import warn_of_unused_cut
+from ccbm.workflow.audit import Audit, audit
+from ccbm.workflow.cache import CacheSummary, build_cache
+from ccbm.workflow.classes import ClassStatus, add_classes, change_classes, list_classes
+from ccbm.workflow.concepts import ConceptSource, build_banks, warn_of_unused_source
+from ccbm.workflow.diff import ClassConcepts, Comparison, compare_tasks, draw_class, read_class_concepts
+from ccbm.workflow.dissect import NamingData, NetworkChoice, dissect, export_network, report_evolution
+from ccbm.workflow.edit import EditSummary, add_concept, ban_concept
+from ccbm.workflow.embedders import Embedders
+from ccbm.workflow.given_answers import read_given_answers
+from ccbm.workflow.labels import NextLabels, SuspectLabel, check_labels, choose_next_labels
+from ccbm.workflow.new_data import Cut, given_data
+from ccbm.workflow.own_export import export_for_user, export_state, is_own_export, update_export
+from ccbm.workflow.questions import Question, choose_questions
+from ccbm.workflow.rollback import Redo, Rollback, redo, roll_back
+from ccbm.workflow.run import RunSummary, run
+from ccbm.workflow.tasks import add_tasks, remove_task
+from ccbm.workflow.teach import TeachingSummary, teach, teach_by_model
+from ccbm.workflow.train import TrainingSummary, train, train_task
+from ccbm.workflow.train_network import NetworkSummary, train_networks, train_task_network
+from ccbm.workflow.workspace import Workspace
+from ccbm.workflow.writing import changing, writing
 
-log = logging.getLogger(__name__)
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+    from ccbm.review import Review
+    from ccbm.workflow.cbm.predict import LiveModel
+    from ccbm.workflow.purge import Purge
 
 
 @check_arguments
-class Project(TaskMethods, ClassMethods, ConceptMethods, ModelMethods, Tabular):
-    """A project folder. Tasks count from 1. Mistakes raise `CcbmError`, and notices go to the `ccbm` logger.
+class Project(Tabular):
+    """A project folder, with its tasks and their models.
 
-    >>> project = Project.create("shop")
-    >>> task = project.add_task("photos/march")
-    >>> project.build_concepts(task)
-    >>> project.train_task(task)
-    >>> project.predict("lemon.jpg")
-    >>> project.export("shop.onnx")
+    Tasks count from 1. Mistakes raise `CcbmError`, as does a call that writes while another command is changing the
+    project. Notices go to the `ccbm` logger. After each change, the project's `model.onnx` is written again if it
+    has one.
+
+    Example:
+        ```python
+        project = ccbm.Project.create("shop")
+        task = project.add_task("photos/march")
+        project.build_concepts(task)
+        project.train_task(task)
+        project.predict("lemon.jpg")
+        project.export("shop.onnx")
+        ```
     """
 
     def __init__(self, path: PathLike = ".", *, on_progress: OnProgress | None = None) -> None:
-        """Open an existing project. Without `on_progress`, a notebook or a terminal shows bars for long steps."""
-        super().__init__(path, on_progress)
+        """Open an existing project.
+
+        Args:
+            path: Its folder.
+            on_progress: A function that is told of long steps. Without one, a notebook or a terminal shows bars.
+
+        Raises:
+            CcbmError: The folder is no project, or its settings are not valid.
+        """
+        self._on_progress = on_progress or ProgressBars()
+        self._store = Store(Path(path))
+        self._embedders = Embedders(self._store, self._on_progress)
+        self._live: tuple[object, LiveModel] | None = None
 
     @classmethod
     def create(
@@ -62,11 +104,27 @@ class Project(TaskMethods, ClassMethods, ConceptMethods, ModelMethods, Tabular):
         on_progress: OnProgress | None = None,
         **settings: Any,
     ) -> "Project":
-        """Start a project, with `settings` as `configure` takes them.
+        """Start a project.
 
-        `backbone` is a timm model that takes the encoder's place at prediction time.
+        Args:
+            path: Its folder, which is made if it is missing.
+            encoder: The image and text model, by hub id or folder. The default is SigLIP.
+            backbone: A timm model that takes the encoder's place at prediction time.
+            on_progress: A function that is told of long steps.
+            **settings: Settings, as `configure` takes them.
+
+        Returns:
+            The new project.
+
+        Raises:
+            CcbmError: The folder is a project already, or has a name in it that a project needs.
+
+        Example:
+            ```python
+            project = ccbm.Project.create("shop", concepts_per_class=5)
+            ```
         """
-        Store.create(Path(path), apply_settings(_settings(encoder, backbone), settings))
+        Store.create(Path(path), apply_settings(_with_models(encoder, backbone), settings))
         return cls(path, on_progress=on_progress)
 
     @classmethod
@@ -79,10 +137,25 @@ class Project(TaskMethods, ClassMethods, ConceptMethods, ModelMethods, Tabular):
         on_progress: OnProgress | None = None,
         **settings: Any,
     ) -> "Project":
-        """Open the project at `path` and give it `settings`, or start one. It must have any models that are named."""
+        """Open a project and give it the settings, or start one. So a notebook's first cell can be run again.
+
+        Args:
+            path: Its folder.
+            encoder: As for `create`.
+            backbone: As for `create`.
+            on_progress: A function that is told of long steps.
+            **settings: Settings, as `configure` takes them.
+
+        Returns:
+            The project.
+
+        Raises:
+            CcbmError: The project has another encoder or backbone than the one that is named.
+        """
         if not is_project(Path(path)):
             return cls.create(path, encoder=encoder, backbone=backbone, on_progress=on_progress, **settings)
-        project, requested = cls(path, on_progress=on_progress), _settings(encoder, backbone)
+        project = cls(path, on_progress=on_progress)
+        requested = _with_models(encoder, backbone)
         if (encoder and requested.encoder != project.encoder) or (backbone and requested.backbone != project.backbone):
             raise CcbmError(
                 f"{project.path} has the encoder {project.encoder} and the backbone {project.backbone or '(none)'}. "
@@ -92,14 +165,55 @@ class Project(TaskMethods, ClassMethods, ConceptMethods, ModelMethods, Tabular):
         return project
 
     @property
-    def controller(self) -> Controller:
+    def path(self) -> Path:
+        """The project's folder."""
+        return self._store.root
+
+    @property
+    def settings(self) -> Settings:
+        """The settings, by their sections in `ccbm.toml`. To change some, call `configure`."""
+        return self._workspace().store.settings
+
+    @property
+    def encoder(self) -> str:
+        """The name of the image and text model."""
+        return self.settings.encoder
+
+    @property
+    def backbone(self) -> str | None:
+        """The name of the model that takes the encoder's place at prediction time, if there is one."""
+        return self.settings.backbone
+
+    @property
+    def controller(self) -> "Controller":
         """The same tasks, learned by a whole network."""
         return Controller(self._workspace)
 
     @property
-    def labels(self) -> Labels:
+    def labels(self) -> "Labels":
         """The training labels that look wrong, and the photos that are worth labelling."""
         return Labels(self._workspace)
+
+    def configure(self, **settings: Any) -> None:
+        """Change settings in `ccbm.toml`, for whatever is built or learned from now on.
+
+        Args:
+            **settings: Those of `[learning]` and `[concepts]` by their names, and any other section as a dict.
+
+        Raises:
+            CcbmError: A setting does not exist, or cannot have that value.
+
+        Example:
+            ```python
+            project.configure(concepts_per_class=5, hold_out=False, lg_cbm={"sparsity": 0.01})
+            ```
+        """
+        if apply_settings(self.settings, settings) == self.settings:
+            return
+        with writing(self._workspace()) as workspace:
+            before = workspace.store.settings
+            save_changes(workspace.store.path(Item.SETTINGS), before, apply_settings(before, settings))
+            update_export(self._workspace())  # It follows `[unknown]`.
 
     def run(
         self,
@@ -117,14 +231,730 @@ class Project(TaskMethods, ClassMethods, ConceptMethods, ModelMethods, Tabular):
         exact: bool = False,
         **options: Unpack[ReadOptions],
     ) -> RunSummary:
-        """Add the data, learn it, and write `model.onnx` and `report.html`. A repeat redoes only what changed."""
-        with self._writing() as workspace, Staging(workspace) as staging:
-            source, before = staging.concept_source(concepts, file, llm, exact), workspace.store.tasks()
-            new_data = replace(staging.data(data, test, strict, options), first=first, increment=increment, seed=seed)
-            summary = run(workspace, new_data, source, strategy)
-            if workspace.store.tasks() == before:
-                warn_of_unused_cut(workspace.store, new_data, summary.tasks)
-            return summary
+        """Add data, learn it, and write `model.onnx` and `report.html`. A repeat redoes only what changed.
+
+        Args:
+            data: The labelled images, as `add_task` takes them.
+            test: The images to measure on.
+            concepts: Concepts for the new classes, as `build_concepts` takes them.
+            file: Another name for `concepts`.
+            llm: A language model that writes the concepts instead.
+            first: The number of classes in the first new task.
+            increment: The number of classes in each later one.
+            seed: Shuffles the classes before they are cut into tasks.
+            strategy: The learner. Another than the project's learns every task again.
+            strict: Fail on an image that cannot be used, instead of skipping it.
+            exact: Use the concepts as they are, without filtering them.
+            **options: How to read the data, as for `add_task`.
+
+        Returns:
+            The tasks, the files and the accuracy.
+
+        Raises:
+            CcbmError: The data or the concepts cannot be used. New tasks are taken back if none of them was learned.
+
+        Example:
+            ```python
+            summary = project.run("photos/march", concepts={"Lemon": ["yellow peel"], "Lime": ["green peel"]})
+            print(summary.evaluation.last_accuracy)
+            ```
+        """
+        source = _concept_source(concepts, file, llm, exact)
+        with self._changing() as workspace, given_data(workspace, data, test, strict, options) as new_data:
+            return run(workspace, new_data, Cut(first, increment, seed), source, strategy)
+
+    # Tasks
+
+    def status(self) -> list[TaskStatus]:
+        """Say where each task stands.
+
+        Returns:
+            One status a task, in order.
+        """
+        return self._history().statuses
+
+    def undone_tasks(self) -> list[int]:
+        """List the tasks that rollbacks have set aside.
+
+        Returns:
+            Their numbers, the latest rollback's first.
+        """
+        return [task.number for task in self._history().undone]
+
+    def unfinished_purges(self) -> list[int]:
+        """List the tasks, rolled back or not, whose purge was interrupted. The next call that writes finishes it.
+
+        Returns:
+            Their numbers.
+        """
+        return sorted({task.number for task in self._history().unfinished_purges()})
+
+    def add_task(self, data: Data, test: Data = None, *, strict: bool = False, **options: Unpack[ReadOptions]) -> int:
+        """Add the new classes, photos and labels of some data as the next task.
+
+        Args:
+            data: A path, a pair (X, y) of embeddings or images with their labels, a DataFrame or a Hugging Face
+                dataset.
+            test: The images to measure on, in any of those forms. Without any, some of `data` are held out.
+            strict: Fail on an image that cannot be used, instead of skipping it.
+            **options: How to read data that can be read in several ways: `labels`, `image_column`, `label_column`,
+                `split_column`, `test_split`, `config`, `class_names` and `spellings`, each as its flag.
+
+        Returns:
+            The task's number.
+
+        Raises:
+            CcbmError: The data cannot be read, is ambiguous, or holds nothing that the project lacks.
+
+        Example:
+            ```python
+            project.add_task("photos/march", test="photos/held-out")
+            project.add_task((X, y))
+            ```
+        """
+        return self.add_tasks(data, test, strict=strict, **options)[-1]
+
+    def add_tasks(
+        self,
+        data: Data,
+        test: Data = None,
+        *,
+        first: int | None = None,
+        increment: int | None = None,
+        seed: int | None = None,
+        strict: bool = False,
+        **options: Unpack[ReadOptions],
+    ) -> list[int]:
+        """Cut the new classes of some data into several tasks.
+
+        Args:
+            data: The labelled images, as `add_task` takes them.
+            test: The images to measure on.
+            first: The number of classes in the first new task.
+            increment: The number of classes in each later one.
+            seed: Shuffles the classes before they are cut.
+            strict: Fail on an image that cannot be used, instead of skipping it.
+            **options: How to read the data, as for `add_task`.
+
+        Returns:
+            The numbers of the new tasks, or else of the unlearned ones that took the data in.
+
+        Raises:
+            CcbmError: The data cannot be read, is ambiguous, or holds nothing that the project lacks.
+        """
+        with self._changing() as workspace, given_data(workspace, data, test, strict, options) as new_data:
+            added = add_tasks(workspace, new_data, Cut(first, increment, seed))
+        if not (added.new or added.revised):
+            home = f"all belong to task {listing(added.existing)}" if added.existing else "all are purged"
+            name = data if is_path(data) else "The data"
+            raise NothingNewError(f"{name} has no new class and no new photo: {home}. See: cc status")
+        return added.new or added.revised
+
+    def remove_task(self, task: int) -> None:
+        """Take back the last task, with any answers and edits that came with it. Your own files are not touched.
+
+        Args:
+            task: Its number.
+
+        Raises:
+            CcbmError: The task is learned, or is not the last.
+        """
+        with self._changing() as workspace:
+            remove_task(workspace.history, task)
+
+    def roll_back(self, task: int) -> Rollback:
+        """Make a learned task the last again. The later ones move to the folder `undone`, until a `redo`.
+
+        Args:
+            task: The task to go back to.
+
+        Returns:
+            What was set aside.
+
+        Raises:
+            CcbmError: The task is not learned, or its model is damaged.
+        """
+        with self._changing() as workspace:
+            return roll_back(workspace, task)
+
+    def redo(self) -> Redo:
+        """Take back the last rollback.
+
+        Returns:
+            The tasks that are back.
+
+        Raises:
+            CcbmError: Nothing was rolled back, or the project has changed since.
+        """
+        with self._changing() as workspace:
+            return redo(workspace)
+
+    def purge(
+        self,
+        task: int,
+        *,
+        undone: bool = False,
+        confirm: Callable[[], bool] | None = None,
+        inbox: PathLike | None = None,
+    ) -> "Purge":
+        """Remove every trace of a task's single images. Your own files are not touched.
+
+        Args:
+            task: A learned task, or a rolled-back one.
+            undone: Mean the rolled-back task of that number, where the project has another.
+            confirm: A function that is asked, after a warning, if the project would lose more than the photos.
+            inbox: A server's inbox to purge too, beside those that the project knows.
+
+        Returns:
+            What was removed, and what remains.
+
+        Raises:
+            CcbmError: The task is not learned, an unlearned task needs its photos, or `confirm` said no.
+
+        Example:
+            ```python
+            for line in project.purge(1).remains:
+                print(line)
+            ```
+        """
+        from ccbm.workflow.purge import purge
+
+        with changing(self._workspace(), finish_purges=False) as workspace:
+            return purge(workspace, task, undone, confirm, optional_path(inbox))
+
+    def build_cache(self, task: int | None = None, *, strict: bool = False, cluster: str | None = None) -> CacheSummary:
+        """Compute embeddings and activations ahead. Other calls do so when they need to.
+
+        Args:
+            task: The task, by default all.
+            strict: Fail on an image that cannot be used, instead of skipping it.
+            cluster: The address of a Dask scheduler, whose workers embed the images.
+
+        Returns:
+            How much was computed, and which images were skipped.
+
+        Raises:
+            CcbmError: The task's images are gone, or the cluster fails.
+        """
+        workers = None if cluster is None else Cluster(cluster)
+        with self._changing() as workspace:
+            return build_cache(workspace, task, strict, workers)
+
+    # Classes
+
+    def list_classes(self) -> list[ClassStatus]:
+        """List every class, retired and merged ones too.
+
+        Returns:
+            One status a class, by id.
+        """
+        return list_classes(self._history())
+
+    def add_classes(
+        self,
+        names: Several[str],
+        *,
+        concepts: Concepts = None,
+        file: Concepts = None,
+        llm: LanguageModel | None = None,
+        exact: bool = False,
+    ) -> int:
+        """Learn classes from their names and concepts alone, as a new task. Photos of them may come later.
+
+        Args:
+            names: The new classes.
+            concepts: Their concepts, as `build_concepts` takes them.
+            file: Another name for `concepts`.
+            llm: A language model that writes the concepts instead.
+            exact: Use the concepts as they are, without filtering them.
+
+        Returns:
+            The task's number.
+
+        Raises:
+            CcbmError: A name is taken, a task is not learned yet, or the project's strategy needs photos.
+        """
+        source = _concept_source(concepts, file, llm, exact)
+        with self._changing() as workspace:
+            return add_classes(workspace, list(map(str, names)), source)
+
+    def rename_class(self, name: str, new_name: str) -> int:
+        """Rename a class, as a new task. Like every change to the classes, this needs no photo.
+
+        Args:
+            name: Any name that the class has had.
+            new_name: Its name from now on.
+
+        Returns:
+            The task's number.
+
+        Raises:
+            CcbmError: The class is unknown or retired, the new name is another's, or a task is not learned yet.
+        """
+        return self._change_classes("rename", [name], new_name)
+
+    def merge_classes(self, names: Several[str], into: str) -> int:
+        """Make one class of several, as a new task.
+
+        Args:
+            names: The classes.
+            into: A known class, or a new name.
+
+        Returns:
+            The task's number.
+
+        Raises:
+            CcbmError: A class is unknown or retired, there are fewer than two, or a task is not learned yet.
+        """
+        return self._change_classes("merge", names, into)
+
+    def retire_classes(self, names: Several[str]) -> int:
+        """Stop giving some labels until they are restored, as a new task.
+
+        Args:
+            names: The classes.
+
+        Returns:
+            The task's number.
+
+        Raises:
+            CcbmError: A class is unknown, none would be left, or a task is not learned yet.
+        """
+        return self._change_classes("retire", names)
+
+    def restore_classes(self, names: Several[str]) -> int:
+        """Bring retired classes back, as a new task.
+
+        Args:
+            names: The classes.
+
+        Returns:
+            The task's number.
+
+        Raises:
+            CcbmError: A class is not retired, its photos have gone to other classes, or a task is not learned yet.
+        """
+        return self._change_classes("restore", names)
+
+    # Concepts
+
+    def build_concepts(
+        self,
+        task: int | None = None,
+        *,
+        concepts: Concepts = None,
+        file: Concepts = None,
+        llm: LanguageModel | None = None,
+        exact: bool = False,
+    ) -> dict[int, Bank]:
+        """Choose the concepts of new classes. With neither `concepts` nor `llm`, they come from a built-in vocabulary.
+
+        Args:
+            task: The task, by default every task that has no concepts.
+            concepts: A dict of each class's phrases, a list of phrases, a DataFrame or a file.
+            file: Another name for `concepts`.
+            llm: A language model that writes the concepts instead.
+            exact: Use the concepts as they are, without filtering them.
+
+        Returns:
+            The banks that were built, by task.
+
+        Raises:
+            CcbmError: The concepts cannot be read, the language model fails, or an earlier task has none yet.
+
+        Example:
+            ```python
+            project.build_concepts(concepts={"Lemon": ["yellow peel"], "Lime": ["green peel"]})
+            ```
+        """
+        source = _concept_source(concepts, file, llm, exact)
+        with self._changing() as workspace:
+            banks = build_banks(workspace, task, source)
+            if not banks:
+                warn_of_unused_source(workspace, source)
+            return banks
+
+    def concepts(self, task: int) -> Bank:
+        """Return a task's concepts as they were chosen.
+
+        Args:
+            task: Its number.
+
+        Returns:
+            Its bank, with the `kept` and the `dropped` concepts.
+
+        Raises:
+            CcbmError: The task has no concepts yet.
+        """
+        return self._history().task(task).require_bank()
+
+    def list_concepts(self, task: int | None = None) -> list[tuple[int, Concept]]:
+        """List concepts with the owners that later tasks, answers and edits have left them.
+
+        Args:
+            task: The task whose concepts to list, by default all.
+
+        Returns:
+            Pairs of a task's number and a concept.
+
+        Raises:
+            CcbmError: No task has concepts yet.
+        """
+        return list_concepts(self._history(), task)
+
+    def ban_concept(self, concept: str, class_name: str | None = None) -> EditSummary:
+        """Take a concept away, as a new task that needs no photo. Every later task obeys the ban too.
+
+        While a task is not learned yet, the ban joins that task instead, and takes effect when it is learned.
+
+        Args:
+            concept: The concept's phrase.
+            class_name: The class that must not use it. Without one, no class may.
+
+        Returns:
+            The task, and what it did to the model.
+
+        Raises:
+            CcbmError: There is no such concept, or the class does not have it.
+
+        Example:
+            ```python
+            project.ban_concept("pile of green apples", "Lime")
+            ```
+        """
+        with self._changing() as workspace:
+            return ban_concept(workspace, concept, class_name)
+
+    def add_concept(self, concept: str, class_name: str) -> EditSummary:
+        """Make a class use a concept, as a task like that of `ban_concept`. This also lifts a ban for that class.
+
+        Args:
+            concept: The concept's phrase.
+            class_name: The class.
+
+        Returns:
+            The task, and what it did to the model.
+
+        Raises:
+            CcbmError: The phrase cannot be a concept, an answer has denied it, or the strategy cannot add concepts.
+        """
+        with self._changing() as workspace:
+            return add_concept(workspace, concept, class_name)
+
+    def teach(
+        self,
+        answers: Answers = None,
+        *,
+        about: Data = None,
+        llm: LanguageModel | None = None,
+        per_class: int = 5,
+        all_yes: bool = False,
+    ) -> TeachingSummary:
+        """Say which concepts classes or photos really have. If every task is learned, this is learned as a new task.
+
+        Args:
+            answers: A file, a DataFrame, or a dict: {(class, concept): True}, {class: {concept: True}} or
+                {class: [concept]}.
+            about: Images or embeddings that the project has. `answers` is then a DataFrame with a row for each, and a
+                column a concept.
+            llm: A vision model with `show_photos`, which answers in your place.
+            per_class: The number of questions that it is asked about each class.
+            all_yes: Take a table of classes and concepts that has no answers as a yes for each pair.
+
+        Returns:
+            How many answers were new, and what they did to the model.
+
+        Raises:
+            CcbmError: An answer names an unknown class or photo, or the project's strategy cannot learn from answers.
+                No answer is stored then.
+
+        Example:
+            ```python
+            project.teach({("Lemon", "yellow peel"): True, ("Lime", "yellow peel"): False})
+            ```
+        """
+        if (llm is None) == (answers is None):
+            raise CcbmError("Answers come from a file or from a vision model. Give FILE, or --llm with --show-photos.")
+        with self._changing() as workspace:
+            if llm:
+                return teach_by_model(workspace, llm, per_class)
+            return teach(workspace, read_given_answers(workspace.history, answers, about, "answers", all_yes))
+
+    def questions(self, per_class: int = 5, *, file: PathLike | None = None) -> list[Question]:
+        """Choose the open questions whose answers would help most.
+
+        Args:
+            per_class: The number of questions about each class.
+            file: A CSV file to write them to, which you can fill in and give to `teach`.
+
+        Returns:
+            The questions, as pairs of a class and a concept.
+
+        Raises:
+            CcbmError: No task has concepts yet.
+        """
+        from ccbm.conceptbank.answers.file import write_questions
+
+        questions = choose_questions(self._workspace(), per_class)
+        if file is not None:
+            write_questions(Path(file), questions)
+        return questions
+
+    # Models
+
+    def train_task(
+        self, task: int, *, strategy: str | None = None, concepts_per_class: int | None = None
+    ) -> TrainingSummary:
+        """Learn a task on top of the one before, whose images are not needed.
+
+        Args:
+            task: Its number.
+            strategy: The learner. Task 1 chooses it for all tasks.
+            concepts_per_class: The most concepts that a class may use, in this task and in later ones.
+
+        Returns:
+            The new model's size and accuracy.
+
+        Raises:
+            CcbmError: The task has no concepts, an earlier one is not learned, or its images are gone.
+
+        Example:
+            ```python
+            print(project.train_task(1).accuracy)
+            ```
+        """
+        with self._changing() as workspace:
+            return train_task(workspace, task, strategy, concepts_per_class)
+
+    def train(self, *, strategy: str | None = None, concepts_per_class: int | None = None) -> list[TrainingSummary]:
+        """Learn every task that is new or stale.
+
+        Args:
+            strategy: The learner. Another than the project's learns every task again.
+            concepts_per_class: The most concepts that a class may use.
+
+        Returns:
+            One summary for each task that was learned.
+
+        Raises:
+            CcbmError: A task has no concepts, or its images are gone.
+        """
+        with self._changing() as workspace:
+            return train(workspace, strategy, concepts_per_class)
+
+    def predict(
+        self,
+        data: Data,
+        task: int | None = None,
+        *,
+        top: int = 5,
+        overrides: Mapping[str, float | str] | None = None,
+        versus: bool | str = False,
+    ) -> Any:
+        """Label images or embeddings, and give the reasons. The project keeps nothing of them.
+
+        Args:
+            data: One image or embedding, or any data that `add_task` takes, with or without labels.
+            task: The task whose model answers, by default the latest.
+            top: The most reasons for each label.
+            overrides: Scores to give some concepts, as for `Predictor.predict`.
+            versus: A class to contrast the label with, or True for the runner-up.
+
+        Returns:
+            A `Prediction` for one image or embedding, and otherwise `Predictions`.
+
+        Raises:
+            CcbmError: Nothing is learned yet, or the data cannot be read.
+
+        Example:
+            ```python
+            prediction = project.predict("lemon.jpg")
+            print(prediction.label, [reason.name for reason in prediction.concepts])
+            ```
+        """
+        return self._live_model(task).predict(data, top, overrides, versus, self._on_progress)
+
+    def class_concepts(self, class_name: str, task: int | None = None) -> ClassConcepts:
+        """Return the concepts by which a model knows a class.
+
+        Args:
+            class_name: The class.
+            task: The task whose model to look at, by default the latest.
+
+        Returns:
+            The concepts with their weights.
+
+        Raises:
+            CcbmError: The model has no such class.
+        """
+        return read_class_concepts(self._live_model(task).metadata, class_name)
+
+    def evaluate(self, task: int | None = None, *, data: Data = None) -> Evaluation:
+        """Measure accuracy and forgetting.
+
+        Args:
+            task: The last task that counts, by default the latest learned.
+            data: Labelled images to measure on, in place of the held-out ones. The project keeps nothing of them.
+
+        Returns:
+            The accuracy of each task's model on each task up to it.
+
+        Raises:
+            CcbmError: The task is not learned, or there is no image to measure on.
+
+        Example:
+            ```python
+            evaluation = project.evaluate()
+            print(evaluation.last_accuracy, evaluation.forgetting)
+            ```
+        """
+        if data is None:
+            return self._history().of_model(task).evaluate_models()
+        from ccbm.workflow.cbm.predict import evaluate_on
+
+        return evaluate_on(self._workspace(), self._live_model(task), data)
+
+    def audit(
+        self,
+        task: int | None = None,
+        *,
+        quick: bool = False,
+        truth: Answers = None,
+        about: Data = None,
+        all_yes: bool = False,
+    ) -> Audit:
+        """Measure how far a model's reasons can be trusted.
+
+        Args:
+            task: The task whose model to audit, by default the latest.
+            quick: Leave out the baselines that need training.
+            truth: Answers to judge the reasons by, as `teach` takes them.
+            about: The images that the rows of `truth` are about, as for `teach`.
+            all_yes: As for `teach`.
+
+        Returns:
+            The figures, beside those of the baselines.
+
+        Raises:
+            CcbmError: Fewer than three images are held out, or `truth` is about none of them.
+        """
+        workspace = self._workspace()
+        answers = None if truth is None else read_given_answers(workspace.history, truth, about, "truth", all_yes)
+        return audit(workspace, task, quick, answers)
+
+    def diff(self, first: int, second: int) -> Comparison:
+        """Say what changed from one task's model to another's.
+
+        Args:
+            first: The task to compare from.
+            second: The task to compare with it.
+
+        Returns:
+            The changes to classes, concepts and accuracy.
+
+        Raises:
+            CcbmError: One of the tasks is not learned.
+        """
+        return compare_tasks(self._history(), first, second)
+
+    @overload
+    def sankey(self, class_name: str, path: PathLike, tasks: Several[int] | None = None, *, top: int = 10) -> Path: ...
+
+    @overload
+    def sankey(
+        self, class_name: str, path: None = None, tasks: Several[int] | None = None, *, top: int = 10
+    ) -> "Figure": ...
+
+    def sankey(
+        self, class_name: str, path: PathLike | None = None, tasks: Several[int] | None = None, *, top: int = 10
+    ) -> "Path | Figure":
+        """Draw the concepts that flow into a class, as wide as their weights.
+
+        Args:
+            class_name: The class.
+            path: A picture file to write.
+            tasks: The tasks whose models to draw, by default the class's own and the next.
+            top: The most concepts to draw for each.
+
+        Returns:
+            The `path`, or without one the matplotlib figure.
+
+        Raises:
+            CcbmError: One of the models does not have the class.
+        """
+        numbers = None if tasks is None else list(map(int, tasks))
+        figure = draw_class(self._history(), class_name, numbers, optional_path(path), top)
+        return figure if path is None else Path(path)
+
+    def export(
+        self,
+        path: PathLike,
+        task: int | None = None,
+        *,
+        head_only: bool = False,
+        top: int = 10,
+        precision: Precision = "fp32",
+        probe: PathLike | None = None,
+    ) -> Path:
+        """Write a model as one ONNX file. The project's own `model.onnx` keeps this form through later changes.
+
+        Args:
+            path: The file, whose name ends in `.onnx`.
+            task: The task whose model to write, by default the latest.
+            head_only: Leave out the image tower, so that the file takes embeddings.
+            top: The number of concepts in its outputs.
+            precision: "fp32", "fp16" or "int8". A lower one must agree with fp32 on the project's images.
+            probe: Other images to check that on.
+
+        Returns:
+            The file's path.
+
+        Raises:
+            CcbmError: The task is not learned, or the file fails its checks. Any file at `path` stays as it was.
+
+        Example:
+            ```python
+            predictor = ccbm.Predictor(project.export("shop.onnx"))
+            ```
+        """
+        from ccbm.workflow.export import ExportOptions
+
+        options = ExportOptions(head_only, top, precision, optional_path(probe))
+        workspace = self._workspace()
+        with writing(workspace) if is_own_export(workspace, Path(path)) else nullcontext():
+            export_for_user(workspace, Path(path), task, options)
+        return Path(path)
+
+    def export_state(self) -> State:
+        """Say whether the project's own `model.onnx` holds its latest model.
+
+        Returns:
+            "missing", "ready" or, as after an interrupted command, "stale".
+        """
+        return export_state(self._history())
+
+    def card(
+        self, path: PathLike | None = None, task: int | None = None, *, truth: Answers = None, all_yes: bool = False
+    ) -> str:
+        """Describe a model in a card, in the Hugging Face hub's form.
+
+        Args:
+            path: A file to write it to, whose name ends in `.md`.
+            task: The task whose model to describe, by default the latest.
+            truth: Answers, by which the card says how often the reasons are true.
+            all_yes: As for `teach`.
+
+        Returns:
+            The card's text.
+
+        Raises:
+            CcbmError: The task is not learned.
+        """
+        from ccbm.workflow.card import write_card
+
+        workspace = self._workspace()
+        answers = None if truth is None else read_given_answers(workspace.history, truth, None, "truth", all_yes)
+        return write_card(workspace, optional_path(path), task, answers)
 
     def __repr__(self) -> str:
         return f"Project({str(self.path)!r})"
@@ -134,22 +964,285 @@ class Project(TaskMethods, ClassMethods, ConceptMethods, ModelMethods, Tabular):
         rows = [[getattr(status, column) for column in columns] for status in self.status()]
         return Table(f"The tasks of {self.path.name}", columns, rows, indexed=True)
 
+    def _workspace(self) -> Workspace:
+        """Start a call. It sees `ccbm.toml` as it is now, and keeps the loaded models unless that names others."""
+        if isinstance(self._on_progress, ProgressBars):
+            self._on_progress.watch_call()
+        current = Store(self._store.root)
+        if _name_models(current.settings) == _name_models(self._store.settings):
+            self._store.settings = current.settings
+        else:
+            self._store = current
+            self._embedders = Embedders(current, self._on_progress)
+        return Workspace(self._store, self._embedders, self._on_progress)
 
-@contextmanager
-def project_for_dissection(
-    folder: Path | None, network: str | None, encoder: str | None, on_progress: OnProgress
-) -> Iterator[Project]:
-    """Open the project in `folder`, or else in the current one. A named `network` can do with a temporary project."""
-    if network and folder is None and not is_project(Path()):
-        log.info("Outside a project, the probe's embeddings are not kept. To keep them, run: cc init")
-        with tempfile.TemporaryDirectory() as temporary:
-            yield Project.create(temporary, encoder=encoder, on_progress=on_progress)
-    else:
-        yield Project.open_or_create(Project(folder or ".").path, encoder=encoder, on_progress=on_progress)
+    def _history(self) -> History:
+        return self._workspace().history
+
+    def _changing(self) -> AbstractContextManager[Workspace]:
+        """Start a call that changes the project."""
+        return changing(self._workspace())
+
+    def _change_classes(self, action: str, names: Several[str], name: str | None = None) -> int:
+        with self._changing() as workspace:
+            return change_classes(workspace, action, list(map(str, names)), name)
+
+    def _live_model(self, task: int | None) -> "LiveModel":
+        """Return a task's model as it would be exported. The last one is kept, until the project changes."""
+        from ccbm.workflow.cbm.predict import LiveModel
+
+        workspace = self._workspace()
+        history = workspace.history.of_model(task)
+        made_from = history.last.model, history.edits, workspace.store.settings
+        if self._live is None or self._live[0] != made_from:
+            self._live = made_from, LiveModel.of_task(workspace, len(history))
+        return self._live[1]
 
 
-def _settings(encoder: PathLike | None, backbone: PathLike | None) -> Settings:
+@check_arguments
+class Controller:
+    """Concept Controller on a project's tasks, concepts and cache. Its networks stand beside the concept models.
+
+    An argument that is left at None comes from the last task, or else from `[controller]` in `ccbm.toml`.
+
+    Example:
+        ```python
+        project.controller.train(strategy="freeze-all", epochs=5)
+        print(project.controller.report().retention)
+        ```
+    """
+
+    def __init__(self, open_workspace: Callable[[], Workspace]) -> None:
+        self._open_workspace = open_workspace
+
+    def train_task(
+        self,
+        task: int,
+        *,
+        probe: PathLike | None = None,
+        strategy: str | None = None,
+        network: str | None = None,
+        pretrained: bool | None = None,
+        image_size: int | None = None,
+        epochs: int | None = None,
+    ) -> NetworkSummary:
+        """Train the last task's network on this one, whose images must be there. Earlier tasks' need not be.
+
+        Args:
+            task: Its number.
+            probe: A folder or Parquet file of images to name the units on, in place of the task's.
+            strategy: How earlier tasks are protected. Task 1 fixes this and the next three for all tasks.
+            network: A timm model, by name or folder, or `torchvision:NAME`.
+            pretrained: Start from its pretrained weights.
+            image_size: The side of its square input, in pixels.
+            epochs: The number of passes over the task's images.
+
+        Returns:
+            The network's accuracy, and how much of it is frozen.
+
+        Raises:
+            CcbmError: The task before has no network, the images are gone, or an argument differs from task 1's.
+        """
+        overrides = _name_overrides(strategy, network, pretrained, image_size, epochs)
+        with changing(self._open_workspace()) as workspace:
+            return train_task_network(workspace, task, overrides, optional_path(probe))
+
+    def train(
+        self,
+        *,
+        probe: PathLike | None = None,
+        strategy: str | None = None,
+        network: str | None = None,
+        pretrained: bool | None = None,
+        image_size: int | None = None,
+        epochs: int | None = None,
+    ) -> list[NetworkSummary]:
+        """Train every task that is new or stale. Another strategy or network than before trains all again.
+
+        Args:
+            probe: A folder or Parquet file of images to name the units on, in place of each task's.
+            strategy: How earlier tasks are protected.
+            network: A timm model, by name or folder, or `torchvision:NAME`.
+            pretrained: Start from its pretrained weights.
+            image_size: The side of its square input, in pixels.
+            epochs: The number of passes over each task's images.
+
+        Returns:
+            One summary for each task that was trained.
+
+        Raises:
+            CcbmError: A task's images are gone, or a task changes known classes.
+        """
+        overrides = _name_overrides(strategy, network, pretrained, image_size, epochs)
+        with changing(self._open_workspace()) as workspace:
+            return train_networks(workspace, overrides, optional_path(probe))
+
+    def evaluate(self, task: int | None = None) -> Evaluation:
+        """Measure the networks' accuracy and forgetting.
+
+        Args:
+            task: The last task that counts, by default the latest trained.
+
+        Returns:
+            The accuracy of each task's network on each task up to it.
+
+        Raises:
+            CcbmError: The task has no network, or no image is held out.
+        """
+        return self._open_workspace().history.of_network(task).evaluate_networks()
+
+    def dissect(
+        self,
+        page: PathLike | None = None,
+        task: int | None = None,
+        *,
+        network: str | None = None,
+        weights: PathLike | None = None,
+        image_size: int | None = None,
+        probe: PathLike | None = None,
+        file: PathLike | None = None,
+        layer: str | None = None,
+    ) -> Dissection:
+        """Name the units of a task's network, or of any other.
+
+        Args:
+            page: An HTML file to show them in.
+            task: The task whose network to dissect, by default the latest.
+            network: Another network instead: a timm model, by name or folder, or `torchvision:NAME`.
+            weights: A file of weights for that one.
+            image_size: The side of its input, in pixels.
+            probe: A folder or Parquet file of images to name the units on, in place of the project's.
+            file: The concepts to name them by, in place of the project's.
+            layer: The layer, by default the last feature map.
+
+        Returns:
+            Each unit's concept, score and strongest images.
+
+        Raises:
+            CcbmError: There is no such network or layer, or there are too few probe images.
+        """
+        choice = NetworkChoice(task, network, optional_path(weights), image_size)
+        data = NamingData(optional_path(probe), optional_path(file))
+        return dissect(self._open_workspace(), choice, data, layer, optional_path(page))
+
+    def report(
+        self, page: PathLike | None = None, *, probe: PathLike | None = None, file: PathLike | None = None
+    ) -> Evolution:
+        """Follow each unit's concept from task to task.
+
+        Args:
+            page: An HTML file to show that in.
+            probe: A folder or Parquet file of images to name the units on, in place of the held-out ones.
+            file: The concepts to name them by, in place of the project's.
+
+        Returns:
+            The units' concepts by task, the share that keep theirs, and the sizes of the subnetworks.
+
+        Raises:
+            CcbmError: No network is trained, or the tasks' networks are of different runs.
+        """
+        data = NamingData(optional_path(probe), optional_path(file))
+        return report_evolution(self._open_workspace(), data, optional_path(page))
+
+    def export(self, path: PathLike, task: int | None = None, *, probe: PathLike | None = None) -> Path:
+        """Write a task's network as ONNX, with its units' names.
+
+        Args:
+            path: The file, whose name ends in `.onnx`.
+            task: The task, by default the latest trained.
+            probe: A folder or Parquet file of images to name the units on, in place of the held-out ones.
+
+        Returns:
+            The file's path.
+
+        Raises:
+            CcbmError: The task has no network, or the network cannot be written as ONNX.
+        """
+        return export_network(self._open_workspace(), Path(path), task, optional_path(probe))
+
+
+@check_arguments
+class Labels:
+    """A project's wrong and missing labels. `check` and `next` change no task and no model."""
+
+    def __init__(self, open_workspace: Callable[[], Workspace]) -> None:
+        self._open_workspace = open_workspace
+
+    def check(self) -> list[SuspectLabel]:
+        """List the training labels that look wrong. This needs no model and no concepts.
+
+        Returns:
+            Those labels, the worst first.
+
+        Raises:
+            CcbmError: No training photo is left to check.
+        """
+        with changing(self._open_workspace()) as workspace:
+            return check_labels(workspace)
+
+    def next(self, data: PathLike) -> NextLabels:
+        """Rank unlabelled photos by how much their labels would help the latest model.
+
+        Args:
+            data: A folder of photos at any depth, Parquet files or an `.npz` file.
+
+        Returns:
+            The photos in that order, and the groups among them that may be new classes.
+
+        Raises:
+            CcbmError: Nothing is learned yet, or the data cannot be read.
+        """
+        with changing(self._open_workspace()) as workspace:
+            return choose_next_labels(workspace, Path(data))
+
+    def review(
+        self,
+        data: PathLike | None = None,
+        *,
+        per_class: int = 3,
+        file: PathLike | None = None,
+        llm: LanguageModel | None = None,
+    ) -> "Review":
+        """Open a review of the training labels, of open questions, and of new photos.
+
+        Args:
+            data: A server's inbox, or other unlabelled photos.
+            per_class: The number of questions about each class.
+            file: The concepts of new classes. Without it or `llm`, they come from the built-in vocabulary.
+            llm: A language model that writes those concepts instead.
+
+        Returns:
+            The review, which takes decisions in Python or on its page.
+
+        Raises:
+            CcbmError: The project has no tasks, or a path does not exist.
+        """
+        from ccbm.review import Review
+        from ccbm.review.state import ReviewState
+
+        with changing(self._open_workspace()):
+            state = ReviewState(self._open_workspace, optional_path(data), per_class)
+            return Review(state, ConceptSource(file, llm))
+
+
+def _with_models(encoder: PathLike | None, backbone: PathLike | None) -> Settings:
     return Settings(
         encoder=canonical_name(str(encoder or DEFAULT_ENCODER)),
         backbone=canonical_name(str(backbone), "timm") if backbone else None,
     )
+
+
+def _name_models(settings: Settings) -> tuple[str | None, ...]:
+    """List the settings that a store's paths and the loaded models depend on."""
+    models = settings.encoder, settings.backbone, settings.concepts.sentence_model
+    return *models, settings.shared, settings.cache.precision
+
+
+def _concept_source(concepts: Concepts, file: Concepts, llm: LanguageModel | None, exact: bool) -> ConceptSource:
+    if concepts is not None and file is not None:
+        raise ArgumentError("concepts= and file= mean the same. Leave out one.")
+    return ConceptSource(file if concepts is None else concepts, llm, exact)
+
+
+def _name_overrides(*values: object) -> dict[str, Any]:
+    return dict(zip(("strategy", "network", "pretrained", "image_size", "epochs"), values, strict=True))

@@ -1,19 +1,20 @@
-"""A project's settings, as `ccbm.toml` holds them."""
+"""A project's settings: as `ccbm.toml` holds them, and as a program's keyword arguments change them."""
 
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
+import numpy as np
 import tomli_w
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
 
 from ccbm.core import limits
 from ccbm.core.files import read_text, write_bytes
 from ccbm.core.limits import parse_nested
-from ccbm.errors import CcbmError, InvalidField, abbreviate, check_format_version, suggestion
+from ccbm.errors import ArgumentError, CcbmError, InvalidField, abbreviate, check_format_version, suggestion
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 DEFAULT_ENCODER = "google/siglip-base-patch16-224"
 DEFAULT_UNKNOWN_SHARE = 0.05
 # Settings of [concepts] that earlier releases stored and that have no effect now, with the defaults that they had.
@@ -39,7 +40,8 @@ def _within(limit: limits.Limit) -> AfterValidator:
 
 def _raise_if_past_limit(error: ValidationError, place: str) -> None:
     fault = error.errors()[0]
-    if isinstance(cause := fault.get("ctx", {}).get("error"), _PastLimit):
+    cause = fault.get("ctx", {}).get("error")
+    if isinstance(cause, _PastLimit):
         raise cause.limit.error(place, fault["input"] if isinstance(fault["input"], int | float) else None) from error
 
 
@@ -74,7 +76,7 @@ class CacheSettings(_Section):
 
 
 class ConceptSettings(_Section):
-    """The filters' cut-offs. `docs/concepts.md` explains their scales."""
+    """The filters' cut-offs. `docs/reference/concepts.md` explains their scales."""
 
     sentence_model: str = "sentence-transformers/all-mpnet-base-v2"
     max_length: _CutOff = Field(default=30, ge=1)
@@ -240,3 +242,60 @@ def _setting_names() -> list[str]:
     for name, value in Settings().model_dump().items():
         names += [f"{name}.{key}" for key in value] if isinstance(value, dict) else [name]
     return names
+
+
+_BARE_SECTIONS = ("learning", "concepts")  # Their settings go by their bare names.
+_SECTIONS = {name: type(section) for name, section in Settings() if isinstance(section, BaseModel)}
+_HOMES = {name: section for section in _BARE_SECTIONS for name in _SECTIONS[section].model_fields}
+
+
+def apply_settings(settings: Settings, keywords: Mapping[str, Any]) -> Settings:
+    """Return `settings` with changes: to `[learning]` and `[concepts]` by name, and to any section by a dict."""
+    values = settings.model_dump()
+    for keyword, value in keywords.items():
+        if keyword in _HOMES:
+            section, changes = _HOMES[keyword], {keyword: value}
+        elif keyword in _SECTIONS and isinstance(value, Mapping):
+            section, changes = keyword, dict(value)
+        else:
+            raise ArgumentError(_explain_unknown(keyword))
+        unknown = [name for name in changes if name not in values[section]]
+        if unknown:
+            raise ArgumentError(
+                f"[{section}] has no setting {unknown[0]!r}.{suggestion(str(unknown[0]), values[section])}"
+            )
+        values[section] |= {name: v.item() if isinstance(v, np.generic) else v for name, v in changes.items()}
+    try:
+        return Settings.model_validate(values)
+    except ValidationError as error:
+        field = InvalidField.of(error)
+        raise ArgumentError(f"{field.name.partition('.')[2]}={abbreviate(field.value)}: {field.problem}.") from error
+
+
+def save_changes(path: Path, before: Settings, after: Settings) -> None:
+    """Write the settings that differ into `ccbm.toml`, whose other lines and comments stay."""
+    import tomlkit
+
+    document = tomlkit.parse(read_text(path))
+    old = before.model_dump()
+    for section, values in after.model_dump(include=set(_SECTIONS)).items():
+        for name in (name for name, value in values.items() if value != old[section][name]):
+            if values[name] is None:
+                del document.setdefault(section, {})[name]
+            else:
+                document.setdefault(section, {})[name] = values[name]
+    write_bytes(path, tomlkit.dumps(document).encode())
+
+
+def _explain_unknown(keyword: str) -> str:
+    if keyword in RETIRED_SETTINGS:
+        return f"The setting {keyword} is gone: a class keeps only the concepts that hold. Leave it out."
+    if keyword in ("encoder", "backbone"):
+        return f"A project keeps its {keyword}. For another, start a new one: Project.create(path, {keyword}=NAME)"
+    if keyword in _SECTIONS:
+        example = next(iter(_SECTIONS[keyword].model_fields))
+        return f"{keyword} is a section of the settings. Give it a dict, as in {keyword}={{{example!r}: ...}}."
+    homes = [section for section, model in _SECTIONS.items() if keyword in model.model_fields]
+    if homes:
+        return f"{keyword} belongs to a section. Give it as {' or '.join(f'{s}={{{keyword!r}: ...}}' for s in homes)}."
+    return f"There is no setting {keyword!r}.{suggestion(keyword, [*_HOMES, *_SECTIONS])}"

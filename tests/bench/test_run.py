@@ -42,7 +42,7 @@ def test_it_reports_each_run_and_the_mean_and_spread(finished):
         for run in own["runs"]:
             project = Project(folder / f"seed-{run['seed']}" / name)
             assert run["matrix"] == project.evaluate().matrix
-            assert sum(run["concepts_added"]) == len(project._store.model(3).values["bottleneck.concepts"])
+            assert sum(run["concepts_added"]) == len(project._history().task(3).model_concepts())
         for figure in ("last_accuracy", "average_forgetting", "learning_accuracy", "seconds", "peak_megabytes"):
             values = [run[figure] for run in own["runs"]]
             assert (own["mean"][figure], own["std"][figure]) == (statistics.fmean(values), statistics.stdev(values))

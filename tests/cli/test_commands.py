@@ -163,7 +163,7 @@ def test_help_needs_no_torch():
 
 def test_version():
     assert cc_json("version") == {"version": ccbm.__version__}
-    assert cc("--version").out == cc("--vers").out == cc("version").out == f"ccbm {ccbm.__version__}\n"
+    assert cc("--version").out == cc("version").out == f"ccbm {ccbm.__version__}\n"
 
 
 def test_the_launcher_knows_every_command():

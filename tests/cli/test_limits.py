@@ -13,9 +13,9 @@ from ccbm.conceptbank.answers.file import read_answers_file
 from ccbm.conceptbank.sources.file import read_concepts_file
 from ccbm.core import limits
 from ccbm.core.limits import GB, MB
-from ccbm.data.datasets import read_dataset
 from ccbm.data.lists import read_list_rows
 from ccbm.data.parquet import row_bytes, row_labels
+from ccbm.data.reading import read_dataset
 from tests.support import oversized
 from tests.support.commands import cc
 from tests.support.oversized import alias_tree, class_labels, lines, nested, npz, repeated, rows, sparse, table, text

@@ -11,6 +11,7 @@ import pytest
 from ccbm import Project
 from ccbm.cli.console import Console, Result
 from ccbm.core import progress as display
+from ccbm.core.parallel import map_in_threads
 from ccbm.core.progress import (
     Display,
     Progress,
@@ -20,7 +21,6 @@ from ccbm.core.progress import (
     stage,
     track_progress,
 )
-from ccbm.core.threads import map_in_threads
 
 
 def is_display_running():
@@ -220,6 +220,6 @@ def test_pythons_bars_stay_out_of_a_log(stderr):
 def test_a_projects_call_is_watched_unless_it_has_a_callback(stderr, tmp_path, monkeypatch, callback, is_watched):
     stderr(True)
     project, seen = Project.create(tmp_path, on_progress=callback), []
-    monkeypatch.setattr("ccbm.api.base.save_changes", lambda *arguments: seen.append(is_display_running()))
+    monkeypatch.setattr("ccbm.project.save_changes", lambda *arguments: seen.append(is_display_running()))
     project.configure(concepts_per_class=5)
     assert (seen, is_display_running()) == ([is_watched], False)

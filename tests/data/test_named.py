@@ -10,9 +10,9 @@ import pytest
 import torchvision
 
 from ccbm import CcbmError
-from ccbm.data.datasets import image_bytes
 from ccbm.data.images import decode
 from ccbm.data.named import fetch
+from ccbm.data.originals import image_bytes
 from ccbm.data.reading import read_dataset
 from tests.support.commands import cc_json
 from tests.support.photos import photo, png, write_parquet, write_photos

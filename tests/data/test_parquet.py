@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from pyarrow import parquet
 
 from ccbm import CcbmError
-from ccbm.data.datasets import image_bytes, still_exists
+from ccbm.data.originals import image_bytes, still_exists
 from ccbm.data.reading import locate_split, read_dataset
 from tests.support.commands import cc, cc_json
 from tests.support.damage import JSON_VALUES, NAMES, assert_read_or_refused, damaged

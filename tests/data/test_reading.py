@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from ccbm import CcbmError
-from ccbm.data.datasets import inspect_example
 from ccbm.data.embeddings import read_embeddings
+from ccbm.data.originals import inspect_example
 from ccbm.data.reading import GivenEmbeddings, GivenFiles, read_training_and_test
 from tests.support.datasets import write_dataset
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import torch
 
-from ccbm.core.threads import map_in_threads
+from ccbm.core.parallel import map_in_threads
 from ccbm.data.images import pixels_or_problem
 from ccbm.data.preprocessing import Preprocessing
 from ccbm.embedding.encoders.towers import Towers

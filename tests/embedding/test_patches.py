@@ -9,8 +9,8 @@ import torch
 import transformers
 
 from ccbm.core.arrays import unit_length
-from ccbm.data.datasets import read_dataset
 from ccbm.data.images import pixels_or_problem
+from ccbm.data.reading import read_dataset
 from ccbm.embedding import patches
 from ccbm.embedding.encoders import Backbone, open_encoder
 from ccbm.embedding.encoders.from_transformers import _SiglipImageTower

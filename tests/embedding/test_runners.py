@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from ccbm import CcbmError
-from ccbm.core.threads import map_in_threads
+from ccbm.core.parallel import map_in_threads
 from ccbm.embedding.encoders import open_encoder
 from ccbm.embedding.encoders.towers import ReferenceRunner
 from ccbm.embedding.runners import device_decoding

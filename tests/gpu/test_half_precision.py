@@ -6,9 +6,9 @@ import torch
 import transformers
 
 from ccbm.core.arrays import unit_length
-from ccbm.data.datasets import read_dataset
 from ccbm.data.images import decode
 from ccbm.data.preprocessing import Preprocessing
+from ccbm.data.reading import read_dataset
 from ccbm.embedding.activations import compute_activations
 from ccbm.embedding.encoders import Backbone, open_encoder
 from ccbm.embedding.encoders.from_transformers import _SiglipImageTower

@@ -6,8 +6,7 @@ from ccbm import LanguageModel
 from ccbm.conceptbank.answers.vision import answer_questions
 from ccbm.conceptbank.sources.llm import read_replies, request_replies
 from ccbm.demo.drawing import write_images
-from ccbm.store.store import Store
-from ccbm.workflow.steps.photos import sample_photos
+from ccbm.workflow.photos import sample_photos
 from tests.support.local_llm import link_smolvlm_without_tiles, serve_model
 
 pytestmark = [pytest.mark.real, pytest.mark.slow]
@@ -15,7 +14,7 @@ pytestmark = [pytest.mark.real, pytest.mark.slow]
 
 def test_smolvlm_proposes_and_answers_from_photos_then_again_without_the_server(project, tmp_path):
     project.add_task(write_images(tmp_path / "drawn", 1))
-    photos = sample_photos(Store(project.path), ["Epsilon", "Gamma"])  # A red square and a green triangle.
+    photos = sample_photos(project._history(), ["Epsilon", "Gamma"])  # A red square and a green triangle.
     questions = [(name, colour) for name in photos for colour in ("a red shape", "a green shape")]
     model, folder = link_smolvlm_without_tiles(tmp_path / "smolvlm"), tmp_path / "replies"
 

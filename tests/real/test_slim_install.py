@@ -18,7 +18,7 @@ def test_it_serves_predicts_and_reports_without_torch(trained, tmp_path):
     venv.create(tmp_path / "slim")
     python, model = tmp_path / "slim" / "bin" / "python", trained.path / "model.onnx"
     for command in ("pip install -r requirements-serve.txt", "pip install --no-deps ."):
-        assert command in (ROOT / "docs" / "serving.md").read_text()
+        assert command in (ROOT / "docs" / "guides" / "serving.md").read_text()
         pip = [sys.executable, "-m", "pip", "--quiet", "--python", python]
         subprocess.run([*pip, *command.split()[1:], "--no-compile"], cwd=ROOT, check=True)
 

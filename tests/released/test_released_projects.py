@@ -184,6 +184,8 @@ def test_a_review_s_ban_that_waits_is_learned_and_rolled_back_with_its_task(expe
 
 
 @pytest.mark.parametrize("release", ["aa20ca5"])
-def test_removing_the_task_that_waits_leaves_its_ban_as_in_the_release(expected):
-    Project("waiting").remove_task(2)
-    assert_holds(ask_commands("waiting")["concepts list"], expected["waiting"]["removed"])
+def test_removing_the_task_that_waits_makes_its_ban_a_pending_decision_again(expected, caplog):
+    project = Project("waiting")
+    project.remove_task(2)
+    assert "go with it: banned 'a long stalk'" in caplog.text
+    assert [decision.concept for decision in project.labels.review().pending()] == ["a long stalk"]

@@ -57,6 +57,7 @@ def test_every_file_of_a_full_run_is_in_the_table_and_a_purge_clears_what_it_mar
     known = paths_by_item(worked)
     assert {path for path in worked.path.rglob("*") if path.is_file()} == set().union(*known.values())
     assert [item for item, paths in known.items() if not paths and item is not Item.LOCK] == [
+        Item.EDITS,
         Item.FINGERPRINTS,
         Item.CACHE_USERS,
     ]

@@ -17,7 +17,9 @@ from tests.support.synthetic import World
 FORMAT_1 = Path(__file__).parents[1] / "fixtures" / "format-1"
 RECORD = ModelRecord(
     **dict.fromkeys(["strategy", "encoder", "backbone", "lineage"], ""),
-    **{name: [] for name in ("correct", "totals", "estimated", "measured_on", "concept_sources")},
+    accuracy=([], [], []),
+    measured_on="test",
+    concept_source="",
     seed=0,
     concepts_per_class=3,
     revisions={},
@@ -103,7 +105,8 @@ def test_no_part_goes_while_a_model_waits_for_its_backup(store, learned, damage)
     path.write_bytes(damage(backup)) if damage else path.unlink()
     with pytest.raises(CcbmError, match=f"{path.name} is missing or damaged"):
         load(store, 3)
-    store.save_model(4, RECORD, learned[1][2])
+    for _ in range(2):  # Parts go only when a model is replaced.
+        store.save_model(4, RECORD, learned[1][2])
     assert before < parts(store)
     path.write_bytes(backup)
     assert exactly(load(store, 3)) == exactly(learned[0][2])

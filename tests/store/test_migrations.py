@@ -1,7 +1,7 @@
 """Stored histories. Each fixture was written once, in its format, and is never written again.
 
 All learned `march` and `april`, merged two classes, purged task 1, learned `may`, merged again, and rolled back one
-more task. The later ones also have a corrected label and answers, and `format-2` a ban.
+more task. The later ones also have a corrected label and answers, and `format-2` and `format-4` a ban.
 They use the models of `format-1`.
 """
 
@@ -22,7 +22,7 @@ from tests.support.photos import photo, snapshot, write_photos
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 
 
-@pytest.fixture(params=["format-1-history", "format-2", "format-3"])
+@pytest.fixture(params=["format-1-history", "format-2", "format-3", "format-4"])
 def expected(request, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(FIXTURES / request.param, tmp_path / "work"))
     shutil.copytree(FIXTURES / "format-1" / "models", "models")
@@ -58,7 +58,7 @@ def test_it_goes_on_learning_and_its_earlier_models_stay(expected):
     write_photos(Path("july"), ["snow", "plum"], count=2)
     do("run july")
     assert counts(Project("shop")) == before | {"snow": 2, "blue": before["blue"] + 2}
-    assert "format_version = 3" in Path("shop/ccbm.toml").read_text()
+    assert "format_version = 4" in Path("shop/ccbm.toml").read_text()
     for task, old in enumerate(expected["tasks"], start=1):
         assert_answers(expected, task, old)
 

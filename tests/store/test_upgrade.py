@@ -90,10 +90,10 @@ def test_photos_that_were_read_rightly_leave_their_task_ready(project, tmp_path)
         (folder := tmp_path / "photos" / name).mkdir(parents=True)
         Image.new("RGB", (16, 16), colour).save(folder / "0.png", icc_profile=icc_profile("sRGB EOTF", DISPLAY_P3))
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("ccbm.data.datasets.inspect_photo", lambda example, data: example)
+        patch.setattr("ccbm.data.originals.inspect_photo", lambda example, data: example)
         project.run(tmp_path / "photos")
     settings = project.path / "ccbm.toml"
-    settings.write_text(settings.read_text().replace("format_version = 3", "format_version = 2"))
+    settings.write_text(settings.read_text().replace("format_version = 4", "format_version = 2"))
     assert (project.train(), [example.decoding for example in project._store.examples(1).all]) == ([], [1, 1])
 
 

@@ -54,7 +54,7 @@ def deleting_as_on_windows():
 
 def checkpoint(project, task=None):
     store = project._store
-    task = task or store.latest_task()
+    task = task or len(project._history().learned)
     return store.checkpoint(task, store.model(task))
 
 

@@ -179,7 +179,7 @@ def test_the_server_follows_a_rollback_and_a_redo_whatever_files_lie_about(proje
     running = serve(project.path)
     for commands, tasks in (
         (["tasks rollback 1"], [1]),
-        (["tasks redo"], [1, 2]),
+        (["tasks redo"], [1, 2, 3]),
         (["tasks rollback 1", "tasks add o", "concepts build --from phrases.txt", "cbm train"], [1, 2]),
     ):
         do(*commands)
@@ -227,7 +227,7 @@ def test_one_command_redoes_a_rollback_whole(project):
     for folder in "xn":
         shutil.rmtree(folder)
     assert "Brought back task 2." in do("tasks redo").out
-    assert "Brought back tasks 3, 4, 5." in do("tasks redo").out
+    assert "Brought back tasks 3, 4, 5, 6." in do("tasks redo").out
     after = snapshot(project.path)
     assert (after.pop(project.path / "rolled-back.json"), after) == (b"[]\n", before)
     assert "nothing to redo" in do("tasks redo", status=2).err

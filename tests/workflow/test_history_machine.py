@@ -7,6 +7,7 @@ import os
 import shutil
 import tempfile
 from collections import Counter
+from contextlib import suppress
 from functools import cache
 from itertools import count
 from pathlib import Path
@@ -21,9 +22,13 @@ from hypothesis.stateful import (
     run_state_machine_as_test,
 )
 
-from ccbm import Project
+from ccbm import CcbmError, Project
+from ccbm.cbm.edits import ban_mask
+from ccbm.cbm.evaluation.diff import class_weights
 from ccbm.core.files import digest_file
-from ccbm.workflow.steps import embedders
+from ccbm.history.history import History
+from ccbm.history.ownership import with_denials
+from ccbm.workflow import embedders
 from tests.support import history
 from tests.support.commands import cc
 from tests.support.photos import photo, snapshot, with_comment
@@ -43,7 +48,7 @@ def pick(items, index):
     return items[index % len(items)]
 
 
-class History(RuleBasedStateMachine):
+class Commands(RuleBasedStateMachine):
     start: Path
     tally: Counter
 
@@ -82,17 +87,23 @@ class History(RuleBasedStateMachine):
         """The digest that a photo first had."""
         return self.retagged.get(digest_file(file), digest_file(file))
 
+    def history(self):
+        return History.read(self.store)
+
     def learned(self):
         return [task for task in self.store.tasks() if self.store.model(task)]
+
+    def weights(self):
+        return class_weights(history.checkpoint(self.project).model)
 
     def state(self):
         """All that a rollback and a redo must keep. Only a purge may change the rest."""
         tasks = [(t.classes, t.extended, t.change, t.answers, t.model) for t in self.project.status()]
-        return tasks, self.store.edits(), {task: history.logits(self.project, task) for task in self.learned()}
+        return tasks, self.history().edits, {task: history.logits(self.project, task) for task in self.learned()}
 
     def has_learned(self, folder):
         """Every photo of a folder is purged, or learned under its label, unless that is retired or corrected."""
-        catalogue = self.store.catalogue()
+        catalogue = self.history().catalogue
         known = {key for task in self.learned() for key in self.store.examples(task).keys}
         files = (file for file in Path(folder).glob("*/*") if not catalogue.is_retired(file.parent.name))
         return set(map(self.key_of, files)) <= {self.retagged.get(key, key) for key in known | self.purged}
@@ -160,7 +171,7 @@ class History(RuleBasedStateMachine):
 
     @rule(index=picks, action=st.sampled_from(["rename", "merge", "retire", "restore"]))
     def change_classes(self, index, action):
-        catalogue = self.store.catalogue()
+        catalogue = self.history().catalogue
         retired = [name for name in catalogue.names if catalogue.is_retired(name)]
         name, other = pick(catalogue.classes, index), pick(catalogue.classes, index + 1)
         words = {
@@ -175,24 +186,83 @@ class History(RuleBasedStateMachine):
     def add_by_name(self, name):
         self.command("classes", "add", name, "--from", "phrases.txt")
 
-    @rule(index=picks, action=st.sampled_from(["ban", "add"]))
+    def pick_reason(self, index):
+        """A class, and mostly a concept that the latest model weights for it."""
+        name = pick(self.history().catalogue.classes, index)
+        used = self.weights().get(name) if index % 5 else None
+        return name, pick(used or history.PHRASES.splitlines(), index // 3)
+
+    @rule(index=picks, action=st.sampled_from(["ban", "ban from all", "add"]))
     def edit(self, index, action):
-        name, phrase = pick(self.store.catalogue().classes, index), pick(history.PHRASES.splitlines(), index // 3)
-        self.command("concepts", action, phrase, "--class", name, changes=self.learned()[-1:])
+        """An edit is a new task, or joins the first that waits. No learned task moves."""
+        (name, phrase), before = self.pick_reason(index), self.history()
+        tasks, edits, waits = len(before), before.edits, before.learned is not before
+        words = ["ban", phrase] if action == "ban from all" else [action, phrase, "--class", name]
+        if self.command("concepts", *words).status:
+            return
+        after = self.history()
+        assert len(after.edits) - len(edits) in (0, 1)
+        assert len(after) == tasks + (not waits and after.edits != edits)
+        if not waits:
+            assert self.learned() == self.store.tasks()
+            assert (phrase in self.weights()[name]) <= (action == "add")
 
     @rule(index=picks, yes=st.booleans())
     def teach(self, index, yes):
-        known = [e.path for task in self.store.tasks() for e in self.store.examples(task).all]
-        subject = (
-            f"path\n{pick(known, index)}"
-            if known and index % 2
-            else f"class\n{pick(self.store.catalogue().classes, index)}"
-        )
-        header, value = subject.split("\n")
-        Path("answers.csv").write_text(
-            f"{header},concept,answer\n{value},{pick(history.PHRASES.splitlines(), index)},{yes}\n"
-        )
-        self.command("concepts", "teach", "answers.csv")
+        before, (name, phrase) = self.history(), self.pick_reason(index)
+        known, waits = [e.path for task in before for e in task.examples.all], before.learned is not before
+        header, value = ("path", pick(known, index)) if known and index % 2 else ("class", name)
+        Path("answers.csv").write_text(f"{header},concept,answer\n{value},{phrase},{yes}\n")
+        if not self.command("concepts", "teach", "answers.csv").status and header == "class":
+            answers = [
+                a.yes for a in self.history().answers if (a.class_name, a.photo, a.concept) == (name, None, phrase)
+            ]
+            assert answers == [yes]
+            assert waits or yes or phrase not in self.weights()[name]
+
+    @rule(
+        choices=st.lists(st.tuples(st.sampled_from(["correct", "label", "answer", "ban", "undo"]), picks), max_size=4),
+        learn=st.sampled_from([True, True, True, False]),
+    )
+    def review(self, choices, learn):
+        """Decisions change no task until they are learned, and then make one task at most, or stay pending."""
+        before = self.history()
+        tasks, waits = len(before), before.learned is not before
+        review = self.project.labels.review("unlabelled", file="phrases.txt")
+        for action, index in choices:
+            with suppress(CcbmError):
+                self.decide(review, action, index)
+        pending = review.pending()
+        assert len(self.history()) == tasks
+        if not learn:
+            return
+        try:
+            learned = review.learn()
+        except CcbmError:
+            self.tally["review: 2"] += 1
+            assert (len(self.history()), review.pending()) == (tasks, pending)
+            for _ in pending:
+                review.undo()
+            return
+        self.tally["review: 0"] += bool(learned.task)
+        assert (review.pending(), learned.needs_training) == ([], waits and bool(pending))
+        if not waits:
+            assert self.learned() == self.store.tasks() == list(range(1, (learned.task or tasks) + 1))
+            assert learned.task in (None, tasks + 1)
+
+    def decide(self, review, action, index):
+        name, phrase = self.pick_reason(index)
+        known = [e.location for task in self.history() for e in task.examples.training]
+        if action == "correct" and known:
+            review.label(pick(known, index // 2), name)
+        elif action == "label":
+            review.label(review.unlabelled()[: 1 + index % 2], name if index % 3 else "plum")
+        elif action == "answer":
+            review.answer((name, phrase), bool(index % 2))
+        elif action == "ban":
+            review.ban(phrase, name)
+        elif action == "undo":
+            review.undo()
 
     @rule(name=st.sampled_from(["model.onnx", "shop.onnx"]))
     def export(self, name):
@@ -205,7 +275,7 @@ class History(RuleBasedStateMachine):
         assert not self.command("tasks", "rollback", task, changes=later).status
         tasks, _, logits = self.state()
         assert (tasks, logits) == (before[0][:task], {number: before[2][number] for number in range(1, task + 1)})
-        assert self.store.edits() == self.store.model(task).edits
+        assert self.history().edits == before[1][: len(self.history().edits)]
         self.redos += [(self.state(), before)] if later else []
 
     @precondition(lambda self: self.project.undone_tasks())
@@ -261,11 +331,20 @@ class History(RuleBasedStateMachine):
         assert not self.stale or self.asked_again
 
     @invariant()
+    def no_class_weights_what_is_banned_or_denied(self):
+        learned, model = self.history().learned, history.checkpoint(self.project).model
+        rules = with_denials(learned.current_edits, learned.answers)
+        assert not model.head.weights[ban_mask(model.head.classes, model.bottleneck.concepts, rules)].any()
+
+    @invariant()
     def the_latest_model_is_served(self):
         self.served.refresh()
         digests = {task: version.head.metadata.provenance.model_digest for task, version in self.served.current.items()}
         assert list(digests) == self.learned()
         assert digests[max(digests)] == self.store.model(max(digests)).weights
+        assert self.served.current[max(digests)].head.metadata.provenance.edits == list(
+            map(str, self.history().learned.edits)
+        )
         assert (self.project.export_state(), self.project.unfinished_purges()) == ("ready", [])
 
     @invariant()
@@ -279,7 +358,7 @@ class History(RuleBasedStateMachine):
                 training = [example for example in store.examples(task).training if not example.problem]
                 self.seen[identity] = {e.key: None if e.key in held_out else e.label for e in training}
             labels |= self.seen[identity]
-        catalogue = store.catalogue(self.learned()[-1])
+        catalogue = self.history().learned.catalogue
         counted = Counter(
             catalogue.current(name) for name in labels.values() if name and not catalogue.is_retired(name)
         )
@@ -297,10 +376,13 @@ def test_any_order_of_commands(new_project, tmp_path, monkeypatch):
             (start / batch / name).mkdir(parents=True)
             for index in range(total):
                 photo(name, f"{batch}{index}", (12, 10)).save(start / batch / name / f"{index}.png")
+    (start / "unlabelled").mkdir()
+    for name in ("cherry", "lake", "plum", "snow"):
+        photo(name, "unlabelled", (12, 10)).save(start / "unlabelled" / f"{name}.png")
     (start / "phrases.txt").write_text(history.PHRASES)
     monkeypatch.chdir(start)
-    monkeypatch.setattr(History, "start", start, raising=False)
-    monkeypatch.setattr(History, "tally", Counter(), raising=False)
+    monkeypatch.setattr(Commands, "start", start, raising=False)
+    monkeypatch.setattr(Commands, "tally", Counter(), raising=False)
     for name in ("open_encoder", "SentenceEncoder"):  # Loading a model takes longer than most commands.
         monkeypatch.setattr(embedders, name, cache(getattr(embedders, name)))
     with history.few_steps(1):
@@ -312,6 +394,6 @@ def test_any_order_of_commands(new_project, tmp_path, monkeypatch):
             suppress_health_check=list(HealthCheck),
             phases=[Phase.generate],
         )
-        run_state_machine_as_test(seed(int(os.environ.get("CCBM_SEED", 0)))(History), settings=options)
-    print(dict(sorted(History.tally.items())))  # noqa: T201
-    assert History.tally["run: 0"]
+        run_state_machine_as_test(seed(int(os.environ.get("CCBM_SEED", 0)))(Commands), settings=options)
+    print(dict(sorted(Commands.tally.items())))  # noqa: T201
+    assert all(Commands.tally[f"{name}: 0"] for name in ("run", "concepts ban", "concepts teach", "review"))

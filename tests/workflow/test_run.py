@@ -2,7 +2,7 @@ from collections import Counter
 
 import pytest
 
-from ccbm.workflow.steps import workspace
+from ccbm.workflow import workspace
 from tests.support.photos import LOOKS, write_photos
 
 
@@ -11,13 +11,13 @@ def steps(monkeypatch):
     """Counts how often each task is scanned and embedded."""
     calls, scan_task, embed_task = Counter(), workspace.scan_task, workspace.embed_task
 
-    def scan(store, embedders, task):
+    def scan(history, embedders, task):
         calls["scan", task] += 1
-        return scan_task(store, embedders, task)
+        return scan_task(history, embedders, task)
 
-    def embed(store, embedders, scan):
-        calls["embed", scan.task] += 1
-        return embed_task(store, embedders, scan)
+    def embed(task, embedders, scan):
+        calls["embed", task.number] += 1
+        return embed_task(task, embedders, scan)
 
     monkeypatch.setattr(workspace, "scan_task", scan)
     monkeypatch.setattr(workspace, "embed_task", embed)

@@ -25,7 +25,7 @@ from ccbm.embedding.encoders import canonical_name
 from ccbm.errors import CcbmError, check_format_version, check_strategy_name, listing
 from ccbm.settings import FORMAT_VERSION, Settings, read_settings, without_retired
 from ccbm.store.records import read_record
-from ccbm.workflow.controller.networks import network_name
+from ccbm.workflow.networks import network_name
 
 RECORD_FILE = "run.json"
 

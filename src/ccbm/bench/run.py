@@ -19,16 +19,16 @@ from ccbm.bench.results import gather_results, write_results
 from ccbm.cbm.strategies import strategies
 from ccbm.controller.strategies import NETWORK_STRATEGIES
 from ccbm.core.files import FolderLock
+from ccbm.core.parallel import core_count
 from ccbm.core.progress import OnProgress, silent, track_progress
-from ccbm.core.threads import core_count
 from ccbm.data.embeddings import is_embeddings_file
 from ccbm.errors import CcbmError
 from ccbm.project import Project
 from ccbm.store.layout import is_project
 from ccbm.store.store import Store
-from ccbm.workflow.cbm.training_data import embed_candidates
-from ccbm.workflow.steps.embedders import Embedders
-from ccbm.workflow.steps.workspace import Workspace
+from ccbm.workflow.embedders import Embedders
+from ccbm.workflow.fit_inputs import embed_candidates
+from ccbm.workflow.workspace import Workspace
 
 log = logging.getLogger(__name__)
 

@@ -12,9 +12,8 @@ from pathlib import Path
 from ccbm.bench.plan import TaskCost, read_run_record, write_run_record
 from ccbm.controller.dissection import FEWEST_IMAGES
 from ccbm.controller.strategies import NETWORK_STRATEGIES
-from ccbm.controller_api import Controller
 from ccbm.errors import CcbmError
-from ccbm.project import Project
+from ccbm.project import Controller, Project
 from ccbm.store.store import Store
 
 

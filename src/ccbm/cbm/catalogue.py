@@ -1,6 +1,7 @@
 """Which classes there are after some task, and what has become of each."""
 
 from collections.abc import Sequence
+from copy import deepcopy
 from typing import Literal
 
 import numpy as np
@@ -49,6 +50,12 @@ class Catalogue:
             self.first_names.append(name)
             self.tasks.append(task)
 
+    def with_classes(self, task: int, classes: Sequence[str]) -> "Catalogue":
+        """Return a copy that has more classes."""
+        catalogue = deepcopy(self)
+        catalogue.add(task, classes)
+        return catalogue
+
     def apply(self, task: int, change: CatalogueChange) -> None:
         ids = [self.id_of(name) for name in change.classes]
         self.changes[task] = change
@@ -60,11 +67,12 @@ class Catalogue:
             self.active = sorted([*self.active, *ids])
         else:
             assert change.name is not None
-            self.active = [class_id for class_id in self.active if class_id not in ids[1:]]
-            self._ids = NameIndex((name, ids[0] if own in ids else own) for name, own in self._ids.items())
+            if change.action == "merge":
+                self.active = [class_id for class_id in self.active if class_id not in ids[1:]]
+                self._ids = NameIndex((name, ids[0] if own in ids else own) for name, own in self._ids.items())
+                self.merged_in[ids[0]] = task
             self._ids[change.name] = ids[0]
             self.names[ids[0]] = change.name
-            self.merged_in |= {ids[0]: task} if change.action == "merge" else {}
 
     def __contains__(self, name: str) -> bool:
         return name in self._ids

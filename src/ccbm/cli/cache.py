@@ -14,10 +14,7 @@ def build(
     invocation: Invocation, task: flags.TaskOrAll = None, strict: flags.Strict = False, cluster: flags.Cluster = None
 ) -> Result:
     """Embed images and concepts."""
-    from ccbm.api.tasks import TaskMethods  # Importing the rest of `Project` would be much of a warm run's time.
-
-    project = TaskMethods(invocation.project_folder(), invocation.console.progress)
-    summary = project.build_cache(task, strict=strict, cluster=cluster)
+    summary = invocation.open_project().build_cache(task, strict=strict, cluster=cluster)
     text = (
         f"{count(summary.images, 'image')}: {summary.encoded} encoded, {summary.imported} imported, "
         f"{summary.cached} already cached; {len(summary.skipped)} skipped.\n"

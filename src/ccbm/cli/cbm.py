@@ -21,8 +21,8 @@ from ccbm.cli.summaries import (
 from ccbm.errors import listing
 
 if TYPE_CHECKING:
-    from ccbm.workflow.cbm.audit import Audit
-    from ccbm.workflow.cbm.train import TrainingSummary
+    from ccbm.workflow.audit import Audit
+    from ccbm.workflow.train import TrainingSummary
 
 app = make_group("cbm", "Learn, measure, audit and export the model.", Panel.LEARN, "cc cbm train")
 

@@ -11,7 +11,7 @@ from ccbm.cli.base import Invocation, Panel, command, make_group
 from ccbm.cli.console import Result, table
 
 if TYPE_CHECKING:
-    from ccbm.workflow.cbm.classes import ClassStatus
+    from ccbm.workflow.classes import ClassStatus
 
 app = make_group(
     "classes", "List, add, rename, merge or retire classes, without photos.", Panel.CHANGE, "cc classes retire Plum"

@@ -16,7 +16,7 @@ from ccbm.cli.summaries import describe_comparison
 from ccbm.errors import listing
 
 if TYPE_CHECKING:
-    from ccbm.workflow.cbm.edit import EditSummary
+    from ccbm.workflow.edit import EditSummary
 
 app = make_group("concepts", "Build, show, teach and edit the concepts.", Panel.LEARN, "cc concepts build")
 
@@ -145,7 +145,7 @@ def ban(
         str | None, Option("--class", metavar="CLASS", help="The class that must not use it (default: every class).")
     ] = None,
 ) -> Result:
-    """Stop using a concept, now and in later tasks."""
+    """Stop using a concept, as a new task and in all later ones."""
     project = invocation.open_project()
     return _present_edit(invocation, project, project.ban_concept(concept, class_name))
 
@@ -156,13 +156,15 @@ def add(
     concept: _Phrase,
     class_name: Annotated[str, Option("--class", metavar="CLASS", help="The class that is to use it.")],
 ) -> Result:
-    """Make a class use a concept, now and in later tasks."""
+    """Make a class use a concept, as a new task and in all later ones."""
     project = invocation.open_project()
     return _present_edit(invocation, project, project.add_concept(concept, class_name))
 
 
 def _present_edit(invocation: Invocation, project: "ccbm.Project", summary: "EditSummary") -> Result:
     if summary.change is None:
-        return Result(asdict(summary), f"Recorded for when training starts: {summary.edit}.")
-    lines = [f"Refitted the model of task {summary.task}:", *describe_comparison(summary.change)]
+        return Result(
+            asdict(summary), f"Recorded with the next task to be learned: {summary.edit}.\nNext: cc cbm train"
+        )
+    lines = [f"Refitted the model as task {summary.task}:", *describe_comparison(summary.change)]
     return Result(asdict(summary), "\n".join([*lines, *invocation.suggest_export(project)]))

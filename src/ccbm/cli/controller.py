@@ -1,19 +1,27 @@
 """`cc controller`: train, dissect and export whole networks."""
 
+import logging
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
+import ccbm
 from ccbm.cli import flags
 from ccbm.cli.base import Invocation, Panel, command, make_group
 from ccbm.cli.console import Result, count, figure, table
 from ccbm.cli.flags import PathOption
 from ccbm.cli.summaries import present_evaluation, present_export
+from ccbm.store.layout import is_project
 
 if TYPE_CHECKING:
-    from ccbm.workflow.controller.train import NetworkSummary
+    from ccbm.workflow.train_network import NetworkSummary
+
+log = logging.getLogger(__name__)
 
 app = make_group("controller", "Name and protect the units of a whole network.", Panel.LEARN, "cc controller train")
 
@@ -83,9 +91,7 @@ def dissect(
     file: _ConceptsFile = None,
 ) -> Result:
     """Name a CNN's units, and show their strongest images."""
-    from ccbm.project import project_for_dissection
-
-    with project_for_dissection(invocation.named_project, network, encoder, invocation.console.progress) as project:
+    with _project_for_dissection(invocation, network, encoder) as project:
         dissection = project.controller.dissect(
             output, task, network=network, weights=weights, image_size=image_size, probe=probe, file=file, layer=layer
         )
@@ -93,6 +99,20 @@ def dissect(
     rows = ([unit.unit, unit.concept, figure(unit.score, 2)] for unit in named[:_UNITS_SHOWN])
     text = f"{len(named)} of {count(len(dissection.units), 'unit')} have a concept. Wrote {output}."
     return Result(asdict(dissection) | {"path": output}, f"{table(['unit', 'concept', 'score'], rows)}\n{text}")
+
+
+@contextmanager
+def _project_for_dissection(
+    invocation: Invocation, network: str | None, encoder: str | None
+) -> Iterator["ccbm.Project"]:
+    """Open the command's project. Outside one, a named `network` can do with a temporary project."""
+    on_progress = invocation.console.progress
+    if network and invocation.named_project is None and not is_project(Path()):
+        log.info("Outside a project, the probe's embeddings are not kept. To keep them, run: cc init")
+        with tempfile.TemporaryDirectory() as temporary:
+            yield ccbm.Project.create(temporary, encoder=encoder, on_progress=on_progress)
+    else:
+        yield ccbm.Project.open_or_create(invocation.open_project().path, encoder=encoder, on_progress=on_progress)
 
 
 @command(app, "train-task", "cc controller train-task 1 --network resnet18 --from-scratch")

@@ -11,7 +11,7 @@ from ccbm.cli.console import Result, count, name_tasks, table
 from ccbm.errors import listing
 
 if TYPE_CHECKING:
-    from ccbm.workflow.steps.status import State, TaskStatus
+    from ccbm.history.status import State, TaskStatus
 
 app = Typer()
 

@@ -11,9 +11,9 @@ if TYPE_CHECKING:
     from ccbm.cbm.evaluation.diff import ClassChange
     from ccbm.cbm.evaluation.metrics import Evaluation
     from ccbm.onnx_io.contract import Provenance
-    from ccbm.project import RunSummary
-    from ccbm.workflow.cbm.diff import Comparison
-    from ccbm.workflow.cbm.look_alikes import LookAlikes, UnnamedPair
+    from ccbm.workflow.diff import Comparison
+    from ccbm.workflow.measure import LookAlikes, UnnamedPair
+    from ccbm.workflow.run import RunSummary
 
 _NOTABLE_WEIGHT = 0.25
 _SLIGHT_WEIGHT = 0.05

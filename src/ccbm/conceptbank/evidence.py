@@ -45,3 +45,16 @@ class Evidence:
         own = self.centroids[label]
         others = np.concatenate([*self.earlier_centroids, np.delete(self.centroids, label, axis=0)])
         return [own, own - others.mean(axis=0)] if len(others) else [own]
+
+
+def find_nearest_classes(classes: Sequence[str], centroids: Floats, count: int = 2) -> dict[str, list[str]]:
+    """Return each class's `count` nearest other classes, nearest first, by the cosine of `centroids` (classes x D).
+
+    This needs no model. For the pairs that a trained one does confuse, see `cbm.evaluation.confusions`.
+    """
+    directions = unit_length(centroids)
+    neighbours = {}
+    for name, direction in zip(classes, directions, strict=True):
+        nearest = np.argsort(-(directions @ direction), kind="stable")[: count + 1]
+        neighbours[name] = [classes[label] for label in nearest if classes[label] != name][:count]
+    return neighbours

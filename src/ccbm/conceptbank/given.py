@@ -9,8 +9,7 @@ from typing import Any
 
 from ccbm.conceptbank.answers.file import AnswerRow, parse_answer_rows, read_answers_file
 from ccbm.conceptbank.sources.file import ConceptsFile, check_has_concepts, parse_concepts, read_concepts_file
-from ccbm.data.frames import as_frame, frame_header, is_frame, label_text
-from ccbm.data.in_memory import is_path
+from ccbm.data.in_memory import as_frame, frame_header, is_frame, is_path, label_text
 from ccbm.data.tables import find_concept_columns, has_subject_column
 from ccbm.errors import ArgumentError, abbreviate, describe, listing
 

@@ -13,7 +13,7 @@ from ccbm.data.images import decode
 from ccbm.data.preprocessing import Preprocessing
 from ccbm.onnx_io.image_graph import TOWER_OUTPUT, Nodes, batch_outputs, wrap_tower
 from ccbm.onnx_io.trace import trace
-from ccbm.onnx_io.verify import check_close, open_graph, probe_images, write_model
+from ccbm.onnx_io.verify import check_close, open_graph, trial_images, write_model
 
 
 def write_network(network: Network, preprocessing: Preprocessing, metadata: dict[str, Any], path: Path) -> None:
@@ -35,7 +35,7 @@ def write_network(network: Network, preprocessing: Preprocessing, metadata: dict
     pooled = nn.Sequential(network.body, nn.AdaptiveAvgPool2d(1), nn.Flatten())
     graph = wrap_tower(trace(pooled, preprocessing.size), preprocessing, node, batch_outputs(shapes))
     run = open_graph(graph)
-    for batch in probe_images(preprocessing.size):
+    for batch in trial_images(preprocessing.size):
         outputs = run(batch)
         pixels = np.stack([preprocessing.resize(decode(image)) for image in batch])
         check_close("logits", outputs["logits"], network.logits(pixels))

@@ -1,16 +1,20 @@
-"""Check the arguments of the Python API's methods, and put errors in a Python program's terms."""
+"""Check the arguments of the Python API's methods, and put their errors in a Python program's terms."""
 
 import inspect
-import os
 import re
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable
 from functools import cache, wraps
-from numbers import Integral
-from types import UnionType
-from typing import Any, TypeVar, Union, cast, get_args, get_origin
+from typing import Annotated, Any, TypeVar, cast, get_args
+
+import numpy as np
+from pydantic import BeforeValidator, ConfigDict, ValidationError, validate_call
 
 from ccbm.core.progress import public_call
 from ccbm.errors import ArgumentError, CcbmError, describe, suggestion
+
+_Class = TypeVar("_Class", bound=type)
+_Item = TypeVar("_Item")
+_Method = TypeVar("_Method", bound=Callable[..., Any])
 
 # Any flag that is not here is an argument of its own name.
 _PYTHON_CALLS = {
@@ -42,33 +46,21 @@ _PYTHON_CALLS = {
 _COMMAND_OR_FLAG = re.compile(rf"(?<!\S)(?:{'|'.join(_PYTHON_CALLS)}|--(?!help|json)[a-z][a-z-]*)(?![\w-])")
 
 
-def note_python_terms(error: CcbmError) -> None:
-    """Add a note to an error whose message names commands or flags, unless it has that note."""
-    named = dict.fromkeys(_COMMAND_OR_FLAG.findall(str(error)))
-    calls = (f"{words} is {_PYTHON_CALLS.get(words) or words[2:].replace('-', '_') + '=...'}" for words in named)
-    if named and (note := f"In Python, {'; '.join(calls)}") not in getattr(error, "__notes__", ()):
-        error.add_note(note)
+def _refuse_text(value: object) -> object:
+    if isinstance(value, str | bytes):
+        raise ValueError("give a list")
+    return value
 
 
-_Class = TypeVar("_Class", bound=type)
-_Method = TypeVar("_Method", bound=Callable[..., Any])
-_WORDS: dict[object, str] = {
-    int: "a whole number",
-    str: "text",
-    os.PathLike: "a path",
-    Sequence: "a list",
-    Mapping: "a dict",
-    bool: "True or False",
-    Callable: "a function",
-    type(None): "None",
-}
+# A list, an array or any other collection. Text is not one, although it is a sequence of letters.
+Several = Annotated[Iterable[_Item], BeforeValidator(_refuse_text)]
 
 
 def check_arguments(cls: _Class) -> _Class:
     """Make a class's constructor and public methods raise `ArgumentError` for an argument of the wrong type.
 
-    An argument whose annotation has many forms, such as data, is left to the code that reads it. Any error that
-    names a command gets a note with the call.
+    An argument that has many forms, such as data, is annotated as `Any` and left to the code that reads it. Any error
+    that names a command gets a note with the call.
     """
     for name, member in list(vars(cls).items()):
         if name.startswith("_") and name != "__init__":
@@ -82,75 +74,78 @@ def check_arguments(cls: _Class) -> _Class:
 
 def checked(method: _Method) -> _Method:
     """Do for one method what `check_arguments` does for a class."""
-    call = method.__qualname__.removesuffix(".__init__").rpartition(".")[2]
-    read_signature = cache(lambda: inspect.signature(method))
+    get_validator = cache(lambda: _build_validator(method))  # On first use, so that importing stays quick.
 
     @wraps(method)
     def check_and_call(*args: object, **kwargs: object) -> Any:
-        signature = read_signature()
-        args, kwargs = tuple(map(_plain, args)), {name: _plain(value) for name, value in kwargs.items()}
-        if fault := _find_fault(signature, args, kwargs):
-            raise ArgumentError(f"{call}() {fault} The call is: {call}({_show_parameters(signature)})")
+        args = tuple(map(_plain, args))
+        kwargs = {name: _plain(value) for name, value in kwargs.items()}
+        try:
+            get_validator()(*args, **kwargs)
+        except ValidationError as error:
+            raise ArgumentError(_explain(method, error)) from None
         try:
             with public_call():
                 return method(*args, **kwargs)
         except CcbmError as error:
-            note_python_terms(error)
+            _note_python_terms(error)
             raise
 
     return cast(_Method, check_and_call)
 
 
 def _plain(value: object) -> object:
-    """Make an `int` of a whole number of another type, as an array or a grid gives it and JSON cannot store it."""
-    is_whole = isinstance(value, Integral) or (isinstance(value, float) and value.is_integer())
-    return int(cast(int, value)) if is_whole and not isinstance(value, int) else value
+    """Make a Python number of an array's, and an `int` of a whole `float`, as a grid gives them."""
+    value = value.item() if isinstance(value, np.generic) else value
+    return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
-def _find_fault(signature: inspect.Signature, args: tuple[object, ...], kwargs: dict[str, object]) -> str | None:
-    keywords = _list_keywords(signature)
-    if keywords is not None and (unknown := [name for name in kwargs if name not in keywords]):
-        return f"has no argument {unknown[0]!r}.{suggestion(unknown[0], keywords)}"
-    try:
-        arguments = signature.bind(*args, **kwargs).arguments
-    except TypeError as error:
-        return f"cannot take these arguments: {error}."
-    for name, value in arguments.items():
-        forms = _list_forms(signature.parameters[name].annotation)
-        if not any(_fits(value, form) for form in forms):
-            kinds = [get_origin(form) or form for form in forms]
-            kinds = [kind for kind in kinds if not (kind is str and os.PathLike in kinds)]
-            wanted = " or ".join(_WORDS.get(kind) or f"a {kind.__name__}" for kind in kinds)
-            return f"takes {wanted} as {name}, not {describe(value)}."
-    return None
-
-
-def _list_keywords(signature: inspect.Signature) -> list[str] | None:
-    """List the names that a method takes, those of an unpacked `TypedDict` too. None stands for any name."""
-    names = []
-    for name, parameter in list(signature.parameters.items())[1:]:
-        if parameter.kind is not parameter.VAR_KEYWORD:
-            names.append(name)
-        elif unpacked := get_args(parameter.annotation):
-            names += unpacked[0].__annotations__
+def _list_parameters(method: Callable[..., Any]) -> list[inspect.Parameter]:
+    """List a method's parameters. The keys of an unpacked `TypedDict` count as such, and are checked where used."""
+    parameters = []
+    for parameter in inspect.signature(method).parameters.values():
+        unpacked = get_args(parameter.annotation) if parameter.kind is parameter.VAR_KEYWORD else ()
+        if unpacked:
+            names = unpacked[0].__annotations__
+            parameters += [inspect.Parameter(name, parameter.KEYWORD_ONLY, default=None) for name in names]
         else:
-            return None
-    return names
+            parameters.append(parameter)
+    return parameters
 
 
-def _list_forms(annotation: Any) -> tuple[Any, ...]:
-    return get_args(annotation) if get_origin(annotation) in (Union, UnionType) else (annotation,)
+def _build_validator(method: Callable[..., Any]) -> Callable[..., None]:
+    """Return a function that only validates a method's arguments, so that the method's own errors stay apart."""
+
+    def accept(*args: object, **kwargs: object) -> None: ...
+
+    parameters = _list_parameters(method)
+    accept.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    accept.__annotations__ = {p.name: p.annotation for p in parameters if p.annotation is not p.empty}
+    return validate_call(config=ConfigDict(strict=True, arbitrary_types_allowed=True))(accept)
 
 
-def _fits(value: object, form: Any) -> bool:
-    kind = get_origin(form) or form
-    if kind is Sequence:  # A string is one too, of letters.
-        return isinstance(value, Iterable) and not isinstance(value, str | bytes)
-    if kind is bool:
-        return value is None or (isinstance(value, Hashable) and value in {True, False})
-    return kind in (Any, inspect.Parameter.empty) or not isinstance(kind, type) or isinstance(value, kind)
+def _explain(method: Callable[..., Any], error: ValidationError) -> str:
+    """Name the first wrong argument, and show the call that would work."""
+    call = method.__qualname__.removesuffix(".__init__").rpartition(".")[2]
+    parameters = _list_parameters(method)
+    names = [parameter.name for parameter in parameters]
+    first = error.errors()[0]
+    place = first["loc"][0]
+    name = names[place] if isinstance(place, int) and place < len(names) else place
+    if first["type"] == "unexpected_keyword_argument":
+        fault = f"has no argument {name!r}.{suggestion(str(name), names[1:])}"
+    elif "argument" in first["type"]:
+        fault = f"cannot take these arguments: {first['msg'].lower()} {name!r}."
+    else:
+        fault = f"cannot take {describe(first['input'])} as {name}: {first['msg'].removeprefix('Value error, ')}."
+    shown = [parameter.replace(annotation=parameter.empty) for parameter in parameters[1:]]
+    return f"{call}() {fault} The call is: {call}{inspect.Signature(shown)}"
 
 
-def _show_parameters(signature: inspect.Signature) -> str:
-    bare = [parameter.replace(annotation=parameter.empty) for parameter in list(signature.parameters.values())[1:]]
-    return str(inspect.Signature(bare))[1:-1]
+def _note_python_terms(error: CcbmError) -> None:
+    """Add a note to an error whose message names commands or flags, unless it has that note."""
+    named = dict.fromkeys(_COMMAND_OR_FLAG.findall(str(error)))
+    calls = (f"{words} is {_PYTHON_CALLS.get(words) or words[2:].replace('-', '_') + '=...'}" for words in named)
+    note = f"In Python, {'; '.join(calls)}"
+    if named and note not in getattr(error, "__notes__", ()):
+        error.add_note(note)

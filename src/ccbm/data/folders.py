@@ -15,7 +15,7 @@ from typing import NamedTuple, NoReturn
 from ccbm.core import limits
 from ccbm.core.files import digest_bytes
 from ccbm.core.names import LIST_MARKER, name_key
-from ccbm.core.threads import map_in_threads
+from ccbm.core.parallel import map_in_threads
 from ccbm.data.examples import Example
 from ccbm.data.images import check_header, is_photo_of, read_image_bytes
 from ccbm.data.inventory import IMAGE_SUFFIXES, is_aside, split_in

@@ -6,10 +6,11 @@ from ccbm.core.files import write_bytes
 from ccbm.core.progress import OnProgress, silent
 from ccbm.demo.drawing import COLOURS, write_images
 from ccbm.errors import CcbmError
-from ccbm.project import Project, RunSummary
+from ccbm.project import Project
 from ccbm.settings import ConceptSettings, Settings
 from ccbm.store.layout import is_project
 from ccbm.store.store import Store
+from ccbm.workflow.run import RunSummary
 
 # Each phrase with the attribute that it names. The learner gets them as a plain list, without the
 # attributes, and no image has the last few.

@@ -12,13 +12,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ccbm.core.arrays import Floats
-from ccbm.core.cluster import Cluster
+from ccbm.core.parallel import Cluster, map_in_threads
 from ccbm.core.progress import OnProgress, Progress, silent
-from ccbm.core.threads import map_in_threads
-from ccbm.data.datasets import find_photo, is_embedding, read_order, read_verified_bytes, still_exists
 from ccbm.data.embeddings import read_embeddings
 from ccbm.data.examples import Example
 from ccbm.data.images import pixels_or_problem
+from ccbm.data.originals import find_photo, is_embedding, read_order, read_verified_bytes, still_exists
 from ccbm.data.preprocessing import Preprocessing
 from ccbm.embedding.encoders import Encoder
 from ccbm.embedding.patches import PATCH_SHARD_ROWS, Patches, pack_patches, unpack_patches

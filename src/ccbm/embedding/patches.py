@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from ccbm.core.arrays import TINY, Floats, Pixels, unit_length
-from ccbm.data.datasets import is_embedding
 from ccbm.data.examples import Example
+from ccbm.data.originals import is_embedding
 
 PHOTOS_PER_CLASS = 12
 PATCH_SHARD_ROWS = 256  # A row holds all patches of a photo, so it is hundreds of times as long as an embedding.

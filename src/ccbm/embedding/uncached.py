@@ -7,8 +7,8 @@ from itertools import islice
 import numpy as np
 
 from ccbm.core.arrays import Floats
+from ccbm.core.parallel import map_in_threads
 from ccbm.core.progress import OnProgress, track_progress
-from ccbm.core.threads import map_in_threads
 from ccbm.data.in_memory import as_image_file
 from ccbm.embedding.encoders import Backbone, Encoder, open_encoder
 from ccbm.embedding.runners import ImageRunner, fastest_runner

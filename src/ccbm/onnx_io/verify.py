@@ -28,7 +28,7 @@ def check_model_path(path: Path) -> None:
         raise CcbmError(f"The model's file name must end in .onnx, unlike {path}.")
 
 
-def probe_images(size: int) -> list[Pixels]:
+def trial_images(size: int) -> list[Pixels]:
     """Draw batches of one and two coloured blurs, wide and tall, that the graph must shrink and enlarge."""
     generator = np.random.default_rng(0)
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import TYPE_CHECKING
 
-from ccbm.workflow.review.session import ReviewSession
+from ccbm.review.session import ReviewSession
 
 if TYPE_CHECKING:
     from ccbm.review.server import Addresses
@@ -24,20 +24,42 @@ class Review(ReviewSession):
 
     Each decision is on disk when its method returns, and stays pending until `learn`.
 
-    >>> review = project.labels.review("inbox")
-    >>> for photo in review.reported():
-    ...     review.confirm(photo)
-    >>> review.learn()
+    Example:
+        ```python
+        review = project.labels.review("inbox")
+        for photo in review.reported():
+            review.confirm(photo)
+        review.learn()
+        ```
     """
 
     @contextmanager
     def serving(self, port: int = 0) -> Iterator[str]:
-        """Serve the page on 127.0.0.1 for the length of a `with` block, which gets its secret address."""
+        """Serve the page on 127.0.0.1 for the length of a `with` block.
+
+        Args:
+            port: The port, by default any that is free.
+
+        Yields:
+            The page's secret address.
+
+        Raises:
+            CcbmError: The port is in use.
+        """
         with self._listen(port) as addresses:
             yield addresses.page
 
     def serve(self, port: int = 0, *, browser: bool = True, on_ready: Callable[[str], object] = _log_address) -> None:
-        """Serve the page on 127.0.0.1 until an interrupt, and open it in a `browser`. `on_ready` gets its address."""
+        """Serve the page on 127.0.0.1 until an interrupt.
+
+        Args:
+            port: The port, by default any that is free.
+            browser: Open the page in a browser.
+            on_ready: A function that gets the page's secret address. By default that is logged.
+
+        Raises:
+            CcbmError: The port is in use.
+        """
         with self._listen(port) as addresses, suppress(KeyboardInterrupt):
             on_ready(addresses.page)
             if browser:

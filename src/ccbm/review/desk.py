@@ -10,16 +10,16 @@ from typing import Any, Literal, Self
 from pydantic import BaseModel, NonNegativeInt
 
 from ccbm.core.progress import OnProgress, Progress
-from ccbm.data.datasets import find_photo
 from ccbm.data.examples import Example
 from ccbm.data.images import decode
+from ccbm.data.originals import find_photo
 from ccbm.errors import CcbmError
 from ccbm.plots.pages import thumbnail
+from ccbm.review.session import ReviewSession
+from ccbm.review.state import ReviewState
 from ccbm.review.views import Waiting, describe_item, describe_learned, describe_review
+from ccbm.review.worklist import Photo
 from ccbm.store.decisions import Decision
-from ccbm.workflow.review.session import ReviewSession
-from ccbm.workflow.review.state import ReviewState
-from ccbm.workflow.review.worklist import Photo
 
 
 class Job(logging.Handler):
@@ -87,7 +87,9 @@ class Desk:
     """Entering it finds all that waits, which may take long. Leaving it waits for any learning to end."""
 
     def __init__(self, review: ReviewSession, state: ReviewState) -> None:
-        self._review, self._state, self._turn = review, state, threading.Lock()
+        self._review = review
+        self._state = state
+        self._turn = threading.Lock()
         self._job: Job | None = None
         self._showable: dict[str, Example] = {}
 
@@ -154,7 +156,8 @@ class Desk:
         with self._turn:
             if self._job and self._job.is_running:
                 raise CcbmError("The review is busy. Wait for it to end.")
-            self._job, place = None, command.place
+            self._job = None
+            place = command.place
             match command.action:
                 case "label":
                     self._review.label(self._locate(command.photos), command.name or "")
@@ -194,7 +197,7 @@ class Desk:
 
     def classes(self) -> list[str]:
         with self._turn:
-            return self._state.store.catalogue().classes
+            return self._state.new_workspace().history.catalogue.classes
 
     def picture(self, key: str, size: int) -> bytes | None:
         """Return a JPEG of a photo that is under review, if it is still there. It has no metadata."""

@@ -4,12 +4,12 @@ from collections import Counter
 from dataclasses import asdict, replace
 from typing import Any
 
-from ccbm.data.datasets import is_embedding
 from ccbm.data.examples import Example
-from ccbm.workflow.cbm.questions import Question
-from ccbm.workflow.review.learn import Learned, bans_of, is_trained
-from ccbm.workflow.review.state import ReviewState
-from ccbm.workflow.review.worklist import Explanation, Photo, Worklist
+from ccbm.data.originals import is_embedding
+from ccbm.review.learn import Learned, bans_of, is_trained
+from ccbm.review.state import ReviewState
+from ccbm.review.worklist import Explanation, Photo, Worklist
+from ccbm.workflow.questions import Question
 
 Waiting = Photo | list[Photo] | Question
 
@@ -24,7 +24,7 @@ def describe_review(state: ReviewState, worklist: Worklist) -> dict[str, Any]:
         "revision": state.revision,
         "project": state.store.root.name,
         "has_data": state.data is not None,
-        "trained": is_trained(state.store),
+        "trained": is_trained(worklist.workspace.history),
         "teachable": worklist.is_teachable,
         "unfinished": state.decisions.log().learning is not None,
         "notes": worklist.notes,
@@ -74,7 +74,7 @@ def _describe_explanation(explanation: Explanation | None) -> dict[str, Any]:
         "terms": [
             {
                 "id": rank,
-                "phrase": reason.name,
+                "phrase": reason.phrase,
                 "basis": reason.basis,
                 "value": reason.contribution,
                 "low": reason.absent,

@@ -10,8 +10,7 @@ from ccbm.core.arrays import Floats
 from ccbm.errors import ArgumentError
 from ccbm.onnx_io.contract import Metadata
 from ccbm.plots.tables import Table, Tabular
-from ccbm.serve.batch import ImageResult
-from ccbm.serve.inference import Failure
+from ccbm.serve.inference import Failure, ImageResult
 from ccbm.serve.reasoning import Prediction, Reasoner
 
 _REASONS_IN_TABLE = 3

@@ -7,11 +7,9 @@ from pathlib import Path
 from ccbm.core.arguments import check_arguments
 from ccbm.core.files import PathLike
 from ccbm.core.progress import OnProgress, ProgressBars, silent
-from ccbm.data.frames import is_frame
-from ccbm.data.in_memory import Data, is_one_image, is_path, read_inputs
+from ccbm.data.in_memory import Data, is_frame, is_one_image, is_path, read_inputs
 from ccbm.errors import ArgumentError, CcbmError, describe
-from ccbm.serve.batch import BatchPredictor, Photo
-from ccbm.serve.inference import Failure, check_takes_images, require_prediction, run_embeddings
+from ccbm.serve.inference import BatchPredictor, Failure, Photo, check_takes_images, require_prediction, run_embeddings
 from ccbm.serve.maps import ConceptMaps
 from ccbm.serve.model import ExportedModel
 from ccbm.serve.picture import MAX_PHOTOS, check_picture_path, draw_maps

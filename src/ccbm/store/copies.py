@@ -24,7 +24,8 @@ _ERASED = 1  # Each number of an overwritten row. A row of zeros would make the 
 
 def save_image(store: Store, content: bytes) -> Path:
     """Keep an image's file as it is, so that it is read under its own digest. Raise `ImageError` if it is none."""
-    suffix = {"MPO": "jpeg", None: "png"}.get(kind := open_image(content).format, kind)
+    kind = open_image(content).format
+    suffix = {"MPO": "jpeg", None: "png"}.get(kind, kind)
     path = store.path(Item.COPIES) / f"{digest_bytes(content)}.{suffix}".lower()
     if not path.exists():
         write_bytes(path, content, private=True)

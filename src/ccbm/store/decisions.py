@@ -13,8 +13,8 @@ from typing import Literal
 from pydantic import BaseModel, Field
 
 from ccbm.core.files import DIGEST_LENGTH, DRAFTS, file_version, read_json, write_bytes, write_json
-from ccbm.data.datasets import inspect_example
 from ccbm.data.examples import Example
+from ccbm.data.originals import inspect_example
 from ccbm.data.private_copies import without_metadata
 from ccbm.store.fingerprints import PurgedPhotos
 from ccbm.store.layout import Item
@@ -76,7 +76,8 @@ class DecisionStore:
     """A project's log of decisions, and its copies of decided photos that an inbox may drop. Writers hold the lock."""
 
     def __init__(self, store: Store) -> None:
-        self._store, self._folder = store, store.path(Item.DECISIONS)
+        self._store = store
+        self._folder = store.path(Item.DECISIONS)
         self._path = self._folder / _LOG_NAME
         self._read: tuple[tuple[int, ...], DecisionLog] | None = None
 
@@ -121,7 +122,8 @@ class DecisionStore:
         )
 
     def examples(self, decision: Decision) -> list[Example]:
-        label, root = decision.class_name or "", self._store.root
+        label = decision.class_name or ""
+        root = self._store.root
         return [
             Example(label, p.key, root / p.path, p.row, pixels=p.pixels, decoding=p.decoding) for p in decision.photos
         ]
@@ -154,12 +156,13 @@ class DecisionStore:
     def erase(self, purged: PurgedPhotos) -> int:
         """Take purged photos out of the decisions, delete the copies that nothing needs, and count those photos."""
         decisions = self.log().decisions
-        if keys := purged.find([example for decision in decisions for example in self.examples(decision)]):
-            left = [
-                decision.model_copy(update={"photos": photos})
-                for decision in decisions
-                if (photos := tuple(photo for photo in decision.photos if photo.key not in keys)) or not decision.photos
-            ]
+        keys = purged.find([example for decision in decisions for example in self.examples(decision)])
+        left = []
+        for decision in decisions:
+            photos = tuple(photo for photo in decision.photos if photo.key not in keys)
+            if photos or not decision.photos:
+                left.append(decision.model_copy(update={"photos": photos}))
+        if keys:
             self.update(decisions=tuple(left))
         self.remove_unneeded_copies()
         return len(keys)

@@ -14,6 +14,7 @@ from ccbm.store.copies import erase_unused_copies
 from ccbm.store.decisions import DecisionStore
 from ccbm.store.inboxes import clear_purged
 from ccbm.store.layout import Base, Item, Traces
+from ccbm.store.records import build_catalogue
 from ccbm.store.store import Store
 from ccbm.store.tensors import Tensors, read_tensors, write_tensors
 
@@ -22,7 +23,8 @@ class Erasure:
     """One pass over a project. The photos' fingerprints must be stored already, and their task marked."""
 
     def __init__(self, store: Store) -> None:
-        self._store, self._purged = store, store.purged_photos()
+        self._store = store
+        self._purged = store.purged_photos()
         self._sharers = store.cache_sharers()
 
     def run(self) -> Counter[Traces]:
@@ -63,7 +65,8 @@ class Erasure:
         aside = [(o, t) for o, t in store.every_task() if o is not store and t <= task] if owner is not store else []
         if any(o.record(t).lost_images for o, t in aside):
             return None  # A rolled-back task's ids may count along another history.
-        catalogue, records = store.catalogue(task), map(store.record, store.tasks()[:task])
+        records = [store.record(number) for number in store.tasks()[:task]]
+        catalogue = build_catalogue(records)
         return [catalogue.id_of(name) for record in records if record.lost_images for name in record.image_classes]
 
     def _erase_in_project(self, item: Item) -> int:

@@ -22,7 +22,8 @@ def register_inbox(root: Path, inbox: Inbox) -> None:
         inbox.shut_out(PurgedPhotos(root / Item.FINGERPRINTS.pattern))
     except CcbmError as error:  # An inbox that can only be read can still be reviewed.
         log.warning("%s", error)
-    if not (path := root / Item.INBOXES.pattern.format(digest(address))).exists():
+    path = root / Item.INBOXES.pattern.format(digest(address))
+    if not path.exists():
         write_json(path, address)
 
 
@@ -35,7 +36,8 @@ class ServedInbox:
 
     def __init__(self, served: Path, inbox: Inbox) -> None:
         root = served if served.is_dir() else served.parent
-        self._inbox, self._fingerprints = inbox, root / Item.FINGERPRINTS.pattern
+        self._inbox = inbox
+        self._fingerprints = root / Item.FINGERPRINTS.pattern
         self._version: tuple[int, ...] = ()
         if not is_project(root):
             log.warning(
@@ -46,7 +48,8 @@ class ServedInbox:
             register_inbox(root, inbox)
 
     def follow_purges(self) -> None:
-        if self._fingerprints.exists() and (version := file_version(self._fingerprints)) != self._version:
+        version = file_version(self._fingerprints) if self._fingerprints.exists() else self._version
+        if version != self._version:
             self._version = version
             self._inbox.shut_out(PurgedPhotos(self._fingerprints))
 

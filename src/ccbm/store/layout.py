@@ -39,7 +39,7 @@ class Item(Enum):
     SETTINGS = Base.PROJECT, "ccbm.toml", Traces.NONE
     LOCK = Base.PROJECT, ".lock", Traces.NONE
     REVISIONS = Base.PROJECT, "revisions.json", Traces.NONE
-    EDITS = Base.PROJECT, "edits.json", Traces.NONE
+    EDITS = Base.PROJECT, "edits.json", Traces.NONE  # Of formats 1 to 3.
     FINGERPRINTS = Base.PROJECT, "purged.safetensors", Traces.NONE
     UNDONE_MODELS = Base.PROJECT, "rolled-back.json", Traces.NONE
     ROLLBACK_RECORD = Base.PROJECT, f"{ROLLBACKS_FOLDER}/{{}}/rollback.json", Traces.NONE

@@ -1,12 +1,14 @@
 """Read and write what each task has learned: its concept model, and its whole network.
 
-A concept model's file holds its replay memory and an index, by which its other tensors are found among the project's
-parts. Without an index, as in format 1 and for networks, a file holds all tensors itself.
+A concept model's file holds its names, its replay memory and an index, by which its other tensors are found among the
+project's parts. Without an index, as in format 1 and for networks, a file holds all tensors itself.
 """
 
+import json
+from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 import safetensors.numpy
@@ -33,14 +35,19 @@ _RECORDS: dict[Item, tuple[Item, type[LearnedRecord]]] = {
     Item.MODEL_TENSORS: (Item.MODEL_RECORD, ModelRecord),
     Item.NETWORK_TENSORS: (Item.NETWORK_RECORD, NetworkRecord),
 }
-_INDEX, _INDEX_TYPE = "parts", TypeAdapter(Index)
+_INDEX = "parts"
+_INDEX_TYPE = TypeAdapter(Index)
+_VALUES = "values"  # What a checkpoint has beside its arrays, as JSON.
 # Tensors whose names start so are of single images. They never go into a part, which a purge could not rewrite.
 _EXEMPLARS = "exemplars"
 
 
 class LearnedStore:
+    """`changes` counts, by task, the writes through this store. By it a reader knows what it must read again."""
+
     def __init__(self, layout: Layout) -> None:
         self.layout = layout
+        self.changes: Counter[int] = Counter()
         self._parts = Parts(layout.path(Item.MODEL_PARTS))
 
     def path(self, item: Item, task: int = 0, part: object = "") -> Path:
@@ -54,14 +61,32 @@ class LearnedStore:
         return self._learned_record(task, Item.MODEL_RECORD, ModelRecord)
 
     def checkpoint(self, task: int, record: ModelRecord) -> Checkpoint:
-        return restore(self._learned_tensors(task, Item.MODEL_TENSORS, record), record.values)
+        tensors = self._learned_tensors(task, Item.MODEL_TENSORS, record)
+        return restore(tensors, _pop_values(tensors, record))
+
+    def model_concepts(self, task: int, record: ModelRecord) -> list[str]:
+        """List a model's concepts, without reading its parts."""
+        own = self._learned_tensors(task, Item.MODEL_TENSORS, record, with_parts=False)
+        return list(_pop_values(own, record)["bottleneck.concepts"])
 
     def save_model(self, task: int, record: ModelRecord, checkpoint: Checkpoint) -> ModelRecord:
         """Save a model, of which only what the task before lacks takes new room."""
         tensors, values = flatten(checkpoint)
-        record = record.model_copy(update={"values": values})
-        record = self._save_learned(task, Item.MODEL_TENSORS, record, self._share(tensors, task - 1))
-        self.remove_unused_parts()
+        return self._save_model(task, record, self._share(tensors, task - 1), values)
+
+    def carry_model(self, task: int, record: ModelRecord, previous: ModelRecord, classes: list[str]) -> ModelRecord:
+        """Give a task the `previous` task's model, with other names for its `classes`. No part is read or written."""
+        own = self._learned_tensors(task - 1, Item.MODEL_TENSORS, previous, with_parts=False)
+        values = _pop_values(own, previous) | {"head.classes": classes}
+        return self._save_model(task, record, own if _INDEX in own else self._share(own, task - 1), values)
+
+    def _save_model(self, task: int, record: ModelRecord, own: Tensors, values: dict[str, Any]) -> ModelRecord:
+        replaces = self.path(Item.MODEL_RECORD, task).exists()
+        record = record.model_copy(update={"weights": _digest(own), "values": None})
+        text = np.frombuffer(json.dumps(values, allow_nan=False).encode(), np.uint8)
+        record = self._save_learned(task, Item.MODEL_TENSORS, record, own | {_VALUES: text})
+        if replaces:
+            self.remove_unused_parts()
         return record
 
     def network(self, task: int) -> NetworkRecord | None:
@@ -73,7 +98,13 @@ class LearnedStore:
     def save_network(self, task: int, record: NetworkRecord, state: NetworkState, held_out: NetworkImages) -> None:
         """Save a network with its held-out images, resized, since it cannot be measured on embeddings."""
         write_tensors(self.path(Item.HELD_OUT_PICTURES, task), vars(held_out))
-        self._save_learned(task, Item.NETWORK_TENSORS, record, state.flat())
+        tensors = state.flat()
+        self._save_learned(task, Item.NETWORK_TENSORS, record.model_copy(update={"weights": _digest(tensors)}), tensors)
+
+    def save_learned_record(self, task: int, record: LearnedRecord) -> None:
+        item = Item.MODEL_RECORD if isinstance(record, ModelRecord) else Item.NETWORK_RECORD
+        self.changes[task] += 1
+        write_json(self.path(item, task), record.model_dump(), indent=None)
 
     def stored_size(self, task: int) -> int:
         """Count the bytes that the task hands to the next, those that it shares with other tasks included."""
@@ -84,29 +115,28 @@ class LearnedStore:
         path = self.path(item, task)
         return read_record(record_type, path) if path.exists() else None
 
-    def _learned_tensors(self, task: int, item: Item, record: LearnedRecord) -> Tensors:
+    def _learned_tensors(self, task: int, item: Item, record: LearnedRecord, with_parts: bool = True) -> Tensors:
         """Read the tensors that `record` names. Readers hold no lock, so a writer may have replaced them since."""
         try:
-            tensors = read_tensors(self.path(item, task, record.file_digest), record.file_digest)
-            shared = self._parts.read(_parse_index(tensors.pop(_INDEX, None)))
+            tensors = read_tensors(self.path(item, task, record.file), record.file)
+            shared = self._parts.read(_parse_index(tensors.pop(_INDEX, None))) if with_parts else {}
         except DamagedFileError as error:
             current = self._learned_record(task, *_RECORDS[item])
             if current is None or current.weights != record.weights:
                 raise CcbmError(f"Another command changed task {task} meanwhile. Run this one again.") from error
-            if current.file_digest == record.file_digest:
+            if current.file == record.file:
                 raise
-            return self._learned_tensors(task, item, current)
+            return self._learned_tensors(task, item, current, with_parts)
         return tensors | shared
 
     def _index(self, task: int) -> Index:
         """Return the index of a task's concept model. It is empty without one, and in format 1."""
-        if not (record := self.model(task)):
-            return {}
-        return _peek_index(self.path(Item.MODEL_TENSORS, task, record.file_digest))
+        record = self.model(task)
+        return _peek_index(self.path(Item.MODEL_TENSORS, task, record.file)) if record else {}
 
     def _share(self, tensors: Tensors, like_task: int) -> Tensors:
         """Put a model's tensors into parts, those of `like_task` where it can, and return what its own file holds."""
-        own = {name: tensor for name, tensor in tensors.items() if name.startswith(_EXEMPLARS)}
+        own = {name: tensor for name, tensor in tensors.items() if name.startswith(_EXEMPLARS) or name == _VALUES}
         try:
             earlier = self._index(like_task)
         except CcbmError:  # Sharing only saves room, so another task's damage must not cost this one.
@@ -114,20 +144,18 @@ class LearnedStore:
         index = self._parts.write({name: tensors[name] for name in tensors.keys() - own.keys()}, earlier)
         return own | {_INDEX: np.frombuffer(_INDEX_TYPE.dump_json(index), np.uint8)}
 
-    def _save_learned(
-        self, task: int, item: Item, record: _Learned, tensors: Tensors, digest_field: str = "weights"
-    ) -> _Learned:
+    def _save_learned(self, task: int, item: Item, record: _Learned, tensors: Tensors) -> _Learned:
         """Write the tensors under their digest and then the record, so that the old model stays whole until then."""
         data = safetensors.numpy.save(tensors)
-        record = record.model_copy(update={"purged_weights": None, digest_field: digest_bytes(data)})
-        write_bytes(self.path(item, task, record.file_digest), data)
-        write_json(self.path(_RECORDS[item][0], task), record.model_dump())
+        record = record.model_copy(update={"file": digest_bytes(data)})
+        write_bytes(self.path(item, task, record.file), data)
+        self.save_learned_record(task, record)
         self._remove_replaced(task, item, record)
         return record
 
     def _remove_replaced(self, task: int, item: Item, record: LearnedRecord | None) -> None:
         for path in self.layout.find(item, task):
-            if record is None or path != self.path(item, task, record.file_digest):
+            if record is None or path != self.path(item, task, record.file):
                 path.unlink()
 
     def remove_unused_parts(self) -> None:
@@ -138,7 +166,8 @@ class LearnedStore:
         files = []
         for layout in self.layout.with_rollbacks():
             for task in layout.task_folders():
-                files += (found := layout.find(Item.MODEL_TENSORS, task))
+                found = layout.find(Item.MODEL_TENSORS, task)
+                files += found
                 if not found and layout.path(Item.MODEL_RECORD, task).exists():
                     return
         try:
@@ -159,10 +188,19 @@ class LearnedStore:
         tensors = revise(self._learned_tensors(task, item, record)) if record else None
         if record and tensors:
             own = self._share(tensors, task) if item is Item.MODEL_TENSORS else tensors
-            self._save_learned(task, item, record, own, "purged_weights")
+            self._save_learned(task, item, record, own)
         for draft in list(self.layout.task_folder(task).glob(f"{DRAFTS}*")):
             draft.unlink()
         return bool(tensors)
+
+
+def _digest(tensors: Tensors) -> str:
+    return digest_bytes(safetensors.numpy.save(tensors))
+
+
+def _pop_values(tensors: Tensors, record: ModelRecord) -> dict[str, Any]:
+    """Take a model's names and numbers out of its tensors, or else from its record."""
+    return dict(json.loads(tensors.pop(_VALUES).tobytes()) if record.values is None else record.values)
 
 
 def _parse_index(text: NDArray[np.uint8] | None) -> Index:

@@ -7,7 +7,7 @@ from ccbm.core.files import read_text, write_bytes
 from ccbm.errors import CcbmError
 from ccbm.settings import FORMAT_VERSION
 from ccbm.store.layout import Item
-from ccbm.store.records import RollbackRecord
+from ccbm.store.records import AccuracyRow, RollbackRecord
 from ccbm.store.rollbacks import extend_history, histories, rollbacks
 from ccbm.store.store import Store
 from ccbm.store.undone_models import list_models
@@ -27,7 +27,38 @@ def migrate_files(store: Store) -> None:
     """Make the changes that need no pretrained model."""
     if _stored_format(store) < 2:
         _record_rollbacks(store)
-    _protect_copies(store)
+    if _stored_format(store) < 3:
+        _protect_copies(store)
+    _move_waiting_edits(store)
+    _shorten_records(store)
+
+
+def _move_waiting_edits(store: Store) -> None:
+    """Give the next task those of `edits.json` that no model obeys yet. Before any model, the file itself counts."""
+    obeyed = [model.all_edits or [] for model in map(store.model, store.tasks()) if model]
+    if not obeyed:
+        return
+    edits = store.listed_edits()
+    task = len(obeyed) + 1
+    waiting = edits[len(obeyed[-1]) :] if edits[: len(obeyed[-1])] == obeyed[-1] else []
+    if waiting and task in store.tasks():
+        store.update_task(task, edits=waiting, bans=0)
+    elif waiting:
+        store.add_edits(task, waiting)
+    store.path(Item.EDITS).unlink(missing_ok=True)
+
+
+def _shorten_records(store: Store) -> None:
+    """Take out of each learned task's record the accuracies that the earlier tasks' records have too."""
+    for read in (store.model, store.network):
+        rows: list[AccuracyRow] = []
+        for task in store.tasks():
+            record = read(task)
+            if record is None:
+                break
+            if record.earlier_accuracies == rows:
+                store.save_learned_record(task, record.model_copy(update={"earlier_accuracies": None}))
+            rows.append(record.accuracy)
 
 
 def _protect_copies(store: Store) -> None:
@@ -45,18 +76,20 @@ def _protect_copies(store: Store) -> None:
 
 def _record_rollbacks(store: Store) -> None:
     """Give format 1's rollbacks their records, as far back as each follows on the one after it."""
-    if models := {model for undone in rollbacks(store) for model in undone.models()}:
+    models = {model for undone in rollbacks(store) for model in undone.models()}
+    if models:
         list_models(store.root, models)
     history = histories(store)
     for undone in rollbacks(store):
-        if not (tasks := undone.tasks):
+        tasks = undone.tasks
+        if not tasks:
             continue
         if tasks != list(range(len(history), len(history) + len(tasks))):
             break
         for task in tasks:
             history.append(extend_history(history[-1], undone.aside, task))
-        bases, models_undone = {task: history[task - 1] for task in tasks}, undone.models()
-        undone.save_record(RollbackRecord(task=tasks[0] - 1, bases=bases, models=models_undone))
+        bases = {task: history[task - 1] for task in tasks}
+        undone.save_record(RollbackRecord(task=tasks[0] - 1, bases=bases, models=undone.models()))
 
 
 def save_version(store: Store) -> None:

@@ -69,7 +69,9 @@ class Parts:
     def write(self, tensors: Tensors, earlier: Index) -> Index:
         """Store the rows of `tensors` that `earlier` lacks as a new part, and return the index of them all."""
         known = {_digest([row]): span for entry in earlier.values() for span, row in self._rows(entry)}
-        index, new_rows, new_size = {}, [], 0
+        index = {}
+        new_rows = []
+        new_size = 0
         for name, tensor in sorted(tensors.items()):
             packing, packed = _pack(tensor)
             data = _bytes_of(packed)
@@ -80,12 +82,14 @@ class Parts:
             spans = []
             for start in range(0, len(data), entry.row_size or 1):
                 row = data[start : start + entry.row_size]
-                if (key := _digest([row])) not in known:
+                key = _digest([row])
+                if key not in known:
                     known[key] = Span(_NEW_PART, new_size, len(row))
                     new_rows.append(row)
                     new_size += len(row)
                 spans.append(known[key])
-            entry.spans, index[name] = _join_adjacent(spans), entry
+            entry.spans = _join_adjacent(spans)
+            index[name] = entry
         if new_rows:
             part = _digest(new_rows)
             with atomic_write(self._path(part)) as draft, draft.open("wb") as file:
@@ -109,9 +113,11 @@ class Parts:
 
     def _read_tensor(self, entry: Entry) -> NDArray[Any]:
         if entry.packing == "dense":
-            self._fill(_bytes_of(tensor := growing_zeros(entry.shape, entry.dtype)), entry)
+            tensor = growing_zeros(entry.shape, entry.dtype)
+            self._fill(_bytes_of(tensor), entry)
             return tensor
-        self._fill(_bytes_of(data := np.zeros(entry.size, np.uint8)), entry)
+        data = np.zeros(entry.size, np.uint8)
+        self._fill(_bytes_of(data), entry)
         return _unpack(data, entry)
 
     def _fill(self, data: memoryview, entry: Entry) -> None:
@@ -153,7 +159,8 @@ def _bytes_of(array: NDArray[Any]) -> memoryview:
 def _join_adjacent(spans: list[Span]) -> list[Span]:
     joined: list[Span] = []
     for span in spans:
-        if joined and (last := joined[-1]).part == span.part and last.start + last.size == span.start:
+        last = joined[-1] if joined else None
+        if last and last.part == span.part and last.start + last.size == span.start:
             joined[-1] = last._replace(size=last.size + span.size)
         else:
             joined.append(span)

@@ -1,13 +1,14 @@
 """The JSON records in a project folder."""
 
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, TypeVar
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, ValidationError, model_validator
 
-from ccbm.cbm.catalogue import CatalogueChange
+from ccbm.cbm.catalogue import Catalogue, CatalogueChange
 from ccbm.cbm.edits import Edit
 from ccbm.controller.dissection import Frozen
 from ccbm.controller.state import Blueprint
@@ -21,10 +22,21 @@ _Record = TypeVar("_Record", bound=BaseModel)
 MeasuredOn = Literal["test", "validation"]
 
 
+class Correction(NamedTuple):
+    """An example of an earlier `task` that is void, because its photo has come again under another label."""
+
+    task: int
+    key: str
+    part: Literal["training", "test"]
+
+
 @dataclass(frozen=True)
 class TaskExamples:
+    """A task's photos, and the `corrections` that they make to earlier tasks."""
+
     training: list[Example]
     test: list[Example]
+    corrections: tuple[Correction, ...] = ()
 
     @property
     def all(self) -> list[Example]:
@@ -36,7 +48,7 @@ class TaskExamples:
         return [example.key for example in self.all if example.key]
 
     def map(self, change: Callable[[list[Example]], list[Example]]) -> "TaskExamples":
-        return TaskExamples(change(self.training), change(self.test))
+        return TaskExamples(change(self.training), change(self.test), self.corrections)
 
 
 class AccuracyRow(NamedTuple):
@@ -67,14 +79,15 @@ class AnswerSummary(BaseModel):
 
 
 class TaskRecord(BaseModel):
-    """A task brings new `classes`, more photos of the known classes in `extended`, one `change`, or only `answers`.
+    """A task brings new `classes`, more photos of the known classes in `extended`, or one `change` to the classes.
 
     The classes of a task `by_name` come without any photo. A review's task, or one that the model got mostly wrong,
     `learns_all` its photos, whatever `hold_out` says, since a person wants each of them to come out right.
-    Any task may bring answers too. `data` is the digest of its examples, which never change once it is learned.
+    Any task may bring `answers` and `edits`, and some bring nothing else. An edit names a class by its first name.
+    `data` is the digest of the task's examples, which never change once it is learned.
     `relabelled` counts, by their former class, the photos that an earlier task has under another label.
     A task is `partly_purged` if the purge of another task took some of its photos. `hold_out` is the setting of that
-    name as it was when the task was learned. `bans` counts the bans that a review brought with it.
+    name as it was when the task was learned. `bans` counts a review's bans in formats 2 and 3.
     `renewals` counts the times that some of its embeddings changed after it was learned, with the decoder.
     """
 
@@ -86,6 +99,7 @@ class TaskRecord(BaseModel):
     data: str = ""
     purged: PurgeRecord | None = None
     answers: AnswerSummary | None = None
+    edits: list[Edit] = []
     relabelled: dict[str, int] = {}
     partly_purged: bool = False
     hold_out: bool = True
@@ -98,13 +112,26 @@ class TaskRecord(BaseModel):
     def has_images(self) -> bool:
         return bool(self.image_classes)
 
+    @property
+    def has_only_edits(self) -> bool:
+        return not (self.classes or self.extended or self.change or self.answers)
+
     def describe_change(self) -> str | None:
         """Say what a task without images does."""
         if self.by_name:
             return f"added {listing(self.classes)} by name"
-        if self.change or self.has_images:
-            return str(self.change) if self.change else None
-        counts = {"answers": self.answers.count if self.answers else 0, "bans": self.bans}
+        if self.change:
+            return str(self.change)
+        if self.has_images:
+            return None
+        if self.has_only_edits and self.edits:
+            return listing(self.edits, limit=3)
+        actions = Counter(edit.action for edit in self.edits)
+        counts = {
+            "answers": self.answers.count if self.answers else 0,
+            "bans": self.bans + actions["ban"],
+            "added concepts": actions["add"],
+        }
         lessons = " and ".join(f"{count} {noun}" for noun, count in counts.items() if count)
         return f"learned from {lessons}" if lessons else None
 
@@ -125,11 +152,22 @@ class TaskRecord(BaseModel):
         return self.model_copy(update={"images": len(training), "test_images": len(test), "data": data})
 
 
-class LearnedRecord(BaseModel):
-    """A learned task. `lineage` is the digest of all that it was made from; `weights` that of its tensors.
+def build_catalogue(records: Iterable[TaskRecord]) -> Catalogue:
+    """Return the classes after these tasks, which count from 1."""
+    catalogue = Catalogue()
+    for task, record in enumerate(records, start=1):
+        catalogue.add(task, record.classes)
+        if record.change:
+            catalogue.apply(task, record.change)
+    return catalogue
 
-    `correct[i][j]` of task j's `totals[i][j]` held-out images were right after task i, or would have been where
-    `estimated[i]` lists that task. `purged_weights` is the digest of the tensors once stored examples were taken out.
+
+class LearnedRecord(BaseModel):
+    """A learned task. `lineage` is the digest of all that it was made from, and `weights` that of its tensors.
+
+    `file` is the digest of the file that holds them. It differs from `weights` by the model's names, and by the stored
+    examples that a purge has taken out. `earlier_accuracies` are those of the models that this one was built on, which
+    formats 1 to 3 stored. The upgrade keeps them only where those models have been replaced.
     """
 
     strategy: str
@@ -137,31 +175,45 @@ class LearnedRecord(BaseModel):
     encoder: str
     backbone: str | None
     lineage: str
-    correct: list[list[int]]
-    totals: list[list[int]]
-    estimated: list[list[int]]
-    measured_on: list[MeasuredOn]
+    accuracy: AccuracyRow
+    measured_on: MeasuredOn
     weights: str = ""
-    purged_weights: str | None = None
+    file: str = ""
+    earlier_accuracies: list[AccuracyRow] | None = None
 
-    @property
-    def images(self) -> list[int]:
-        return self.totals[-1]
-
-    @property
-    def file_digest(self) -> str:
-        return self.purged_weights or self.weights
+    @model_validator(mode="before")
+    @classmethod
+    def _read_earlier_formats(cls, stored: Any) -> Any:
+        """Take a task's own entries out of the lists in which formats 1 to 3 repeated those of all earlier tasks."""
+        if not isinstance(stored, dict) or "accuracy" in stored:
+            return stored
+        try:
+            *earlier, own = zip(stored["correct"], stored["totals"], stored["estimated"], strict=True)
+            return stored | {
+                "accuracy": own,
+                "earlier_accuracies": earlier,
+                "measured_on": stored["measured_on"][-1],
+                "concept_source": stored.get("concept_sources", [""])[-1],
+                "file": stored.get("purged_weights") or stored["weights"],
+                "all_edits": stored.get("edits", []),
+            }
+        except (LookupError, TypeError) as error:
+            raise ValueError(f"it lacks {error}") from error
 
 
 class ModelRecord(LearnedRecord):
-    """A task's concept model. Where an argument gave `concepts_per_class`, `overridden_setting` is what it replaced."""
+    """A task's concept model. Where an argument gave `concepts_per_class`, `overridden_setting` is what it replaced.
+
+    Only a task that was first learned in formats 1 to 3 has `all_edits`, which are all that its model obeys.
+    Those formats also kept the model's `values` here, which are now in its file.
+    """
 
     concepts_per_class: int
     overridden_setting: int | None = None
     revisions: dict[str, str]
-    concept_sources: list[str]
-    edits: list[Edit] = []
-    values: dict[str, Any] = {}
+    concept_source: str
+    all_edits: list[Edit] | None = None
+    values: dict[str, Any] | None = None
 
 
 class NetworkRecord(LearnedRecord):
@@ -205,13 +257,3 @@ def read_record(record_type: type[_Record], path: Path) -> _Record:
     except ValidationError as error:
         field = InvalidField.of(error)
         raise CcbmError(f"{path} is damaged ({field.name}: {field.problem}). Restore it from a backup.") from error
-
-
-def append_accuracy(earlier: LearnedRecord | None, row: AccuracyRow) -> dict[str, Any]:
-    """Return the fields `correct`, `totals` and `estimated` of the record that follows `earlier`."""
-    return {name: [*(getattr(earlier, name) if earlier else []), values] for name, values in row._asdict().items()}
-
-
-def replace_last_accuracy(record: LearnedRecord, row: AccuracyRow) -> dict[str, Any]:
-    """Return the fields `correct`, `totals` and `estimated` of a record whose model was measured again."""
-    return {name: [*getattr(record, name)[:-1], values] for name, values in row._asdict().items()}

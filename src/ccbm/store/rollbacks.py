@@ -14,8 +14,11 @@ from ccbm.store.undone_models import ModelId, list_models, listed_models
 
 def extend_history(history: str, store: Store, task: int) -> str:
     """Return the digest of a `history` followed by a task. A purge does not change it."""
-    record, model, network = store.record(task), store.model(task), store.network(task)
-    answers, edits = record.answers and record.answers.digest, model and [str(edit) for edit in model.edits]
+    record = store.record(task)
+    model = store.model(task)
+    network = store.network(task)
+    answers = record.answers and record.answers.digest
+    edits = model and [str(edit) for edit in model.all_edits or record.edits]
     return digest([history, record.data, answers, model and model.weights, edits, network and network.weights])
 
 
@@ -54,11 +57,13 @@ class UndoneTasks:
         write_json(self.store.path(Item.ROLLBACK_RECORD, part=self.number), record.model_dump())
 
     def models(self) -> list[ModelId]:
-        return [(task, model.weights) for task in self.tasks if (model := self.aside.model(task))]
+        return _model_ids(self.aside, self.tasks)
 
     def redoable(self) -> list[int]:
         """List the tasks that can come back: those that follow on the project's history as it is now."""
-        record, history, present = self.record(), histories(self.store), self.tasks
+        record = self.record()
+        history = histories(self.store)
+        present = self.tasks
         if record is None or record.bases.get(len(history)) != history[-1]:
             return []
         return list(takewhile(lambda task: task in present and task in record.bases, count(len(history))))
@@ -66,11 +71,9 @@ class UndoneTasks:
     def bring_back(self, tasks: list[int]) -> None:
         """Move tasks back, the earliest first."""
         for task in tasks:
-            target = self.store.layout.task_folder(task)
-            if target.exists():  # Left by an interrupted `tasks add`.
-                shutil.rmtree(target)
-            self.aside.layout.task_folder(task).rename(target)
-        if record := self.record():
+            self.aside.move_task(task, self.store)
+        record = self.record()
+        if record:
             restored = {model for model in record.models if model[0] in self.store.tasks()}
             list_models(self.store.root, listed_models(self.store.root) - restored)
 
@@ -82,8 +85,10 @@ class UndoneTasks:
 
     def withdraw(self, task: int) -> None:
         """Keep a task from coming back, with those that were built on it."""
-        if record := self.record():
-            self.save_record(record.model_copy(update={"bases": {t: b for t, b in record.bases.items() if t < task}}))
+        record = self.record()
+        if record:
+            bases = {number: base for number, base in record.bases.items() if number < task}
+            self.save_record(record.model_copy(update={"bases": bases}))
 
     def is_withdrawn(self, task: int) -> bool:
         record = self.record()
@@ -102,6 +107,11 @@ class UndoneTasks:
             self.close()
 
 
+def _model_ids(store: Store, tasks: list[int]) -> list[ModelId]:
+    models = {task: store.model(task) for task in tasks}
+    return [(task, model.weights) for task, model in models.items() if model]
+
+
 def rollbacks(store: Store) -> list[UndoneTasks]:
     """List the rollbacks, the latest first."""
     return [UndoneTasks(store, number) for number in reversed(store.layout.rollbacks())]
@@ -109,17 +119,19 @@ def rollbacks(store: Store) -> list[UndoneTasks]:
 
 def set_aside(store: Store, task: int, exported_models: list[ModelId]) -> UndoneTasks:
     """Move the tasks after `task` into a rollback's folder, the latest first. A repeat finishes what a kill left."""
-    later, history, earlier = store.tasks()[task:], histories(store), rollbacks(store)
+    later = store.tasks()[task:]
+    history = histories(store)
+    earlier = rollbacks(store)
     bases = {number: history[number - 1] for number in later}
     record = earlier[0].record() if earlier else None
     if record and record.task == task and bases.items() <= record.bases.items() and not bases.keys() & earlier[0].tasks:
         undone = earlier[0]
     else:
-        models = {(number, model.weights) for number in later if (model := store.model(number))} | set(exported_models)
+        models = {*_model_ids(store, later), *exported_models}
         record = RollbackRecord(task=task, bases=bases, models=sorted(models))
         undone = UndoneTasks(store, earlier[0].number + 1 if earlier else 1)
         undone.save_record(record)
     list_models(store.root, listed_models(store.root) | set(record.models))
     for number in reversed(later):
-        store.layout.task_folder(number).rename(undone.aside.layout.task_folder(number))
+        store.move_task(number, undone.aside)
     return undone

@@ -11,7 +11,6 @@ from pathlib import Path
 
 import numpy as np
 
-from ccbm.cbm.catalogue import Catalogue
 from ccbm.cbm.edits import Edit
 from ccbm.cbm.training_task import EmbeddedImages
 from ccbm.conceptbank.answers.records import Answer, AnswerLog
@@ -27,6 +26,7 @@ from ccbm.store.layout import TASKS_FOLDER, Item, Layout, is_project, reserved_n
 from ccbm.store.learned import LearnedStore
 from ccbm.store.records import (
     AnswerSummary,
+    Correction,
     EditLog,
     ExportRecord,
     PurgeRecord,
@@ -38,6 +38,8 @@ from ccbm.store.tensors import read_tensors, write_tensors
 
 
 class Store(LearnedStore):
+    """A project folder. Each call reads or writes its files; a `History` holds what has been read."""
+
     def __init__(self, root: Path) -> None:
         self.root = root.resolve()
         if not is_project(self.root):
@@ -80,7 +82,8 @@ class Store(LearnedStore):
         shared = self.layout.shared.resolve()
         if shared != self.root:
             address = os.path.relpath(self.root, shared) if shared.anchor == self.root.anchor else str(self.root)
-            if not (path := self.path(Item.CACHE_USERS, part=digest(address))).exists():
+            path = self.path(Item.CACHE_USERS, part=digest(address))
+            if not path.exists():
                 write_json(path, address)
 
     def cache_sharers(self) -> list["Store"]:
@@ -98,15 +101,14 @@ class Store(LearnedStore):
         return dict(read_json(path)) if path.exists() else {}
 
     def pin(self, name: str, revision: str) -> None:
-        if name not in (revisions := self.revisions()):
+        revisions = self.revisions()
+        if name not in revisions:
             write_json(self.path(Item.REVISIONS), revisions | {name: revision})
 
-    def edits(self) -> list[Edit]:
+    def listed_edits(self) -> list[Edit]:
+        """Return the edits in `edits.json`, of formats 1 to 3. The upgrade keeps it only if nothing is learned."""
         path = self.path(Item.EDITS)
         return read_record(EditLog, path).edits if path.exists() else []
-
-    def save_edits(self, edits: list[Edit]) -> None:
-        write_json(self.path(Item.EDITS), EditLog(edits=edits).model_dump())
 
     def export_record(self) -> ExportRecord:
         path = self.path(Item.EXPORT_RECORD)
@@ -131,48 +133,21 @@ class Store(LearnedStore):
     def _missing_record(self, task: int) -> CcbmError:
         return CcbmError(f"{self.path(Item.TASK_RECORD, task)} is missing. Restore it from a backup.")
 
-    def require_tasks(self) -> list[int]:
-        """Return the tasks, or raise if there is none."""
-        if not (tasks := self.tasks()):
-            raise CcbmError("The project has no tasks yet. Run: cc tasks add DATA")
-        return tasks
-
-    def latest_task(self, item: Item = Item.MODEL_RECORD) -> int:
-        """Return the last task that has a concept model, or another `item`; 0 if none has."""
-        return max((task for task in self.tasks() if self.path(item, task).exists()), default=0)
-
-    def catalogue(self, last: int | None = None) -> Catalogue:
-        """Return the classes after task `last`, by default after all."""
-        catalogue = Catalogue()
-        for task in self.tasks()[:last]:
-            record = self.record(task)
-            catalogue.add(task, record.classes)
-            if record.change:
-                catalogue.apply(task, record.change)
-        return catalogue
-
-    def task(self, task: int) -> TaskRecord:
-        tasks = self.tasks()
-        if task not in tasks:
-            present = f"The project has {len(tasks)}, counted from 1." if tasks else "The project has none."
-            raise CcbmError(f"There is no task {task}. {present} To add one, run: cc tasks add DATA")
-        return self.record(task)
-
     def record(self, task: int) -> TaskRecord:
         """Read the record of a task that is known to exist."""
         return read_record(TaskRecord, self.path(Item.TASK_RECORD, task))
 
-    def holds_out(self, task: int) -> bool:
-        """Say whether validation images stand in for missing test data. Once a task is learned, that stays as it is."""
-        record = self.record(task)
-        return not record.learns_all and (record.hold_out if self.is_learned(task) else self.settings.learning.hold_out)
+    def update_task(self, task: int, **fields: object) -> None:
+        """Save a task's record with other values in some fields."""
+        self._save_task(task, self.record(task).model_copy(update=fields))
 
-    def mark_learns_all(self, task: int) -> None:
-        """Record that a task's photos are corrections, of which none is held out."""
-        self.save_task(task, self.record(task).model_copy(update={"learns_all": True}))
-
-    def save_task(self, task: int, record: TaskRecord) -> None:
+    def _save_task(self, task: int, record: TaskRecord) -> None:
+        self.changes[task] += 1
         write_json(self.path(Item.TASK_RECORD, task), record.model_dump())
+
+    def add_task(self, record: TaskRecord) -> int:
+        """Append a task that has no images."""
+        return self.add_tasks([(record, TaskExamples([], []))])[0]
 
     def add_tasks(self, tasks: list[tuple[TaskRecord, TaskExamples]]) -> list[int]:
         """Append tasks, all or none: the first is written last, and the others do not count without it."""
@@ -185,7 +160,7 @@ class Store(LearnedStore):
         numbers = list(range(first, first + len(tasks)))
         for task, (record, examples) in reversed(list(zip(numbers, tasks, strict=True))):
             self.save_examples(task, examples)
-            self.save_task(task, record.with_counts(examples))
+            self._save_task(task, record.with_counts(examples))
         return numbers
 
     def revise_task(self, task: int, before: TaskExamples, examples: TaskExamples) -> None:
@@ -195,8 +170,10 @@ class Store(LearnedStore):
         """
         assert not self.is_learned(task), "History only grows."
         record = self.record(task)
-        if (revised := record.with_counts(examples).model_copy(update={"hold_out": self.holds_out(task)})) != record:
-            self.save_task(task, revised)
+        hold_out = self.settings.learning.hold_out and not record.learns_all
+        revised = record.with_counts(examples).model_copy(update={"hold_out": hold_out})
+        if revised != record:
+            self._save_task(task, revised)
         if examples != before:
             self.save_examples(task, examples)
         else:
@@ -204,9 +181,18 @@ class Store(LearnedStore):
 
     def remove_task(self, task: int) -> None:
         """Delete a task's folder. Its record goes after all that would make a folder without one look damaged."""
+        self.changes[task] += 1
         for item in (Item.MODEL_RECORD, Item.NETWORK_RECORD, Item.BANK, Item.TASK_RECORD):
             self.path(item, task).unlink(missing_ok=True)
         shutil.rmtree(self.layout.task_folder(task))
+
+    def move_task(self, task: int, target: "Store") -> None:
+        """Move a task's folder among the tasks of `target`, in place of what an interrupted `tasks add` left there."""
+        folder = target.layout.task_folder(task)
+        if folder.exists():
+            shutil.rmtree(folder)
+        self.changes[task] += 1
+        self.layout.task_folder(task).rename(folder)
 
     def examples(self, task: int) -> TaskExamples:
         return TaskExamples([], []) if self.record(task).purged else self.stored_examples(task)
@@ -214,18 +200,23 @@ class Store(LearnedStore):
     def stored_examples(self, task: int) -> TaskExamples:
         """Read a task's list of examples, which a purged task has until the erasure reaches it."""
         path = self.path(Item.EXAMPLES, task)
-        rows, locate = read_json(path), cache(self.root.joinpath)
+        rows = read_json(path)
+        locate = cache(self.root.joinpath)
 
         def parse(label: str, key: str, file: str, row: int, problem: str, decoding: int = 0, *pixels: str) -> Example:
             return Example(label, key, locate(file), row, problem, "", pixels, decoding)
 
         try:
-            return TaskExamples(*([parse(*row) for row in rows[part]] for part in ("training", "test")))
+            training, test = ([parse(*row) for row in rows[part]] for part in ("training", "test"))
+            return TaskExamples(training, test, tuple(Correction(*row) for row in rows.get("corrections", ())))
         except (KeyError, TypeError, ValueError) as error:
             raise CcbmError(f"{path} is damaged. Restore it from a backup.") from error
 
     def save_examples(self, task: int, examples: TaskExamples) -> None:
         rows = {"training": [self._row(e) for e in examples.training], "test": [self._row(e) for e in examples.test]}
+        if examples.corrections:
+            rows["corrections"] = [list(correction) for correction in examples.corrections]
+        self.changes[task] += 1
         write_json(self.path(Item.EXAMPLES, task), rows, indent=None)
         self._save_stamps(task, examples)
 
@@ -233,7 +224,7 @@ class Store(LearnedStore):
         """Mark a task as purged. Its purge is unfinished for as long as it has a list of examples, empty or not."""
         if not self.path(Item.EXAMPLES, task).exists():
             self.save_examples(task, TaskExamples([], []))
-        self.save_task(task, self.record(task).model_copy(update={"purged": summary}))
+        self.update_task(task, purged=summary)
 
     def end_purge(self, task: int) -> None:
         self.path(Item.EXAMPLES, task).unlink(missing_ok=True)
@@ -246,10 +237,6 @@ class Store(LearnedStore):
             return True
         return self.path(Item.HELD_OUT_PICTURES, task).exists() and len(self.held_out_images(task).labels) > 0
 
-    def unfinished_purges(self) -> list[tuple["Store", int]]:
-        """List the tasks whose purge is unfinished, as `every_task` does."""
-        return [(owner, task) for owner, task in self.every_task() if owner.is_purging(task)]
-
     def erase_examples(self, task: int, purged: PurgedPhotos) -> int:
         """Take purged photos out of a task's examples, and count them. A purged task loses them all."""
         record = self.record(task)
@@ -258,12 +245,16 @@ class Store(LearnedStore):
                 self.save_examples(task, TaskExamples([], []))
             return 0
         examples = self.examples(task)
-        if keys := purged.among(examples.keys):
-            kept = examples.map(lambda part: [example for example in part if example.key not in keys])
+        keys = purged.among([*examples.keys, *(correction.key for correction in examples.corrections)])
+        kept = examples.map(lambda part: [example for example in part if example.key not in keys])
+        kept = replace(kept, corrections=tuple(c for c in examples.corrections if c.key not in keys))
+        lost = keys.intersection(examples.keys)
+        if lost:
             marked = record.model_copy(update={"partly_purged": True})
-            self.save_task(task, marked if self.is_learned(task) else record.with_counts(kept))
+            self._save_task(task, marked if self.is_learned(task) else record.with_counts(kept))
+        if keys:
             self.save_examples(task, kept)
-        return len(keys)
+        return len(lost)
 
     def _row(self, example: Example) -> list[object]:
         # Photos inside the project are named relative to it, so that they move with it.
@@ -284,14 +275,12 @@ class Store(LearnedStore):
             write_bytes(self._stamps_path(task), "\n".join(sorted(stamps)).encode())
 
     def bank(self, task: int) -> Bank | None:
-        """Return a task's concepts, if they are built. A task without new classes needs none, and has an empty bank."""
         path = self.path(Item.BANK, task)
-        if self.path(Item.TASK_RECORD, task).exists() and not self.record(task).classes:
-            return Bank(source="edit", origin="", concepts=[])
         return read_record(Bank, path) if path.exists() else None
 
     def save_bank(self, task: int, bank: Bank, centroids: Floats) -> None:
         write_tensors(self.path(Item.CENTROIDS, task), {"centroids": centroids})
+        self.changes[task] += 1
         write_json(self.path(Item.BANK, task), bank.model_dump())
 
     def centroids(self, task: int) -> Floats:
@@ -311,9 +300,16 @@ class Store(LearnedStore):
         summary = AnswerSummary(count=len(log["answers"]), digest=digest(log))
         write_json(self.path(Item.ANSWERS, task), log, indent=None)
         if is_new:
-            self.add_tasks([(TaskRecord(classes=[], answers=summary), TaskExamples([], []))])
+            self.add_task(TaskRecord(classes=[], answers=summary))
         else:
-            self.save_task(task, self.record(task).model_copy(update={"answers": summary}))
+            self.update_task(task, answers=summary)
+
+    def add_edits(self, task: int, edits: list[Edit]) -> None:
+        """Give a task more edits. If it is the one after the last, it becomes a task of edits alone."""
+        if task in self.tasks():
+            self.update_task(task, edits=[*self.record(task).edits, *edits])
+        else:
+            self.add_task(TaskRecord(classes=[], edits=edits))
 
     def erase_answers(self, task: int, purged: PurgedPhotos) -> int:
         """Delete a task's answers about purged photos, and count them."""
@@ -322,6 +318,7 @@ class Store(LearnedStore):
         keys = purged.among([answer.photo for answer in answers if answer.photo])
         kept = [answer for answer in answers if answer.photo not in keys]
         if keys:
+            self.changes[task] += 1
             write_json(path, AnswerLog(answers=kept).model_dump(exclude_defaults=True), indent=None)
         return len(answers) - len(kept)
 
@@ -330,7 +327,8 @@ class Store(LearnedStore):
 
     def held_out(self, task: int) -> tuple[EmbeddedImages, list[str]]:
         """Return the embeddings that a task is measured on, and their images' digests."""
-        if (record := self.record(task)).purged or not record.has_images:
+        record = self.record(task)
+        if record.purged or not record.has_images:
             return EmbeddedImages(np.empty((0, 0), np.float32), np.empty(0, np.int64)), []
         tensors = read_tensors(self.path(Item.HELD_OUT_EMBEDDINGS, task))
         images = EmbeddedImages(tensors["features"], tensors["labels"], tensors.get("embeddings"))
@@ -349,5 +347,6 @@ class Store(LearnedStore):
             path.unlink(missing_ok=True)
         elif path.exists():
             images, keys = self.held_out(task)
-            if not (kept := ~purged.mask(keys)).all():
+            kept = ~purged.mask(keys)
+            if not kept.all():
                 self.save_held_out(task, images[kept], list(compress(keys, kept)))

@@ -1,1 +1,1 @@
-"""What the commands do to a project. Each module joins the store to the packages that do the work."""
+"""What the commands do to a project: about one module a command, beside the steps that they share."""

@@ -1,14 +1,17 @@
-"""What surrounds every command that writes to a project: the lock, the upgrade, and the work that a kill left."""
+"""What surrounds every command that writes to a project: the lock, the upgrade, and the one way to add a task."""
 
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from ccbm.errors import CcbmError
+from ccbm.history.task import Task
 from ccbm.store.migrations import is_outdated, migrate_files, save_version
-from ccbm.workflow.cbm.own_export import renew_export
-from ccbm.workflow.steps.recognition import inspect_task
-from ccbm.workflow.steps.workspace import Workspace
+from ccbm.store.records import TaskExamples
+from ccbm.workflow.own_export import update_export
+from ccbm.workflow.recognition import inspect_task
+from ccbm.workflow.train import learn_task
+from ccbm.workflow.workspace import Workspace
 
 log = logging.getLogger(__name__)
 
@@ -18,13 +21,14 @@ def writing(workspace: Workspace, finish_purges: bool = True) -> Iterator[Worksp
     """Hold a project against other writers, in the present format and with no purge unfinished."""
     store = workspace.store
     with store.locked():
+        workspace.forget_history()
         if is_outdated(store):
             _upgrade(workspace)
         store.register_with_cache()
-        if finish_purges and store.unfinished_purges():
-            from ccbm.workflow.steps.purging import resume_purges  # Brings in the reports, which few commands need.
+        if finish_purges and workspace.history.unfinished_purges():
+            from ccbm.workflow.purge import resume_purges  # Brings in the reports, which few commands need.
 
-            resume_purges(store)
+            resume_purges(workspace)
         yield workspace
 
 
@@ -36,20 +40,59 @@ def changing(workspace: Workspace, finish_purges: bool = True) -> Iterator[Works
             yield workspace
         except CcbmError:
             with suppress(CcbmError):
-                _renew_and_say(workspace)
+                _update_export_and_say(workspace)
             raise
-        _renew_and_say(workspace)
+        _update_export_and_say(workspace)
 
 
-def _renew_and_say(workspace: Workspace) -> None:
-    if path := renew_export(workspace):
+@contextmanager
+def append_task(workspace: Workspace) -> Iterator[None]:
+    """Learn the task that the block adds, and renew the export. If anything fails, take the task back.
+
+    Every command that adds a task and learns it does so here, while it holds the project. A task that has to wait for
+    others stays unlearned. One that a kill left unlearned is finished by a repeat, whose block then adds nothing.
+    """
+    count = len(workspace.history)
+    drafts = {task.number: task.examples for task in workspace.history if not task.is_learned}
+    try:
+        yield
+        history = workspace.history
+        if len(history.learned) == len(history) - 1 and _can_finish(history.last, count):
+            learn_task(workspace, len(history))
+    except Exception:
+        _take_back(workspace, count, drafts)
+        raise
+    _update_export_and_say(workspace)
+
+
+def _can_finish(task: Task, count: int) -> bool:
+    """Say whether a task is the command's to learn. Photos that came before the command wait for `cc cbm train`."""
+    return task.bank is not None and (task.number > count or not task.record.has_images)
+
+
+def _take_back(workspace: Workspace, count: int, drafts: dict[int, TaskExamples]) -> None:
+    """Leave `count` tasks, with the examples that the `drafts` had, unless some of the change is learned by now."""
+    history = workspace.history
+    added = history.tasks[count:]
+    revised = [task for task in map(history.task, drafts) if task.examples != drafts[task.number]]
+    if any(task.is_learned for task in [*revised, *added]):
+        return
+    for task in reversed(added):
+        workspace.store.remove_task(task.number)
+    for task in revised:
+        workspace.store.revise_task(task.number, task.examples, drafts[task.number])
+
+
+def _update_export_and_say(workspace: Workspace) -> None:
+    path = update_export(workspace)
+    if path:
         log.info("Wrote %s again.", path)
 
 
 def _upgrade(workspace: Workspace) -> None:
     """Bring a project to the present format. The version is written last, so a repeat finishes what a kill left."""
     store = workspace.store
-    for owner, task in store.every_task():
-        inspect_task(workspace, owner, task, {})
+    for owner, number in store.every_task():
+        inspect_task(workspace.embedders, Task(owner, number), {})
     migrate_files(store)
     save_version(store)

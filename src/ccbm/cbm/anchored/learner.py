@@ -19,8 +19,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ccbm.cbm.anchored import solver
-from ccbm.cbm.anchored.class_changes import refit_classes as refit_classes
-from ccbm.cbm.anchored.class_changes import rename_classes as rename_classes
 from ccbm.cbm.anchored.rows import add_rows, choose_uses, kept_concepts
 from ccbm.cbm.anchored.solver import Gaussians, Layer, Objective, Photos
 from ccbm.cbm.anchored.threads import limit_threads, parallel_fit

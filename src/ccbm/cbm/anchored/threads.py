@@ -6,7 +6,7 @@ from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import TypeVar
 
-from ccbm.core.threads import core_count
+from ccbm.core.parallel import core_count
 
 _Result = TypeVar("_Result")
 _CLASSES_PER_THREAD = 128

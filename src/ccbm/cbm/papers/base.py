@@ -13,7 +13,6 @@ from ccbm.cbm.statistics import ClassMemory
 from ccbm.cbm.strategy import Strategy, finish_checkpoint, validate
 from ccbm.cbm.training_task import FitOptions, TrainingTask, ValidationResult
 from ccbm.core.arrays import Floats
-from ccbm.core.names import phrase_key
 from ccbm.errors import CcbmError, listing
 
 
@@ -96,14 +95,6 @@ class PaperStrategy(Strategy):
     def revise(self, checkpoint: Checkpoint, options: FitOptions) -> Checkpoint:
         """Take a banned concept's contribution out, or lift a ban. Nothing can be refitted without images."""
         model = checkpoint.model
-        *before, last = options.edits
-        if last.action == "add" and last.class_name in model.head.classes:
-            known = [text for text in model.bottleneck.concepts if phrase_key(text) == phrase_key(last.concept)]
-            if not ban_mask([last.class_name], known, before).any():
-                raise CcbmError(
-                    f"Only the strategy anchored can give a learned class a concept. With this one, put "
-                    f"{last.concept!r} in a concepts file and run: cc concepts build --task N --from FILE"
-                )
         revised = self._build_head(stored_layers(checkpoint), checkpoint.memory, model.head.classes, options.edits)
         return replace(checkpoint, model=replace(model, head=revised.head))
 

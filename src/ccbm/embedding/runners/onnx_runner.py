@@ -8,8 +8,8 @@ import numpy as np
 
 from ccbm.core.arrays import Floats
 from ccbm.core.files import user_cache, write_bytes
+from ccbm.core.parallel import core_count
 from ccbm.core.progress import stage
-from ccbm.core.threads import core_count
 from ccbm.data.images import pixels_or_problem
 from ccbm.data.preprocessing import Preprocessing
 from ccbm.embedding.encoders import Encoder
@@ -41,9 +41,6 @@ def traced_tower(encoder: Encoder) -> Path:
     with stage("Saving the traced network"):
         write_bytes(path, append_checksum(tower.SerializeToString()))
     return path
-
-
-traced_full_tower = traced_tower
 
 
 def is_whole(path: Path) -> bool:

@@ -15,8 +15,8 @@ import torch
 
 from ccbm.core.arrays import Floats, Pixels, unit_length
 from ccbm.core.gpus import first_line
+from ccbm.core.parallel import core_count
 from ccbm.core.progress import stage
-from ccbm.core.threads import core_count
 from ccbm.data.images import pixels_or_problem
 from ccbm.embedding.encoders.towers import PatchTower, Towers, describe_device
 from ccbm.embedding.runners.device_decoding import (

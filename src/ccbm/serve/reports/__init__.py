@@ -8,13 +8,12 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from ccbm.core.cluster import Cluster
 from ccbm.core.files import atomic_write
+from ccbm.core.parallel import Cluster
 from ccbm.core.progress import OnProgress, silent
 from ccbm.data.tables import escape_for_spreadsheet
 from ccbm.errors import CcbmError, listing
-from ccbm.serve.batch import BatchPredictor, ImageResult, in_batches, list_passed_over
-from ccbm.serve.inference import Failure
+from ccbm.serve.inference import BatchPredictor, Failure, ImageResult, in_batches, list_passed_over
 from ccbm.serve.model import ExportedModel
 from ccbm.serve.reasoning import Reasoner
 from ccbm.serve.reports.gallery import MAX_FEATURED, SecondPass

@@ -10,8 +10,7 @@ import numpy as np
 
 from ccbm.core.progress import OnProgress, silent, track_progress
 from ccbm.onnx_io.contract import MAPS_OUTPUT
-from ccbm.serve.batch import ImageResult, Photo, in_batches, make_thumbnail
-from ccbm.serve.inference import run_images
+from ccbm.serve.inference import ImageResult, Photo, in_batches, make_thumbnail, run_images
 from ccbm.serve.maps import ConceptMaps, Where
 from ccbm.serve.model import ExportedModel, Outputs
 from ccbm.serve.reasoning import Prediction

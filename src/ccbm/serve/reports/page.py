@@ -16,8 +16,7 @@ from urllib.parse import quote
 
 from ccbm.onnx_io.contract import BASIS_MEANINGS
 from ccbm.plots.pages import write_page
-from ccbm.serve.batch import ImageResult, make_thumbnail
-from ccbm.serve.inference import Failure
+from ccbm.serve.inference import Failure, ImageResult, make_thumbnail
 from ccbm.serve.maps import ConceptMaps
 from ccbm.serve.model import ExportedModel
 from ccbm.serve.reasoning import Prediction

@@ -21,7 +21,7 @@ import numpy as np
 from numpy.typing import NDArray
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector, generate_latest
 
-from ccbm.core.threads import decoder_count
+from ccbm.core.parallel import decoder_count
 from ccbm.data.images import ImageSource, open_image
 from ccbm.errors import CcbmError, ImageError
 from ccbm.serve.inbox import Inbox, InboxFullError

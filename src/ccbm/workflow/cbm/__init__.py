@@ -1,1 +1,1 @@
-"""The commands' work on concept models."""
+"""Users' pickled estimators name `ccbm.workflow.cbm.predict.LiveModel`, so that path is a stored format."""

@@ -11,19 +11,17 @@ import numpy as np
 from ccbm.cbm.evaluation.metrics import Evaluation, summarise
 from ccbm.core.arrays import Floats
 from ccbm.core.progress import OnProgress
-from ccbm.data.datasets import data_form
 from ccbm.data.in_memory import Data, is_one_image, is_path, is_vector, read_test_rows
+from ccbm.data.reading import data_form
 from ccbm.embedding.uncached import open_embedder
 from ccbm.errors import CcbmError, listing
 from ccbm.onnx_io.contract import FEATURES_OUTPUT
-from ccbm.serve.batch import BatchPredictor, ImageResult
-from ccbm.serve.inference import Failure, require_prediction, run_embeddings
+from ccbm.serve.inference import BatchPredictor, Failure, ImageResult, require_prediction, run_embeddings
 from ccbm.serve.model import ExportedModel
 from ccbm.serve.predictions import Predictions
 from ccbm.serve.reasoning import Overrides, Prediction, Reasoner
-from ccbm.workflow.cbm.export import ExportOptions, export
-from ccbm.workflow.steps.status import require_model
-from ccbm.workflow.steps.workspace import Workspace
+from ccbm.workflow.export import ExportOptions, export
+from ccbm.workflow.workspace import Workspace
 
 log = logging.getLogger(__name__)
 
@@ -34,12 +32,15 @@ class LiveModel:
     def __init__(self, content: bytes) -> None:
         self._content = content
         with tempfile.TemporaryDirectory() as folder:
-            (path := Path(folder, "head.onnx")).write_bytes(content)
+            path = Path(folder, "head.onnx")
+            path.write_bytes(content)
             self.exported = ExportedModel(path)
         self.metadata = self.exported.metadata
-        self.exported.name, made_by = "The model", self.metadata.provenance
-        revision, is_backbone = made_by.revisions[made_by.backbone], made_by.backbone != made_by.encoder
-        self.exported.encoder = self.embedder = open_embedder(made_by.backbone, revision, is_backbone)
+        made_by = self.metadata.provenance
+        is_backbone = made_by.backbone != made_by.encoder
+        self.embedder = open_embedder(made_by.backbone, made_by.revisions[made_by.backbone], is_backbone)
+        self.exported.name = "The model"
+        self.exported.encoder = self.embedder
 
     @classmethod
     def of_task(cls, workspace: Workspace, task: int | None) -> "LiveModel":
@@ -73,17 +74,21 @@ class LiveModel:
 
 def evaluate_on(workspace: Workspace, model: LiveModel, data: Data) -> Evaluation:
     """Measure each task's model up to `model` on new data. An image counts for the task that its class came with."""
-    store, last = workspace.store, model.metadata.provenance.task
-    catalogue = store.catalogue(last)
+    last = model.metadata.provenance.task
+    history = workspace.history.up_to(last)
+    catalogue = history.catalogue
     batch = BatchPredictor(model.exported, Reasoner(model.metadata, 1, None, False), on_progress=workspace.on_progress)
     cases = batch.cases_of(data if is_path(data) else read_test_rows(data, "data", {}))
     features, names = _keep_known(cases, set(catalogue.classes))
     truth = np.array([catalogue.id_of(name) for name in names])
-    homes, correct, totals = np.array(catalogue.tasks)[truth], list[list[int]](), list[list[int]]()
+    homes = np.array(catalogue.tasks)[truth]
+    correct: list[list[int]] = []
+    totals: list[list[int]] = []
     for number in range(1, last + 1):
+        then = history.of_model(number)
         # The ids that the classes of that time have now, since some may have been merged.
-        ids = np.array([catalogue.id_of(name) for name in store.catalogue(number).classes])
-        labels = store.checkpoint(*require_model(store, number)).model.labels(features)
+        ids = np.array([catalogue.id_of(name) for name in then.catalogue.classes])
+        labels = then.last.load_checkpoint().model.labels(features)
         for counts, rows in ((correct, ids[labels] == truth), (totals, np.isin(truth, ids))):
             counts.append(np.bincount(homes[rows], minlength=last + 1)[1 : number + 1].tolist())
     return summarise(correct, totals, ["test"] * last)
@@ -91,7 +96,9 @@ def evaluate_on(workspace: Workspace, model: LiveModel, data: Data) -> Evaluatio
 
 def _keep_known(cases: Iterator[ImageResult], classes: set[str]) -> tuple[Floats, list[str]]:
     """Return the features and the true classes of the usable images of `classes`, and say what is left out."""
-    features, names, others = [], [], Counter[str]()
+    features = []
+    names = []
+    others: Counter[str] = Counter()
     for row, case in enumerate(cases):
         if isinstance(case.result, Failure):
             log.warning("Skipped %s: %s.", case.result.path or f"row {row}", case.result.error)

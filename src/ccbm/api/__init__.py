@@ -1,1 +1,0 @@
-"""The parts of the Python API that `Project` and the estimator are made of."""

@@ -1,0 +1,65 @@
+"""A review's hold on its project, which other commands may change between two decisions."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from ccbm.core.files import file_version
+from ccbm.review.learn import take_back_unfinished
+from ccbm.review.worklist import Worklist
+from ccbm.store.decisions import DecisionStore
+from ccbm.store.layout import Item
+from ccbm.workflow.workspace import Workspace
+from ccbm.workflow.writing import writing
+
+
+class ReviewState:
+    """The stored decisions, and the worklist for `data`. `revision` counts the worklists so far."""
+
+    def __init__(self, new_workspace: Callable[[], Workspace], data: Path | None, per_class: int) -> None:
+        self.new_workspace = new_workspace
+        self.data = data
+        self._per_class = per_class
+        self._workspace = new_workspace()
+        self.store = self._workspace.store
+        self.decisions = DecisionStore(self.store)
+        self.revision = 0
+        self._worklist: Worklist | None = None
+        self._version: list[object] = []
+
+    def _project_version(self) -> list[object]:
+        """Return a value that changes with the project's tasks, models, edits and purges."""
+        store = self.store
+        paths = [store.path(item, task) for task in store.tasks() for item in (Item.TASK_RECORD, Item.MODEL_RECORD)]
+        paths.append(store.path(Item.FINGERPRINTS))
+        return [path.exists() and file_version(path) for path in paths]
+
+    def is_outdated(self) -> bool:
+        return self._worklist is None or self._version != self._project_version()
+
+    def drop_worklist(self) -> None:
+        self._worklist = None
+
+    @contextmanager
+    def open(self) -> Iterator[Worklist]:
+        """Hold the project against other writers, and give the worklist for it as it is now."""
+        with writing(self._workspace):
+            take_back_unfinished(self._workspace, self.decisions)
+            if self._worklist is None or self.is_outdated():
+                self._worklist = Worklist(self.new_workspace(), self.data, self._per_class)
+                self.revision += 1
+            try:
+                yield self._worklist
+            finally:  # Embedding may revise a task that is not learned.
+                self._version = self._project_version()
+
+    def decided_keys(self, lasting_action: str) -> set[str]:
+        """Return the digests of the photos that have a pending decision, or whose last one is of `lasting_action`."""
+        last = {photo.key: decision.action for decision in self.decisions.log().decisions for photo in decision.photos}
+        pending = {photo.key for decision in self.decisions.pending() for photo in decision.photos}
+        return pending | {key for key, action in last.items() if action == lasting_action}
+
+    def new_classes(self, worklist: Worklist) -> list[str]:
+        """List the classes that only pending decisions have."""
+        names = (d.class_name for d in self.decisions.pending() if d.action == "label" and d.class_name)
+        return [name for name in dict.fromkeys(names) if name not in worklist.known.catalogue]

@@ -1,0 +1,249 @@
+"""What there is to review in a project as it stands, whatever has been decided since. Each part is found on demand."""
+
+import logging
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import chain, compress, islice
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+
+from ccbm.cbm.model import ConceptModel
+from ccbm.data.examples import Example
+from ccbm.data.originals import is_embedding, still_exists
+from ccbm.errors import CcbmError
+from ccbm.history.history import History
+from ccbm.serve.inbox import Inbox, KeptPhoto, is_inbox
+from ccbm.serve.reasoning import Reason, rank_reasons
+from ccbm.store.decisions import DecisionStore
+from ccbm.store.inboxes import inbox_folders, open_inbox, register_inbox
+from ccbm.workflow.labels import Ranking, find_suspects, rank_unlabelled, read_unlabelled
+from ccbm.workflow.questions import Question, choose_questions
+from ccbm.workflow.teach import explain_unteachable
+from ccbm.workflow.workspace import Workspace
+
+log = logging.getLogger(__name__)
+
+
+class KnownPhotos:
+    """A project's photos as they stand now, under their classes' present names."""
+
+    def __init__(self, history: History) -> None:
+        self.catalogue = history.catalogue
+        self._splits = [history.standing(task) for task in history]
+
+    @cached_property
+    def training(self) -> dict[str, Example]:
+        """Each training photo by its digest."""
+        names = {name: self.catalogue.current(name) for split in self._splits for name in split.classes}
+        return {e.key: replace(e, label=names[e.label]) for split in self._splits for e in split.training}
+
+    @cached_property
+    def by_class(self) -> dict[str, list[Example]]:
+        classes: dict[str, list[Example]] = {}
+        for example in self.training.values():
+            classes.setdefault(example.label, []).append(example)
+        return classes
+
+    @cached_property
+    def _test_keys(self) -> set[str]:
+        return {example.key for split in self._splits for example in split.test}
+
+    def present_name(self, name: str) -> str:
+        """Return the project's spelling of a class, or a new name as it is."""
+        return self.catalogue.current(name) if name in self.catalogue else name
+
+    def tells_nothing_new(self, photo: KeptPhoto) -> bool:
+        """Say whether the project has an inbox's photo already, and learns it under any label that was reported."""
+        known = self.training.get(photo.key)
+        if photo.label is None:
+            return known is not None or photo.key in self._test_keys
+        return known is not None and known.label == self.present_name(photo.label)
+
+
+def read_inbox(workspace: Workspace, inbox: Inbox, known: KnownPhotos) -> dict[Example, KeptPhoto]:
+    """List and embed an inbox's photos that are news to the project. A server may drop some meanwhile."""
+    register_inbox(workspace.store.root, inbox)
+    kept = {Example("", p.key, p.path): p for p in inbox.photos() if not known.tells_nothing_new(p)}
+    examples = list(compress(kept, ~workspace.store.purged_photos().mask([example.key for example in kept])))
+    while True:
+        try:
+            problems = workspace.embedders.fill(examples).problems
+            return {example: kept[example] for example in examples if example.key not in problems}
+        except CcbmError:
+            left = [example for example in examples if example.path.exists()]
+            if left == examples:
+                raise
+            examples = left
+
+
+def clear_inboxes(history: History, decisions: DecisionStore) -> None:
+    """Delete from the project's inboxes the photos that it has, or that a decision has settled since they came."""
+    folders = inbox_folders(history.store.root)
+    if not folders:
+        return
+    known = KnownPhotos(history)
+    decided_at = {photo.key: decision.time for decision in decisions.log().decisions for photo in decision.photos}
+    for folder in folders:
+        try:
+            inbox = open_inbox(folder)
+            if inbox:
+                inbox.remove(p.key for p in inbox.photos() if known.tells_nothing_new(p) or is_decided(p, decided_at))
+        except (CcbmError, OSError) as error:
+            log.warning("The reviewed photos cannot be deleted from %s: %s", folder, error)
+
+
+def is_decided(photo: KeptPhoto, decided_at: dict[str, float]) -> bool:
+    """Say whether a person has decided on an inbox's photo. A later report opens it again."""
+    return photo.key in decided_at and (photo.label is None or photo.time <= decided_at[photo.key])
+
+
+Kind = Literal["reported", "suspect", "unlabelled"]
+
+
+@dataclass(frozen=True)
+class Photo:
+    """A photo that waits for a person.
+
+    Attributes:
+        kind: Why it waits: a client "reported" it, its label is "suspect", or it is "unlabelled".
+        label: The class that confirming it gives it: the client's, the project's or the model's, by its kind.
+        suggested: Other likely classes.
+        probabilities: The model's probabilities for the classes that it ranked.
+        unknown: Whether it looks like none of the classes.
+    """
+
+    kind: Kind
+    example: Example = field(repr=False)
+    label: str
+    suggested: list[str]
+    probabilities: dict[str, float] = field(default_factory=dict)
+    unknown: bool = False
+
+    @property
+    def path(self) -> str:
+        """Its file, followed by `#` and the row if that is a Parquet or `.npz` file."""
+        return self.example.location
+
+
+@dataclass(frozen=True)
+class Explanation:
+    """The model's `label` for a photo, its `reasons` and `unnamed` evidence, and what the concepts alone would say."""
+
+    label: str
+    reasons: list[Reason]
+    unnamed: float
+    named_label: str
+
+
+class Worklist:
+    """`notes` say what cannot be reviewed, and why."""
+
+    def __init__(self, workspace: Workspace, data: Path | None, per_class: int) -> None:
+        self.workspace = workspace
+        self._data = data
+        self._per_class = per_class
+        self.notes: list[str] = []
+
+    @cached_property
+    def known(self) -> KnownPhotos:
+        return KnownPhotos(self.workspace.history)
+
+    @cached_property
+    def model(self) -> ConceptModel | None:
+        learned = self.workspace.history.learned
+        return learned.last.load_checkpoint().model if learned else None
+
+    @cached_property
+    def is_teachable(self) -> bool:
+        """Whether there is a model, and a task can bring it answers and bans."""
+        return self.model is not None and explain_unteachable(self.workspace.history) is None
+
+    def _note(self, text: str) -> None:
+        log.warning("%s", text)
+        self.notes.append(text)
+
+    @cached_property
+    def suspects(self) -> list[Photo]:
+        try:
+            suspects = find_suspects(self.workspace)
+        except CcbmError as error:  # Such as photos that are gone. The rest can still be reviewed.
+            self._note(f"The training labels cannot be checked. {error}")
+            return []
+        return [Photo("suspect", s.example, s.example.label, [s.suggested]) for s in suspects]
+
+    @cached_property
+    def questions(self) -> list[Question]:
+        return choose_questions(self.workspace, self._per_class) if self.is_teachable else []
+
+    @cached_property
+    def inbox_photos(self) -> dict[Example, KeptPhoto]:
+        if self.model is None or self._data is None or not is_inbox(self._data):
+            return {}
+        return read_inbox(self.workspace, Inbox(self._data), self.known)
+
+    @cached_property
+    def _ranking(self) -> Ranking:
+        if self._data and self.model is None:
+            self._note(f"Nothing is learned yet, so only the training labels are checked, and {self._data} waits.")
+        if self._data is None or self.model is None:
+            return Ranking([], [])
+        examples = list(self.inbox_photos) if is_inbox(self._data) else read_unlabelled(self.workspace, self._data)
+        return rank_unlabelled(self.workspace, examples)
+
+    @cached_property
+    def new_photos(self) -> list[Photo]:
+        """The data's photos, the most helpful first."""
+        photos = []
+        for candidate in self._ranking.photos:
+            kept = self.inbox_photos.get(candidate.example)
+            guesses = dict(candidate.guesses)
+            reported = self.known.present_name(kept.label) if kept and kept.label else None
+            label = reported or next(iter(guesses))
+            others = [name for name in guesses if name != label]
+            kind: Kind = "reported" if reported else "unlabelled"
+            photos.append(Photo(kind, candidate.example, label, others, guesses, candidate.unknown))
+        return photos
+
+    @cached_property
+    def groups(self) -> list[list[Photo]]:
+        """The photos that may be new classes. Those that came with a label are looked at singly."""
+        photos = {photo.example.key: photo for photo in self.new_photos if photo.kind == "unlabelled"}
+        return [[photos[e.key] for e in group if e.key in photos] for group in self._ranking.groups]
+
+    @cached_property
+    def by_key(self) -> dict[str, Example]:
+        """Every photo that may be shown or decided on."""
+        return self.known.training | {photo.example.key: photo.example for photo in self.new_photos}
+
+    @cached_property
+    def by_location(self) -> dict[str, Example]:
+        return {example.location: example for example in chain(self.known.training.values(), self.by_key.values())}
+
+    def sample(self, class_name: str, count: int) -> list[Example]:
+        """List some of a class's training photos that have a picture, and whose label is not in doubt."""
+        examples = self.known.by_class.get(class_name, [])
+        shown = (e for e in examples if e.key not in self._suspect_keys and not is_embedding(e) and still_exists(e))
+        return list(islice(shown, count))
+
+    @cached_property
+    def _suspect_keys(self) -> set[str]:
+        return {photo.example.key for photo in self.suspects}
+
+    def explain(self, example: Example, top: int) -> Explanation | None:
+        """Return the latest model's label for a photo and its reasons, unless either model or embedding is missing."""
+        if self.model is None or self.workspace.embedders.features.missing([example]):
+            return None
+        bottleneck = self.model.bottleneck
+        head = self.model.head
+        embedding = self.workspace.embedders.features([example])
+        scores = bottleneck.scores(embedding)[0]
+        named = head.logits(scores)
+        unnamed = np.zeros_like(named) if self.model.unnamed is None else self.model.unnamed.logits(embedding)[0]
+        label = int((named + unnamed).argmax())
+        bases = [bottleneck.basis(index) for index in range(len(scores))]
+        reasons = rank_reasons(
+            bottleneck.concepts, bases, scores, head.concept_means, head.weights[label], top
+        ).supporting
+        return Explanation(head.classes[label], reasons, float(unnamed[label]), head.classes[int(named.argmax())])

@@ -1,0 +1,75 @@
+"""A report on a project's held-out images."""
+
+import tempfile
+from collections.abc import Iterator, Sequence
+from functools import partial
+from pathlib import Path
+
+from ccbm.cbm.catalogue import Catalogue
+from ccbm.core.arrays import Floats
+from ccbm.core.progress import stage
+from ccbm.data.examples import Example
+from ccbm.data.originals import find_photo, read_order
+from ccbm.history.history import History
+from ccbm.history.task import Task
+from ccbm.serve.inference import ImageResult, make_thumbnail, run_embeddings
+from ccbm.serve.model import ExportedModel
+from ccbm.serve.reasoning import Reasoner
+from ccbm.serve.reports import write_report
+from ccbm.serve.reports.gallery import SecondPass
+from ccbm.workflow.export import ExportOptions, export
+from ccbm.workflow.workspace import Workspace
+
+_TOP = 5
+_MAPPED = 24  # Each costs a pass through the backbone.
+
+
+@stage("Writing the report")
+def report_held_out(workspace: Workspace, path: Path, exported: Path) -> Path:
+    """Explain every task's held-out images from their stored embeddings. The `exported` model maps a few of them."""
+    history = workspace.history.of_model()
+    with tempfile.TemporaryDirectory() as folder:
+        model = ExportedModel(export(workspace, Path(folder, "head.onnx"), None, ExportOptions(head_only=True)))
+    totals = history.last.require_model().accuracy.totals
+    measured = [task for task, total in zip(history, totals, strict=True) if total]
+    with_images = [task.number for task in history if task.record.images and not task.record.lost_images]
+    results: Iterator[ImageResult]
+    if any(not task.record.purged for task in measured):
+        kinds = " and ".join(sorted({task.require_model().measured_on for task in measured}))
+        subject = f"The {kinds} images of " + ("task 1" if len(history) == 1 else f"tasks 1 to {len(history)}")
+        results = (result for task in history for result in _explain_held_out(history, task, model))
+    elif with_images and workspace.can_retrain(with_images[-1]):
+        subject = "Training images, as none are held out"
+        split = workspace.split(with_images[-1])
+        features = workspace.embedders.load(split.training, split.classes).features
+        results = _explain(model, history.catalogue, split.training, features)
+    else:
+        subject = "No images, as all are purged or gone"
+        results = iter(())
+    second_pass = SecondPass(partial(ExportedModel, exported), _MAPPED, workspace.on_progress)
+    write_report(results, model, path, subject, _TOP, second_pass)
+    return path
+
+
+def _explain_held_out(history: History, task: Task, model: ExportedModel) -> Iterator[ImageResult]:
+    images, keys = history.held_out(task)
+    if not keys:
+        return iter(())
+    classes = task.record.image_classes
+    known = {(example.label, example.key): example for example in task.examples.all}
+    pairs = ((classes[label], key) for label, key in zip(images.labels, keys, strict=True))
+    examples = [known.get(pair) or Example(*pair, Path()) for pair in pairs]
+    return _explain(model, history.catalogue, examples, images.features)
+
+
+def _explain(
+    model: ExportedModel, catalogue: Catalogue, examples: Sequence[Example], features: Floats
+) -> Iterator[ImageResult]:
+    reasoner = Reasoner(model.metadata, _TOP, None, False)
+    rows = [row for row, example in enumerate(examples) if not catalogue.is_retired(example.label)]
+    rows.sort(key=lambda row: read_order(examples[row]))
+    for row, outputs in zip(rows, run_embeddings(model, features[rows]), strict=True):
+        example = examples[row]
+        prediction = reasoner.explain(outputs, example.location)
+        photo = find_photo(example)
+        yield ImageResult(prediction, catalogue.current(example.label), outputs, make_thumbnail(photo), photo)

@@ -1,1 +1,0 @@
-"""A review: what waits for a person, what they decide, and learning it as one task."""

@@ -1,1 +1,0 @@
-"""The steps that concept models and whole networks share."""

@@ -1,0 +1,369 @@
+"""Learn tasks in order: build each one's inputs, let the strategy fit them, measure the model and save it."""
+
+import logging
+import time
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from ccbm.cbm.anchored.class_changes import refit_classes
+from ccbm.cbm.checkpoint import Checkpoint
+from ccbm.cbm.edits import all_concepts
+from ccbm.cbm.evaluation.metrics import explained_share, fidelity, percent
+from ccbm.cbm.strategies import strategies_that, strategy_named
+from ccbm.cbm.strategy import Strategy
+from ccbm.cbm.training_task import ValidationResult
+from ccbm.core.progress import stage
+from ccbm.errors import CcbmError, listing
+from ccbm.history.history import History
+from ccbm.history.status import pending_tasks
+from ccbm.history.task import Task
+from ccbm.settings import LearningSettings
+from ccbm.store.records import MeasuredOn, ModelRecord
+from ccbm.workflow.cache import training_activations
+from ccbm.workflow.fit_inputs import build_fit_inputs, has_training_images, join_splits
+from ccbm.workflow.measure import (
+    LookAlikes,
+    UnnamedPair,
+    held_out_images,
+    measure,
+    name_look_alikes,
+    name_unnamed_pairs,
+    with_model_labels,
+)
+from ccbm.workflow.workspace import Workspace
+
+log = logging.getLogger(__name__)
+
+_MISTAKEN_SHARE = 0.5
+_FEWEST_TO_CORRELATE = 3
+_RELEARNING = {
+    "concepts_per_class": "cc cbm train-task 1 --concepts-per-class {0}, then cc cbm train. "
+    "In Python: train_task(1, concepts_per_class={0}), then train()",
+    "strategy": "cc cbm train --strategy {0}. In Python: train(strategy={0!r})",
+    "seed": "cc cbm train-task 1, then cc cbm train. In Python: train_task(1), then train()",
+    "unnamed": "cc cbm train-task {1}. In Python: train_task({1})",
+}
+
+
+@dataclass(frozen=True)
+class TrainingSummary:
+    """The result of learning one task. Shares are in percent, and are None where there is no image to measure on.
+
+    Attributes:
+        task: The task's number.
+        strategy: The strategy that learned it.
+        classes: The number of the model's classes.
+        concepts: The number of its concepts.
+        new_concepts: How many of those this task added.
+        accuracy: The accuracy on the held-out images of all tasks so far.
+        estimated: Whether that is in part estimated, as it is after a purge.
+        validation_accuracy: The accuracy on this task's validation images, before they were learned.
+        validation_fidelity: The mean correlation, on those, between the concepts' scores and the encoder's.
+        seconds: What the strategy took, without embedding and measuring.
+        look_alikes: The pairs of classes that are confused most. Only the project's last task names them.
+        explained: The share of the held-out images whose label the concepts alone give too.
+        unnamed_pairs: The pairs that only unnamed evidence tells apart. Only the last task names them.
+    """
+
+    task: int
+    strategy: str
+    classes: int
+    concepts: int
+    new_concepts: int
+    accuracy: float | None
+    estimated: bool
+    validation_accuracy: float | None
+    validation_fidelity: float | None
+    seconds: float
+    look_alikes: list[LookAlikes] = field(default_factory=list)
+    explained: float | None = None
+    unnamed_pairs: list[UnnamedPair] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Fit:
+    """A strategy's result. There is no `checkpoint` if the task keeps the model before it."""
+
+    checkpoint: Checkpoint | None = None
+    seconds: float = 0.0
+    new_concepts: int = 0
+    validation_accuracy: float | None = None
+    validation_fidelity: float | None = None
+
+
+def train(workspace: Workspace, strategy_name: str | None, concepts_per_class: int | None) -> list[TrainingSummary]:
+    """Learn what is new or stale. A strategy other than the project's means learning every task again."""
+    history = workspace.history
+    if strategy_name:
+        _require_strategy(history, strategy_name, history.tasks)
+    for task in history.require_tasks():
+        task.require_bank()
+    if history.strategy and strategy_name and strategy_name != history.strategy:
+        if not all(workspace.can_retrain(task.number) for task in history.learned):
+            raise CcbmError(
+                f"This project learned with {history.strategy}. Changing to {strategy_name} means learning every task "
+                "again, and some of their images are gone. Leave out --strategy."
+            )
+        log.warning(
+            "This project learned with %s. Every task is learned again with %s.", history.strategy, strategy_name
+        )
+        numbers = [task.number for task in history]
+    else:
+        numbers = pending_tasks([status.model for status in history.statuses], workspace.can_retrain, "model")
+    if not numbers:
+        _warn_of_unapplied(history.learned, concepts_per_class)
+    return [train_task(workspace, number, strategy_name or history.strategy, concepts_per_class) for number in numbers]
+
+
+def train_task(
+    workspace: Workspace, number: int, strategy_name: str | None, concepts_per_class: int | None
+) -> TrainingSummary:
+    """Learn one task, and say how its model does."""
+    fit = learn_task(workspace, number, strategy_name, concepts_per_class)
+    history = workspace.history.up_to(number)
+    record = history.last.require_model()
+    checkpoint = fit.checkpoint or history.last.load_checkpoint()
+    held_out = held_out_images(history)
+    is_last = number == len(workspace.history)
+    return TrainingSummary(
+        task=number,
+        strategy=record.strategy,
+        classes=len(checkpoint.model.head.classes),
+        concepts=len(checkpoint.model.bottleneck.concepts),
+        new_concepts=fit.new_concepts,
+        accuracy=percent(sum(record.accuracy.correct), sum(record.accuracy.totals)),
+        estimated=bool(record.accuracy.estimated),
+        validation_accuracy=fit.validation_accuracy,
+        validation_fidelity=fit.validation_fidelity,
+        seconds=fit.seconds,
+        look_alikes=name_look_alikes(checkpoint, held_out) if is_last else [],
+        explained=explained_share(checkpoint.model, held_out.features),
+        unnamed_pairs=name_unnamed_pairs(checkpoint) if is_last else [],
+    )
+
+
+@stage("Learning a task")
+def learn_task(
+    workspace: Workspace, number: int, strategy_name: str | None = None, concepts_per_class: int | None = None
+) -> Fit:
+    """Learn one task on top of the one before, measure the model and save it."""
+    store = workspace.store
+    task = workspace.history.task(number)
+    if strategy_name:
+        _require_strategy(workspace.history, strategy_name, workspace.history.tasks)
+    previous = _previous_model(workspace, number)
+    limit, overridden_setting = _choose_limit(store.settings.learning, task, previous, concepts_per_class)
+    strategy_name = _choose_strategy(store.settings.learning, previous, strategy_name)
+    strategy = _require_strategy(workspace.history, strategy_name, (task,))
+    origin = task.require_bank().origin
+    if task.record.has_images:
+        _settle_split(workspace, task, strategy)
+
+    history = workspace.history.up_to(number)  # Taken only now, as embedding may have found changed photos.
+    fit = Fit() if _keeps_model(workspace, history, strategy) else _fit(workspace, history, strategy, limit)
+
+    measured_on = _save_held_out(workspace, history.last, previous)
+    models = [workspace.embedders.encoder, workspace.embedders.backbone]
+    record = ModelRecord(
+        strategy=strategy_name,
+        concepts_per_class=limit,
+        overridden_setting=overridden_setting,
+        seed=store.settings.learning.seed,
+        encoder=workspace.embedders.encoder.name,
+        backbone=store.settings.backbone,
+        revisions={model.name: model.revision for model in models},
+        concept_source=origin,
+        all_edits=task.model.all_edits if task.model else None,
+        lineage=workspace.history.statuses[number - 1].lineage,
+        measured_on=measured_on,
+        accuracy=measure(history, fit.checkpoint),
+    )
+    if fit.checkpoint:
+        store.save_model(number, record, fit.checkpoint)
+    else:
+        store.carry_model(number, record, history.earlier.last.require_model(), history.catalogue.classes)
+    return fit
+
+
+def _fit(workspace: Workspace, history: History, strategy: Strategy, concepts_per_class: int) -> Fit:
+    """Let the strategy fit the last task: from its images or its classes' names, or else from the statistics alone."""
+    inputs = build_fit_inputs(workspace, history, strategy, concepts_per_class)
+    record = history.last.record
+    validation = None
+    start = time.perf_counter()
+    if inputs.training:
+        checkpoint, validation = strategy.learn(inputs.earlier, inputs.training, workspace.on_progress)
+    elif record.change or record.answers:
+        assert inputs.earlier is not None
+        checkpoint = refit_classes(strategy, inputs.earlier, history.catalogue, inputs.restored, inputs.options)
+    else:
+        assert inputs.earlier is not None
+        checkpoint = strategy.revise(inputs.earlier, inputs.options)
+    seconds = inputs.selection_seconds + time.perf_counter() - start
+
+    known = len(inputs.earlier.model.bottleneck.concepts) if inputs.earlier else 0
+    new_concepts = len(checkpoint.model.bottleneck.concepts) - known
+    if validation is None or inputs.training is None or record.by_name:
+        return Fit(checkpoint, seconds, new_concepts)
+    accuracy = percent(int(validation.correct.sum()), len(validation.correct))
+    mean_fidelity = _measure_fidelity(workspace, history, strategy, validation, all_concepts(inputs.training.owned))
+    return Fit(checkpoint, seconds, new_concepts, accuracy, mean_fidelity)
+
+
+def _keeps_model(workspace: Workspace, history: History, strategy: Strategy) -> bool:
+    """Say whether the last task changes no weight, as when it only renames a class or brings test images."""
+    record = history.last.record
+    changes_classes = record.by_name or (record.change and record.change.action != "rename")
+    teaches = history.edits != history.earlier.edits or (record.answers and strategy.learns_from_answers)
+    return not (changes_classes or teaches or has_training_images(workspace, history.last))
+
+
+def _settle_split(workspace: Workspace, task: Task, strategy: Strategy) -> None:
+    """Embed a task's images. If they are of known classes and the model gets most of them wrong, hold none out."""
+    record = task.record
+    is_split = record.images and not (record.test_images or record.learns_all)
+    if is_split and task.holds_out != workspace.store.settings.learning.hold_out:
+        log.warning(
+            "Task %d keeps the split that it was first learned with. hold_out applies to new tasks.", task.number
+        )
+    split = workspace.split(task.number)
+    if not (strategy.learns_from_few and split.training) or record.classes or record.learns_all or task.is_learned:
+        return
+    earlier = workspace.history.up_to(task.number - 1)
+    images = workspace.embedders.load(split.training, split.classes)
+    images = with_model_labels(earlier.catalogue, split.classes, images)
+    mistakes = int((earlier.last.load_checkpoint().model.labels(images.features) != images.labels).sum())
+    if mistakes > _MISTAKEN_SHARE * len(images):
+        workspace.learn_all(task.number)
+        log.warning(
+            "The model gets %d of task %d's %d photos wrong, so all are learned as corrections, and none is held out.",
+            mistakes,
+            task.number,
+            len(images),
+        )
+
+
+def _save_held_out(workspace: Workspace, task: Task, previous: ModelRecord | None) -> MeasuredOn:
+    """Store the embeddings that a task is measured on, and say which they are."""
+    if not task.record.has_images:
+        return previous.measured_on if previous else "validation"
+    split = workspace.split(task.number)
+    images = workspace.embedders.load(split.held_out, split.classes)
+    workspace.store.save_held_out(task.number, images, [example.key for example in split.held_out])
+    return split.measured_on
+
+
+def _measure_fidelity(
+    workspace: Workspace, history: History, strategy: Strategy, validation: ValidationResult, concepts: list[str]
+) -> float | None:
+    """Return how well the scores of the new classes' `concepts` follow the encoder, on the validation images."""
+    if not concepts:
+        return None
+    if strategy.changes_classes:
+        split = workspace.split(len(history))
+    else:
+        split = join_splits(workspace, history, history.span())
+    activations = training_activations(workspace, split, concepts)[len(split.fitting) :]
+    ids = {text: index for index, text in enumerate(concepts)}
+    columns = [column for column, text in enumerate(validation.concepts) if text in ids]
+    if len(activations) < _FEWEST_TO_CORRELATE or not columns:
+        return None
+    matching = [ids[validation.concepts[column]] for column in columns]
+    return float(np.mean(fidelity(validation.scores[:, columns], activations[:, matching])))
+
+
+# What a task is learned on and with
+
+
+def _previous_model(workspace: Workspace, number: int) -> ModelRecord | None:
+    """Return the model to build on. A stale one will do only if it cannot be renewed, lest the project be stuck."""
+    history = workspace.history
+    for task in history.up_to(number - 1):
+        if not task.model:
+            raise CcbmError(
+                f"Tasks are learned in order, and task {task.number} comes before task {number}. "
+                f"Run: cc cbm train-task {task.number}"
+            )
+    stale = [status.task for status in history.statuses if status.model == "stale"]
+    if number - 1 in stale:
+        if all(map(workspace.can_retrain, range(stale[0], number))):
+            raise CcbmError(f"Task {stale[0]} is stale, and task {number} would build on it. Run: cc cbm train")
+        log.warning("Task %d builds on the stale model of task %d, which cannot be renewed.", number, number - 1)
+    return history.task(number - 1).model if number > 1 else None
+
+
+def _choose_limit(
+    learning: LearningSettings, task: Task, previous: ModelRecord | None, requested: int | None
+) -> tuple[int, int | None]:
+    """Return a task's `concepts_per_class`, and the setting that it overrides, if any.
+
+    An argument holds for later tasks too, until another is given or the setting is changed.
+    """
+    if requested is not None:
+        return learning.override(concepts_per_class=requested).concepts_per_class, learning.concepts_per_class
+    if previous and not task.record.images:  # A change to some classes must not prune the others.
+        return previous.concepts_per_class, previous.overridden_setting
+    for record in (previous, task.model):
+        if record and record.overridden_setting == learning.concepts_per_class:
+            return record.concepts_per_class, record.overridden_setting
+    return learning.concepts_per_class, None
+
+
+def _choose_strategy(learning: LearningSettings, previous: ModelRecord | None, requested: str | None) -> str:
+    """Name the strategy for the task after `previous`. A strategy goes on only from what it left itself."""
+    if previous is None:
+        return requested or learning.strategy
+    if requested not in (None, previous.strategy):
+        raise CcbmError(
+            f"The earlier tasks were learned with {previous.strategy}, which {requested} cannot go on from. "
+            f"Leave out --strategy, or learn them all again with: cc cbm train --strategy {requested}"
+        )
+    return previous.strategy
+
+
+def _require_strategy(history: History, name: str, tasks: tuple[Task, ...]) -> Strategy:
+    """Return the named strategy, or raise if it cannot learn one of `tasks`."""
+    strategy = strategy_named(name, history.store.settings)
+    if strategy.changes_classes:
+        return strategy
+    for task in tasks:
+        if not (task.record.has_images or task.record.has_only_edits) or _has_added_concept(history, task, name):
+            raise CcbmError(
+                f"Task {task.number} changes classes without their photos, which {name} cannot do. "
+                f"Only {listing(strategies_that(lambda strategy: strategy.changes_classes))} can."
+            )
+    return strategy
+
+
+def _has_added_concept(history: History, task: Task, strategy_name: str) -> bool:
+    """Say whether a task gives an earlier class a concept, under another strategy than the named one."""
+    if history.strategy in (None, strategy_name):
+        return False
+    return any(edit.action == "add" and edit.class_name not in task.record.classes for edit in task.record.edits)
+
+
+def _warn_of_unapplied(history: History, concepts_per_class: int | None) -> None:
+    """Name the argument and the settings that differ from the latest model's, when there is nothing to learn."""
+    settings = history.store.settings
+    learning = settings.learning
+    last = history.last.require_model()
+    used = last.model_dump(include={"concepts_per_class", "strategy", "seed"})
+    wanted: dict[str, object] = {}
+    if concepts_per_class is not None or last.overridden_setting != learning.concepts_per_class:
+        wanted["concepts_per_class"] = learning.override(concepts_per_class=concepts_per_class).concepts_per_class
+    if learning.strategy != LearningSettings().strategy:  # Otherwise an argument may have chosen the model's.
+        wanted["strategy"] = learning.strategy
+    if strategy_named(last.strategy, settings).refits_from_statistics:
+        used["unnamed"] = history.last.load_checkpoint().model.unnamed is not None
+        wanted["unnamed"] = learning.unnamed
+    wanted["seed"] = learning.seed
+    for name, value in wanted.items():
+        if value != used[name]:
+            log.warning(
+                "%s = %s was not applied: every task is learned, and the model keeps %s. To learn them again, run: %s",
+                name,
+                value,
+                used[name],
+                _RELEARNING[name].format(value, len(history)),
+            )
