@@ -50,7 +50,8 @@ def abbreviate(value: object, length: int = 60) -> str:
 def describe(value: object) -> str:
     """Say what a wrong argument is: its type with its shape, or with the start of its value."""
     kind = type(value).__name__
-    if shape := getattr(value, "shape", None):
+    shape = getattr(value, "shape", None)
+    if shape:
         return f"the {kind} of shape {tuple(shape)}"
     return "None" if value is None else f"the {kind} {abbreviate(value, 40)}"
 

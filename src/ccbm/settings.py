@@ -254,9 +254,11 @@ def apply_settings(settings: Settings, keywords: Mapping[str, Any]) -> Settings:
     values = settings.model_dump()
     for keyword, value in keywords.items():
         if keyword in _HOMES:
-            section, changes = _HOMES[keyword], {keyword: value}
+            section = _HOMES[keyword]
+            changes = {keyword: value}
         elif keyword in _SECTIONS and isinstance(value, Mapping):
-            section, changes = keyword, dict(value)
+            section = keyword
+            changes = dict(value)
         else:
             raise ArgumentError(_explain_unknown(keyword))
         unknown = [name for name in changes if name not in values[section]]

@@ -59,6 +59,7 @@ def test_it_goes_on_learning_and_its_earlier_models_stay(expected):
     do("run july")
     assert counts(Project("shop")) == before | {"snow": 2, "blue": before["blue"] + 2}
     assert "format_version = 4" in Path("shop/ccbm.toml").read_text()
+    assert all(task.model.earlier_accuracies is None for task in Project("shop")._history())
     for task, old in enumerate(expected["tasks"], start=1):
         assert_answers(expected, task, old)
 
@@ -89,3 +90,15 @@ def test_its_purge_holds(expected):
     assert "Passing over 8 purged photos" in do("run shop/march").err
     assert counts(Project("shop")) == before | {"fern": before["fern"] + 1}
     assert files_with(Path("shop"), traces) == []
+
+
+def test_a_model_keeps_its_figures_where_an_earlier_one_was_replaced(expected):
+    record = Path("shop/tasks/1/model.json")
+    stored = json.loads(record.read_text())
+    is_earlier_format = "correct" in stored
+    if is_earlier_format:  # As if task 1 had been learned again, with another result.
+        record.write_text(json.dumps(stored | {"correct": [[0]]}))
+    Project("shop").configure(seed=1)
+    assert_holds(cc_json("cbm", "eval", "--project", "shop"), expected["commands"]["cbm eval"])
+    earlier = [task.model.earlier_accuracies for task in Project("shop")._history()]
+    assert [rows is not None for rows in earlier] == [False] + [is_earlier_format] * (len(earlier) - 1)

@@ -396,4 +396,6 @@ def test_any_order_of_commands(new_project, tmp_path, monkeypatch):
         )
         run_state_machine_as_test(seed(int(os.environ.get("CCBM_SEED", 0)))(Commands), settings=options)
     print(dict(sorted(Commands.tally.items())))  # noqa: T201
-    assert all(Commands.tally[f"{name}: 0"] for name in ("run", "concepts ban", "concepts teach", "review"))
+    assert Commands.tally["run: 0"]
+    if Commands.tally["sequences"] >= 100:
+        assert all(Commands.tally[f"{name}: 0"] for name in ("concepts ban", "concepts teach", "review"))

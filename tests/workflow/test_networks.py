@@ -15,7 +15,7 @@ from ccbm.controller.strategies import NETWORK_STRATEGIES
 from ccbm.workflow.networks import load_network
 from tests.support.commands import cc, cc_json, cc_process
 from tests.support.onnx_checks import metadata, open_plain, run
-from tests.support.photos import COLOURS, snapshot, write_parquet, write_photos
+from tests.support.photos import COLOURS, LOOKS, snapshot, write_parquet, write_photos
 
 
 @pytest.fixture(scope="module")
@@ -163,3 +163,19 @@ def test_dissection_outside_a_project_with_the_users_own_weights(models, tmp_pat
     torch.save(timm.create_model("test_resnet").layer1.state_dict(), "part.pt")
     assert "does not fit" in cc(*flags, "--network", "test_resnet", "--weights", "part.pt", "--probe", probe).err
     assert not (tmp_path / "ccbm.toml").exists()
+
+
+def test_a_network_passes_through_an_edit_and_goes_on(project, models, tmp_path):
+    project.configure(controller={"network": str(models.backbone), "epochs": 1, "threshold": 0.05})
+    project.add_task(write_photos(tmp_path / "a", ["sun", "lake"], 8), write_photos(tmp_path / "b", ["sun", "lake"], 8))
+    project.build_concepts(concepts=LOOKS, exact=True)
+    project.train()
+    assert project.ban_concept("long rays").task == 2
+    project.add_task(write_photos(tmp_path / "c", ["fern", "sun"], 8))
+    project.build_concepts(concepts=LOOKS, exact=True)
+    first, passed, last = project.controller.train()
+    assert (passed.accuracy, passed.frozen_share, last.classes) == (first.accuracy, first.frozen_share, 3)
+    assert project._store.network(2).weights == project._store.network(1).weights
+    assert [task.network for task in project.status()] == ["ready"] * 3
+    assert project.controller.evaluate().images[:2] == [16, 0]
+    assert project.controller.report().retention[1] is None

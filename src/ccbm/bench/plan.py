@@ -149,7 +149,8 @@ class Plan:
 
     def _count_classes_per_task(self, classes: list[str]) -> list[int]:
         """Count each task's classes. Where equal tasks leave some over, the first takes them."""
-        first, increment = self.first, self.increment
+        first = self.first
+        increment = self.increment
         if (self.tasks is None) == (first is None and increment is None):
             raise CcbmError("Give the protocol either as --tasks T, or as --first N --increment M.")
         if self.tasks is not None:

@@ -46,7 +46,8 @@ class Workers:
     """Runs `jobs` processes at a time, which share the cores evenly."""
 
     def __init__(self, jobs: int, advance: Callable[[], None]) -> None:
-        self._jobs, self._advance = jobs, advance
+        self._jobs = jobs
+        self._advance = advance
         self._lock = threading.Lock()
         self._processes: list[subprocess.Popen[str]] | None = []
 
@@ -57,7 +58,8 @@ class Workers:
                 return {run: error for run, error in zip(runs, pool.map(self._run_worker, runs), strict=True) if error}
             finally:
                 with self._lock:
-                    processes, self._processes = self._processes or [], None
+                    processes = self._processes or []
+                    self._processes = None
                 for process in processes:
                     process.kill()
 
@@ -100,11 +102,11 @@ def run_benchmark(plan: Plan, wanted: Runs, folder: Path, on_progress: OnProgres
 
     If none finishes, this raises, and the files of earlier results stay.
     """
-    if is_embeddings_file(plan.data) and (
-        networks := [name for name in wanted.strategies if name in NETWORK_STRATEGIES]
-    ):
+    networks = [name for name in wanted.strategies if name in NETWORK_STRATEGIES]
+    if networks and is_embeddings_file(plan.data):
         raise CcbmError(f"{networks[0]} trains a whole network on images, and {plan.data} holds only embeddings.")
-    description, folder = plan.describe(), folder.resolve()
+    description = plan.describe()
+    folder = folder.resolve()
     classes_per_task = description["protocol"]
     # Strategy by strategy, so that runs at one time have different seeds and none repeats another's cached work.
     runs = [Run(name, seed, folder / f"seed-{seed}" / name) for name in wanted.strategies for seed in wanted.seeds]
@@ -113,9 +115,8 @@ def run_benchmark(plan: Plan, wanted: Runs, folder: Path, on_progress: OnProgres
     folder.mkdir(parents=True, exist_ok=True)
     with FolderLock(folder / ".lock").held():
         claim_folder(folder, description)
-        tasks_left = {
-            run: count for run in runs if (count := len(classes_per_task) - len(read_run_record(run.folder).tasks))
-        }
+        counts = {run: len(classes_per_task) - len(read_run_record(run.folder).tasks) for run in runs}
+        tasks_left = {run: count for run, count in counts.items() if count}
         for seed in dict.fromkeys(run.seed for run in tasks_left):
             start = _prepare_start(plan, classes_per_task, seed, folder / f"seed-{seed}" / _START, on_progress)
             for strategy in selecting:  # Otherwise one run's memory would hold the encoder.
@@ -145,9 +146,11 @@ def _prepare_start(plan: Plan, classes_per_task: list[int], seed: int, folder: P
     if not is_project(folder):
         learning = plan.settings.learning.model_copy(update={"seed": seed})
         Store.create(folder, plan.settings.model_copy(update={"shared": "../..", "learning": learning}))
-    project, store = Project(folder, on_progress=on_progress), Store(folder)
+    project = Project(folder, on_progress=on_progress)
+    store = Store(folder)
     if not store.tasks():
-        first, increment = classes_per_task[0], classes_per_task[min(1, len(classes_per_task) - 1)]
+        first = classes_per_task[0]
+        increment = classes_per_task[min(1, len(classes_per_task) - 1)]
         project.add_tasks(plan.data, plan.test, first=first, increment=increment, seed=seed, **plan.options)
     project.build_concepts(file=plan.file, llm=plan.llm, exact=plan.exact)
     return store

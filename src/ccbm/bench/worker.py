@@ -30,7 +30,8 @@ class _NoticeSender(logging.Handler):
 def _measure_peak_megabytes() -> float:
     """Measure the largest resident memory that this process has had."""
     # On Linux, `ru_maxrss` starts from the size of the parent process.
-    if (status := Path("/proc/self/status")).exists():
+    status = Path("/proc/self/status")
+    if status.exists():
         return int(status.read_text().partition("VmHWM:")[2].split()[0]) * 1024 / 1e6
     if sys.platform == "win32":
         import psutil
@@ -46,7 +47,9 @@ def finish_run(folder: Path, strategy: str) -> None:
     import torch  # Before any clock starts.
 
     torch.optim.Adam([torch.zeros(1)])  # The first optimiser imports for seconds more.
-    project, store, record = Project(folder), Store(folder), read_run_record(folder)
+    project = Project(folder)
+    store = Store(folder)
+    record = read_run_record(folder)
     learner = project.controller if strategy in NETWORK_STRATEGIES else project
     for task in store.tasks()[len(record.tasks) :]:
         summary = learner.train_task(task, strategy=strategy)
@@ -63,7 +66,8 @@ def finish_run(folder: Path, strategy: str) -> None:
         images = sum(record.evaluation.images) if record.evaluation else 0
         if isinstance(learner, Controller) and task == store.tasks()[-1] and images >= FEWEST_IMAGES:
             evolution = learner.report()
-            record.retention, record.frozen_retention = evolution.retention, evolution.frozen_retention
+            record.retention = evolution.retention
+            record.frozen_retention = evolution.frozen_retention
         write_run_record(folder, record)
         _send_event(task=task)
 

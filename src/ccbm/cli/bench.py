@@ -95,7 +95,8 @@ def bench(
         concepts_per_class=concepts_per_class,
         network_overrides=flags.collect_network_overrides(network, image_size, from_scratch, epochs),
     )
-    runs, on_progress = Runs.without_repeats(strategies, seeds, jobs), invocation.console.progress
+    runs = Runs.without_repeats(strategies, seeds, jobs)
+    on_progress = invocation.console.progress
     training, test = locate_data(data, test, data_root, on_progress)
     options = flags.collect_read_options(
         labels, image_column, label_column, split_column, test_split, config, class_names, spellings
@@ -111,7 +112,8 @@ def bench(
 def _format_matrix(strategy: str, figures: dict[str, Any]) -> str:
     from ccbm.bench.results import format_mean
 
-    mean, spread = figures["mean"], figures["std"]
+    mean = figures["mean"]
+    spread = figures["std"]
     tasks = range(len(mean["matrix"]))
     body = (
         [

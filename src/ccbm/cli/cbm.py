@@ -143,7 +143,8 @@ def _describe_unknown(report: "Audit") -> str:
 
 def _describe_truth(report: "Audit") -> str:
     advice = "Fidelity only says that a score follows the encoder, which can be wrong."
-    if (truth := report.truth) is None:
+    truth = report.truth
+    if truth is None:
         if report.answers:
             checked = sum(concept.basis != "words" for concept in report.concepts)
             state = f"{count(report.answers, 'answer')} taught {checked} of the {len(report.concepts)} concepts in use."

@@ -53,7 +53,8 @@ def build(
     language_model = flags.build_language_model(
         llm, base_url, domain, prompts, any_features, concurrency, timeout, show_photos, max_tokens
     )
-    values, lines = [], []
+    values = []
+    lines = []
     for number, bank in project.build_concepts(task, file=file, llm=language_model, exact=exact).items():
         merged = sum(concept.merged_into is not None for concept in bank.concepts)
         tally = {"kept": len(bank.kept), "merged": merged, "dropped": len(bank.dropped) - merged}

@@ -179,7 +179,8 @@ def report(
         ["units with a concept", *evolution.named],
         ["share that keep it", *(figure(share, 3) for share in evolution.retention)],
     ]
-    if subnetworks := [subnetwork for subnetwork in evolution.frozen if subnetwork]:
+    subnetworks = [subnetwork for subnetwork in evolution.frozen if subnetwork]
+    if subnetworks:
         lines.append(["share among the frozen", *(figure(share, 3) for share in evolution.frozen_retention)])
         lines.append(["weights frozen", *(f"{subnetwork.share:.1%}" for subnetwork in subnetworks)])
         lines += [

@@ -34,9 +34,12 @@ def status(invocation: Invocation) -> Result:
     ]
     unseen = [status.name for status in project.list_classes() if status.without_photos]
     lines += [f"Known by name alone, with no photo yet: {listing(unseen, limit=10)}."] if unseen else []
-    lines += [f"Purged: {name_tasks(purged)}."] if (purged := [t.task for t in tasks if t.purged]) else []
-    lines += [f"Rolled back and set aside: {name_tasks(undone)}."] if (undone := project.undone_tasks()) else []
-    unfinished, export = project.unfinished_purges(), project.export_state()
+    purged = [task.task for task in tasks if task.purged]
+    lines += [f"Purged: {name_tasks(purged)}."] if purged else []
+    undone = project.undone_tasks()
+    lines += [f"Rolled back and set aside: {name_tasks(undone)}."] if undone else []
+    unfinished = project.unfinished_purges()
+    export = project.export_state()
     if unfinished:
         lines.append(
             f"The purge of {name_tasks(unfinished)} is unfinished, so traces of its photos remain. "

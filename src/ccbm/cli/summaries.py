@@ -119,8 +119,10 @@ def describe_comparison(comparison: "Comparison") -> list[str]:
         f"Accuracy on task {task}: {figure(before, unit='%')} -> {figure(after, unit='%')}"
         for task, (before, after) in enumerate(comparison.accuracy, start=1)
     ]
-    notable = [f"{change.name}: {text}" for change in comparison.classes_changed if (text := _describe_weights(change))]
-    if slight := len(comparison.classes_changed) - len(notable):
+    described = {change.name: _describe_weights(change) for change in comparison.classes_changed}
+    notable = [f"{name}: {text}" for name, text in described.items() if text]
+    slight = len(described) - len(notable)
+    if slight:
         notable.append(f"In {count(slight, 'class')} no weight moved by {_NOTABLE_WEIGHT}; --json has every change.")
     return lines + notable
 

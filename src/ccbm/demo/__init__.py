@@ -40,5 +40,6 @@ def run_demo(folder: Path, on_progress: OnProgress = silent) -> RunSummary:
     if not is_project(folder):
         # A drawing has three attributes, so more concepts could only be wrong.
         Store.create(folder, Settings(concepts=ConceptSettings(picks_per_class=3)))
-    training, test = (write_images(folder / "images" / "train", 10), write_images(folder / "images" / "test", 4))
+    training = write_images(folder / "images" / "train", 10)
+    test = write_images(folder / "images" / "test", 4)
     return Project(folder, on_progress=on_progress).run(training, test, file=phrases_file, increment=3)

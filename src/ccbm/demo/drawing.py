@@ -51,7 +51,8 @@ def draw(appearance: Appearance, generator: random.Random) -> Image.Image:
         (_CANVAS_SIZE, _CANVAS_SIZE),
         tuple(min(255, round(shade * channel)) for channel in COLOURS[appearance.colour]),
     )
-    pen, step = ImageDraw.Draw(fill), generator.randint(56, 76)
+    pen = ImageDraw.Draw(fill)
+    step = generator.randint(56, 76)
     for y in range(-generator.randrange(step), _CANVAS_SIZE, step):
         if appearance.pattern == "stripes":
             pen.rectangle((0, y, _CANVAS_SIZE, y + 0.35 * step), fill="white")

@@ -228,7 +228,8 @@ class History:
         keys = {example.key for example in usable(photos.all)}
         found = []
         for task in reversed(list(among)):
-            training, test = usable(task.examples.training), usable(task.examples.test)
+            training = usable(task.examples.training)
+            test = usable(task.examples.test)
             found += [Correction(task.number, e.key, "training") for e in training if e.key in training_keys]
             found += [Correction(task.number, e.key, "test") for e in test if e.key in keys]
         return tuple(correction for correction in dict.fromkeys(found) if correction not in self._void)

@@ -56,7 +56,8 @@ def serving(desk: Desk, port: int) -> Iterator[Addresses]:
         raise CcbmError(f"Cannot listen on {_HOST}, port {port}: {error}. Choose another --port.") from error
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # Connections inherit it.
     origin = f"http://{_HOST}:{listener.getsockname()[1]}"
-    secret, ticket = secrets.token_hex(16), secrets.token_hex(16)
+    secret = secrets.token_hex(16)
+    ticket = secrets.token_hex(16)
     with listener, desk:
         app = _build_entrance(_build_routes(desk), secret, ticket)
         config = uvicorn.Config(app, log_level="warning", access_log=False, lifespan="off", ws="none")
@@ -72,7 +73,8 @@ def serving(desk: Desk, port: int) -> Iterator[Addresses]:
 
 def _find_refusal(request: Request, secret: str) -> tuple[int, str] | None:
     """Refuse whoever lacks the secret, and any page but the review's own."""
-    access, headers = Access(), request.headers
+    access = Access()
+    headers = request.headers
     if not _path_starts_with(request, secret):
         return 403, "Open the whole address that cc review printed. Each start of it prints a new one."
     if access.foreign_host(headers) is not None or access.foreign_origin(headers) is not None:
@@ -89,16 +91,18 @@ def _path_starts_with(request: Request, secret: str) -> bool:
 
 def _build_entrance(routes: FastAPI, secret: str, ticket: str) -> FastAPI:
     """Put all `routes` under the secret. A cookie would not do: browsers send it to every port of a host."""
-    app, unused_tickets = FastAPI(openapi_url=None), [ticket]
+    app = FastAPI(openapi_url=None)
+    unused_tickets = [ticket]
     app.mount(f"/{secret}", routes)
 
     @app.middleware("http")
     async def guard(request: Request, call_next: Callable[[Request], Awaitable[Response]]) -> Response:
         response: Response
+        refusal = _find_refusal(request, secret)
         if unused_tickets and _path_starts_with(request, ticket):
             unused_tickets.clear()
             response = RedirectResponse(f"/{secret}/")
-        elif refusal := _find_refusal(request, secret):
+        elif refusal:
             response = _AsciiJson({"error": refusal[1]}, refusal[0])
         else:
             response = await call_next(request)
@@ -110,7 +114,8 @@ def _build_entrance(routes: FastAPI, secret: str, ticket: str) -> FastAPI:
 
 def _build_routes(desk: Desk) -> FastAPI:
     app = FastAPI(openapi_url=None)
-    packages, scripts = ("ccbm.review", "ccbm.serve"), ("reasons.js", "review.js")
+    packages = ("ccbm.review", "ccbm.serve")
+    scripts = ("reasons.js", "review.js")
     page = "".join(render(packages, "review.html", scripts, basis_meanings=BASIS_MEANINGS))
 
     async def on_error(request: Request, error: Exception) -> Response:

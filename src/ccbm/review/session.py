@@ -9,7 +9,7 @@ from ccbm.core.progress import OnProgress, public_call
 from ccbm.data.examples import Example
 from ccbm.data.originals import read_verified_bytes
 from ccbm.errors import CcbmError, abbreviate
-from ccbm.review.learn import Learned, learn_decisions
+from ccbm.review.learn import Learned, learn_decisions, take_back_unfinished
 from ccbm.review.state import ReviewState
 from ccbm.review.worklist import Photo, Worklist, is_decided
 from ccbm.serve.inbox import check_label
@@ -220,6 +220,7 @@ class ReviewSession:
             try:
                 return learn_decisions(workspace, self._decisions, self._source)
             finally:
+                take_back_unfinished(workspace, self._decisions)
                 self.refresh()
 
     def _add(self, decision: Decision) -> Decision:

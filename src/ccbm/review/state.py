@@ -12,6 +12,8 @@ from ccbm.store.layout import Item
 from ccbm.workflow.workspace import Workspace
 from ccbm.workflow.writing import writing
 
+_TASK_ITEMS = (Item.TASK_RECORD, Item.BANK, Item.MODEL_RECORD)
+
 
 class ReviewState:
     """The stored decisions, and the worklist for `data`. `revision` counts the worklists so far."""
@@ -28,9 +30,9 @@ class ReviewState:
         self._version: list[object] = []
 
     def _project_version(self) -> list[object]:
-        """Return a value that changes with the project's tasks, models, edits and purges."""
+        """Return a value that changes with the project's tasks, concepts, models and purges."""
         store = self.store
-        paths = [store.path(item, task) for task in store.tasks() for item in (Item.TASK_RECORD, Item.MODEL_RECORD)]
+        paths = [store.path(item, task) for task in store.tasks() for item in _TASK_ITEMS]
         paths.append(store.path(Item.FINGERPRINTS))
         return [path.exists() and file_version(path) for path in paths]
 

@@ -76,7 +76,9 @@ class Item(Enum):
     HELD_OUT_PICTURES = Base.TASK, "held-out-images.safetensors", Traces.PICTURES
 
     def __init__(self, base: Base, pattern: str, traces: Traces) -> None:
-        self.base, self.pattern, self.traces = base, pattern, traces
+        self.base = base
+        self.pattern = pattern
+        self.traces = traces
 
 
 def reserved_names() -> list[str]:

@@ -91,9 +91,11 @@ def measure(history: History, checkpoint: Checkpoint | None) -> AccuracyRow:
     for index, task in enumerate(history):
         record = task.record
         if not record.has_images:
-            correct, total = 0, 0
+            correct = 0
+            total = 0
         elif known and task is not history.last and (not record.lost_images or task.number in known.estimated):
-            correct, total = known.correct[index], known.totals[index]
+            correct = known.correct[index]
+            total = known.totals[index]
         elif record.purged:
             counts = counts_by_label(catalogue, record.purged.held_out)
             total = sum(counts.values())

@@ -1,7 +1,6 @@
-"""Carry a learned model over to classes that were renamed, merged, retired or restored."""
+"""Carry a learned model over to classes that were merged, retired or restored."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 from ccbm.cbm.anchored.rows import kept_concepts
 from ccbm.cbm.anchored.threads import limit_threads
@@ -12,12 +11,6 @@ from ccbm.cbm.novelty import build_novelty
 from ccbm.cbm.statistics import regroup_classes, restore_class
 from ccbm.cbm.strategy import Strategy
 from ccbm.cbm.training_task import FitOptions
-
-
-def rename_classes(checkpoint: Checkpoint, catalogue: Catalogue) -> Checkpoint:
-    """Give a model's classes the names that they have in `catalogue`. No number changes."""
-    head = replace(checkpoint.model.head, classes=catalogue.classes)
-    return replace(checkpoint, model=replace(checkpoint.model, head=head))
 
 
 def refit_classes(

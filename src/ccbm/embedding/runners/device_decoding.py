@@ -17,7 +17,7 @@ from torch.nn import functional
 
 from ccbm.core.gpus import first_line
 from ccbm.data.colour import find_transform
-from ccbm.data.images import MAX_PIXELS, open_image
+from ccbm.data.images import MAX_PIXELS, open_image, walk_jpeg_segments
 from ccbm.data.preprocessing import Preprocessing
 
 log = logging.getLogger(__name__)
@@ -103,13 +103,14 @@ def read_plain_jpeg(data: bytes, size: int) -> PlainJpeg | str:
 def _list_segments(data: bytes) -> list[tuple[int, int, int]]:
     """List the marker, start and end of each segment before the pixels, or nothing if they do not lead there."""
     segments: list[tuple[int, int, int]] = []
-    start = 2
-    while start + 4 < len(data) and data[start] == 0xFF != data[start + 1]:
-        if data[start + 1] == _SCAN:
+    expected_start = 2
+    for marker, start, end in walk_jpeg_segments(data):
+        if start != expected_start:
+            break
+        if marker == _SCAN:
             return segments
-        end = start + 2 + int.from_bytes(data[start + 2 : start + 4])
-        segments.append((data[start + 1], start, end))
-        start = end
+        segments.append((marker, start, end))
+        expected_start = end
     return []
 
 

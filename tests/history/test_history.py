@@ -1,0 +1,96 @@
+"""The history as a value: what a command reads, and what a task records."""
+
+import json
+import shutil
+from collections import Counter
+
+import pytest
+
+from ccbm import Project
+from ccbm.history.history import History
+from ccbm.store import records
+from ccbm.store.records import Correction
+from tests.support.history import counts, files_with
+from tests.support.photos import snapshot
+
+
+@pytest.fixture
+def reads(monkeypatch):
+    """Counts how often each record is read, by its task and its file's name."""
+    calls, read_json = Counter(), records.read_json
+
+    def count(path):
+        calls[path.parent.name, path.name] += 1
+        return read_json(path)
+
+    monkeypatch.setattr(records, "read_json", count)
+    return calls
+
+
+@pytest.mark.parametrize(
+    "command", [Project.status, Project.evaluate, lambda project: project.rename_class("sun", "star")]
+)
+def test_a_command_reads_the_records_of_an_earlier_task_once(copy, reads, command):
+    command(copy)
+    assert {name: count for (task, name), count in reads.items() if task == "2"} == {
+        "task.json": 1,
+        "concepts.json": 1,
+        "model.json": 1,
+    }
+
+
+def test_a_history_stays_as_it_is_and_is_refreshed_only_where_a_task_was_written(copy):
+    before = History.read(copy._store)
+    classes = before.catalogue.classes
+    assert before.refreshed() is before
+    copy.rename_class("sun", "star")
+    after = before.refreshed()
+    assert (after.tasks[:3], len(after)) == (before.tasks, 4)
+    assert before.catalogue.classes == after.up_to(3).catalogue.classes == classes != after.catalogue.classes
+
+
+def test_a_record_holds_nothing_of_earlier_tasks_but_the_models_own_result_on_them(copy):
+    for number in range(6):
+        copy.add_concept(f"{'pale ' * number}glow", "sun")
+    first, last = (json.loads((copy.path / f"tasks/{task}/model.json").read_text()) for task in (4, 9))
+    assert [len(row) for row in last.pop("accuracy")] == [9, 9, 0]
+    del first["accuracy"]
+    assert len(json.dumps(last)) == len(json.dumps(first))
+    assert len(copy._history().task(9).record.edits) == 1
+
+
+def test_a_correction_is_recorded_with_its_photo_until_that_is_purged(copy, tmp_path, monkeypatch):
+    before, example = counts(copy), copy._history().task(1).examples.training[0]
+    (tmp_path / "moved" / "sun").mkdir(parents=True)
+    shutil.copy(example.path, tmp_path / "moved" / "sun")
+    task = copy.add_task(tmp_path / "moved")
+    assert copy._history().task(task).examples.corrections == (Correction(1, example.key, "training"),)
+
+    with monkeypatch.context() as patch:
+        patch.delattr(History, "find_corrections")
+        copy.train()
+        assert counts(copy) == before | {example.label: before[example.label] - 1, "sun": before["sun"] + 1}
+        assert example not in copy._history().standing(copy._history().task(1)).training
+    copy.purge(1)
+    assert files_with(copy.path, [example.key.encode()]) == []
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda project: project.rename_class("sun", "star"),
+        lambda project: project.add_classes(["moon"], concepts={"moon": ["craters"]}, exact=True),
+        lambda project: project.teach({("sun", "long rays"): False}),
+        lambda project: project.ban_concept("long rays"),
+    ],
+    ids=["rename", "by name", "teach", "ban"],
+)
+def test_any_failure_takes_the_new_task_back(copy, monkeypatch, change):
+    def fail(*arguments):
+        raise MemoryError
+
+    before = snapshot(copy.path)
+    monkeypatch.setattr("ccbm.workflow.train.measure", fail)
+    with pytest.raises(MemoryError):
+        change(copy)
+    assert snapshot(copy.path) == before
