@@ -103,7 +103,9 @@ class Layout:
         return self.tasks / str(task)
 
     def _base(self, item: Item, task: int) -> Path:
-        return {Base.PROJECT: self.root, Base.SHARED: self.shared, Base.TASK: self.task_folder(task)}[item.base]
+        if item.base is Base.TASK:
+            return self.task_folder(task)
+        return self.shared if item.base is Base.SHARED else self.root
 
     def path(self, item: Item, task: int = 0, part: object = "") -> Path:
         """Return an item's path. `task` counts for an item in a task's folder, and `part` fills the pattern."""
