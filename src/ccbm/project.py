@@ -397,7 +397,7 @@ class Project(Tabular):
         confirm: Callable[[], bool] | None = None,
         inbox: PathLike | None = None,
     ) -> "Purge":
-        """Remove every trace of a task's single images. Your own files are not touched.
+        """Remove a task's single images from the project, and keep its classes. Your own files are not touched.
 
         Args:
             task: A learned task, or a rolled-back one.

@@ -3,6 +3,7 @@
 import json
 import shutil
 from collections import Counter
+from pathlib import Path
 
 import pytest
 
@@ -11,7 +12,7 @@ from ccbm.history.history import History
 from ccbm.store import records
 from ccbm.store.records import Correction
 from tests.support.history import counts, files_with
-from tests.support.photos import snapshot
+from tests.support.photos import photo, snapshot, write_photos
 
 
 @pytest.fixture
@@ -73,6 +74,27 @@ def test_a_correction_is_recorded_with_its_photo_until_that_is_purged(copy, tmp_
         assert example not in copy._history().standing(copy._history().task(1)).training
     copy.purge(1)
     assert files_with(copy.path, [example.key.encode()]) == []
+
+
+def test_a_photo_counts_once_when_an_earlier_correction_of_it_lapses(copy, tmp_path):
+    before, example = counts(copy), copy._history().task(1).examples.training[0]
+    for name in ("sun", "snow"):
+        (tmp_path / name / name).mkdir(parents=True)
+    first = Path(shutil.copy(example.path, tmp_path / "sun" / "sun"))
+    copy.add_task(tmp_path / "sun")
+    photo("sun", "another").save(first)
+    shutil.copy(example.path, tmp_path / "snow" / "snow")
+    copy.add_task(tmp_path / "snow")
+    copy.train()
+    assert Counter(before) - Counter(counts(copy)) == {example.label: 1}
+    assert Counter(counts(copy)) - Counter(before) == {"sun": 1, "snow": 1}
+
+
+def test_a_new_task_goes_on_from_a_stale_model_of_another_strategy_than_the_first(copy, tmp_path):
+    copy.purge(2)
+    copy.train_task(1, strategy="cc-cbm")
+    copy.add_task(write_photos(tmp_path / "more", ["sun"]))
+    assert [(summary.task, summary.strategy) for summary in copy.train()] == [(4, "anchored")]
 
 
 @pytest.mark.parametrize(

@@ -16,7 +16,7 @@ from pathlib import Path
 
 import pytest
 
-from ccbm import Predictor, Project
+from ccbm import CcbmError, Predictor, Project
 from tests.released.stored import ask_commands, ask_model, unpack
 from tests.support.history import assert_holds
 from tests.support.photos import photo, write_photos
@@ -181,6 +181,14 @@ def test_a_review_s_ban_that_waits_is_learned_and_rolled_back_with_its_task(expe
     assert owners("waiting")["a long stalk"] == {"cherry", "fern"}
     project.redo()
     assert_obeys("waiting", learn_sun("waiting"), [("a small stone", "cherry"), ("a long stalk", None)])
+
+
+@each_release
+def test_a_paper_does_not_silently_drop_a_concept_that_the_release_added(expected):
+    project = Project("shop")
+    project.roll_back(2)
+    with pytest.raises(CcbmError, match="'rows of spores' was added to fern after its task"):
+        project.train(strategy="cc-cbm")
 
 
 @pytest.mark.parametrize("release", ["aa20ca5"])

@@ -59,7 +59,9 @@ def test_it_goes_on_learning_and_its_earlier_models_stay(expected):
     do("run july")
     assert counts(Project("shop")) == before | {"snow": 2, "blue": before["blue"] + 2}
     assert "format_version = 4" in Path("shop/ccbm.toml").read_text()
-    assert all(task.model.earlier_accuracies is None for task in Project("shop")._history())
+    history = Project("shop")._history()
+    assert all(task.model.earlier_accuracies is None for task in history)
+    assert [bool(task.examples.corrections) for task in history] == [bool(task.record.relabelled) for task in history]
     for task, old in enumerate(expected["tasks"], start=1):
         assert_answers(expected, task, old)
 

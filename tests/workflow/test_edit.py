@@ -7,7 +7,7 @@ from ccbm import CcbmError, Predictor, Project
 from ccbm.cbm.evaluation.diff import class_weights
 from tests.support.commands import cc, cc_json
 from tests.support.onnx_checks import trained_model
-from tests.support.photos import snapshot, write_photos
+from tests.support.photos import LOOKS, snapshot, write_photos
 
 
 @pytest.fixture
@@ -95,6 +95,9 @@ def test_an_edit_joins_a_task_that_waits_and_goes_with_it(bare, tmp_path, caplog
     assert f"These edits came with task 4, and go with it: banned {concept!r}" in caplog.text
     bare.add_task(photos)
     assert bare.ban_concept(concept).task is None
+    bare.roll_back(3)
+    assert f"waited with a task that was not learned, and go with it: banned {concept!r}" in caplog.text
+    bare.redo()
     assert [summary.task for summary in bare.train()] == [4]
     assert (concept in weights(bare, 3)["lake"], concept in weights(bare, 4)["lake"]) == (True, False)
 
@@ -114,9 +117,24 @@ def test_every_kind_of_learner_goes_through_a_ban_when_all_is_learned_again(copy
 def test_a_paper_refuses_an_added_concept_before_it_replaces_any_model(copy):
     copy.add_concept("warm glow", "sun")
     before = snapshot(copy.path)
-    with pytest.raises(CcbmError, match="Task 4 changes classes without their photos"):
+    with pytest.raises(CcbmError, match="'warm glow' was added to sun after its task"):
         copy.train(strategy="cc-cbm")
     assert snapshot(copy.path) == before
+    copy.build_concepts(3, concepts=LOOKS | {"sun": [*LOOKS["sun"], "warm glow"]}, exact=True)
+    copy.train(strategy="cc-cbm")
+    assert "warm glow" in weights(copy)["sun"]
+
+
+def test_a_paper_repeats_a_concept_that_was_added_in_time_and_a_lifted_ban(project, tmp_path):
+    project.add_tasks(write_photos(tmp_path / "photos", ["lake", "sun"]), increment=1)
+    project.build_concepts(concepts=LOOKS, exact=True)
+    project.add_concept("warm glow", "sun")
+    project.train()
+    project.train(strategy="cc-cbm")
+    project.ban_concept("calm water", "sun")
+    project.add_concept("calm water", "sun")
+    project.train(strategy="finetune-cbm")
+    assert {"warm glow", "calm water"} <= weights(project)["sun"].keys()
 
 
 def test_an_edit_before_training_is_obeyed_by_it(project, tmp_path):

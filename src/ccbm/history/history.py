@@ -220,7 +220,7 @@ class History:
     # The examples that stand. A photo whose label is corrected comes again in a new task, and its earlier one is void.
 
     def find_corrections(self, photos: TaskExamples, among: Iterable[Task]) -> tuple[Correction, ...]:
-        """List the standing examples that these `photos` would make void, those of the latest task first.
+        """List the examples that these `photos` would make void, those of the latest task first.
 
         A training photo voids its training and test examples, and a test photo only its test examples.
         """
@@ -232,18 +232,18 @@ class History:
             test = usable(task.examples.test)
             found += [Correction(task.number, e.key, "training") for e in training if e.key in training_keys]
             found += [Correction(task.number, e.key, "test") for e in test if e.key in keys]
-        return tuple(correction for correction in dict.fromkeys(found) if correction not in self._void)
+        return tuple(dict.fromkeys(found))
 
     @cached_property
     def corrections(self) -> list[Correction]:
         """The corrections that the last task makes. One lapses if its photo was lost before it was learned."""
-        if not self.last.record.relabelled:
+        if not self.last.record.relabelled or self.last.record.purged:
             return []
         examples = self.last.examples
-        # Formats 2 and 3 recorded only that a task has corrections.
+        # Until their upgrade, formats 2 and 3 record only that a task has corrections.
         recorded = examples.corrections or self.earlier.find_corrections(examples, self.earlier)
         keys = {example.key for example in usable(examples.all)}
-        return [correction for correction in recorded if correction.key in keys]
+        return [found for found in recorded if found.key in keys and found not in self.earlier._void]
 
     @cached_property
     def _void(self) -> set[Correction]:

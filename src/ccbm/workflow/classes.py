@@ -107,9 +107,17 @@ def change_classes(workspace: Workspace, action: str, names: Sequence[str], name
     """Learn a change as a new task, and return the task. A repeat of the last change, as after a kill, finishes it."""
     _require_names(names)
     history = workspace.history
-    if _repeats_last_change(history, action, names, name):
-        with append_task(workspace):
-            return len(history)
+    with append_task(workspace):
+        if not _repeats_last_change(history, action, names, name):
+            workspace.store.add_task(TaskRecord(classes=[], change=_plan_change(history, action, names, name)))
+    history = workspace.history
+    change = history.last.record.change
+    if change and change.action == "merge":
+        _warn_of_widening(history.earlier, change)
+    return len(history)
+
+
+def _plan_change(history: History, action: str, names: Sequence[str], name: str | None) -> CatalogueChange:
     change = _PLANS[action](history.catalogue, names, name)
     if not history.last.model:
         raise CcbmError(
@@ -117,11 +125,7 @@ def change_classes(workspace: Workspace, action: str, names: Sequence[str], name
         )
     if action == "restore":
         _require_own_photos(history, change.classes)
-    with append_task(workspace):
-        number = workspace.store.add_task(TaskRecord(classes=[], change=change))
-    if action == "merge":
-        _warn_of_widening(history, change)
-    return number
+    return change
 
 
 def _repeats_last_change(history: History, action: str, names: Sequence[str], name: str | None) -> bool:

@@ -57,6 +57,10 @@ class ConceptSource:
             return self.file.name if self.file else "Python"
         return self.llm.model if self.llm else "built-in vocabulary"
 
+    def has_made(self, bank: Bank) -> bool:
+        """Say whether a bank names this source. Format 2 recorded a program's concepts as a file."""
+        return bank.origin == self.origin or (self.origin, bank.origin) == ("Python", "concepts.json")
+
     def read(self, spellings: Mapping[str, str]) -> ConceptsFile:
         """Read the user's concepts. A program's are read only once, since they may be iterators."""
         if self.file or self._content is None:

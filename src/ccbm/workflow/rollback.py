@@ -4,7 +4,7 @@ import logging
 from dataclasses import dataclass
 from pathlib import Path
 
-from ccbm.errors import CcbmError
+from ccbm.errors import CcbmError, listing
 from ccbm.history.task import Task
 from ccbm.onnx_io.files import read_provenance
 from ccbm.store.rollbacks import UndoneTasks, rollbacks, set_aside
@@ -52,11 +52,16 @@ def roll_back(workspace: Workspace, number: int) -> Rollback:
         raise CcbmError(f"Task {number} is not learned, so there is no model to go back to. See: cc status")
     _require_whole(task)
     later = [task.number for task in workspace.history.tasks[number:]]
+    waiting_edits = [
+        edit for other in workspace.history.tasks[number:] if not other.model for edit in other.record.edits
+    ]
     exports = {path: read_provenance(path) for path in sorted(store.root.glob("[!.]*.onnx"))}
     newer = {path: made for path, made in exports.items() if made and made.task > number}
     folder = None
     if later:
         folder = set_aside(store, number, [(made.task, made.model_digest) for made in newer.values()]).folder
+    if waiting_edits:
+        log.warning("These edits waited with a task that was not learned, and go with it: %s.", listing(waiting_edits))
     if task.model and newer and export_state(workspace.history) == "missing":
         # A server would be left with an older task, or none.
         return Rollback(number, later, folder, rewrite_export(workspace, like=next(iter(newer))))

@@ -89,7 +89,7 @@ def _rebuild_misread_banks(workspace: Workspace, source: ConceptSource) -> None:
         bank = task.require_bank()
         if bank.source == "vocabulary":
             build_banks(workspace, task.number, ConceptSource())
-        elif bank.origin == source.origin:
+        elif source.has_made(bank):
             build_banks(workspace, task.number, source)
         else:
             log.warning(

@@ -13,6 +13,7 @@ from ccbm.cbm.evaluation.metrics import explained_share, fidelity, percent
 from ccbm.cbm.strategies import strategies_that, strategy_named
 from ccbm.cbm.strategy import Strategy
 from ccbm.cbm.training_task import ValidationResult
+from ccbm.core.names import phrase_key
 from ccbm.core.progress import stage
 from ccbm.errors import CcbmError, listing
 from ccbm.history.history import History
@@ -113,7 +114,8 @@ def train(workspace: Workspace, strategy_name: str | None, concepts_per_class: i
         numbers = pending_tasks([status.model for status in history.statuses], workspace.can_retrain, "model")
     if not numbers:
         _warn_of_unapplied(history.learned, concepts_per_class)
-    return [train_task(workspace, number, strategy_name or history.strategy, concepts_per_class) for number in numbers]
+    for_first = strategy_name or history.strategy
+    return [train_task(workspace, n, for_first if n == 1 else strategy_name, concepts_per_class) for n in numbers]
 
 
 def train_task(
@@ -328,19 +330,32 @@ def _require_strategy(history: History, name: str, tasks: tuple[Task, ...]) -> S
     if strategy.changes_classes:
         return strategy
     for task in tasks:
-        if not (task.record.has_images or task.record.has_only_edits) or _has_added_concept(history, task, name):
+        if not (task.record.has_images or task.record.has_only_edits):
             raise CcbmError(
                 f"Task {task.number} changes classes without their photos, which {name} cannot do. "
                 f"Only {listing(strategies_that(lambda strategy: strategy.changes_classes))} can."
             )
+    if history.strategy not in (None, name):
+        _require_no_late_additions(history, name)
     return strategy
 
 
-def _has_added_concept(history: History, task: Task, strategy_name: str) -> bool:
-    """Say whether a task gives an earlier class a concept, under another strategy than the named one."""
-    if history.strategy in (None, strategy_name):
-        return False
-    return any(edit.action == "add" and edit.class_name not in task.record.classes for edit in task.record.edits)
+def _require_no_late_additions(history: History, strategy_name: str) -> None:
+    """Raise if a class got a concept after its own task, which a strategy that needs images cannot repeat."""
+    catalogue = history.catalogue
+    for position, edit in enumerate(history.edits):
+        if edit.action != "add" or edit.class_name is None or edit.class_name not in catalogue:
+            continue
+        key = phrase_key(edit.concept)
+        home = history.up_to(catalogue.tasks[catalogue.id_of(edit.class_name)])
+        is_there_from_the_start = position < len(home.edits) or key in map(phrase_key, home.last.owned[edit.class_name])
+        same = [e for e in history.edits if phrase_key(e.concept) == key and e.class_name in (None, edit.class_name)]
+        lifts_or_meets_a_ban = "ban" in (same[0].action, same[-1].action)
+        if not (is_there_from_the_start or lifts_or_meets_a_ban):
+            raise CcbmError(
+                f"{edit.concept!r} was added to {edit.class_name} after its task, which {strategy_name} cannot do. Ban "
+                f"it, or put it in a concepts file and run: cc concepts build --task {len(home)} --from FILE"
+            )
 
 
 def _warn_of_unapplied(history: History, concepts_per_class: int | None) -> None:

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 
 from ccbm.errors import CcbmError
 from ccbm.history.task import Task
@@ -49,8 +50,9 @@ def changing(workspace: Workspace, finish_purges: bool = True) -> Iterator[Works
 def append_task(workspace: Workspace) -> Iterator[None]:
     """Learn the task that the block adds, and renew the export. If anything fails, take the task back.
 
-    Every command that adds a task and learns it does so here, while it holds the project. A task that has to wait for
-    others stays unlearned. One that a kill left unlearned is finished by a repeat, whose block then adds nothing.
+    Every command that adds a task and learns it comes through here, while it holds the project. A task that has to wait
+    for others stays unlearned, and a block that adds several learns them itself. One that a kill left unlearned is
+    finished by a repeat, whose block then adds nothing.
     """
     count = len(workspace.history)
     drafts = {task.number: task.examples for task in workspace.history if not task.is_learned}
@@ -94,5 +96,11 @@ def _upgrade(workspace: Workspace) -> None:
     store = workspace.store
     for owner, number in store.every_task():
         inspect_task(workspace.embedders, Task(owner, number), {})
+    history = workspace.history
+    for task in history:
+        if task.record.relabelled and not (task.record.purged or task.examples.corrections):
+            earlier = history.up_to(task.number - 1)
+            corrections = earlier.find_corrections(task.examples, earlier.tasks_with(task.examples.keys))
+            store.save_examples(task.number, replace(task.examples, corrections=corrections))
     migrate_files(store)
     save_version(store)
