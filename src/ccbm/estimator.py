@@ -16,9 +16,9 @@ from sklearn.utils.multiclass import check_classification_targets, unique_labels
 from sklearn.utils.validation import check_consistent_length, check_is_fitted, column_or_1d, validate_data
 
 from ccbm.cbm.strategies import strategy_named
-from ccbm.conceptbank.given import Answers, Concepts, is_about_rows
+from ccbm.conceptbank.given import is_about_rows
 from ccbm.conceptbank.sources.chat import LanguageModel
-from ccbm.core.arguments import checked
+from ccbm.core.arguments import Answers, Concepts, checked
 from ccbm.core.arrays import Floats
 from ccbm.core.files import PathLike
 from ccbm.core.progress import ProgressBars, public_call

@@ -1,7 +1,6 @@
 """`Project`, the Python face of the workflow, with its `Controller` and `Labels`. The command line uses them too.
 
-A method imports its part of the workflow when that brings in onnx, onnxruntime or the reports, which `cc status` and
-most other commands do without.
+Each method imports its own part of the workflow, so that a command starts without loading those of the others.
 """
 
 from collections.abc import Callable, Mapping
@@ -11,10 +10,9 @@ from typing import TYPE_CHECKING, Any, Unpack, overload
 
 from ccbm.cbm.evaluation.metrics import Evaluation
 from ccbm.conceptbank.bank import Bank, Concept
-from ccbm.conceptbank.given import Answers, Concepts
 from ccbm.conceptbank.sources.chat import LanguageModel
 from ccbm.controller.dissection import Dissection, Evolution
-from ccbm.core.arguments import Several, check_arguments
+from ccbm.core.arguments import Answers, Concepts, Several, check_arguments
 from ccbm.core.files import PathLike, optional_path
 from ccbm.core.parallel import Cluster
 from ccbm.core.progress import OnProgress, ProgressBars
@@ -30,25 +28,8 @@ from ccbm.plots.tables import Table, Tabular
 from ccbm.settings import DEFAULT_ENCODER, Settings, apply_settings, save_changes
 from ccbm.store.layout import Item, is_project
 from ccbm.store.store import Store
-from ccbm.workflow.audit import Audit, audit
-from ccbm.workflow.cache import CacheSummary, build_cache
-from ccbm.workflow.classes import ClassStatus, add_classes, change_classes, list_classes
-from ccbm.workflow.concepts import ConceptSource, build_banks, warn_of_unused_source
-from ccbm.workflow.diff import ClassConcepts, Comparison, compare_tasks, draw_class, read_class_concepts
-from ccbm.workflow.dissect import NamingData, NetworkChoice, dissect, export_network, report_evolution
-from ccbm.workflow.edit import EditSummary, add_concept, ban_concept
 from ccbm.workflow.embedders import Embedders
-from ccbm.workflow.given_answers import read_given_answers
-from ccbm.workflow.labels import NextLabels, SuspectLabel, check_labels, choose_next_labels
-from ccbm.workflow.new_data import Cut, given_data
 from ccbm.workflow.own_export import export_for_user, export_state, is_own_export, update_export
-from ccbm.workflow.questions import Question, choose_questions
-from ccbm.workflow.rollback import Redo, Rollback, redo, roll_back
-from ccbm.workflow.run import RunSummary, run
-from ccbm.workflow.tasks import add_tasks, remove_task
-from ccbm.workflow.teach import TeachingSummary, teach, teach_by_model
-from ccbm.workflow.train import TrainingSummary, train, train_task
-from ccbm.workflow.train_network import NetworkSummary, train_networks, train_task_network
 from ccbm.workflow.workspace import Workspace
 from ccbm.workflow.writing import changing, writing
 
@@ -56,8 +37,21 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
     from ccbm.review import Review
+    from ccbm.workflow.audit import Audit
+    from ccbm.workflow.cache import CacheSummary
     from ccbm.workflow.cbm.predict import LiveModel
+    from ccbm.workflow.classes import ClassStatus
+    from ccbm.workflow.concepts import ConceptSource
+    from ccbm.workflow.diff import ClassConcepts, Comparison
+    from ccbm.workflow.edit import EditSummary
+    from ccbm.workflow.labels import NextLabels, SuspectLabel
     from ccbm.workflow.purge import Purge
+    from ccbm.workflow.questions import Question
+    from ccbm.workflow.rollback import Redo, Rollback
+    from ccbm.workflow.run import RunSummary
+    from ccbm.workflow.teach import TeachingSummary
+    from ccbm.workflow.train import TrainingSummary
+    from ccbm.workflow.train_network import NetworkSummary
 
 
 @check_arguments
@@ -230,7 +224,7 @@ class Project(Tabular):
         strict: bool = False,
         exact: bool = False,
         **options: Unpack[ReadOptions],
-    ) -> RunSummary:
+    ) -> "RunSummary":
         """Add data, learn it, and write `model.onnx` and `report.html`. A repeat redoes only what changed.
 
         Args:
@@ -259,6 +253,9 @@ class Project(Tabular):
             print(summary.evaluation.last_accuracy)
             ```
         """
+        from ccbm.workflow.new_data import Cut, given_data
+        from ccbm.workflow.run import run
+
         source = _concept_source(concepts, file, llm, exact)
         with self._changing() as workspace, given_data(workspace, data, test, strict, options) as new_data:
             return run(workspace, new_data, Cut(first, increment, seed), source, strategy)
@@ -342,6 +339,9 @@ class Project(Tabular):
         Raises:
             CcbmError: The data cannot be read, is ambiguous, or holds nothing that the project lacks.
         """
+        from ccbm.workflow.new_data import Cut, given_data
+        from ccbm.workflow.tasks import add_tasks
+
         with self._changing() as workspace, given_data(workspace, data, test, strict, options) as new_data:
             added = add_tasks(workspace, new_data, Cut(first, increment, seed))
         if not (added.new or added.revised):
@@ -359,10 +359,12 @@ class Project(Tabular):
         Raises:
             CcbmError: The task is learned, or is not the last.
         """
+        from ccbm.workflow.tasks import remove_task
+
         with self._changing() as workspace:
             remove_task(workspace.history, task)
 
-    def roll_back(self, task: int) -> Rollback:
+    def roll_back(self, task: int) -> "Rollback":
         """Make a learned task the last again. The later ones move to the folder `undone`, until a `redo`.
 
         Args:
@@ -374,10 +376,12 @@ class Project(Tabular):
         Raises:
             CcbmError: The task is not learned, or its model is damaged.
         """
+        from ccbm.workflow.rollback import roll_back
+
         with self._changing() as workspace:
             return roll_back(workspace, task)
 
-    def redo(self) -> Redo:
+    def redo(self) -> "Redo":
         """Take back the last rollback.
 
         Returns:
@@ -386,6 +390,8 @@ class Project(Tabular):
         Raises:
             CcbmError: Nothing was rolled back, or the project has changed since.
         """
+        from ccbm.workflow.rollback import redo
+
         with self._changing() as workspace:
             return redo(workspace)
 
@@ -422,7 +428,9 @@ class Project(Tabular):
         with changing(self._workspace(), finish_purges=False) as workspace:
             return purge(workspace, task, undone, confirm, optional_path(inbox))
 
-    def build_cache(self, task: int | None = None, *, strict: bool = False, cluster: str | None = None) -> CacheSummary:
+    def build_cache(
+        self, task: int | None = None, *, strict: bool = False, cluster: str | None = None
+    ) -> "CacheSummary":
         """Compute embeddings and activations ahead. Other calls do so when they need to.
 
         Args:
@@ -436,18 +444,22 @@ class Project(Tabular):
         Raises:
             CcbmError: The task's images are gone, or the cluster fails.
         """
+        from ccbm.workflow.cache import build_cache
+
         workers = None if cluster is None else Cluster(cluster)
         with self._changing() as workspace:
             return build_cache(workspace, task, strict, workers)
 
     # Classes
 
-    def list_classes(self) -> list[ClassStatus]:
+    def list_classes(self) -> "list[ClassStatus]":
         """List every class, retired and merged ones too.
 
         Returns:
             One status a class, by id.
         """
+        from ccbm.workflow.classes import list_classes
+
         return list_classes(self._history())
 
     def add_classes(
@@ -474,6 +486,8 @@ class Project(Tabular):
         Raises:
             CcbmError: A name is taken, a task is not learned yet, or the project's strategy needs photos.
         """
+        from ccbm.workflow.classes import add_classes
+
         source = _concept_source(concepts, file, llm, exact)
         with self._changing() as workspace:
             return add_classes(workspace, list(map(str, names)), source)
@@ -567,6 +581,8 @@ class Project(Tabular):
             project.build_concepts(concepts={"Lemon": ["yellow peel"], "Lime": ["green peel"]})
             ```
         """
+        from ccbm.workflow.concepts import build_banks, warn_of_unused_source
+
         source = _concept_source(concepts, file, llm, exact)
         with self._changing() as workspace:
             banks = build_banks(workspace, task, source)
@@ -602,7 +618,7 @@ class Project(Tabular):
         """
         return list_concepts(self._history(), task)
 
-    def ban_concept(self, concept: str, class_name: str | None = None) -> EditSummary:
+    def ban_concept(self, concept: str, class_name: str | None = None) -> "EditSummary":
         """Take a concept away, as a new task that needs no photo. Every later task obeys the ban too.
 
         While a task is not learned yet, the ban joins that task instead, and takes effect when it is learned.
@@ -622,10 +638,12 @@ class Project(Tabular):
             project.ban_concept("pile of green apples", "Lime")
             ```
         """
+        from ccbm.workflow.edit import ban_concept
+
         with self._changing() as workspace:
             return ban_concept(workspace, concept, class_name)
 
-    def add_concept(self, concept: str, class_name: str) -> EditSummary:
+    def add_concept(self, concept: str, class_name: str) -> "EditSummary":
         """Make a class use a concept, as a task like that of `ban_concept`. This also lifts a ban for that class.
 
         Args:
@@ -638,6 +656,8 @@ class Project(Tabular):
         Raises:
             CcbmError: The phrase cannot be a concept, an answer has denied it, or the strategy cannot add concepts.
         """
+        from ccbm.workflow.edit import add_concept
+
         with self._changing() as workspace:
             return add_concept(workspace, concept, class_name)
 
@@ -649,7 +669,7 @@ class Project(Tabular):
         llm: LanguageModel | None = None,
         per_class: int = 5,
         all_yes: bool = False,
-    ) -> TeachingSummary:
+    ) -> "TeachingSummary":
         """Say which concepts classes or photos really have. If every task is learned, this is learned as a new task.
 
         Args:
@@ -673,6 +693,9 @@ class Project(Tabular):
             project.teach({("Lemon", "yellow peel"): True, ("Lime", "yellow peel"): False})
             ```
         """
+        from ccbm.workflow.given_answers import read_given_answers
+        from ccbm.workflow.teach import teach, teach_by_model
+
         if (llm is None) == (answers is None):
             raise CcbmError("Answers come from a file or from a vision model. Give FILE, or --llm with --show-photos.")
         with self._changing() as workspace:
@@ -680,7 +703,7 @@ class Project(Tabular):
                 return teach_by_model(workspace, llm, per_class)
             return teach(workspace, read_given_answers(workspace.history, answers, about, "answers", all_yes))
 
-    def questions(self, per_class: int = 5, *, file: PathLike | None = None) -> list[Question]:
+    def questions(self, per_class: int = 5, *, file: PathLike | None = None) -> "list[Question]":
         """Choose the open questions whose answers would help most.
 
         Args:
@@ -694,6 +717,7 @@ class Project(Tabular):
             CcbmError: No task has concepts yet.
         """
         from ccbm.conceptbank.answers.file import write_questions
+        from ccbm.workflow.questions import choose_questions
 
         questions = choose_questions(self._workspace(), per_class)
         if file is not None:
@@ -704,7 +728,7 @@ class Project(Tabular):
 
     def train_task(
         self, task: int, *, strategy: str | None = None, concepts_per_class: int | None = None
-    ) -> TrainingSummary:
+    ) -> "TrainingSummary":
         """Learn a task on top of the one before, whose images are not needed.
 
         Args:
@@ -723,10 +747,12 @@ class Project(Tabular):
             print(project.train_task(1).accuracy)
             ```
         """
+        from ccbm.workflow.train import train_task
+
         with self._changing() as workspace:
             return train_task(workspace, task, strategy, concepts_per_class)
 
-    def train(self, *, strategy: str | None = None, concepts_per_class: int | None = None) -> list[TrainingSummary]:
+    def train(self, *, strategy: str | None = None, concepts_per_class: int | None = None) -> "list[TrainingSummary]":
         """Learn every task that is new or stale.
 
         Args:
@@ -739,6 +765,8 @@ class Project(Tabular):
         Raises:
             CcbmError: A task has no concepts, or its images are gone.
         """
+        from ccbm.workflow.train import train
+
         with self._changing() as workspace:
             return train(workspace, strategy, concepts_per_class)
 
@@ -774,7 +802,7 @@ class Project(Tabular):
         """
         return self._live_model(task).predict(data, top, overrides, versus, self._on_progress)
 
-    def class_concepts(self, class_name: str, task: int | None = None) -> ClassConcepts:
+    def class_concepts(self, class_name: str, task: int | None = None) -> "ClassConcepts":
         """Return the concepts by which a model knows a class.
 
         Args:
@@ -787,6 +815,8 @@ class Project(Tabular):
         Raises:
             CcbmError: The model has no such class.
         """
+        from ccbm.workflow.diff import read_class_concepts
+
         return read_class_concepts(self._live_model(task).metadata, class_name)
 
     def evaluate(self, task: int | None = None, *, data: Data = None) -> Evaluation:
@@ -822,7 +852,7 @@ class Project(Tabular):
         truth: Answers = None,
         about: Data = None,
         all_yes: bool = False,
-    ) -> Audit:
+    ) -> "Audit":
         """Measure how far a model's reasons can be trusted.
 
         Args:
@@ -838,11 +868,14 @@ class Project(Tabular):
         Raises:
             CcbmError: Fewer than three images are held out, or `truth` is about none of them.
         """
+        from ccbm.workflow.audit import audit
+        from ccbm.workflow.given_answers import read_given_answers
+
         workspace = self._workspace()
         answers = None if truth is None else read_given_answers(workspace.history, truth, about, "truth", all_yes)
         return audit(workspace, task, quick, answers)
 
-    def diff(self, first: int, second: int) -> Comparison:
+    def diff(self, first: int, second: int) -> "Comparison":
         """Say what changed from one task's model to another's.
 
         Args:
@@ -855,6 +888,8 @@ class Project(Tabular):
         Raises:
             CcbmError: One of the tasks is not learned.
         """
+        from ccbm.workflow.diff import compare_tasks
+
         return compare_tasks(self._history(), first, second)
 
     @overload
@@ -882,6 +917,8 @@ class Project(Tabular):
         Raises:
             CcbmError: One of the models does not have the class.
         """
+        from ccbm.workflow.diff import draw_class
+
         numbers = None if tasks is None else list(map(int, tasks))
         figure = draw_class(self._history(), class_name, numbers, optional_path(path), top)
         return figure if path is None else Path(path)
@@ -951,6 +988,7 @@ class Project(Tabular):
             CcbmError: The task is not learned.
         """
         from ccbm.workflow.card import write_card
+        from ccbm.workflow.given_answers import read_given_answers
 
         workspace = self._workspace()
         answers = None if truth is None else read_given_answers(workspace.history, truth, None, "truth", all_yes)
@@ -984,6 +1022,8 @@ class Project(Tabular):
         return changing(self._workspace())
 
     def _change_classes(self, action: str, names: Several[str], name: str | None = None) -> int:
+        from ccbm.workflow.classes import change_classes
+
         with self._changing() as workspace:
             return change_classes(workspace, action, list(map(str, names)), name)
 
@@ -1025,7 +1065,7 @@ class Controller:
         pretrained: bool | None = None,
         image_size: int | None = None,
         epochs: int | None = None,
-    ) -> NetworkSummary:
+    ) -> "NetworkSummary":
         """Train the last task's network on this one, whose images must be there. Earlier tasks' need not be.
 
         Args:
@@ -1043,6 +1083,8 @@ class Controller:
         Raises:
             CcbmError: The task before has no network, the images are gone, or an argument differs from task 1's.
         """
+        from ccbm.workflow.train_network import train_task_network
+
         overrides = _name_overrides(strategy, network, pretrained, image_size, epochs)
         with changing(self._open_workspace()) as workspace:
             return train_task_network(workspace, task, overrides, optional_path(probe))
@@ -1056,7 +1098,7 @@ class Controller:
         pretrained: bool | None = None,
         image_size: int | None = None,
         epochs: int | None = None,
-    ) -> list[NetworkSummary]:
+    ) -> "list[NetworkSummary]":
         """Train every task that is new or stale. Another strategy or network than before trains all again.
 
         Args:
@@ -1073,6 +1115,8 @@ class Controller:
         Raises:
             CcbmError: A task's images are gone, or a task changes known classes.
         """
+        from ccbm.workflow.train_network import train_networks
+
         overrides = _name_overrides(strategy, network, pretrained, image_size, epochs)
         with changing(self._open_workspace()) as workspace:
             return train_networks(workspace, overrides, optional_path(probe))
@@ -1121,6 +1165,8 @@ class Controller:
         Raises:
             CcbmError: There is no such network or layer, or there are too few probe images.
         """
+        from ccbm.workflow.dissect import NamingData, NetworkChoice, dissect
+
         choice = NetworkChoice(task, network, optional_path(weights), image_size)
         data = NamingData(optional_path(probe), optional_path(file))
         return dissect(self._open_workspace(), choice, data, layer, optional_path(page))
@@ -1141,6 +1187,8 @@ class Controller:
         Raises:
             CcbmError: No network is trained, or the tasks' networks are of different runs.
         """
+        from ccbm.workflow.dissect import NamingData, report_evolution
+
         data = NamingData(optional_path(probe), optional_path(file))
         return report_evolution(self._open_workspace(), data, optional_path(page))
 
@@ -1158,6 +1206,8 @@ class Controller:
         Raises:
             CcbmError: The task has no network, or the network cannot be written as ONNX.
         """
+        from ccbm.workflow.dissect import export_network
+
         return export_network(self._open_workspace(), Path(path), task, optional_path(probe))
 
 
@@ -1168,7 +1218,7 @@ class Labels:
     def __init__(self, open_workspace: Callable[[], Workspace]) -> None:
         self._open_workspace = open_workspace
 
-    def check(self) -> list[SuspectLabel]:
+    def check(self) -> "list[SuspectLabel]":
         """List the training labels that look wrong. This needs no model and no concepts.
 
         Returns:
@@ -1177,10 +1227,12 @@ class Labels:
         Raises:
             CcbmError: No training photo is left to check.
         """
+        from ccbm.workflow.labels import check_labels
+
         with changing(self._open_workspace()) as workspace:
             return check_labels(workspace)
 
-    def next(self, data: PathLike) -> NextLabels:
+    def next(self, data: PathLike) -> "NextLabels":
         """Rank unlabelled photos by how much their labels would help the latest model.
 
         Args:
@@ -1192,6 +1244,8 @@ class Labels:
         Raises:
             CcbmError: Nothing is learned yet, or the data cannot be read.
         """
+        from ccbm.workflow.labels import choose_next_labels
+
         with changing(self._open_workspace()) as workspace:
             return choose_next_labels(workspace, Path(data))
 
@@ -1219,6 +1273,7 @@ class Labels:
         """
         from ccbm.review import Review
         from ccbm.review.state import ReviewState
+        from ccbm.workflow.concepts import ConceptSource
 
         with changing(self._open_workspace()):
             state = ReviewState(self._open_workspace, optional_path(data), per_class)
@@ -1238,7 +1293,9 @@ def _name_models(settings: Settings) -> tuple[str | None, ...]:
     return *models, settings.shared, settings.cache.precision
 
 
-def _concept_source(concepts: Concepts, file: Concepts, llm: LanguageModel | None, exact: bool) -> ConceptSource:
+def _concept_source(concepts: Concepts, file: Concepts, llm: LanguageModel | None, exact: bool) -> "ConceptSource":
+    from ccbm.workflow.concepts import ConceptSource
+
     if concepts is not None and file is not None:
         raise ArgumentError("concepts= and file= mean the same. Leave out one.")
     return ConceptSource(file if concepts is None else concepts, llm, exact)

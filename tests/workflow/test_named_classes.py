@@ -102,7 +102,7 @@ def test_an_interrupted_call_is_finished_by_the_next(copy, monkeypatch):
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
-        patch.setattr("ccbm.workflow.writing.learn_task", interrupt)
+        patch.setattr("ccbm.workflow.transaction.learn_task", interrupt)
         with pytest.raises(KeyboardInterrupt):
             copy.add_classes(["lime"])
     assert copy.add_classes(["lime"]) == 4

@@ -9,13 +9,10 @@ from typing import Any
 
 from ccbm.conceptbank.answers.file import AnswerRow, parse_answer_rows, read_answers_file
 from ccbm.conceptbank.sources.file import ConceptsFile, check_has_concepts, parse_concepts, read_concepts_file
+from ccbm.core.arguments import Answers, Concepts
 from ccbm.data.in_memory import as_frame, frame_header, is_frame, is_path, label_text
 from ccbm.data.tables import find_concept_columns, has_subject_column
 from ccbm.errors import ArgumentError, abbreviate, describe, listing
-
-# A path, a dict or a DataFrame. Concepts may be a list, a set or a Series too.
-Concepts = Any
-Answers = Any
 
 _NO_CLASS = "null"  # The key of phrases whose class is missing. The notice about unmatched keys shows it.
 

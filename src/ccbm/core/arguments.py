@@ -54,6 +54,9 @@ def _refuse_text(value: object) -> object:
 
 # A list, an array or any other collection. Text is not one, although it is a sequence of letters.
 Several = Annotated[Iterable[_Item], BeforeValidator(_refuse_text)]
+# A path, a dict or a DataFrame. Concepts may be a list, a set or a Series too.
+Concepts = Any
+Answers = Any
 
 
 def check_arguments(cls: _Class) -> _Class:

@@ -31,8 +31,8 @@ from ccbm.workflow.own_export import export_state
 from ccbm.workflow.recognition import recognise
 from ccbm.workflow.tasks import add_examples
 from ccbm.workflow.teach import select_new_answers
+from ccbm.workflow.transaction import append_task
 from ccbm.workflow.workspace import Workspace
-from ccbm.workflow.writing import append_task
 
 log = logging.getLogger(__name__)
 

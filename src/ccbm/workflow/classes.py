@@ -13,8 +13,8 @@ from ccbm.history.history import History
 from ccbm.history.ownership import with_denials
 from ccbm.store.records import TaskRecord
 from ccbm.workflow.concepts import ConceptSource, build_banks
+from ccbm.workflow.transaction import append_task
 from ccbm.workflow.workspace import Workspace
-from ccbm.workflow.writing import append_task
 
 log = logging.getLogger(__name__)
 

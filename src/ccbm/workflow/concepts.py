@@ -14,10 +14,11 @@ from ccbm.cbm.training_task import EmbeddedImages
 from ccbm.conceptbank.bank import Bank, Proposals, Reply, Source
 from ccbm.conceptbank.build import build_concepts, describe_bare_classes, describe_drops, keep_concepts
 from ccbm.conceptbank.evidence import Embed, Evidence, find_nearest_classes
-from ccbm.conceptbank.given import Concepts, read_concepts
+from ccbm.conceptbank.given import read_concepts
 from ccbm.conceptbank.sources.chat import LanguageModel
 from ccbm.conceptbank.sources.file import ConceptsFile, select_classes
 from ccbm.conceptbank.sources.llm import read_replies, request_replies
+from ccbm.core.arguments import Concepts
 from ccbm.core.arrays import Floats, class_means, unit_length
 from ccbm.core.files import digest
 from ccbm.core.names import plain_name

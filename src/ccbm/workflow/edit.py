@@ -14,8 +14,8 @@ from ccbm.errors import CcbmError, suggestion
 from ccbm.history.history import History
 from ccbm.history.ownership import bank_ownership, edited_ownership
 from ccbm.workflow.diff import Comparison, compare_models
+from ccbm.workflow.transaction import append_task
 from ccbm.workflow.workspace import Workspace
-from ccbm.workflow.writing import append_task
 
 log = logging.getLogger(__name__)
 

@@ -9,7 +9,8 @@ from pathlib import Path
 
 from ccbm.cbm.evaluation.metrics import Judge
 from ccbm.conceptbank.answers.file import AnswerRow
-from ccbm.conceptbank.given import Answers, read_answers
+from ccbm.conceptbank.given import read_answers
+from ccbm.core.arguments import Answers
 from ccbm.core.files import digest_bytes
 from ccbm.core.names import phrase_key
 from ccbm.data.embeddings import read_embeddings

@@ -14,8 +14,8 @@ from ccbm.workflow.new_data import Cut, NewData
 from ccbm.workflow.own_export import rewrite_export
 from ccbm.workflow.tasks import add_tasks, warn_of_unused_cut
 from ccbm.workflow.train import train
+from ccbm.workflow.transaction import append_task
 from ccbm.workflow.workspace import Workspace
-from ccbm.workflow.writing import append_task
 
 log = logging.getLogger(__name__)
 

@@ -15,8 +15,8 @@ from ccbm.workflow.edit import find_unfit_concepts
 from ccbm.workflow.given_answers import GivenAnswers, IndexedPhoto, PhotoIndex
 from ccbm.workflow.photos import sample_photos
 from ccbm.workflow.questions import choose_questions
+from ccbm.workflow.transaction import append_task
 from ccbm.workflow.workspace import Workspace
-from ccbm.workflow.writing import append_task
 
 log = logging.getLogger(__name__)
 
