@@ -40,38 +40,62 @@ class ReviewSession:
         self._state.drop_worklist()
 
     def pending(self) -> list[Decision]:
-        """List the decisions that are not learned, oldest first. `str` of one says what it is."""
+        """List the decisions that are not learned.
+
+        Returns:
+            Those decisions, oldest first. `str` of one says what it is.
+        """
         with self._state.open():
             return self._decisions.pending()
 
     def reported(self) -> list[Photo]:
-        """List the inbox's photos that clients sent with a label."""
+        """List the inbox's photos that clients sent with a label.
+
+        Returns:
+            Those that no decision has settled.
+        """
         with self._state.open() as worklist:
             decided_at = {photo.key: d.time for d in self._decisions.log().decisions for photo in d.photos}
             reported = (photo for photo in worklist.new_photos if photo.kind == "reported")
             return [photo for photo in reported if not is_decided(worklist.inbox_photos[photo.example], decided_at)]
 
     def suspects(self) -> list[Photo]:
-        """List the training photos whose labels look wrong, worst first. One that a person kept stays out."""
+        """List the training photos whose labels look wrong. One that a person kept stays out.
+
+        Returns:
+            Those photos, the worst first.
+        """
         with self._state.open() as worklist:
             decided = self._state.decided_keys("keep")
             return [photo for photo in worklist.suspects if photo.example.key not in decided]
 
     def unlabelled(self) -> list[Photo]:
-        """List the data's photos without a label, those first whose label would help most."""
+        """List the data's photos without a label.
+
+        Returns:
+            Those photos, first the ones whose labels would help most.
+        """
         with self._state.open() as worklist:
             decided = self._state.decided_keys("discard")
             return [p for p in worklist.new_photos if p.kind == "unlabelled" and p.example.key not in decided]
 
     def groups(self) -> list[list[Photo]]:
-        """List the groups of unlabelled photos that may be new classes. To name one, give it to `label`."""
+        """List the groups of unlabelled photos that may be new classes.
+
+        Returns:
+            Each group's photos. To name a group, give it to `label`.
+        """
         with self._state.open() as worklist:
             decided = self._state.decided_keys("discard")
             groups = ([photo for photo in group if photo.example.key not in decided] for group in worklist.groups)
             return [group for group in groups if len(group) > 1]
 
     def questions(self) -> list[Question]:
-        """List the open questions about classes that help most."""
+        """List the open questions about classes that help most.
+
+        Returns:
+            Pairs of a class and a concept, which `answer` takes.
+        """
         with self._state.open() as worklist:
             closed = {(d.class_name, phrase_key(d.concept)) for d in self._decisions.pending() if d.concept}
             return [
