@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from ccbm import Project
+from ccbm import CcbmError, Project
 from ccbm.history.history import History
 from ccbm.store import records
 from ccbm.store.records import Correction
@@ -88,6 +88,24 @@ def test_a_photo_counts_once_when_an_earlier_correction_of_it_lapses(copy, tmp_p
     copy.train()
     assert Counter(before) - Counter(counts(copy)) == {example.label: 1}
     assert Counter(counts(copy)) - Counter(before) == {"sun": 1, "snow": 1}
+
+
+def test_a_refused_run_keeps_the_waiting_task_that_it_learned_and_takes_its_own_back(copy, tmp_path):
+    copy.add_task(write_photos(tmp_path / "first", ["sun"]))
+    write_photos(tmp_path / "second", ["sun"])
+    shutil.copytree(copy.path / "train" / "lake", tmp_path / "second" / "fern")
+    with pytest.raises(CcbmError, match="Every photo that lake was learned from"):
+        copy.run(tmp_path / "second")
+    assert [(task.model, task.images) for task in copy.status()[3:]] == [("ready", 12)]
+
+
+def test_a_refused_fit_leaves_a_waiting_task_as_it_was(copy, tmp_path):
+    shutil.copytree(copy.path / "train" / "lake", tmp_path / "moved" / "fern")
+    copy.add_task(tmp_path / "moved")
+    before = snapshot(copy.path)
+    with pytest.raises(CcbmError, match="begin with: cc tasks remove 4"):
+        copy.train()
+    assert snapshot(copy.path) == before
 
 
 def test_a_new_task_goes_on_from_a_stale_model_of_another_strategy_than_the_first(copy, tmp_path):

@@ -73,12 +73,15 @@ class Commands(RuleBasedStateMachine):
 
     def command(self, *words, changes=()):
         """Run a command. It fails with 2 and leaves all as it was, or it may alter the tasks `changes`."""
-        before = snapshot(self.project.path)
+        before, tasks = snapshot(self.project.path), self.store.tasks()
+        trains = words[:2] == ("cbm", "train") or (words[0] == "run" and self.learned() != tasks)
         result = cc(*words, "--project", self.project.path)
         assert result.status in (0, 2), result.err
         self.tally[f"{' '.join(word for word in words[:2] if word in WORDS)}: {result.status}"] += 1
-        if result.status:
-            assert snapshot(self.project.path) == before or words[:2] == ("cbm", "train"), result.err
+        if result.status and trains:  # It keeps the waiting tasks that it has learned by then.
+            assert self.store.tasks() == tasks, result.err
+        elif result.status:
+            assert snapshot(self.project.path) == before, result.err
         else:
             self.logits = {task: old for task, old in self.logits.items() if task not in changes}
         return result

@@ -242,7 +242,7 @@ def join_splits(workspace: Workspace, history: History, span: range, with_earlie
     new_first = [*span, *range(numbers.start, span.start)]
     classes = [name for number in new_first for name in history.task(number).record.classes]
     fitting = [example for part in parts.values() for example in part.fitting]
-    _require_photos_left(sorted(set(classes) - {example.label for example in fitting}))
+    _require_photos_left(history, sorted(set(classes) - {example.label for example in fitting}))
     has_test = all(parts[number].measured_on == "test" for number in span if parts[number].validation)
     validation = [example for part in parts.values() for example in part.validation]
     return TaskSplit(classes, fitting, validation, [], "test" if has_test else "validation")
@@ -280,12 +280,13 @@ def _require_same_width(task: Task, training: TrainingTask, earlier: Checkpoint)
         )
 
 
-def _require_photos_left(emptied: list[str]) -> None:
-    """Raise if corrections have `emptied` classes."""
+def _require_photos_left(history: History, emptied: list[str]) -> None:
+    """Raise if the last task's corrections have `emptied` classes."""
     if emptied:
         raise CcbmError(
             f"Every photo that {listing(emptied)} was learned from is now in another class. If a folder was only "
-            "renamed, run: cc classes rename OLD NEW. Otherwise merge or retire the class first: cc classes --help"
+            "renamed, run: cc classes rename OLD NEW. Otherwise merge or retire the class first: cc classes --help. "
+            f"If cc status shows task {len(history)} as waiting, begin with: cc tasks remove {len(history)}"
         )
 
 
@@ -302,7 +303,7 @@ def _withdraw_corrected(workspace: Workspace, history: History, split: TaskSplit
     images = with_model_labels(catalogue, classes, workspace.embedders.load(examples, classes))
     memory = withdraw_images(earlier.memory, images)
     counts = zip(catalogue.classes, memory.counts, strict=True)
-    _require_photos_left([name for name, count in counts if count < 1 and name not in split.classes])
+    _require_photos_left(history, [name for name, count in counts if count < 1 and name not in split.classes])
     return replace(earlier, memory=memory)
 
 

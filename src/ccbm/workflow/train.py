@@ -163,7 +163,12 @@ def learn_task(
         _settle_split(workspace, task, strategy)
 
     history = workspace.history.up_to(number)  # Taken only now, as embedding may have found changed photos.
-    fit = Fit() if _keeps_model(workspace, history, strategy) else _fit(workspace, history, strategy, limit)
+    try:
+        fit = Fit() if _keeps_model(workspace, history, strategy) else _fit(workspace, history, strategy, limit)
+    except Exception:
+        if history.last.record.learns_all != task.record.learns_all:  # It may have other photos by the next try.
+            store.update_task(number, learns_all=False)
+        raise
 
     measured_on = _save_held_out(workspace, history.last, previous)
     models = [workspace.embedders.encoder, workspace.embedders.backbone]

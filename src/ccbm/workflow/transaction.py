@@ -37,13 +37,14 @@ def _can_finish(task: Task, count: int) -> bool:
 
 
 def _take_back(workspace: Workspace, count: int, drafts: dict[int, TaskExamples]) -> None:
-    """Leave `count` tasks, with the examples that the `drafts` had, unless some of the change is learned by now."""
+    """Leave `count` tasks, with the examples that the `drafts` had. What is learned by now stays, with what it needs."""
     history = workspace.history
     added = history.tasks[count:]
-    revised = [task for task in map(history.task, drafts) if task.examples != drafts[task.number]]
-    if any(task.is_learned for task in [*revised, *added]):
+    if any(task.is_learned for task in added):
         return
     for task in reversed(added):
         workspace.store.remove_task(task.number)
-    for task in revised:
-        workspace.store.revise_task(task.number, task.examples, drafts[task.number])
+    revised = [task for task in map(history.task, drafts) if task.examples != drafts[task.number]]
+    if not any(task.is_learned for task in revised):  # A photo may have moved from one of them to another.
+        for task in revised:
+            workspace.store.revise_task(task.number, task.examples, drafts[task.number])
