@@ -37,7 +37,7 @@ def _can_finish(task: Task, count: int) -> bool:
 
 
 def _take_back(workspace: Workspace, count: int, drafts: dict[int, TaskExamples]) -> None:
-    """Leave `count` tasks, with the examples that the `drafts` had. What is learned by now stays, with what it needs."""
+    """Leave `count` tasks, with the examples that the `drafts` had. What is learned by now stays as it is."""
     history = workspace.history
     added = history.tasks[count:]
     if any(task.is_learned for task in added):
