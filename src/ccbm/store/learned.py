@@ -82,7 +82,7 @@ class LearnedStore:
 
     def _save_model(self, task: int, record: ModelRecord, own: Tensors, values: dict[str, Any]) -> ModelRecord:
         replaces = self.path(Item.MODEL_RECORD, task).exists()
-        record = record.model_copy(update={"weights": _digest(own), "values": None})
+        record = record.model_copy(update={"weights": digest_bytes(safetensors.numpy.save(own)), "values": None})
         text = np.frombuffer(json.dumps(values, allow_nan=False).encode(), np.uint8)
         record = self._save_learned(task, Item.MODEL_TENSORS, record, own | {_VALUES: text})
         if replaces:
@@ -98,8 +98,7 @@ class LearnedStore:
     def save_network(self, task: int, record: NetworkRecord, state: NetworkState, held_out: NetworkImages) -> None:
         """Save a network with its held-out images, resized, since it cannot be measured on embeddings."""
         write_tensors(self.path(Item.HELD_OUT_PICTURES, task), vars(held_out))
-        tensors = state.flat()
-        self._save_learned(task, Item.NETWORK_TENSORS, record.model_copy(update={"weights": _digest(tensors)}), tensors)
+        self._save_learned(task, Item.NETWORK_TENSORS, record.model_copy(update={"weights": ""}), state.flat())
 
     def save_learned_record(self, task: int, record: LearnedRecord) -> None:
         item = Item.MODEL_RECORD if isinstance(record, ModelRecord) else Item.NETWORK_RECORD
@@ -145,9 +144,13 @@ class LearnedStore:
         return own | {_INDEX: np.frombuffer(_INDEX_TYPE.dump_json(index), np.uint8)}
 
     def _save_learned(self, task: int, item: Item, record: _Learned, tensors: Tensors) -> _Learned:
-        """Write the tensors under their digest and then the record, so that the old model stays whole until then."""
+        """Write the tensors under their digest and then the record, so that the old model stays whole until then.
+
+        A record without `weights` gets that digest for them too.
+        """
         data = safetensors.numpy.save(tensors)
-        record = record.model_copy(update={"file": digest_bytes(data)})
+        file = digest_bytes(data)
+        record = record.model_copy(update={"file": file, "weights": record.weights or file})
         write_bytes(self.path(item, task, record.file), data)
         self.save_learned_record(task, record)
         self._remove_replaced(task, item, record)
@@ -192,10 +195,6 @@ class LearnedStore:
         for draft in list(self.layout.task_folder(task).glob(f"{DRAFTS}*")):
             draft.unlink()
         return bool(tensors)
-
-
-def _digest(tensors: Tensors) -> str:
-    return digest_bytes(safetensors.numpy.save(tensors))
 
 
 def _pop_values(tensors: Tensors, record: ModelRecord) -> dict[str, Any]:

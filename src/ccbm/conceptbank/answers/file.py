@@ -55,13 +55,6 @@ class AnswerRow:
     yes: bool
 
 
-class AnswersFile(NamedTuple):
-    """A file of answers. With `all_yes`, the user says that each pair of a table without answers is a yes."""
-
-    path: Path
-    all_yes: bool = False
-
-
 class _Entry(NamedTuple):
     """An answer as it was written. `column` is its heading in a wide table."""
 
