@@ -7,7 +7,7 @@ import numpy as np
 from ccbm.cbm.evaluation.confusions import find_confusions, find_unnamed_pairs
 from ccbm.cbm.novelty import try_shares
 from ccbm.cbm.priors import expected_means, predict_missing_means
-from ccbm.cbm.statistics import update_memory
+from ccbm.cbm.shares import update_memory
 from ccbm.cbm.training_task import EmbeddedImages
 from ccbm.core.arrays import unit_length
 from tests.support.synthetic import LEARNER, World

@@ -6,7 +6,9 @@ import numpy as np
 import pytest
 
 from ccbm.cbm.labelling import doubt_labels, find_new_groups, rank_by_benefit
-from ccbm.cbm.statistics import PRIOR_IMAGES, add_ridge, update_memory
+from ccbm.cbm.matrices import add_ridge
+from ccbm.cbm.shares import update_memory
+from ccbm.cbm.statistics import PRIOR_IMAGES
 from ccbm.core.arrays import unit_length
 from tests.support.synthetic import WIDTH, World
 

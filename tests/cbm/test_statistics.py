@@ -5,7 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ccbm.cbm.statistics import regroup_classes, restore_class, update_memory, withdraw_images
+from ccbm.cbm.shares import update_memory, withdraw_images
+from ccbm.cbm.statistics import regroup_classes, restore_class
 from ccbm.cbm.training_task import EmbeddedImages
 from ccbm.core.arrays import unit_length
 from tests.support.synthetic import World

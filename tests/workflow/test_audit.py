@@ -9,7 +9,7 @@ from ccbm.cbm.anchored.learner import Anchored
 from ccbm.cbm.evaluation import baselines, metrics
 from ccbm.cbm.evaluation.diff import class_weights
 from ccbm.cbm.model import Bottleneck, Classifier, Head, Linear
-from ccbm.cbm.statistics import update_memory
+from ccbm.cbm.shares import update_memory
 from ccbm.cbm.training_task import as_words
 from tests.support.commands import cc, cc_json
 from tests.support.onnx_checks import trained_model

@@ -67,8 +67,6 @@ def restore(tensors: dict[str, NDArray[Any]], values: dict[str, Any]) -> Checkpo
     packed: dict[str, Any] = tensors | values
     memory = unpack(ClassMemory, "memory", packed)
     novelty = Novelty(memory, packed["novelty.threshold"], packed["novelty.held_out"])
-    if "novelty.whitening" in packed:  # Format 1 stored what is otherwise derived on first use.
-        vars(novelty).update({name: packed[f"novelty.{name}"] for name in ("centre", "whitening", "prototypes")})
     bottleneck = unpack(Bottleneck, "bottleneck", packed)
     head = unpack(Head, "head", packed)
     unnamed = unpack(Linear, "unnamed", packed) if "unnamed.weights" in packed else None

@@ -15,6 +15,7 @@ from ccbm.cbm.catalogue import Catalogue
 from ccbm.cbm.checkpoint import Checkpoint
 from ccbm.cbm.evaluation.diff import class_weights, heaviest_first
 from ccbm.cbm.model import ConceptModel, Head, Linear
+from ccbm.cbm.novelty import Novelty
 from ccbm.core.arrays import TINY, Floats
 from ccbm.core.progress import stage
 from ccbm.data.preprocessing import Preprocessing
@@ -36,9 +37,8 @@ from ccbm.onnx_io.image_graph import BATCH, OPSET, TOKEN_OUTPUT, TOWER_OUTPUT, N
 from ccbm.onnx_io.verify import Run, check_close
 
 COMPARED_REASONS = 5
-# The constants that may be stored in fewer bits. The head's weights stay exact, since the metadata repeats them.
+# The constant that may be stored in fewer bits. The head's weights stay exact, since the metadata repeats them.
 ROWS = "head/rows"
-WHITENING = "head/whitening"
 
 _IR_VERSION = 9
 _NEVER = -1e30  # The bias of a class that is no longer in use. JSON has no infinity.
@@ -107,11 +107,24 @@ def _head_nodes(model: ConceptModel, top: int, features: str) -> Nodes:
     label_unnamed = node("GatherElements", unnamed, node("Unsqueeze", label, [1]), axis=1)
     node("Add", node("Sub", *totals), node("Squeeze", label_unnamed, [1]), name="remainder")
 
-    whitening = node.constant(novelty.whitening, WHITENING)
-    whitened = node.unit_length(node("MatMul", node("Sub", unit, novelty.centre), whitening))
-    familiarity = node("ReduceMax", node("MatMul", whitened, novelty.prototypes.T), [1], keepdims=0, name="familiarity")
+    familiarity = _add_familiarity_nodes(node, unit, novelty)
     node("Less", familiarity, novelty.threshold, name="unknown")
     return node
+
+
+def _add_familiarity_nodes(node: Nodes, unit: str, novelty: Novelty) -> str:
+    """Add the nodes of `Novelty.familiarity`. One axis of zeros keeps the matrices from being empty."""
+    axes, scales, rest = novelty.whitener
+    offsets = node("Sub", unit, novelty.centre)
+    along = node("MatMul", offsets, np.pad(axes, ((0, 1), (0, 0))).T)
+    squares = node(
+        "Add",
+        node("MatMul", node("Mul", along, along), np.pad(scales**2 - rest**2, (0, 1))[:, None]),
+        node("Mul", node("ReduceSum", node("Mul", offsets, offsets), [1]), rest**2),
+    )
+    whitened = node("Div", along, node("Sqrt", node("Max", squares, TINY)))
+    cosines = node("MatMul", whitened, np.pad(novelty.prototypes, ((0, 0), (0, 1))).T)
+    return node("ReduceMax", cosines, [1], keepdims=0, name="familiarity")
 
 
 def _outputs(model: ConceptModel, top: int, of_images: list[onnx.ValueInfoProto]) -> list[onnx.ValueInfoProto]:
@@ -230,7 +243,7 @@ def _typical_scores(checkpoint: Checkpoint) -> tuple[list[float], list[float]]:
     """Return each concept's score where it is present and where it is absent, at least a unit apart."""
     bottleneck = checkpoint.model.bottleneck
     head = checkpoint.model.head
-    distances = (checkpoint.memory.means - checkpoint.memory.centre) @ bottleneck.rows.T
+    distances = (checkpoint.memory.blurred_means - checkpoint.memory.centre) @ bottleneck.rows.T
 
     def mean_distances(among: NDArray[np.bool_]) -> Floats:
         means: Floats = (distances * among).sum(axis=0) / np.maximum(among.sum(axis=0), 1)

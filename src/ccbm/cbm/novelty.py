@@ -3,16 +3,21 @@
 from copy import copy
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
-from ccbm.cbm.statistics import ClassMemory, covariance_factor, invert
+from ccbm.cbm.hiding import principal_weights
+from ccbm.cbm.matrices import covariance_factor, invert, scatter_of
+from ccbm.cbm.shares import update_memory
+from ccbm.cbm.statistics import ClassMemory
 from ccbm.cbm.training_task import EmbeddedImages
-from ccbm.core.arrays import Floats, Integers, row_blocks, unit_length
+from ccbm.core.arrays import TINY, Floats, Integers, row_blocks, unit_length
 from ccbm.settings import DEFAULT_UNKNOWN_SHARE
 
 _BELOW_ANY_COSINE = -2.0
 _WIDENING = 1.0
+_NO_LENGTH = 1e-3  # Less is what rounding leaves.
 _HELD_OUT_SHARE = 0.25
 _QUANTILES = (np.arange(50) + 0.5) / 50
 # Few photos show few of the ways in which a class can look, so the threshold gives way by this over
@@ -21,9 +26,23 @@ _SMALL_CLASS_MARGIN = 1.0
 _USUAL_SHARES = (0.01, 0.05, 0.1, 0.2, 0.5)
 
 
+class Whitener(NamedTuple):
+    """Measures a vector's whitened length from a few `axes` (R x D, orthonormal), and the `scales` along them.
+
+    In all other directions it takes the one scale `rest`.
+    """
+
+    axes: Floats
+    scales: Floats
+    rest: float
+
+
 @dataclass(frozen=True)
 class Novelty:
     """An image's familiarity is its highest cosine with a class mean of `memory`, after centring and whitening.
+
+    The covariance says which images were learned, so it stays out of all that is exported: an image is whitened exactly
+    only where the classes differ, which is all that its products with their means need.
 
     Below `threshold` an image is unknown. `held_out` samples the familiarity of known images, for later tasks to set
     their threshold by. Only those two are stored, so the way in which the rest is derived is part of the format.
@@ -40,24 +59,53 @@ class Novelty:
 
     @cached_property
     def whitening(self) -> Floats:
-        """The D x D matrix that whitens the within-class covariance. Any rotation of it gives the same cosines."""
+        """The D x D matrix that whitens the within-class covariance. It must not be exported."""
         return invert(covariance_factor(self.memory.shrunk_within(_WIDENING)))
 
     @cached_property
-    def prototypes(self) -> Floats:
-        """The whitened class means at unit length, C x D."""
-        return unit_length((self.memory.means - self.centre) @ self.whitening)
+    def _prototype_rows(self) -> Floats:
+        """The C x D rows that give a centred image's whitened product with each mean, over that mean's length.
 
-    def whiten(self, features: Floats) -> Floats:
-        """Return N x D features as unit vectors that can be compared with `prototypes`."""
-        return unit_length((unit_length(features) - self.centre) @ self.whitening)
+        The length is the exact mean's. With that of the blur, a small class's own images would seem strange.
+        """
+        means = self.memory.means
+        exact = means - means.mean(axis=0) if len(means) > 1 else means
+        lengths = np.linalg.norm(exact @ self.whitening, axis=1, keepdims=True)
+        whitened = (self.memory.blurred_means - self.centre) @ self.whitening
+        rows: Floats = whitened @ self.whitening.T / np.where(lengths > _NO_LENGTH, lengths, np.inf)
+        return rows
+
+    @cached_property
+    def whitener(self) -> Whitener:
+        """Whitens where the classes differ. The other scale gives the learned images their mean whitened length."""
+        rows = self._prototype_rows
+        basis = unit_length(principal_weights(rows, min(rows.shape)) @ rows)
+        basis = np.linalg.qr(basis.T)[0].T
+        variances, turn = np.linalg.eigh(basis @ self.memory.shrunk_within(_WIDENING) @ basis.T)
+        axes = turn.T @ basis
+        offsets = self.memory.means - self.centre
+        spread = self.memory.within() + scatter_of(offsets) / len(offsets)
+        along = ((axes @ spread) * axes).sum(axis=1)
+        whitened = ((spread @ self.whitening) * self.whitening).sum() - (along / variances).sum()
+        plain = np.trace(spread) - along.sum()
+        rest = np.sqrt(max(whitened, 0) / plain) if plain > _NO_LENGTH**2 else 0
+        return Whitener(axes.astype(np.float32), (variances**-0.5).astype(np.float32), float(rest))
+
+    @cached_property
+    def prototypes(self) -> Floats:
+        """The rows that turn an image's R coordinates along the whitener's axes into its C products with the means."""
+        return self._prototype_rows @ self.whitener.axes.T
 
     def familiarity(self, features: Floats, unlearned: Integers | None = None) -> Floats:
         """Return N images' familiarity. With `unlearned`, it is as if each image's class there were not known."""
-        whitened = self.whiten(features)
+        axes, scales, rest = self.whitener
+        offsets = unit_length(features) - self.centre
+        along = offsets @ axes.T
+        squares = np.square(along) @ (scales**2 - rest**2) + rest**2 * np.square(offsets).sum(axis=1)
+        along /= np.sqrt(np.maximum(squares, TINY))[:, None]
         highest = []
-        for block in row_blocks(len(whitened), len(self.prototypes)):
-            cosines = whitened[block] @ self.prototypes.T
+        for block in row_blocks(len(along), len(self.prototypes)):
+            cosines = along[block] @ self.prototypes.T
             if unlearned is not None:
                 np.put_along_axis(cosines, unlearned[block, None], -1, axis=1)
             highest.append(cosines.max(axis=1))
@@ -65,7 +113,7 @@ class Novelty:
 
     def marking(self, share: float) -> "Novelty":
         """Return the detector that marks at most about this `share` of known images."""
-        changed = copy(self)  # It keeps what is derived already, or was stored by format 1.
+        changed = copy(self)  # It keeps what is derived already.
         vars(changed)["threshold"] = _threshold(self.held_out, share)
         return changed
 
@@ -86,18 +134,23 @@ def fit_novelty(memory: ClassMemory, images: EmbeddedImages, classes: int, earli
     familiar. So each class's photos are ordered along the direction in which they vary most, and the first quarter
     and then the last quarter are held out together.
     """
-    images = images[images.labels < classes]
+    images = EmbeddedImages(images.features, images.labels)[images.labels < classes]
     first = len(memory.counts) - classes
     counts = memory.counts[first:]
     features = unit_length(images.features)
     position = np.empty(len(images))
-    for label, direction in enumerate(memory.directions[first:, 0]):
+    for label in np.flatnonzero(counts).tolist():
         members = images.labels == label
-        position[members] = ((features[members] @ direction).argsort().argsort() + 0.5) / counts[label]
+        places = principal_weights(features[members] - memory.means[first + label], 1).sum(axis=0)
+        position[members] = (places.argsort().argsort() + 0.5) / counts[label]
+    earlier_scatter = np.zeros_like(memory.scatter)
+    if earlier and len(images):  # This is the earlier memory's own scatter, at a fraction of the work.
+        earlier_scatter = memory.scatter - memory.residual + earlier.memory.residual
+        earlier_scatter -= scatter_of(memory.directions[first:])
     familiarity = np.full(len(images), np.nan)
     for end in (position <= _HELD_OUT_SHARE, position >= 1 - _HELD_OUT_SHARE):
         if end.any():
-            rest = _leave_out(memory, features[end], first + images.labels[end])
+            rest = _with_only(memory, earlier_scatter, images[~end], classes)
             familiarity[end] = build_novelty(rest, np.empty(0)).familiarity(features[end])
     samples = [] if earlier is None else [earlier.held_out]
     for label, count in enumerate(counts):
@@ -107,15 +160,13 @@ def fit_novelty(memory: ClassMemory, images: EmbeddedImages, classes: int, earli
     return build_novelty(memory, np.concatenate([np.empty(0), *samples]).astype(np.float32))
 
 
-def _leave_out(memory: ClassMemory, features: Floats, labels: Integers) -> ClassMemory:
-    """Return the memory as if these images had not been seen, with all scatter pooled. Each class must keep one."""
-    counts = memory.counts - np.bincount(labels, minlength=len(memory.counts))
-    means = memory.means.copy()
-    offsets = features - means[labels]
-    touched = np.unique(labels)
-    shifts = np.stack([-offsets[labels == label].sum(axis=0) / int(counts[label]) for label in touched])
-    means[touched] += shifts
-    scatter = memory.scatter - offsets.T @ offsets - (counts[touched] * shifts.T) @ shifts
+def _with_only(memory: ClassMemory, earlier_scatter: Floats, images: EmbeddedImages, classes: int) -> ClassMemory:
+    """Return the memory as if its last `classes` had seen only these images, with all scatter pooled."""
+    first = len(memory.counts) - classes
+    own = update_memory(None, images, classes)
+    counts = np.concatenate([memory.counts[:first], own.counts])
+    means = np.concatenate([memory.means[:first], np.where(own.counts[:, None], own.means, memory.means[first:])])
+    scatter = earlier_scatter + own.scatter
     return ClassMemory(counts, means, memory.directions[:, :0], scatter, retired_freedom=memory.retired_freedom)
 
 

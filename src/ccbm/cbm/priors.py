@@ -15,6 +15,7 @@ from ccbm.core.arrays import TINY, Floats, unit_length
 _MOST_PRIOR_PHOTOS = 6.0  # What the prior may be worth.
 # The covariance comes from the same photos, so it understates their noise, and the prior seems this much wider.
 _OVERSTATEMENT = 4.0
+_BLUR_PHOTOS = 2.0  # A blur misleads less than the four photos' noise that it equals, since it points nowhere.
 _LIKE_WORDS = 0.8  # The share of its variance that classes with the same words have in common.
 _SHARES = (1, 0.5)  # Of the name and the concepts. The photos may have chosen the concepts, which flatters their lead.
 _LEAST_LEAD = 0.01
@@ -24,15 +25,16 @@ _RIDGE = 0.15
 HEAD_START = 2.5  # In logits. No concept speaks for it, so it is unnamed evidence.
 
 
-def expected_means(memory: ClassMemory, descriptions: Floats) -> Floats:
-    """Return the posterior's C x D means.
+def expected_means(memory: ClassMemory, descriptions: Floats, blurred: bool) -> Floats:
+    """Return the posterior's C x D means, given the photos' exact means or only the `blurred` ones.
 
     `descriptions` (C x N x E) are text embeddings: each class's name, and perhaps the mean of its concepts.
     """
     from scipy.linalg import solve
 
     seen = memory.counts > 0
-    words = _Words(memory)
+    observed = memory.blurred_means if blurred else memory.means
+    words = _Words(memory, observed)
     kinds = unit_length(descriptions - descriptions.mean(axis=0)).swapaxes(0, 1)
     # Names that are codes fit no photos, and leave the word to the concepts.
     shares = [share * (words.lead(kind)[1] + _LEAST_LEAD) for share, kind in zip(_SHARES, kinds, strict=False)]
@@ -42,8 +44,9 @@ def expected_means(memory: ClassMemory, descriptions: Floats) -> Floats:
     if seen.any():
         kernel = _LIKE_WORDS * np.exp(texts @ texts[seen].T - 1)
         kernel[seen, range(seen.sum())] += 1 - _LIKE_WORDS
-        misses = (memory.means - means)[seen]
+        misses = (observed - means)[seen]
         noise = 1 / memory.counts[seen].astype(np.float32)
+        noise += blurred * _BLUR_PHOTOS * noise**2
         # The prior's variance is what the photos' noise does not explain of its misses.
         variance = float(np.mean(misses * solve(words.covariance, misses.T, assume_a="pos").T) - noise.mean())
         noise /= max(variance / _OVERSTATEMENT, 1 / _MOST_PRIOR_PHOTOS)
@@ -57,10 +60,10 @@ def predict_missing_means(memory: ClassMemory, descriptions: Floats) -> ClassMem
     # Until then it lies at the centre of the others, where it adds nothing to any covariance.
     encoder_means = memory.encoder_means
     if encoder_means is not None:
-        encoder_means = np.where(seen, encoder_means, _centre(memory, encoder_means))
-    means = np.where(seen, memory.means, _centre(memory, memory.means))
+        encoder_means = np.where(seen, encoder_means, _centre(memory, memory.blurred_encoder_means))
+    means = np.where(seen, memory.means, _centre(memory, memory.blurred_means))
     memory = replace(memory, means=means, encoder_means=encoder_means)
-    return replace(memory, means=np.where(seen, memory.means, expected_means(memory, descriptions)))
+    return replace(memory, means=np.where(seen, memory.means, expected_means(memory, descriptions, blurred=True)))
 
 
 def _centre(memory: ClassMemory, means: Floats) -> Floats:
@@ -73,10 +76,10 @@ def _centre(memory: ClassMemory, means: Floats) -> Floats:
 class _Words:
     """Turns one text a class into directions among the features."""
 
-    def __init__(self, memory: ClassMemory) -> None:
-        self.centre = _centre(memory, memory.means)
+    def __init__(self, memory: ClassMemory, means: Floats) -> None:
+        self.centre = _centre(memory, means)
         self._seen = memory.counts > 0
-        self._offsets = memory.means - self.centre
+        self._offsets = means - self.centre
         self.covariance = memory.shrunk_within(_RIDGE).astype(np.float32)
         self._to_rows = None
         if memory.cross_scatter is not None:  # The row of a separate backbone that follows the text's activations.

@@ -11,7 +11,7 @@ import numpy as np
 import onnx
 from numpy.typing import NDArray
 
-from ccbm.cbm.export import COMPARED_REASONS, ROWS, WHITENING, measure_agreement
+from ccbm.cbm.export import COMPARED_REASONS, ROWS, measure_agreement
 from ccbm.core.arrays import Floats, Pixels
 from ccbm.core.progress import OnProgress, track_progress
 from ccbm.data.examples import Example, usable
@@ -82,7 +82,7 @@ def quantized_graph(
 
     def quantize(top: int, integer_products: bool) -> onnx.ModelProto:
         graph = build(top, integer_products)
-        quantize_weights(graph, precision, lambda name: name.startswith("tower/") or name in (ROWS, WHITENING))
+        quantize_weights(graph, precision, lambda name: name.startswith("tower/") or name == ROWS)
         return graph
 
     if not can_check(inputs):

@@ -8,8 +8,9 @@ from pathlib import Path
 
 import numpy as np
 
-from ccbm.cbm.priors import predict_missing_means
-from ccbm.cbm.statistics import update_memory
+from ccbm.cbm.hiding import blur_means
+from ccbm.cbm.priors import expected_means
+from ccbm.cbm.shares import update_memory
 from ccbm.cbm.training_task import EmbeddedImages
 from ccbm.conceptbank.bank import Bank, Proposals, Reply, Source
 from ccbm.conceptbank.build import build_concepts, describe_bare_classes, describe_drops, keep_concepts
@@ -173,7 +174,10 @@ def build_bank(workspace: Workspace, number: int, offer: Offer) -> Bank:
         earlier=digest(evidence.earlier_concepts),
         renewals=workspace.history.task(number).record.renewals,
     )
-    store.save_bank(number, bank, evidence.centroids)
+    centroids = evidence.centroids
+    if not workspace.history.task(number).record.by_name:  # Beside the model's means, they would give photos away.
+        centroids = blur_means(centroids, np.bincount(evidence.labels))
+    store.save_bank(number, bank, centroids)
     for notice in bank.notices:
         log.warning("Task %d: %s", number, notice)
     return bank
@@ -223,7 +227,7 @@ def _imagine_images(embed: Embed, classes: list[str], earlier: list[str], centro
     if not earlier:
         return EmbeddedImages(names, labels)
     memory = update_memory(None, EmbeddedImages(np.concatenate(centroids), np.arange(len(earlier))), len(names))
-    return EmbeddedImages(predict_missing_means(memory, names[:, None]).means[len(earlier) :], labels)
+    return EmbeddedImages(expected_means(memory, names[:, None], blurred=False)[len(earlier) :], labels)
 
 
 def class_centroids(workspace: Workspace, history: History) -> Floats:

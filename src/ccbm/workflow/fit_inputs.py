@@ -8,7 +8,7 @@ import numpy as np
 
 from ccbm.cbm.checkpoint import Checkpoint
 from ccbm.cbm.edits import all_concepts, apply_edits
-from ccbm.cbm.statistics import withdraw_images
+from ccbm.cbm.shares import withdraw_images
 from ccbm.cbm.strategy import CandidatePool, Strategy
 from ccbm.cbm.training_task import EmbeddedImages, FitOptions, PhotoTargets, Teaching, TrainingTask
 from ccbm.conceptbank.bank import candidate_owners

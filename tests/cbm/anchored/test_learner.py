@@ -7,7 +7,7 @@ import pytest
 
 from ccbm.cbm.checkpoint import flatten, restore
 from ccbm.cbm.evaluation.metrics import explained_share, fidelity
-from ccbm.cbm.statistics import update_memory
+from ccbm.cbm.shares import update_memory
 from ccbm.cbm.training_task import EmbeddedImages
 from ccbm.core.arrays import unit_length
 from tests.support.synthetic import LEARNER, World

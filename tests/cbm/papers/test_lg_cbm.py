@@ -7,11 +7,12 @@ from sklearn.covariance import ledoit_wolf
 
 from ccbm.cbm.evaluation.diff import diff_models
 from ccbm.cbm.evaluation.metrics import fidelity
+from ccbm.cbm.matrices import add_ridge
 from ccbm.cbm.papers.base import stored_layers
 from ccbm.cbm.papers.gradient_fits import _batches
 from ccbm.cbm.papers.prototypes import AugmentedImages, gaussian_pairs, pair_classes
 from ccbm.cbm.papers.selection import Mahalanobis, nearest_unused, select
-from ccbm.cbm.statistics import add_ridge, update_memory
+from ccbm.cbm.shares import update_memory
 from ccbm.cbm.training_task import EmbeddedImages, concatenate_images
 from ccbm.core.arrays import class_means, unit_length
 from ccbm.core.progress import silent

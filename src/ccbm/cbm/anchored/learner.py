@@ -1,4 +1,4 @@
-"""The default learner: its two fits and their loss. It learns from the classes' statistics, in place of their images.
+"""The default learner: its fits and their loss. It learns from the classes' statistics, in place of their images.
 
 For an image's features x, a class's logit is the sum of two parts:
 
@@ -6,7 +6,10 @@ For an image's features x, a class's logit is the sum of two parts:
     unnamed = U · x + c                         fitted second, while the named part stays as it is
 
 Each fit minimises `class_loss` plus its own `penalty`, which is convex. The last one adds `correction_loss`.
-Both work in coordinates where the classes' pooled covariance is the identity.
+All work in coordinates where the classes' pooled covariance is the identity.
+
+U has room for a whole photo, so it is fitted to blurred means. A last fit sees the exact means and the corrected
+photos, but only says how much of some blurred vectors to add.
 
 Commands that fit nothing import this module too, so it loads torch and scipy only once a fit starts.
 """
@@ -24,12 +27,14 @@ from ccbm.cbm.anchored.solver import Gaussians, Layer, Objective, Photos
 from ccbm.cbm.anchored.threads import limit_threads, parallel_fit
 from ccbm.cbm.anchored.whitening import Whitening, whiten
 from ccbm.cbm.checkpoint import Checkpoint
+from ccbm.cbm.hiding import blur
 from ccbm.cbm.model import Bottleneck, Classifier, ConceptModel, Head, Linear
 from ccbm.cbm.priors import HEAD_START, expected_means, predict_missing_means
-from ccbm.cbm.statistics import ClassMemory, update_memory
+from ccbm.cbm.shares import update_memory
+from ccbm.cbm.statistics import ClassMemory
 from ccbm.cbm.strategy import Strategy, Validation, finish_checkpoint, validate
 from ccbm.cbm.training_task import EmbeddedImages, FitOptions, Owned, TrainingTask, ValidationResult, as_words
-from ccbm.core.arrays import Floats, Integers, sparse_zeros
+from ccbm.core.arrays import Floats, Integers, sparse_zeros, unit_length
 from ccbm.core.progress import OnProgress, silent, track_progress
 
 if TYPE_CHECKING:
@@ -37,6 +42,7 @@ if TYPE_CHECKING:
 
 _NAMED_RIDGE = 0.005
 _UNNAMED_RIDGE = 0.007
+_ADJUSTMENT_RIDGE = 0.0005
 _CORRECTION_WEIGHT = 0.05  # Of one photo, where one class weighs 1.
 _CORRECTION_MARGIN = 0.5  # In logits.
 _START_WEIGHT = 3.0  # Shared among a class's concepts.
@@ -57,6 +63,7 @@ class Anchored(Strategy):
 
     named_steps: int = 36
     unnamed_steps: int = 18
+    adjustment_steps: int = 12
 
     def learn(
         self, earlier: Checkpoint | None, task: TrainingTask, on_progress: OnProgress = silent
@@ -80,7 +87,7 @@ class Anchored(Strategy):
         twice = len(task.final) != len(task.fitting)
         in_turn = twice and len(owned) > _MOST_CLASSES_FOR_TWO_AT_ONCE
         fits_at_once = 2 if twice and not in_turn else 1
-        steps = self.named_steps + (self.unnamed_steps if task.options.unnamed else 0)
+        steps = self.named_steps + (self.unnamed_steps + self.adjustment_steps if task.options.unnamed else 0)
         progress = track_progress(on_progress, "Learning", 2 * steps if in_turn else steps, "steps")
         with limit_threads(len(owned), fits_at_once), progress as on_step:
             if not twice:
@@ -128,8 +135,8 @@ class Anchored(Strategy):
 
         unnamed = None
         if options.unnamed:
-            means = expected_means(memory, options.describe(owned)) if options.descriptions else memory.means
-            unnamed = self._fit_unnamed(memory, pooled, named.layer, means, options, on_step)
+            descriptions = options.describe(owned) if options.descriptions else None
+            unnamed = self._fit_unnamed(memory, pooled, named.layer, descriptions, options.corrections, on_step)
 
         kept_ids = used_ids[named.links.rows]
         stays = np.arange(len(bottleneck.concepts)) < len(frozen.concepts)
@@ -184,18 +191,26 @@ class Anchored(Strategy):
         memory: ClassMemory,
         space: Whitening,
         named: Linear,
-        means: Floats,
-        options: FitOptions,
+        descriptions: Floats | None,
+        corrections: EmbeddedImages | None,
         on_step: Callable[[], None],
     ) -> Linear:
-        """Fit what the `named` layer leaves of classes with these `means`, and return it over unit features."""
-        classes = solver.place_classes(memory, space, means, directions=max(_MOST_DIRECTIONS // len(means), 1))
-        corrections = solver.place_photos(options.corrections, space)
+        """Fit what the `named` layer leaves of the classes, and return it over unit features."""
+        blurred = memory.blurred_means if descriptions is None else expected_means(memory, descriptions, blurred=True)
+        exact = memory.means if descriptions is None else expected_means(memory, descriptions, blurred=False)
+        classes = solver.place_classes(memory, space, blurred, directions=max(_MOST_DIRECTIONS // len(blurred), 1))
         fixed = solver.to_tensor(named.weights)
-        objective = build_objective(lambda free: fixed + free.view_as(fixed), _UNNAMED_RIDGE, classes, corrections)
-        shifts = named.biases + (named.weights * classes.means.numpy()).sum(axis=1) / 2
-        start = np.concatenate([shifts, np.zeros(named.weights.size)])
+        objective = build_objective(lambda free: fixed + free.view_as(fixed), _UNNAMED_RIDGE, classes, None)
+        start = objective.start_at(named, named.weights.size)
         whole = objective.linear(solver.descend(objective, start, None, self.unnamed_steps, on_step))
+
+        # The blur makes a small class seem further from the rest than it is, so its photos would fall short.
+        own = unit_length(np.stack([whole.weights - named.weights, space.place(blurred)]))
+        adjust, size = solver.adjustments(whole.weights, own, _stand_ins(memory, space, corrections))
+        classes = classes._replace(means=solver.to_tensor(space.place(exact)))
+        objective = build_objective(adjust, _ADJUSTMENT_RIDGE, classes, solver.place_photos(corrections, space))
+        start = objective.start_at(whole, size)
+        whole = objective.linear(solver.descend(objective, start, None, self.adjustment_steps, on_step))
 
         added_weights = whole.weights - named.weights
         added_biases = whole.biases - named.biases
@@ -203,6 +218,14 @@ class Anchored(Strategy):
         weights = space.model_rows(added_weights - added_weights.mean(axis=0))
         biases = added_biases - added_biases.mean(axis=0) - weights @ space.centre
         return Linear(weights, biases + np.float32(HEAD_START) * (memory.counts == 0))
+
+
+def _stand_ins(memory: ClassMemory, space: Whitening, photos: EmbeddedImages | None) -> Floats:
+    """Return the blurred unit direction in `space` from each photo's class to the photo."""
+    if not photos:
+        return np.empty((0, len(space.root)), np.float32)
+    features = unit_length(photos.features)
+    return unit_length((features + blur(features) - memory.blurred_means[photos.labels]) @ space.inverse_root)
 
 
 def build_objective(

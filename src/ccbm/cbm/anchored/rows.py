@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from ccbm.cbm.anchored.whitening import Whitening
 from ccbm.cbm.edits import apply_edits
+from ccbm.cbm.hiding import blur
 from ccbm.cbm.model import Bottleneck, Classifier
 from ccbm.cbm.statistics import ClassMemory
 from ccbm.cbm.training_task import FitOptions, Owned, PhotoTargets
@@ -151,7 +152,7 @@ def _taught_row(
     elif photos:
         row = _mix_with_words(_fit_photos(memory, space, photos), words, "photos")
     elif np.ptp(targets) >= _LEAST_CONTRAST:
-        lead = (targets - targets.mean()) @ memory.means @ space.inverse_root
+        lead = (targets - targets.mean()) @ memory.blurred_means @ space.inverse_root
         row = _mix_with_words(unit_length(lead), words, "classes")
     else:
         return None
@@ -167,12 +168,14 @@ def _fit_photos(memory: ClassMemory, space: Whitening, photos: PhotoTargets) -> 
     """Fit a unit row to answers about single photos, by ridge regression in whitened coordinates.
 
     The ridge is there for the photos' noise. Their classes' means have next to none, so those count once more, as far
-    as the ridge outweighs the photos.
+    as the ridge outweighs the photos. The photo that counts most is hidden by a blur, and so are all others.
     """
     inputs = space.place(unit_length(photos.features))
     targets = photos.yes - photos.yes.mean()
     inputs -= inputs.mean(axis=0)
     ridge = _PHOTO_RIDGE * float(np.square(inputs).sum(axis=1).mean()) + 1e-6
     means_share = ridge / (ridge + len(inputs))
-    lead = targets @ inputs + means_share * (targets @ memory.means[photos.labels]) @ space.inverse_root
-    return unit_length(np.linalg.solve(inputs.T @ inputs + ridge * np.eye(len(lead), dtype=np.float32), lead))
+    lead = targets @ inputs + means_share * (targets @ memory.blurred_means[photos.labels]) @ space.inverse_root
+    row = np.linalg.solve(inputs.T @ inputs + ridge * np.eye(len(lead), dtype=np.float32), lead)
+    noise = blur(targets @ unit_length(photos.features)) @ space.inverse_root
+    return unit_length(row + noise * np.abs(targets).max() / ridge)

@@ -92,6 +92,20 @@ def weighted_row_sums(rows: Floats, labels: Integers, ids: Integers, classes: in
     return lambda weights: embedding_bag(members, table, firsts, mode="sum", per_sample_weights=weights)
 
 
+def adjustments(weights: Floats, own: Floats, shared: Floats) -> "tuple[Callable[[Tensor], Tensor], int]":
+    """Return the function from some amounts to adjusted C x D `weights`, and the number of those amounts.
+
+    Each class may add any amount of its `own` R x C x D rows, and of all N x D `shared` rows.
+    """
+    base, own_rows, shared_rows = map(to_tensor, (weights, own, shared))
+
+    def adjust(values: "Tensor") -> "Tensor":
+        amounts = values.view(len(own) + len(shared), len(weights))
+        return base + (amounts[: len(own), :, None] * own_rows).sum(dim=0) + amounts[len(own) :].T @ shared_rows
+
+    return adjust, (len(own) + len(shared)) * len(weights)
+
+
 @dataclass(frozen=True)
 class Objective:
     """A loss over one vector: a shift of each class's bias, and then the values that `to_weights` makes a layer of.
@@ -110,6 +124,11 @@ class Objective:
         count = len(self.classes.labels)
         weights = self.to_weights(vector[count:])
         return Layer(weights, vector[:count] - (weights * self.classes.means).sum(dim=1) / 2)
+
+    def start_at(self, layer: Linear, values: int) -> Floats:
+        """Return the vector of a `layer` whose weights are those that so many `values` of zero make."""
+        shifts = layer.biases + (layer.weights * self.classes.means.numpy()).sum(axis=1) / 2
+        return np.concatenate([shifts, np.zeros(values)])
 
     def linear(self, vector: Floats) -> Linear:
         """Return the layer that a vector stands for, as arrays."""

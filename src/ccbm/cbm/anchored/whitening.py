@@ -7,7 +7,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ccbm.cbm.statistics import ClassMemory, covariance_factor, invert
+from ccbm.cbm.matrices import covariance_factor, invert
+from ccbm.cbm.statistics import ClassMemory
 from ccbm.core.arrays import TINY, Floats, row_blocks, unit_length
 
 # Later photos will vary in directions that are quiet so far, so nothing that is fitted may lean on those for free.

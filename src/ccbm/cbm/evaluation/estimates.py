@@ -6,8 +6,9 @@ from functools import cached_property
 import numpy as np
 
 from ccbm.cbm.checkpoint import Checkpoint
+from ccbm.cbm.matrices import covariance_factor
 from ccbm.cbm.model import Linear
-from ccbm.cbm.statistics import ClassMemory, covariance_factor
+from ccbm.cbm.statistics import ClassMemory
 from ccbm.core.arrays import Floats
 
 # A class's own directions count in full only when it has many more images than this.

@@ -6,7 +6,7 @@ from ccbm.cbm.checkpoint import Checkpoint, pack, unpack
 from ccbm.cbm.papers.base import PaperStrategy, inherit_layers
 from ccbm.cbm.papers.elastic_net import Penalty
 from ccbm.cbm.papers.lf_cbm import fit_concept_rows, fit_sparse_head
-from ccbm.cbm.statistics import update_memory
+from ccbm.cbm.shares import update_memory
 from ccbm.cbm.training_task import EmbeddedImages, TrainingTask, ValidationResult
 from ccbm.core.progress import OnProgress, silent
 from ccbm.replay.exemplars import Exemplars, add_exemplars, balanced_sample

@@ -7,7 +7,7 @@ import numpy as np
 from ccbm.cbm.checkpoint import Checkpoint
 from ccbm.cbm.papers.base import Layers, PaperStrategy, inherit_layers
 from ccbm.cbm.papers.elastic_net import Penalty, solve
-from ccbm.cbm.statistics import update_memory
+from ccbm.cbm.shares import update_memory
 from ccbm.cbm.training_task import EmbeddedImages, TrainingTask, ValidationResult
 from ccbm.core.arrays import unit_length
 from ccbm.core.progress import OnProgress, silent, track_progress

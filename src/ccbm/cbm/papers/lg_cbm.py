@@ -14,7 +14,8 @@ from ccbm.cbm.checkpoint import Checkpoint
 from ccbm.cbm.edits import all_concepts, apply_edits, ban_mask
 from ccbm.cbm.papers.base import Layers, PaperStrategy, inherit_layers
 from ccbm.cbm.papers.prototypes import AugmentedImages, TrainingData, gaussian_pairs, pair_classes
-from ccbm.cbm.statistics import ClassMemory, update_memory
+from ccbm.cbm.shares import update_memory
+from ccbm.cbm.statistics import ClassMemory
 from ccbm.cbm.strategy import CandidatePool
 from ccbm.cbm.training_task import EmbeddedImages, TrainingTask, ValidationResult
 from ccbm.core.arrays import Floats, class_means, unit_length

@@ -6,8 +6,8 @@ from sklearn.covariance import ledoit_wolf
 from torch import Tensor
 from torch.nn.functional import batch_norm, cross_entropy
 
+from ccbm.cbm.matrices import add_ridge
 from ccbm.cbm.papers.gradient_fits import random_rows
-from ccbm.cbm.statistics import add_ridge
 from ccbm.cbm.training_task import EmbeddedImages
 from ccbm.core.arrays import Floats, unit_length
 from ccbm.core.batches import Batches

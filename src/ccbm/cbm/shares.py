@@ -1,0 +1,192 @@
+"""What one task's images add to the statistics, or take from them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ccbm.cbm.hiding import FEWEST_PHOTOS, PHOTOS_PER_DIRECTION, mixing_weights
+from ccbm.cbm.matrices import scatter_of
+from ccbm.cbm.statistics import DIRECTIONS, ClassMemory, concatenate, own_directions
+from ccbm.cbm.training_task import EmbeddedImages
+from ccbm.core.arrays import TINY, Floats, Integers, growing_zeros, unit_length
+
+MOST_POOLED = 256  # Directions that one task adds to the pooled scatter.
+_ROUNDING = 1e-5  # Of a class's scatter. Less than that is what float32 leaves of a difference.
+
+
+@dataclass(frozen=True)
+class Share:
+    """A change to C classes: first the new ones, and then the classes `known_labels`.
+
+    Each gains so many `counts`, which may be negative, and the `sums` of their vectors. With a separate backbone, a
+    vector is an image's features followed by its embedding. Each gains `directions` (C x 32 x D), and a known one
+    may lose those in `lost_directions`, by its row here. The pooled matrices gain `residual` and `cross_scatter`.
+    """
+
+    counts: Integers
+    sums: Floats
+    directions: Floats
+    residual: Floats
+    cross_scatter: Floats | None
+    known_labels: Sequence[int]
+    lost_directions: dict[int, Floats]
+
+
+def update_memory(
+    earlier: ClassMemory | None, images: EmbeddedImages, classes: int, known_labels: Sequence[int] = ()
+) -> ClassMemory:
+    """Append `classes` new classes to the memory. The images' further labels add to the classes `known_labels`."""
+    return add_share(earlier, summarise(earlier, images, classes, known_labels))
+
+
+def summarise(
+    earlier: ClassMemory | None, images: EmbeddedImages, classes: int, known_labels: Sequence[int] = ()
+) -> Share:
+    """Return the share of some images, with the arguments of `update_memory`.
+
+    Their whole scatter would span them, and so tell exactly which they were. So each class gets one mixed direction for
+    six images, and the pool as many of what those leave. Of the rest only the size is kept, spread over all directions.
+    """
+    width = images.features.shape[1]
+    offsets = join_vectors(images)
+    counts = np.bincount(images.labels, minlength=classes + len(known_labels))
+    sums = np.zeros((len(counts), offsets.shape[1]))
+    directions = growing_zeros((len(counts), DIRECTIONS, width), np.float32)
+    cross_scatter = np.zeros((width, offsets.shape[1] - width), np.float32)
+    freedom = 0
+    for label in np.flatnonzero(counts).tolist():
+        members = images.labels == label
+        rows = offsets[members]
+        sums[label] = rows.sum(axis=0, dtype=np.float64)
+        rows -= sums[label] / len(rows)
+        before = earlier.counts[known_labels[label - classes]] if earlier and label >= classes else 0
+        if earlier and before:  # Their distance from the class as it was is scatter too.
+            gap = sums[label] / len(rows) - _blurred_vector(earlier, known_labels[label - classes])
+            rows += gap * np.sqrt(before / (before + len(rows)))
+        own_freedom = len(rows) - (not before)
+        weights = mixing_weights(rows[:, :width], min(own_freedom // PHOTOS_PER_DIRECTION, DIRECTIONS))
+        mixed = weights @ rows
+        directions[label, : len(mixed)] = mixed[:, :width]
+        cross_scatter += mixed[:, :width].T @ mixed[:, width:]
+        offsets[members] = rows - weights.T @ mixed
+        freedom += own_freedom
+    pooled = mixing_weights(offsets[:, :width], min(freedom // PHOTOS_PER_DIRECTION, MOST_POOLED)) @ offsets
+    cross_scatter += pooled[:, :width].T @ pooled[:, width:]
+    residual = spread_rest(pooled[:, :width], float(np.square(offsets[:, :width]).sum()))
+    return Share(counts, sums, directions, residual, cross_scatter if cross_scatter.size else None, known_labels, {})
+
+
+def spread_rest(rows: Floats, total: float) -> Floats:
+    """Return the scatter of `rows`, with what they leave of a `total` variance spread over all directions."""
+    width = rows.shape[1]
+    rest = max(total - float(np.square(rows).sum()), 0)
+    scatter: Floats = scatter_of(rows) + np.eye(width, dtype=np.float32) * (rest / width)
+    return scatter
+
+
+def join_vectors(images: EmbeddedImages) -> Floats:
+    """Return the images' vectors, as a `Share` sums them."""
+    return np.hstack([unit_length(part) for part in (images.features, images.embeddings) if part is not None])
+
+
+def mean_vectors(memory: ClassMemory) -> Floats:
+    """Return the mean of each class's vectors."""
+    return np.hstack([part for part in (memory.means, memory.encoder_means) if part is not None])
+
+
+def _blurred_vector(memory: ClassMemory, label: int) -> Floats:
+    if memory.encoder_means is None:
+        mean: Floats = memory.blurred_means[label]
+        return mean
+    return np.concatenate([memory.blurred_means[label], memory.blurred_encoder_means[label]])
+
+
+def add_share(earlier: ClassMemory | None, share: Share) -> ClassMemory:
+    """Return the memory with a share added. A class that is left without images keeps its mean only if it had none."""
+    new = len(share.counts) - len(share.known_labels)
+    width = len(share.residual)
+    means = (share.sums[:new] / np.maximum(share.counts[:new, None], 1)).astype(np.float32)
+    directions = share.directions[:new] if share.known_labels else share.directions
+    encoder_means = None if share.cross_scatter is None else means[:, width:]
+    added = ClassMemory(
+        share.counts[:new], means[:, :width], directions, share.residual, encoder_means, share.cross_scatter
+    )
+    if earlier is None:
+        return added
+    return concatenate(_change_known(earlier, share) if share.known_labels else earlier, added)
+
+
+def _change_known(memory: ClassMemory, share: Share) -> ClassMemory:
+    """Apply a share's rows for known classes. Directions that find no room among a class's own go to the pool."""
+    counts = memory.counts.copy()
+    means = mean_vectors(memory)
+    directions = memory.directions.copy()
+    residual = memory.residual.copy()
+    for row, label in enumerate(share.known_labels, start=len(share.counts) - len(share.known_labels)):
+        total = means[label].astype(np.float64) * counts[label] + share.sums[row]
+        counts[label] += share.counts[row]
+        if counts[label] or share.counts[row]:
+            means[label] = total / counts[label] if counts[label] else 0
+        lost = share.lost_directions.get(row, directions[label, :0])
+        if share.directions[row].any() or lost.any():
+            rows = np.concatenate([directions[label], share.directions[row]])
+            directions[label] = own_directions(split_difference(rows, lost)[0])
+            residual += scatter_of(rows) - scatter_of(lost) - scatter_of(directions[label])
+        if not counts[label]:
+            directions[label] = 0
+    width = len(residual)
+    return replace(
+        memory,
+        counts=counts,
+        means=means[:, :width],
+        directions=directions,
+        residual=residual,
+        encoder_means=None if memory.encoder_means is None else means[:, width:],
+    )
+
+
+def split_difference(gained: Floats, lost: Floats) -> tuple[Floats, Floats]:
+    """Return the fewest rows that are gained and lost, for the same change of scatter as by these."""
+    if not lost.any():
+        return gained, lost
+    basis = np.linalg.qr(np.vstack([gained, lost]).T.astype(np.float64))[0]
+    values, vectors = np.linalg.eigh(scatter_of(gained @ basis) - scatter_of(lost @ basis))
+    rows = (basis @ vectors * np.sqrt(np.abs(values))).T.astype(np.float32)
+    least = _ROUNDING * float(np.square(lost).sum())
+    return rows[values > least], rows[values < -least]
+
+
+def withdraw_images(memory: ClassMemory, images: EmbeddedImages) -> ClassMemory:
+    """Take `images`, which carry the memory's labels, out of their classes. A class may be left with none.
+
+    Counts and means are exact. The scatter loses only the gap between five or more and the rest of their class, since
+    anything more would show single images in the difference.
+    """
+    labels, rows, counts = np.unique(images.labels, return_inverse=True, return_counts=True)
+    vectors = join_vectors(images)
+    sums = np.array([vectors[rows == row].sum(axis=0, dtype=np.float64) for row in range(len(labels))])
+    directions = np.zeros((len(labels), *memory.directions.shape[1:]), np.float32)
+    lost = {}
+    for row, (label, count) in enumerate(zip(labels, counts, strict=True)):
+        left = memory.counts[label] - count
+        if count >= FEWEST_PHOTOS and left > 0:
+            gap = sums[row, : directions.shape[2]] / count - memory.blurred_means[label]
+            gap *= np.sqrt(count * memory.counts[label] / left)
+            directions[row] = unmix(memory.directions[label], gap[None], 1)[0]
+            lost[row] = memory.directions[label]
+    cross_scatter = None if memory.cross_scatter is None else np.zeros_like(memory.cross_scatter)
+    sums = sums.reshape(len(labels), vectors.shape[1])
+    share = Share(-counts, -sums, directions, np.zeros_like(memory.residual), cross_scatter, labels.tolist(), lost)
+    return add_share(memory, share)
+
+
+def unmix(directions: Floats, offsets: Floats, most_share: float) -> tuple[Floats, Floats]:
+    """Take N x D `offsets` out of the `directions` that they were mixed into. Also return what is left of them.
+
+    The weights of the mix are not kept. These are the weights that principal directions have, but give no offset more
+    than `most_share`.
+    """
+    weights = offsets @ np.linalg.pinv(directions, rtol=1e-3)
+    weights *= np.sqrt(np.minimum(most_share / np.maximum(np.square(weights).sum(axis=1, keepdims=True), TINY), 1))
+    return directions - weights.T @ offsets, offsets - weights @ directions
