@@ -4,6 +4,7 @@ import logging
 import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from numbers import Integral
 from pathlib import Path
 from typing import Any, Self
@@ -32,6 +33,8 @@ from ccbm.settings import DEFAULT_ENCODER, LearningSettings, Settings, without_r
 from ccbm.store.snapshot import Snapshot
 from ccbm.store.store import Store
 from ccbm.workflow.diff import ClassConcepts, read_class_concepts
+from ccbm.workflow.hiding import Sharing, shows_photos
+from ccbm.workflow.rewriting import rewriting
 
 log = logging.getLogger(__name__)
 
@@ -91,6 +94,13 @@ class ConceptClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):  # ty
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "classes_")
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Make a pickle, in which each row that was learned is hidden among five."""
+        state = dict(super().__getstate__())
+        if self.__sklearn_is_fitted__() and self._snapshot.shows_photos:
+            state["_snapshot"] = _hide_photos(self._snapshot)
+        return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """Load a pickle. One of an earlier release may hold settings that are gone, and must still learn."""
@@ -265,7 +275,7 @@ class ConceptClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):  # ty
             project = Project.open_or_create(folder, encoder=str(self.encoder), **self._list_settings())
             _pin_models(project._store)
             self._add_and_train(project, inputs, y, answers)
-            self._keep(project, classes)
+            self._keep(project, classes, 0 if first else self._snapshot.hidden_tasks)
         return self
 
     def _list_settings(self) -> dict[str, Any]:
@@ -299,8 +309,8 @@ class ConceptClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):  # ty
             if status.model == "missing":
                 project.train_task(status.task, strategy=self.strategy)
 
-    def _keep(self, project: Project, classes: NDArray[Any]) -> None:
-        """Take over a project's state. Its rows' embeddings stay only if a later task will be learned from them."""
+    def _keep(self, project: Project, classes: NDArray[Any], hidden_tasks: int) -> None:
+        """Take over a project's state. Its rows' embeddings stay only for a strategy that cannot do without them."""
         store = project._store
         history = project._history()
         class_ids = [history.catalogue.id_of(label_text(label) or "") for label in classes.tolist()]
@@ -311,10 +321,10 @@ class ConceptClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):  # ty
                 if class_ids.count(class_id) > 1
             ]
             raise ArgumentError(f"The labels {listing(map(repr, alike))} name one class. Spell them alike.")
-        taught = any(answer.photo for task in history for answer in task.answers)
         relearns = not strategy_named(self.strategy, store.settings).changes_classes
         model = project._live_model(None)
-        self._snapshot = Snapshot.take(store, taught or relearns)
+        snapshot = Snapshot.take(store, relearns)
+        self._snapshot = replace(snapshot, hidden_tasks=hidden_tasks, shows_photos=shows_photos(history, hidden_tasks))
         self._model = model
         self._class_ids = class_ids
         self.classes_ = classes
@@ -347,6 +357,17 @@ def _as_argument_error() -> Iterator[None]:
         yield
     except (TypeError, ValueError) as error:
         raise ArgumentError(str(error)) from error
+
+
+def _hide_photos(snapshot: Snapshot) -> Snapshot:
+    """Blur the means that a few rows have changed. That costs later tasks a little, so only a pickle has it."""
+    with tempfile.TemporaryDirectory() as folder:
+        snapshot.restore(Path(folder))
+        workspace = Project(folder)._workspace()
+        with rewriting(workspace) as rewrite:
+            rewrite.run(Sharing(snapshot.hidden_tasks))
+            rewrite.commit()
+        return replace(Snapshot.take(workspace.store, with_embeddings=True), hidden_tasks=len(workspace.history))
 
 
 def _pin_models(store: Store) -> None:

@@ -22,6 +22,7 @@ COMMANDS = (
     "labels",
     "review",
     "purge",
+    "forget",
     "doctor",
     "run",
     "demo",

@@ -27,6 +27,7 @@ from ccbm.onnx_io.contract import Precision
 from ccbm.plots.tables import Table, Tabular
 from ccbm.settings import DEFAULT_ENCODER, Settings, apply_settings, save_changes
 from ccbm.store.layout import Item, is_project
+from ccbm.store.revisions import unfinished_revision
 from ccbm.store.store import Store
 from ccbm.workflow.embedders import Embedders
 from ccbm.workflow.own_export import export_for_user, export_state, is_own_export, update_export
@@ -44,6 +45,7 @@ if TYPE_CHECKING:
     from ccbm.workflow.concepts import ConceptSource
     from ccbm.workflow.diff import ClassConcepts, Comparison
     from ccbm.workflow.edit import EditSummary
+    from ccbm.workflow.forget import Receipt
     from ccbm.workflow.labels import NextLabels, SuspectLabel
     from ccbm.workflow.purge import Purge
     from ccbm.workflow.questions import Question
@@ -286,6 +288,15 @@ class Project(Tabular):
         """
         return sorted({task.number for task in self._history().unfinished_purges()})
 
+    def is_forgetting(self) -> bool:
+        """Say whether a call of `forget` was interrupted. The next call that writes finishes it.
+
+        Returns:
+            True while traces of its photos may remain.
+        """
+        record = unfinished_revision(self._store)
+        return bool(record and record.receipt)
+
     def add_task(self, data: Data, test: Data = None, *, strict: bool = False, **options: Unpack[ReadOptions]) -> int:
         """Add the new classes, photos and labels of some data as the next task.
 
@@ -427,6 +438,36 @@ class Project(Tabular):
 
         with changing(self._workspace(), finish_purges=False) as workspace:
             return purge(workspace, task, undone, confirm, optional_path(inbox))
+
+    def forget(
+        self, photos: Data = None, *, classes: Several[str] = (), confirm: Callable[[], bool] | None = None
+    ) -> "Receipt":
+        """Take photos out of the project and all its models, as if they had never been given.
+
+        They are refused if they come again. Your own files are not touched.
+
+        Args:
+            photos: One photo or several, as paths, images or embeddings. A path may be one that the project recorded,
+                whose file is gone, or that of a folder, a list of photos, a Parquet file or an `.npz` file.
+            classes: Forget all photos of these classes.
+            confirm: A function that is asked, after a warning, if the project would lose more than the photos.
+
+        Returns:
+            What was removed, which models were fitted again, and what is out of reach.
+
+        Raises:
+            CcbmError: A photo is unknown or cannot be taken out, or `confirm` said no. Nothing is changed then.
+
+        Example:
+            ```python
+            receipt = project.forget(["photos/lemon/17.jpg", "photos/lime/4.jpg"])
+            print(receipt.relearned, receipt.remains)
+            ```
+        """
+        from ccbm.workflow.forget import forget
+
+        with changing(self._workspace(), finish_forgetting=False) as workspace:
+            return forget(workspace, photos, list(classes), confirm)
 
     def build_cache(
         self, task: int | None = None, *, strict: bool = False, cluster: str | None = None

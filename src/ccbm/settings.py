@@ -14,7 +14,7 @@ from ccbm.core.files import read_text, write_bytes
 from ccbm.core.limits import parse_nested
 from ccbm.errors import ArgumentError, CcbmError, InvalidField, abbreviate, check_format_version, suggestion
 
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5
 DEFAULT_ENCODER = "google/siglip-base-patch16-224"
 DEFAULT_UNKNOWN_SHARE = 0.05
 # Settings of [concepts] that earlier releases stored and that have no effect now, with the defaults that they had.

@@ -27,6 +27,7 @@ COMMANDS = [
     "purge --task 1",
     "tasks redo",
     "purge --task 3",
+    "forget march/fern/1.png undone-photos/plum/0.png",
     "report model.onnx march -o out.csv",
     "controller train-task 1 --strategy finetune --network {backbone} --epochs 1",
 ]

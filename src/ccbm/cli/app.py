@@ -16,7 +16,7 @@ from ccbm.cli.version import VERSION_LINE
 COMMANDS = (
     *("run", "demo", "init"),
     *("tasks", "concepts", "cache", "cbm", "controller", "bench"),
-    *("classes", "labels", "review", "purge"),
+    *("classes", "labels", "review", "purge", "forget"),
     *("predict", "report", "serve"),
     *("status", "doctor", "version"),
 )

@@ -4,9 +4,12 @@ import json
 import logging
 import os
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import partial
+
+from typer import confirm
 
 from ccbm.core.progress import Display, Progress, StatusLine
 from ccbm.errors import listing
@@ -91,3 +94,13 @@ def count(number: int, noun: str) -> str:
 def name_tasks(tasks: Sequence[int]) -> str:
     noun = "tasks" if len(tasks) > 1 else "task"
     return f"{noun} {listing(tasks, limit=50)}"
+
+
+def confirmation(question: str) -> Callable[[], bool] | None:
+    """Return a function that asks for a yes or a no, if a person is there to answer."""
+    return partial(confirm, question, err=True) if sys.stdin.isatty() and sys.stderr.isatty() else None
+
+
+def bullets(sentences: Iterable[str]) -> str:
+    """Put each sentence on a line of its own, to follow a heading."""
+    return "".join(f"\n- {sentence}." for sentence in sentences)

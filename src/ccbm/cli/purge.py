@@ -1,15 +1,13 @@
-"""`cc purge`: forget a task's single images."""
+"""`cc purge`: remove a task's single images."""
 
-import sys
 from dataclasses import asdict
-from functools import partial
 from pathlib import Path
 from typing import Annotated
 
-from typer import Option, Typer, confirm
+from typer import Option, Typer
 
 from ccbm.cli.base import Invocation, Panel, command
-from ccbm.cli.console import Result
+from ccbm.cli.console import Result, bullets, confirmation
 from ccbm.cli.flags import PathOption
 
 app = Typer()
@@ -25,8 +23,8 @@ def purge(
         PathOption("--inbox", metavar="DIR", help="Also purge this inbox, if the project does not know it."),
     ] = None,
 ) -> Result:
-    """Forget a task's photos for good, and keep its classes."""
-    ask = partial(confirm, "Purge all the same?", err=True) if sys.stdin.isatty() and sys.stderr.isatty() else None
+    """Remove a task's photos for good, and keep what its classes learned."""
+    ask = confirmation("Purge all the same?")
     summary = invocation.open_project().purge(task, undone=undone, confirm=ask, inbox=inbox)
-    removed, remains = ("".join(f"\n- {line}." for line in part) for part in (summary.removed, summary.remains))
+    removed, remains = map(bullets, (summary.removed, summary.remains))
     return Result(asdict(summary), f"Purged task {summary.task}. Removed:{removed}\nWhat remains:{remains}")

@@ -45,9 +45,13 @@ def status(invocation: Invocation) -> Result:
             f"The purge of {name_tasks(unfinished)} is unfinished, so traces of its photos remain. "
             "Run it again; any other command that writes finishes it too."
         )
+    is_forgetting = project.is_forgetting()
+    if is_forgetting:
+        lines.append("cc forget is unfinished, so traces of its photos remain. Any command that writes finishes it.")
     lines += ["model.onnx is stale. The next command that writes renews it."] if export == "stale" else []
     value = project_to_json(project) | {"tasks": [task_to_json(task) for task in tasks], "undone": undone}
     value |= {"classes_without_photos": unseen, "unfinished_purges": unfinished, "export": export}
+    value |= {"unfinished_forget": is_forgetting}
     return Result(value, "\n".join([*lines, suggest_next_step(invocation, tasks, export)]))
 
 

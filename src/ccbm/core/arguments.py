@@ -37,6 +37,8 @@ _PYTHON_CALLS = {
     "cc cbm train-task": "project.train_task(task)",
     "cc cbm audit": "project.audit()",
     "cc cbm export": "project.export(path)",
+    "cc classes retire": "project.retire_classes(names)",
+    "cc forget": "project.forget(photos)",
     "cc controller train": "project.controller.train()",
     "cc controller train-task": "project.controller.train_task(task)",
     "--project": "Project(path)",

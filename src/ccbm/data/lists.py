@@ -135,7 +135,7 @@ class ImageList:
 
     def read_entries(self, finder: ImageFinder) -> list[Entry]:
         """Find each row's file. Without a column of splits, the list's own name may give its split."""
-        rows = list(self._read_rows())
+        rows = list(self.read_rows())
         files = finder.locate(rows, self.path)
         if self.has_only_ids:
             if not any(map(_exists, files)):
@@ -161,7 +161,8 @@ class ImageList:
                     own.add(cell[: limits.CLASS_NAME.most])
         return values
 
-    def _read_rows(self) -> Iterator[Listed]:
+    def read_rows(self) -> Iterator[Listed]:
+        """Read each row, with its path as it is written."""
         columns = self._columns
         width = len(self._header)
         own_split = split_in(self.path.stem)

@@ -75,6 +75,13 @@ def inspect_existing(examples: Sequence[Example]) -> list[Example]:
     return [example for example in examples if example not in present] + inspect_photos(list(present))
 
 
+def is_unchanged(example: Example) -> bool:
+    """Whether the example can still be read as it was."""
+    with suppress(CcbmError, OSError):
+        return still_exists(example) if is_embedding(example) else _has_photo(example)
+    return False
+
+
 def _has_photo(example: Example) -> bool:
     with suppress(CcbmError, OSError):  # Its Parquet file may be damaged by now.
         return find_photo(example) is not None

@@ -15,6 +15,7 @@ from ccbm.store.decisions import DecisionStore
 from ccbm.store.inboxes import clear_purged
 from ccbm.store.layout import Base, Item, Traces
 from ccbm.store.records import build_catalogue
+from ccbm.store.rollbacks import remove_stranded_models
 from ccbm.store.store import Store
 from ccbm.store.tensors import Tensors, read_tensors, write_tensors
 
@@ -31,6 +32,7 @@ class Erasure:
         """Erase the traces, and count the examples, files, vectors or models that each kind took."""
         counts: Counter[Traces] = Counter()
         self._remove_leftovers()
+        counts[Traces.STRANDED] = remove_stranded_models(self._store)
         # Examples come first, since they tell which tasks and which cached vectors are affected.
         # Inboxes come last, since one may be another user's, and refuse.
         for item in sorted(Item, key=lambda item: (item.traces is not Traces.EXAMPLES, item.traces is Traces.INBOX)):
@@ -111,7 +113,10 @@ class Erasure:
         return unwanted
 
     def _remove_leftovers(self) -> None:
-        """Remove the drafts that kills left in tasks' folders, and the folders of tasks that were never whole."""
+        """Remove the drafts that kills left of tasks' files and of exports, and tasks that were never whole."""
+        heads = self._store.path(Item.EARLIER_HEADS)
+        for draft in [*self._store.root.glob(DRAFTS + Item.EXPORT.pattern), *heads.glob(f"{DRAFTS}*")]:
+            draft.unlink()
         for layout in self._store.layout.with_rollbacks():
             for task in layout.task_folders():
                 if not layout.path(Item.TASK_RECORD, task).exists():

@@ -1,6 +1,7 @@
 """The table of every path in a project, with what each holds of single images. The slim install imports this too."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from pathlib import Path
 
@@ -30,6 +31,7 @@ class Traces(Enum):
     ANSWERS = auto()  # It may have answers about single photos, and loses those about the purged ones.
     DECISIONS = auto()  # It has a review's decisions, which lose the purged photos, with the project's copies of them.
     INBOX = auto()  # It names an inbox, which loses the purged photos and keeps them no more.
+    STRANDED = auto()  # No item: the models of rolled-back tasks that cannot come back, which are deleted.
     THUMBNAILS = auto()  # It is a page, which is deleted if ccbm wrote it.
 
 
@@ -43,6 +45,8 @@ class Item(Enum):
     FINGERPRINTS = Base.PROJECT, "purged.safetensors", Traces.NONE
     UNDONE_MODELS = Base.PROJECT, "rolled-back.json", Traces.NONE
     ROLLBACK_RECORD = Base.PROJECT, f"{ROLLBACKS_FOLDER}/{{}}/rollback.json", Traces.NONE
+    REVISED_TASKS = Base.PROJECT, ".revision/tasks", Traces.NONE  # They never outlast a command that ends.
+    REVISION_RECORD = Base.PROJECT, ".revision/revision.json", Traces.NONE
     MODEL_PARTS = Base.PROJECT, "parts", Traces.NONE
     COPIES = Base.PROJECT, "from-python", Traces.COPIES
     EXPORT = Base.PROJECT, "model.onnx", Traces.NONE
@@ -64,6 +68,7 @@ class Item(Enum):
 
     TASK_RECORD = Base.TASK, "task.json", Traces.NONE
     EXAMPLES = Base.TASK, "examples.json", Traces.EXAMPLES
+    PLACES = Base.TASK, "purged.safetensors", Traces.NONE
     BANK = Base.TASK, "concepts.json", Traces.NONE
     ANSWERS = Base.TASK, "answers.json", Traces.ANSWERS
     LEARNED_DECISIONS = Base.TASK, "decisions.json", Traces.NONE
@@ -93,14 +98,18 @@ def is_project(folder: Path) -> bool:
 
 @dataclass(frozen=True)
 class Layout:
-    """Where one project's items lie. `tasks` is the folder of the task folders: the project's, or a rollback's."""
+    """Where one project's items lie. `tasks` is the folder of the task folders: the project's, or a rollback's.
+
+    A task in `folders` lies there instead.
+    """
 
     root: Path
     shared: Path
     tasks: Path
+    folders: Mapping[int, Path] = field(default_factory=dict)
 
     def task_folder(self, task: int) -> Path:
-        return self.tasks / str(task)
+        return self.folders.get(task) or self.tasks / str(task)
 
     def _base(self, item: Item, task: int) -> Path:
         if item.base is Base.TASK:

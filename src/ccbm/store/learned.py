@@ -105,6 +105,13 @@ class LearnedStore:
         self.changes[task] += 1
         write_json(self.path(item, task), record.model_dump(), indent=None)
 
+    def remove_learned(self, task: int) -> None:
+        """Delete all that a task has learned."""
+        self.changes[task] += 1
+        for tensors, (record, _) in _RECORDS.items():
+            self.path(record, task).unlink(missing_ok=True)
+            self._remove_replaced(task, tensors, None)
+
     def stored_size(self, task: int) -> int:
         """Count the bytes that the task hands to the next, those that it shares with other tasks included."""
         own = sum(path.stat().st_size for item in _RECORDS for path in self.layout.find(item, task))
@@ -164,8 +171,11 @@ class LearnedStore:
     def remove_unused_parts(self) -> None:
         """Delete the parts that no model needs, stale and rolled-back ones included. Hold the lock for this.
 
-        While a model's file is missing or damaged, nothing is deleted, since its backup may need any part.
+        While a model's file is missing or damaged, nothing is deleted, since its backup may need any part. Nor is
+        anything while a revision has copies of models.
         """
+        if self.path(Item.REVISED_TASKS).exists():
+            return
         files = []
         for layout in self.layout.with_rollbacks():
             for task in layout.task_folders():

@@ -89,6 +89,8 @@ class TaskRecord(BaseModel):
     A task is `partly_purged` if the purge of another task took some of its photos. `hold_out` is the setting of that
     name as it was when the task was learned. `bans` counts a review's bans in formats 2 and 3.
     `renewals` counts the times that some of its embeddings changed after it was learned, with the decoder.
+    It has `emptied` a class if that was learned from photos, and its model knows it by name since they were taken out.
+    `source` is the file or folder that all its training images were read from, if there is one.
     """
 
     classes: list[str]
@@ -107,6 +109,8 @@ class TaskRecord(BaseModel):
     by_name: bool = False
     learns_all: bool = False
     renewals: int = 0
+    emptied: bool = False
+    source: str = ""
 
     @property
     def has_images(self) -> bool:
@@ -205,7 +209,8 @@ class ModelRecord(LearnedRecord):
     """A task's concept model. Where an argument gave `concepts_per_class`, `overridden_setting` is what it replaced.
 
     Only a task that was first learned in formats 1 to 3 has `all_edits`, which are all that its model obeys.
-    Those formats also kept the model's `values` here, which are now in its file.
+    Those formats also kept the model's `values` here, which are now in its file. Unless it `is_mixed`, the task added
+    its images' exact scatter to the statistics, as in formats 1 to 4.
     """
 
     concepts_per_class: int
@@ -214,6 +219,7 @@ class ModelRecord(LearnedRecord):
     concept_source: str
     all_edits: list[Edit] | None = None
     values: dict[str, Any] | None = None
+    is_mixed: bool = False
 
 
 class NetworkRecord(LearnedRecord):
@@ -233,6 +239,21 @@ class RollbackRecord(BaseModel):
     task: int
     bases: dict[int, str]
     models: list[tuple[int, str]]
+
+
+class RevisionRecord(BaseModel):
+    """A change to several tasks that is decided, and is to be finished.
+
+    Until it `is_applied`, it names the `copies` that replace some tasks' folders, the new records of some `rollbacks`,
+    and the fingerprints of the `forgotten` photos. One that forgets has the digest of its `request`, and its `receipt`.
+    """
+
+    is_applied: bool = False
+    copies: dict[str, str] = {}
+    rollbacks: dict[int, RollbackRecord] = {}
+    forgotten: list[int] = []
+    request: str = ""
+    receipt: dict[str, Any] = {}
 
 
 class ExportRecord(BaseModel):

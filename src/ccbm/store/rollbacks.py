@@ -2,8 +2,9 @@
 
 import shutil
 from dataclasses import dataclass
-from itertools import count, takewhile
+from itertools import count, islice, takewhile
 from pathlib import Path
+from typing import NamedTuple
 
 from ccbm.core.files import digest, write_json
 from ccbm.store.layout import Item
@@ -86,7 +87,7 @@ class UndoneTasks:
     def withdraw(self, task: int) -> None:
         """Keep a task from coming back, with those that were built on it."""
         record = self.record()
-        if record:
+        if record and max(record.bases, default=0) >= task:
             bases = {number: base for number, base in record.bases.items() if number < task}
             self.save_record(record.model_copy(update={"bases": bases}))
 
@@ -115,6 +116,50 @@ def _model_ids(store: Store, tasks: list[int]) -> list[ModelId]:
 def rollbacks(store: Store) -> list[UndoneTasks]:
     """List the rollbacks, the latest first."""
     return [UndoneTasks(store, number) for number in reversed(store.layout.rollbacks())]
+
+
+class Line(NamedTuple):
+    """A history that the project has, or can come back to: each task's folder. A `rollback` holds the last ones."""
+
+    folders: dict[int, Path]
+    rollback: UndoneTasks | None = None
+
+
+def list_lines(store: Store) -> list[Line]:
+    """List the present history, and then each one that a redo could bring back. None builds on a later one."""
+    folders = {task: store.layout.task_folder(task) for task in store.tasks()}
+    lines = [Line(folders)]
+    starts = {history: dict(islice(folders.items(), length)) for length, history in enumerate(histories(store))}
+    for undone in rollbacks(store):
+        record = undone.record()
+        tasks = undone.tasks
+        if record is None or not tasks or record.bases.get(tasks[0]) not in starts:
+            continue
+        history = record.bases[tasks[0]]
+        folders = starts[history]
+        for task in takewhile(lambda task: task in tasks and task in record.bases, count(tasks[0])):  # noqa: B023
+            history = extend_history(history, undone.aside, task)
+            folders = folders | {task: undone.aside.layout.task_folder(task)}
+            starts.setdefault(history, folders)
+        lines.append(Line(folders, undone))
+    return lines
+
+
+def remove_stranded_models(store: Store) -> int:
+    """Delete the models of the rolled-back tasks that cannot come back, and count them.
+
+    Nothing tells which photos they were built on, so nothing could be taken out of them.
+    """
+    in_lines = {folder for line in list_lines(store) for folder in line.folders.values()} if rollbacks(store) else set()
+    removed = 0
+    for undone in rollbacks(store):
+        for task in undone.tasks:
+            if undone.aside.layout.task_folder(task) not in in_lines:
+                undone.withdraw(task)
+                removed += undone.aside.is_learned(task) and not undone.aside.is_purging(task)
+                undone.aside.remove_learned(task)
+                undone.aside.remove_bank(task)
+    return removed
 
 
 def set_aside(store: Store, task: int, exported_models: list[ModelId]) -> UndoneTasks:

@@ -16,9 +16,14 @@ _LEFT_OUT = [
 
 @dataclass(frozen=True)
 class Snapshot:
-    """The content of each file, by its path in the project. It is a project whose photos and cache were deleted."""
+    """The content of each file, by its path in the project. It is a project whose photos and cache were deleted.
+
+    It `shows_photos` if the statistics of a task after the `hidden_tasks` give a few of them away.
+    """
 
     files: dict[str, bytes]
+    hidden_tasks: int = 0
+    shows_photos: bool = False
 
     @classmethod
     def take(cls, store: Store, with_embeddings: bool) -> "Snapshot":

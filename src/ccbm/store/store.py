@@ -3,6 +3,8 @@
 import copy
 import os
 import shutil
+from collections import Counter
+from collections.abc import Mapping
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import cache
@@ -18,6 +20,7 @@ from ccbm.conceptbank.bank import Bank
 from ccbm.controller.state import NetworkImages
 from ccbm.core.arrays import Floats
 from ccbm.core.files import DIGEST_LENGTH, FolderLock, digest, read_json, write_bytes, write_json
+from ccbm.core.fingerprints import Fingerprints
 from ccbm.data.examples import Example
 from ccbm.errors import CcbmError
 from ccbm.settings import Settings, read_settings, write_settings
@@ -71,6 +74,20 @@ class Store(LearnedStore):
         aside = copy.copy(self)
         aside.layout = replace(self.layout, tasks=self.layout.rollback_folder(rollback))
         return aside
+
+    def of_folders(self, folders: Mapping[int, Path]) -> "Store":
+        """Return a store whose tasks lie in these `folders`. It follows changes to the mapping."""
+        line = copy.copy(self)
+        line.layout = replace(self.layout, tasks=self.path(Item.REVISED_TASKS) / "none", folders=folders)
+        line.changes = Counter()
+        return line
+
+    def in_folder(self, folder: Path) -> "Store":
+        """Return a store with the same models, whose copies and cache lie in another folder."""
+        apart = copy.copy(self)
+        apart.layout = replace(self.layout, root=folder, shared=folder)
+        write_json(apart.path(Item.REVISIONS), self.revisions())
+        return apart
 
     def every_task(self) -> list[tuple["Store", int]]:
         """List every task with the store that reads it, rolled-back tasks too."""
@@ -224,7 +241,7 @@ class Store(LearnedStore):
         """Mark a task as purged. Its purge is unfinished for as long as it has a list of examples, empty or not."""
         if not self.path(Item.EXAMPLES, task).exists():
             self.save_examples(task, TaskExamples([], []))
-        self.update_task(task, purged=summary)
+        self.update_task(task, purged=summary, source="")
 
     def end_purge(self, task: int) -> None:
         self.path(Item.EXAMPLES, task).unlink(missing_ok=True)
@@ -257,10 +274,12 @@ class Store(LearnedStore):
         return len(lost)
 
     def _row(self, example: Example) -> list[object]:
-        # Photos inside the project are named relative to it, so that they move with it.
-        path = str(example.path).removeprefix(f"{self.root}/")
         inspected = [example.decoding, *example.pixels] if example.pixels else []
-        return [example.label, example.key, path, example.row, example.problem, *inspected]
+        return [example.label, example.key, self.stored_path(example.path), example.row, example.problem, *inspected]
+
+    def stored_path(self, path: Path) -> str:
+        """Name a path for a record. One inside the project is named relative to it, so that it moves with it."""
+        return str(path).removeprefix(f"{self.root}/")
 
     def _stamps_path(self, task: int) -> Path:
         return self.path(Item.STAMPS) / f"{task}.txt"
@@ -279,9 +298,17 @@ class Store(LearnedStore):
         return read_record(Bank, path) if path.exists() else None
 
     def save_bank(self, task: int, bank: Bank, centroids: Floats) -> None:
-        write_tensors(self.path(Item.CENTROIDS, task), {"centroids": centroids})
+        self.save_centroids(task, centroids)
         self.changes[task] += 1
         write_json(self.path(Item.BANK, task), bank.model_dump())
+
+    def remove_bank(self, task: int) -> None:
+        self.changes[task] += 1
+        for item in (Item.BANK, Item.CENTROIDS):
+            self.path(item, task).unlink(missing_ok=True)
+
+    def save_centroids(self, task: int, centroids: Floats) -> None:
+        write_tensors(self.path(Item.CENTROIDS, task), {"centroids": centroids})
 
     def centroids(self, task: int) -> Floats:
         return read_tensors(self.path(Item.CENTROIDS, task))["centroids"]
@@ -311,7 +338,7 @@ class Store(LearnedStore):
         else:
             self.add_task(TaskRecord(classes=[], edits=edits))
 
-    def erase_answers(self, task: int, purged: PurgedPhotos) -> int:
+    def erase_answers(self, task: int, purged: Fingerprints) -> int:
         """Delete a task's answers about purged photos, and count them."""
         path = self.path(Item.ANSWERS, task)
         answers = read_record(AnswerLog, path).answers if path.exists() else []
@@ -321,6 +348,17 @@ class Store(LearnedStore):
             self.changes[task] += 1
             write_json(path, AnswerLog(answers=kept).model_dump(exclude_defaults=True), indent=None)
         return len(answers) - len(kept)
+
+    def forget_answers(self, task: int, photos: Fingerprints) -> int:
+        """As `erase_answers`, but the task's record forgets too that it had them."""
+        count = self.erase_answers(task, photos)
+        summary = self.record(task).answers
+        if summary and count:
+            self.update_task(task, answers=AnswerSummary(count=summary.count - count, digest=digest([summary.digest])))
+        return count
+
+    def save_held_out_images(self, task: int, images: NetworkImages) -> None:
+        write_tensors(self.path(Item.HELD_OUT_PICTURES, task), vars(images))
 
     def held_out_images(self, task: int) -> NetworkImages:
         return NetworkImages(**read_tensors(self.path(Item.HELD_OUT_PICTURES, task)))
@@ -340,7 +378,7 @@ class Store(LearnedStore):
         tensors["keys"] = np.frombuffer("".join(keys).encode(), np.uint8)
         write_tensors(self.path(Item.HELD_OUT_EMBEDDINGS, task), tensors)
 
-    def erase_held_out(self, task: int, purged: PurgedPhotos) -> None:
+    def erase_held_out(self, task: int, purged: Fingerprints) -> None:
         """Take purged photos out of a task's held-out embeddings. A purged task loses the file."""
         path = self.path(Item.HELD_OUT_EMBEDDINGS, task)
         if self.record(task).purged:

@@ -43,7 +43,7 @@ class ClassStatus:
 def list_classes(history: History) -> list[ClassStatus]:
     catalogue = history.catalogue
     unseen: set[str] = set()
-    if any(task.record.by_name for task in history.learned):
+    if any(task.record.by_name or task.record.emptied for task in history.learned):
         unseen.update(history.learned.last.load_checkpoint().classes_without_photos)
     statuses = []
     for class_id, (name, task) in enumerate(zip(catalogue.names, catalogue.tasks, strict=True)):

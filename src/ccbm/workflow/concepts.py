@@ -33,6 +33,7 @@ from ccbm.settings import read_retired
 from ccbm.store.layout import Item
 from ccbm.store.store import Store
 from ccbm.workflow.photos import sample_photos
+from ccbm.workflow.scan import require_usable_images
 from ccbm.workflow.workspace import Workspace
 
 log = logging.getLogger(__name__)
@@ -202,6 +203,7 @@ def _gather_evidence(workspace: Workspace, number: int) -> Evidence:
         load_patches = None
     else:
         training = workspace.split(number).training
+        require_usable_images(record.classes, training)
         images = embedders.load([example for example in training if example.label in record.classes], record.classes)
         load_patches = embedders.images.patch_loader(choose_patch_photos(training, record.classes))
     return Evidence(

@@ -50,10 +50,11 @@ class FitInputs:
 def build_fit_inputs(workspace: Workspace, history: History, strategy: Strategy, concepts_per_class: int) -> FitInputs:
     """Build the inputs for the last task of `history`, whose images must be embedded."""
     task = history.last
-    options = _gather_options(workspace, history, strategy, concepts_per_class)
-    if not has_training_images(workspace, task) and not task.record.by_name:
+    options = gather_options(workspace, history, strategy, concepts_per_class)
+    has_images = has_training_images(workspace, task)
+    if not (has_images or task.record.classes):
         latest = history.earlier.last.load_checkpoint()
-        restored = _load_restored(history)
+        restored = load_restored(history)
         models = [latest.model, *(source.model for source, _ in restored)]
         concepts = [text for model in models for text in model.bottleneck.concepts]
         return FitInputs(latest, with_texts(workspace.embedders, options, concepts), restored=restored)
@@ -63,7 +64,7 @@ def build_fit_inputs(workspace: Workspace, history: History, strategy: Strategy,
     base = history.up_to(span.start - 1)
     earlier = base.last.load_checkpoint() if base else None
     owned = _own_concepts(tasks, options)
-    if task.record.by_name:
+    if not has_images:
         images = _no_images(workspace, earlier, options.describe(owned).shape[-1])
         training = TrainingTask(owned, images, images, images, options)
     else:
@@ -93,7 +94,7 @@ def has_training_images(workspace: Workspace, task: Task) -> bool:
 # The options: edits, answers, the classes' words, and corrected photos
 
 
-def _gather_options(workspace: Workspace, history: History, strategy: Strategy, concepts_per_class: int) -> FitOptions:
+def gather_options(workspace: Workspace, history: History, strategy: Strategy, concepts_per_class: int) -> FitOptions:
     """Return a fit's options, without their `texts`. Each no among the answers becomes a ban that nothing lifts."""
     learning = workspace.store.settings.learning
     edits = with_denials(history.current_edits, history.answers)
@@ -223,7 +224,8 @@ def _training_split(workspace: Workspace, history: History, span: range, strateg
     if not strategy.changes_classes:
         return join_splits(workspace, history, span, strategy.needs_earlier_images)
     split = workspace.split(len(history))
-    labels = {example.label for example in split.training}  # A known class may bring only test images.
+    # A known class may bring only test images. A new one counts even if all its photos were forgotten.
+    labels = {*history.last.record.classes, *(example.label for example in split.training)}
     return replace(split, classes=[name for name in split.classes if name in labels])
 
 
@@ -302,12 +304,13 @@ def _withdraw_corrected(workspace: Workspace, history: History, split: TaskSplit
     classes = sorted({example.label for example in examples})
     images = with_model_labels(catalogue, classes, workspace.embedders.load(examples, classes))
     memory = withdraw_images(earlier.memory, images)
-    counts = zip(catalogue.classes, memory.counts, strict=True)
-    _require_photos_left(history, [name for name, count in counts if count < 1 and name not in split.classes])
+    emptied = [catalogue.classes[label] for label in np.flatnonzero((memory.counts < 1) & (earlier.memory.counts > 0))]
+    if not history.last.is_learned:  # Otherwise its other photos have been forgotten since.
+        _require_photos_left(history, [name for name in emptied if name not in split.classes])
     return replace(earlier, memory=memory)
 
 
-def _load_restored(history: History) -> list[tuple[Checkpoint, int]]:
+def load_restored(history: History) -> list[tuple[Checkpoint, int]]:
     """Find each class that the last task restores in the last model that had it."""
     change = history.last.record.change
     catalogue = history.earlier.catalogue

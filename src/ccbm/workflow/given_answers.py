@@ -1,9 +1,6 @@
 """Read the answers that a user gives, and find the classes and photos of the project that they are about."""
 
 import logging
-import os
-import unicodedata
-from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,13 +10,12 @@ from ccbm.conceptbank.given import read_answers
 from ccbm.core.arguments import Answers
 from ccbm.core.files import digest_bytes
 from ccbm.core.names import phrase_key
-from ccbm.data.embeddings import read_embeddings
 from ccbm.data.examples import Example
 from ccbm.data.in_memory import Data, as_image_file, is_path, read_inputs
-from ccbm.data.originals import is_embedding, still_exists
 from ccbm.errors import ArgumentError, CcbmError, ImageError, listing
 from ccbm.history.history import History
 from ccbm.store.copies import embedding_key
+from ccbm.workflow.photo_paths import PathIndex
 
 log = logging.getLogger(__name__)
 
@@ -79,45 +75,26 @@ class IndexedPhoto:
 
 
 class PhotoIndex:
-    """Knows each image by its recorded path, so the file may be gone, and a row by its name in its `.npz` file."""
+    """Knows each image that stands by its recorded path."""
 
     def __init__(self, history: History) -> None:
-        self._by_file_name: dict[str, list[tuple[list[str], IndexedPhoto]]] = defaultdict(list)
+        photos = []
         for task in history:
             split = history.standing(task)
             held_out = {example.key for example in split.held_out}
-            for example in split.training + split.test:
-                photo = IndexedPhoto(example, task.number, example.key in held_out)
-                for names in map(_split_path, _paths_of(example)):
-                    self._by_file_name[names[-1]].append((names, photo))
+            photos += [IndexedPhoto(e, task.number, e.key in held_out) for e in split.training + split.test]
+        self._index = PathIndex((photo.example, photo) for photo in photos)
 
     def find(self, path: str, folder: Path, place: str) -> IndexedPhoto | None:
         """Find the image at `path`, counted from `folder`, or else the only one whose path ends alike.
 
         `place` says where the path stands, for the error if several could be meant.
         """
-        names = _split_path(path)
-        candidates = self._by_file_name.get(names[-1], []) if names else []
-        full = _split_path(os.path.realpath(folder / path.replace("\\", "/"))) if candidates else []
-        exact = [photo for known, photo in candidates if known == full]
-        matches = exact or [photo for known, photo in candidates if known[-len(names) :] == names[-len(known) :]]
+        matches = self._index.match(path, folder)
         if len({photo.example.key for photo in matches}) > 1:
             options = listing((f"{photo.example.location} (task {photo.task})" for photo in matches), limit=3)
             raise CcbmError(f"{place}: {path!r} could be any of {options}. Give more of its path.")
         return max(matches, key=lambda photo: photo.is_held_out, default=None)
-
-
-def _paths_of(example: Example) -> list[str]:
-    paths = read_embeddings(example.path).paths if is_embedding(example) and still_exists(example) else None
-    if paths and _split_path(paths[example.row or 0]):
-        return [example.location, paths[example.row or 0]]
-    return [example.location]
-
-
-def _split_path(path: str) -> list[str]:
-    """Cut a path into its names, whatever its slashes, letter case and Unicode form."""
-    names = unicodedata.normalize("NFC", path).casefold().replace("\\", "/").split("/")
-    return [name for name in names if name not in ("", ".")]
 
 
 def make_judge(project: History, history: History, given: GivenAnswers) -> Judge:

@@ -7,6 +7,8 @@ import logging
 from collections import defaultdict
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
 from typing import NamedTuple
 
 from ccbm.cbm.catalogue import Catalogue
@@ -17,6 +19,7 @@ from ccbm.data.originals import still_exists
 from ccbm.errors import listing
 from ccbm.history.history import History
 from ccbm.store.decisions import DecisionStore
+from ccbm.store.layout import Item
 from ccbm.store.records import TaskExamples
 from ccbm.workflow.scan import current_examples
 
@@ -49,7 +52,7 @@ def drop_purged(history: History, incoming: TaskExamples) -> TaskExamples:
     fingerprints.add(example for example in incoming.all if example.key in files)
     purged |= _find_early_purged(history, incoming)
     if purged:
-        log.warning("Passing over %d purged photos, which are never stored or learned again.", len(purged))
+        log.warning("Passing over %d purged or forgotten photos, which are never stored or learned again.", len(purged))
     return incoming.map(lambda part: [example for example in part if example.key not in purged])
 
 
@@ -134,6 +137,35 @@ def _warn(message: str, pairs: list[tuple[Example, Example]]) -> None:
     if pairs:
         places = (f"{one.place} ({one.label}; as {other.place}, {other.label})" for one, other in pairs)
         log.warning("%s: %s.", message, listing(places, limit=3))
+
+
+def warn_of_absent(history: History, source: Path, incoming: TaskExamples) -> None:
+    """Name the photos that were learned from a file or folder, and that it no longer has."""
+    origin = history.store.stored_path(source)
+    keys = set(incoming.keys)
+    sharing = history.tasks_with(keys)
+    own_copies = {history.store.path(item) for item in (Item.COPIES, Item.DECISIONS)}
+
+    @cache
+    def is_within(folder: Path) -> bool:
+        return folder.is_relative_to(source) and folder not in own_copies
+
+    absent = [
+        example.location
+        for task in history
+        if task.is_learned and (task in sharing or task.record.source == origin)
+        for example in history.standing(task).training
+        if example.key not in keys
+        and (task.record.source == origin or example.path == source or is_within(example.path.parent))
+    ]
+    if absent:
+        log.warning(
+            "%s no longer has %d photos that were learned from it: %s. They are still in the model. "
+            "To take them out, run: cc forget PHOTO...",
+            source,
+            len(absent),
+            listing(absent, limit=3),
+        )
 
 
 def _find_early_purged(history: History, incoming: TaskExamples) -> set[str]:

@@ -99,17 +99,46 @@ def update_export(workspace: Workspace) -> Path | None:
     return None
 
 
-def _export_earlier_heads(workspace: Workspace, top: int) -> None:
-    """Write the missing files by which `cc serve` answers for each task but the latest, and delete outdated ones."""
+def renew_exports(workspace: Workspace) -> None:
+    """Write `model.onnx` and the earlier tasks' heads again, where there are any, even if their models are the same."""
+    history = workspace.history
+    heads = sorted(_stored_heads(history))
+    state = export_state(history)
+    if state == "missing" and not heads:
+        return
+    from ccbm.workflow.export import export, read_options
+
+    path = workspace.store.path(Item.EXPORT)
+    options = read_options(heads[0] if state == "missing" else path, workspace.store.export_record().probe)
+    made = read_provenance(path)
+    if made and state != "missing":
+        export(workspace, path, made.task if state == "ready" else None, options)
+    _export_earlier_heads(workspace, options.top, stored=set())
+
+
+def update_heads(workspace: Workspace) -> None:
+    """Bring the earlier tasks' heads up to date, also where they came with a file of the user's own."""
+    stored = _stored_heads(workspace.history)
+    if stored - _wanted_heads(workspace.history).keys():
+        from ccbm.workflow.export import read_options
+
+        _export_earlier_heads(workspace, read_options(min(stored), None).top)
+
+
+def _export_earlier_heads(workspace: Workspace, top: int, stored: set[Path] | None = None) -> None:
+    """Write the missing files by which `cc serve` answers for each task but the latest, and delete outdated ones.
+
+    Those that are `stored` stay as they are, by default all.
+    """
     from ccbm.workflow.export import ExportOptions, write_checked
 
     history = workspace.history
     wanted = _wanted_heads(history)
-    stored = _stored_heads(history)
+    stored = _stored_heads(history) if stored is None else stored
     for path, number in wanted.items():
         if path not in stored:
             write_checked(workspace, history.up_to(number), path, ExportOptions(head_only=True, top=top))
-    for outdated in stored - wanted.keys():
+    for outdated in _stored_heads(history) - wanted.keys():
         outdated.unlink()
 
 

@@ -3,35 +3,38 @@
 import logging
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ccbm.cbm.evaluation.estimates import AccuracyEstimator
-from ccbm.cbm.statistics import DIRECTIONS
+from ccbm.cbm.hiding import FEWEST_PHOTOS
 from ccbm.cbm.strategies import strategy_named
+from ccbm.core.fingerprints import fingerprint
 from ccbm.data.examples import Example, digests_of, usable
 from ccbm.data.originals import inspect_existing
 from ccbm.errors import CcbmError, listing
 from ccbm.history.history import History
+from ccbm.history.places import list_roles, place_examples, purged_places
 from ccbm.history.task import Task
 from ccbm.serve.inbox import Inbox, is_inbox
-from ccbm.serve.reports.page import is_report
-from ccbm.store.decisions import DecisionStore
 from ccbm.store.erasure import Erasure
-from ccbm.store.inboxes import clear_purged, inbox_folders, register_inbox
+from ccbm.store.inboxes import clear_purged, register_inbox
 from ccbm.store.layout import Item, Traces
-from ccbm.store.records import PurgeRecord
+from ccbm.store.places import Role, write_places
+from ccbm.store.records import PurgeRecord, RevisionRecord
 from ccbm.store.rollbacks import UndoneTasks, rollbacks
-from ccbm.store.store import Store
+from ccbm.workflow.hiding import Purging
 from ccbm.workflow.measure import counts_by_label, with_model_labels
+from ccbm.workflow.own_export import update_heads
+from ccbm.workflow.receipts import describe_erased, describe_unreached
+from ccbm.workflow.rewriting import Rewriting, rewriting
 from ccbm.workflow.workspace import Workspace
 
 log = logging.getLogger(__name__)
 
-# Up to this many, a class's mean and principal directions span its photos' embeddings exactly.
-SMALL_CLASS = DIRECTIONS + 1
 _FINGERPRINTS_REMAIN = (
-    "48-bit fingerprints of each photo's file and pixels, by which it is passed over if it comes again"
+    "48-bit fingerprints of each photo's file and pixels, by which it is passed over if it comes again, and by which "
+    "`cc forget` finds its class"
 )
 
 
@@ -43,7 +46,7 @@ class Purge:
         task: The task whose photos were purged.
         removed: What is gone, in words.
         remains: What is left, in words.
-        small_classes: The classes with so few photos that their statistics give them away, with those numbers.
+        small_classes: The classes that had too few photos to hide each other, with those numbers. They have lost them.
     """
 
     task: int
@@ -77,47 +80,82 @@ def purge(
     if not task.is_learned:
         raise CcbmError(f"Task {number} is not learned yet, and could not be after a purge. Run: cc cbm train")
     examples = task.examples.all
-    small_classes = _small_classes(history.up_to(number))
-    if not record.purged:
-        photos = {example.key for example in _with_twins(history, examples)}
-        sharing = [later for later in history.tasks_with(photos) if not later.is_learned]
-        _require_unneeded(history, task, photos, sharing)
-        if _warn_of_losses(history, task, photos, sharing) and confirm and not confirm():
-            raise CcbmError("Nothing was purged.")
-    workspace.store.begin_purge(number, record.purged or _summarise_images(history.learned, task))
+    small_classes = {} if record.purged else _begin_purge(workspace, task, confirm)
     counts = _finish_purges(workspace)
     removed = _describe_removed(workspace.history, record.images + record.test_images, counts)
-    if small_classes:
-        log.warning(
-            "With %d photos or fewer, a class's statistics give away their embeddings: %s.",
-            SMALL_CLASS,
-            listing((f"{name} ({count})" for name, count in small_classes.items()), limit=10),
-        )
     remains = [
-        "Each class's name, concepts, count, mean and principal directions, and its share of the pooled covariance",
+        "Each class's name, concepts, count and mean, and directions in which it varies. In those, each photo is "
+        f"hidden among {FEWEST_PHOTOS} or more",
         "The weights learned from them, here and in exported files, and the accuracies measured so far",
+        _FINGERPRINTS_REMAIN,
     ]
-    return Purge(number, removed, remains + _describe_remains(workspace.store, examples), small_classes)
+    return Purge(number, removed, remains + describe_unreached(workspace.store, examples), small_classes)
+
+
+def _begin_purge(workspace: Workspace, task: Task, confirm: Callable[[], bool] | None) -> dict[str, int]:
+    """Hide a task's photos in the statistics and mark it as purged, both at once. Count what small classes lose."""
+    history = workspace.history
+    photos = _with_twins(history, task.examples.all)
+    keys = {example.key for example in photos}
+    sharing = [later for later in history.tasks_with(keys) if not later.is_learned]
+    _require_unneeded(history, task, keys, sharing)
+    with rewriting(workspace) as rewrite:
+        purging = Purging(history, keys, task.store.layout.task_folder(task.number))
+        rewrite.run(purging)
+        if _warn_of_losses(history, task, keys, sharing, purging.emptied) and confirm and not confirm():
+            raise CcbmError("Nothing was purged.")
+        _save_places(rewrite, photos, {(task.store.layout.task_folder(task.number), name) for name in purging.emptied})
+        revised = rewrite.open(rewrite.lines[0], task.number).history
+        revised.store.begin_purge(task.number, _summarise_images(revised.learned, revised.task(task.number)))
+        rewrite.commit()
+    return purging.emptied
+
+
+def _save_places(rewrite: Rewriting, photos: list[Example], emptied: set[tuple[Path, str]]) -> None:
+    """Record where each learned task has the photos. Those of its classes that are `emptied` are in no statistics."""
+    known = {example.key: example for example in photos if example.pixels}
+    keys = {example.key for example in photos}
+    histories = [(line, rewrite.history_of(line)) for line in rewrite.lines]
+    answered = {answer.photo for _, history in histories for task in history for answer in task.answers}
+    tasks = {
+        line.folders[task.number]: (line, task) for line, history in histories for task in history.tasks_with(keys)
+    }
+    for folder, (line, task) in tasks.items():
+        roles = [
+            (replace(e, pixels=known.get(e.key, e).pixels), Role.UNLEARNED if is_emptied else role)
+            for e, role in list_roles(task)
+            if e.key in keys and task.is_learned
+            for is_emptied in [role is Role.LEARNED and (folder, e.label) in emptied]
+        ]
+        if roles:
+            path = rewrite.open(line, task.number).store.path(Item.PLACES, task.number)
+            write_places(path, [*purged_places(task), *place_examples(task, roles, answered)])
 
 
 def _purge_undone(workspace: Workspace, number: int, holders: list[UndoneTasks]) -> Purge:
     """Delete rolled-back tasks whole. The photos that the project has been given again stay."""
     examples = [example for holder in holders for example in holder.aside.examples(number).all]
     keys = {example.key for example in examples if example.key}
-    unused = {example.key for example in _select_unused(workspace.history, examples)}
+    photos = _with_twins(workspace.history, _select_unused(workspace.history, examples))
+    unused = keys.intersection(example.key for example in photos)
     for holder in holders:
         holder.withdraw(number)
-        holder.aside.begin_purge(number, PurgeRecord(held_out={}, spread=1))
+    with rewriting(workspace) as rewrite:  # Other rolled-back tasks may have them too.
+        rewrite.run(Purging(workspace.history, {example.key for example in photos}, None))
+        _save_places(rewrite, photos, set())
+        earlier = (place for holder in holders for place in purged_places(Task(holder.aside, number)))
+        forgotten = [*fingerprint(list(digests_of(photos))).tolist(), *(n for p in earlier for n in p.fingerprints)]
+        for holder in holders:
+            folders = {number: rewrite.revision.copy(holder.aside.layout.task_folder(number))}
+            workspace.store.of_folders(folders).begin_purge(number, PurgeRecord(held_out={}, spread=1))
+        rewrite.commit(RevisionRecord(forgotten=forgotten))
     counts = _finish_purges(workspace)
     removed = [f"The rolled-back task {number}, with its model and statistics"]
     removed += _describe_removed(workspace.history, len(unused), counts)
     remains = ["Exported files of that task, which the server passes over"]
-    later = sorted({task.number for task in workspace.history.undone if task.number > number})
-    if later:
-        remains.append(f"Any statistics that the rolled-back tasks {listing(later)} took over from it")
     if keys - unused:
         remains.append(f"The traces of {len(keys - unused)} images that the project's present tasks have too")
-    return Purge(number, removed, remains + _describe_remains(workspace.store, examples), {})
+    return Purge(number, removed, [*remains, _FINGERPRINTS_REMAIN, *describe_unreached(workspace.store, examples)], {})
 
 
 def resume_purges(workspace: Workspace) -> None:
@@ -146,6 +184,7 @@ def _finish_purges(workspace: Workspace) -> Counter[Traces]:
                 holder.aside.end_purge(number)
     for number in filter(store.is_purging, store.tasks()):
         store.end_purge(number)
+    update_heads(workspace)
     return counts
 
 
@@ -197,13 +236,21 @@ def _builds_on(task: Task, photos: set[str]) -> bool:
     return bool(task.record.relabelled) or any(example.label not in spared for example in training)
 
 
-def _warn_of_losses(history: History, task: Task, photos: set[str], sharing: list[Task]) -> bool:
+def _warn_of_losses(
+    history: History, task: Task, photos: set[str], sharing: list[Task], emptied: dict[str, int]
+) -> bool:
     """Warn of what the project could no longer do after the purge, and say whether there is anything."""
     losses = [
         f"Task {later.number} is not learned yet, and loses {len(photos.intersection(later.examples.keys))} photos "
         f"that task {task.number} has too. To learn from them first, run: cc cbm train"
         for later in sharing
     ]
+    if emptied:
+        losses.append(
+            f"Fewer than {FEWEST_PHOTOS} photos cannot hide each other. So these classes lose what they learned from "
+            f"this task's, and without others are known by their names alone, which is less accurate: "
+            f"{listing((f'{name} ({count})' for name, count in emptied.items()), limit=10)}."
+        )
     if history.statuses[task.number - 1].model == "stale":
         losses.append(f"The model of task {task.number} is stale, and after a purge it can no longer be renewed.")
     if history.strategy and strategy_named(history.strategy, history.store.settings).needs_earlier_images:
@@ -225,38 +272,7 @@ def _describe_removed(history: History, image_count: int, counts: Counter[Traces
     partly = [task.number for task in history if task.record.partly_purged and not task.record.purged]
     if partly:
         removed.append(f"The same from task {listing(partly)}, which had purged photos too and cannot be learned again")
-    if counts[Traces.COPIES]:
-        removed.append(f"The copies of {counts[Traces.COPIES]} images or embeddings that a Python program gave")
-    if counts[Traces.EXEMPLARS]:
-        removed.append(f"Its stored examples, from the replay memory of {counts[Traces.EXEMPLARS]} models")
-    removed.append(f"{counts[Traces.EMBEDDINGS]} cached embeddings and sets of patches, and all cached activations")
-    if counts[Traces.ANSWERS]:
-        removed.append(f"{counts[Traces.ANSWERS]} answers about single photos; the rows learned from them stay")
-    if counts[Traces.DECISIONS]:
-        removed.append(f"The review's decisions about {counts[Traces.DECISIONS]} photos, and its copies of them")
-    if counts[Traces.INBOX]:
-        removed.append(f"{counts[Traces.INBOX]} photos in inboxes, with the labels that clients reported")
-    if counts[Traces.THUMBNAILS]:
-        removed.append(f"{Item.REPORT.pattern} with its thumbnails; the next `cc run` writes it again")
-    return removed
-
-
-def _small_classes(history: History) -> dict[str, int]:
-    """Count the last task's photos in its small classes.
-
-    Photos that were added to a known class stand out in the difference between two tasks' statistics.
-    """
-    counts = _count_photos(history)
-    counts.subtract(_count_photos(history.earlier))
-    return {name: counts[name] for name in history.last.record.image_classes if 0 < counts[name] <= SMALL_CLASS}
-
-
-def _count_photos(history: History) -> Counter[str]:
-    """Count each class's photos in the statistics of the last task's model, if it has one."""
-    if not (history and history.last.model):
-        return Counter()
-    checkpoint = history.last.load_checkpoint()
-    return Counter(dict(zip(checkpoint.model.head.classes, checkpoint.memory.counts.tolist(), strict=True)))
+    return removed + describe_erased(counts)
 
 
 def _summarise_images(learned: History, task: Task) -> PurgeRecord:
@@ -273,33 +289,3 @@ def _summarise_images(learned: History, task: Task) -> PurgeRecord:
     images = with_model_labels(learned.catalogue, classes, images)
     correct = int((checkpoint.model.labels(images.features) == images.labels).sum())
     return PurgeRecord(held_out=held_out, spread=AccuracyEstimator(checkpoint).fit_spread(counts, correct))
-
-
-def _describe_remains(store: Store, examples: list[Example]) -> list[str]:
-    remains = [_FINGERPRINTS_REMAIN]
-    copies = store.path(Item.COPIES)
-    files = sorted(path for path in {e.path for e in examples} if path.exists() and path.parent != copies)
-    if files:
-        remains.append(f"{len(files)} of your own files, such as {files[0]}. Delete them yourself")
-    keys = {example.key for example in examples}
-    sharers = [other.root for other in store.cache_sharers() if _has_any(other, keys)]
-    if sharers:
-        remains.append(f"The cached embeddings of photos that other projects have too: {listing(sharers)}")
-    pages = [path.name for path in sorted(store.root.glob("*.htm*")) if is_report(path)]
-    if pages:
-        remains.append(f"Pages that you asked for, which may show its photos: {listing(pages)}")
-    awaited = DecisionStore(store).awaited_photos()
-    if awaited:
-        remains.append(f"The copies of {len(awaited)} other photos, whose labels in a review are not learned yet")
-    for folder in inbox_folders(store.root):
-        if not is_inbox(folder):
-            remains.append(f"Whatever is in the inbox that was at {folder}. If it has moved, name it with --inbox")
-            continue
-        count = len(Inbox(folder).photos())
-        if count:
-            remains.append(f"{count} other photos in the inbox {folder}, which you may delete at any time")
-    return [*remains, "Any report, audit log, backup or other inbox that you keep elsewhere"]
-
-
-def _has_any(store: Store, keys: set[str]) -> bool:
-    return any(not keys.isdisjoint(owner.examples(task).keys) for owner, task in store.every_task())

@@ -87,7 +87,7 @@ def embed_task(
     _stop_at_problems(examples, strict)
     if not task.is_learned:
         task.store.revise_task(task.number, task.examples, examples)
-    require_usable_images(task.record.classes, examples.training)
+        require_usable_images(task.record.classes, examples.training)
     warn_of_skipped(examples.all)
     return EmbeddedTask(examples, fill)
 
@@ -97,7 +97,7 @@ def require_usable_images(classes: list[str], training: list[Example]) -> None:
     empty = set(classes) - {example.label for example in usable(training)}
     if empty:
         causes = (f"{example.place}: {example.problem}" for example in training if example.label in empty)
-        cause = next(causes, "All are purged, or count for another class")
+        cause = next(causes, "All are purged or forgotten, or count for another class")
         raise CcbmError(f"No image of {listing(sorted(empty))} can be used. {cause}.")
 
 

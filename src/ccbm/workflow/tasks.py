@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import chain
+from pathlib import Path
 
 from ccbm.cbm.catalogue import Catalogue
 from ccbm.core.progress import stage
@@ -15,7 +16,7 @@ from ccbm.errors import CcbmError, listing
 from ccbm.history.history import History
 from ccbm.store.copies import erase_unused_copies
 from ccbm.store.records import TaskExamples, TaskRecord
-from ccbm.workflow.intake import Intake, drop_former_labels, drop_purged, find_news
+from ccbm.workflow.intake import Intake, drop_former_labels, drop_purged, find_news, warn_of_absent
 from ccbm.workflow.new_data import Cut, NewData, read_new_data
 from ccbm.workflow.recognition import inspect_task, recognise
 from ccbm.workflow.scan import current_examples, require_usable_images, warn_of_skipped
@@ -41,14 +42,20 @@ def add_tasks(workspace: Workspace, new_data: NewData, cut: Cut) -> AddedTasks:
     for task in workspace.history.tasks_with(offered):
         inspect_task(workspace.embedders, task, offered)
     incoming = recognise(workspace.history, incoming, new_data.strict)
-    added = add_examples(workspace, classes, drop_former_labels(workspace.history, incoming), cut)
+    source = new_data.data.resolve() if isinstance(new_data.data, Path) else None
+    if source:
+        warn_of_absent(workspace.history, source, incoming)
+    added = add_examples(workspace, classes, drop_former_labels(workspace.history, incoming), cut, source)
     _warn_of_held_out(workspace.history, added.new)
     return added
 
 
-def add_examples(workspace: Workspace, classes: list[str], incoming: TaskExamples, cut: Cut) -> AddedTasks:
-    """Add the recognised examples of `classes`, which are present names or new ones."""
+def add_examples(
+    workspace: Workspace, classes: list[str], incoming: TaskExamples, cut: Cut, source: Path | None = None
+) -> AddedTasks:
+    """Add the recognised examples of `classes`, which are present names or new ones. `source` listed them."""
     history = workspace.history
+    origin = workspace.store.stored_path(source) if source else ""
     known = set(history.catalogue.names)
     catalogue = history.catalogue.with_classes(len(history) + 1, [name for name in classes if name not in known])
     wanted = set(classes)
@@ -66,14 +73,16 @@ def add_examples(workspace: Workspace, classes: list[str], incoming: TaskExample
 
     drafts, new, corrected = _place_in_drafts(history, Intake(new, intake.replace), incoming)
     for number, examples in drafts.items():
+        if history.task(number).record.source not in ("", origin):
+            workspace.store.update_task(number, source="")
         workspace.store.revise_task(number, history.task(number).examples, examples)
         log.warning("Task %d, which is not learned yet, has taken in new images, labels or paths.", number)
 
     labels = {example.label for example in new.all}
     extended = [name for name in classes if name in known and name in labels]
-    records = [TaskRecord(classes=names) for names in groups]
+    records = [TaskRecord(classes=names, source=origin) for names in groups]
     if extended:
-        records[:1] = [TaskRecord(classes=groups[0] if groups else [], extended=extended)]
+        records[:1] = [TaskRecord(classes=groups[0] if groups else [], extended=extended, source=origin)]
     numbers = workspace.store.add_tasks([_fill_task(workspace.history, record, new, corrected) for record in records])
     if extended:
         count = sum(example.label in known for example in new.all)

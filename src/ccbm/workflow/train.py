@@ -84,13 +84,16 @@ class TrainingSummary:
 
 @dataclass(frozen=True)
 class Fit:
-    """A strategy's result. There is no `checkpoint` if the task keeps the model before it."""
+    """A strategy's result. There is no `checkpoint` if the task keeps the model before it.
+
+    A task with images has their `validation`, and its new classes' `own_concepts`.
+    """
 
     checkpoint: Checkpoint | None = None
     seconds: float = 0.0
     new_concepts: int = 0
-    validation_accuracy: float | None = None
-    validation_fidelity: float | None = None
+    validation: ValidationResult | None = None
+    own_concepts: list[str] = field(default_factory=list)
 
 
 def train(workspace: Workspace, strategy_name: str | None, concepts_per_class: int | None) -> list[TrainingSummary]:
@@ -127,6 +130,7 @@ def train_task(
     record = history.last.require_model()
     checkpoint = fit.checkpoint or history.last.load_checkpoint()
     held_out = held_out_images(history)
+    correct = fit.validation.correct if fit.validation else np.empty(0)
     is_last = number == len(workspace.history)
     return TrainingSummary(
         task=number,
@@ -136,8 +140,8 @@ def train_task(
         new_concepts=fit.new_concepts,
         accuracy=percent(sum(record.accuracy.correct), sum(record.accuracy.totals)),
         estimated=bool(record.accuracy.estimated),
-        validation_accuracy=fit.validation_accuracy,
-        validation_fidelity=fit.validation_fidelity,
+        validation_accuracy=percent(int(correct.sum()), len(correct)),
+        validation_fidelity=_measure_fidelity(workspace, history, fit),
         seconds=fit.seconds,
         look_alikes=name_look_alikes(checkpoint, held_out) if is_last else [],
         explained=explained_share(checkpoint.model, held_out.features),
@@ -164,7 +168,7 @@ def learn_task(
 
     history = workspace.history.up_to(number)  # Taken only now, as embedding may have found changed photos.
     try:
-        fit = Fit() if _keeps_model(workspace, history, strategy) else _fit(workspace, history, strategy, limit)
+        fit = _fit(workspace, history, strategy, limit)
     except Exception:
         if history.last.record.learns_all != task.record.learns_all:  # It may have other photos by the next try.
             store.update_task(number, learns_all=False)
@@ -185,16 +189,35 @@ def learn_task(
         lineage=workspace.history.statuses[number - 1].lineage,
         measured_on=measured_on,
         accuracy=measure(history, fit.checkpoint),
+        is_mixed=True,
     )
-    if fit.checkpoint:
-        store.save_model(number, record, fit.checkpoint)
-    else:
-        store.carry_model(number, record, history.earlier.last.require_model(), history.catalogue.classes)
+    save_model(history, record, fit.checkpoint)
     return fit
+
+
+def relearn_task(workspace: Workspace, number: int) -> Checkpoint | None:
+    """Fit a learned task as its record says, to the examples that it has now. None stands for the model before it."""
+    history = workspace.history.up_to(number)
+    record = history.last.require_model()
+    strategy = strategy_named(record.strategy, workspace.store.settings)
+    fit = _fit(workspace, history, strategy, record.concepts_per_class)
+    measured_on = _save_held_out(workspace, history.last, record)
+    workspace.store.save_learned_record(number, record.model_copy(update={"measured_on": measured_on}))
+    return fit.checkpoint
+
+
+def save_model(history: History, record: ModelRecord, checkpoint: Checkpoint | None) -> None:
+    """Save the last task's model. Without a `checkpoint`, it keeps the model before it."""
+    if checkpoint:
+        history.store.save_model(len(history), record, checkpoint)
+    else:
+        history.store.carry_model(len(history), record, history.earlier.last.require_model(), history.catalogue.classes)
 
 
 def _fit(workspace: Workspace, history: History, strategy: Strategy, concepts_per_class: int) -> Fit:
     """Let the strategy fit the last task: from its images or its classes' names, or else from the statistics alone."""
+    if _keeps_model(workspace, history, strategy):
+        return Fit()
     inputs = build_fit_inputs(workspace, history, strategy, concepts_per_class)
     record = history.last.record
     validation = None
@@ -211,17 +234,15 @@ def _fit(workspace: Workspace, history: History, strategy: Strategy, concepts_pe
 
     known = len(inputs.earlier.model.bottleneck.concepts) if inputs.earlier else 0
     new_concepts = len(checkpoint.model.bottleneck.concepts) - known
-    if validation is None or inputs.training is None or record.by_name:
+    if inputs.training is None or not len(inputs.training.fitting):
         return Fit(checkpoint, seconds, new_concepts)
-    accuracy = percent(int(validation.correct.sum()), len(validation.correct))
-    mean_fidelity = _measure_fidelity(workspace, history, strategy, validation, all_concepts(inputs.training.owned))
-    return Fit(checkpoint, seconds, new_concepts, accuracy, mean_fidelity)
+    return Fit(checkpoint, seconds, new_concepts, validation, all_concepts(inputs.training.owned))
 
 
 def _keeps_model(workspace: Workspace, history: History, strategy: Strategy) -> bool:
     """Say whether the last task changes no weight, as when it only renames a class or brings test images."""
     record = history.last.record
-    changes_classes = record.by_name or (record.change and record.change.action != "rename")
+    changes_classes = record.classes or (record.change and record.change.action != "rename")
     teaches = history.edits != history.earlier.edits or (record.answers and strategy.learns_from_answers)
     return not (changes_classes or teaches or has_training_images(workspace, history.last))
 
@@ -261,13 +282,13 @@ def _save_held_out(workspace: Workspace, task: Task, previous: ModelRecord | Non
     return split.measured_on
 
 
-def _measure_fidelity(
-    workspace: Workspace, history: History, strategy: Strategy, validation: ValidationResult, concepts: list[str]
-) -> float | None:
-    """Return how well the scores of the new classes' `concepts` follow the encoder, on the validation images."""
-    if not concepts:
+def _measure_fidelity(workspace: Workspace, history: History, fit: Fit) -> float | None:
+    """Return how well the scores of the new classes' concepts follow the encoder, on the validation images."""
+    validation = fit.validation
+    concepts = fit.own_concepts
+    if not (validation and concepts):
         return None
-    if strategy.changes_classes:
+    if strategy_named(history.last.require_model().strategy, workspace.store.settings).changes_classes:
         split = workspace.split(len(history))
     else:
         split = join_splits(workspace, history, history.span())

@@ -209,6 +209,12 @@ def train_task_network(
     return _summarise(history, record, seconds)
 
 
+def retrain_network(workspace: Workspace, number: int) -> None:
+    """Train a task's network again, as its record says."""
+    record = workspace.history.task(number).require_network()
+    train_task_network(workspace, number, _fixed_settings(record) | {"epochs": record.epochs}, None)
+
+
 def _pass_on(workspace: Workspace, history: History) -> NetworkSummary:
     """Give a task of edits the network before it. Edits bear only on the names of its units."""
     before = history.earlier.last

@@ -8,7 +8,8 @@ from dataclasses import replace
 from ccbm.errors import CcbmError
 from ccbm.history.task import Task
 from ccbm.store.migrations import is_outdated, migrate_files, save_version
-from ccbm.workflow.own_export import update_export
+from ccbm.store.revisions import settle_revision, unfinished_revision
+from ccbm.workflow.own_export import renew_exports, update_export
 from ccbm.workflow.recognition import inspect_task
 from ccbm.workflow.workspace import Workspace
 
@@ -16,11 +17,12 @@ log = logging.getLogger(__name__)
 
 
 @contextmanager
-def writing(workspace: Workspace, finish_purges: bool = True) -> Iterator[Workspace]:
-    """Hold a project against other writers, in the present format and with no purge unfinished."""
+def writing(workspace: Workspace, finish_purges: bool = True, finish_forgetting: bool = True) -> Iterator[Workspace]:
+    """Hold a project against other writers, in the present format and with nothing left unfinished."""
     store = workspace.store
     with store.locked():
         workspace.forget_history()
+        settle_revision(store)
         if is_outdated(store):
             _upgrade(workspace)
         store.register_with_cache()
@@ -28,13 +30,17 @@ def writing(workspace: Workspace, finish_purges: bool = True) -> Iterator[Worksp
             from ccbm.workflow.purge import resume_purges  # Brings in the reports, which few commands need.
 
             resume_purges(workspace)
+        if finish_forgetting and unfinished_revision(store):
+            from ccbm.workflow.forget import resume_forgetting
+
+            resume_forgetting(workspace)
         yield workspace
 
 
 @contextmanager
-def changing(workspace: Workspace, finish_purges: bool = True) -> Iterator[Workspace]:
+def changing(workspace: Workspace, finish_purges: bool = True, finish_forgetting: bool = True) -> Iterator[Workspace]:
     """As `writing`, and renew the project's export at the end. A command that is refused may have changed a part."""
-    with writing(workspace, finish_purges):
+    with writing(workspace, finish_purges, finish_forgetting):
         try:
             yield workspace
         except CcbmError:
@@ -52,6 +58,8 @@ def update_export_and_say(workspace: Workspace) -> None:
 
 def _upgrade(workspace: Workspace) -> None:
     """Bring a project to the present format. The version is written last, so a repeat finishes what a kill left."""
+    from ccbm.workflow.hiding import hide_earlier_purges
+
     store = workspace.store
     for owner, number in store.every_task():
         inspect_task(workspace.embedders, Task(owner, number), {})
@@ -62,4 +70,9 @@ def _upgrade(workspace: Workspace) -> None:
             corrections = earlier.find_corrections(task.examples, earlier.tasks_with(task.examples.keys))
             store.save_examples(task.number, replace(task.examples, corrections=corrections))
     migrate_files(store)
+    hide_earlier_purges(workspace)
+    try:
+        renew_exports(workspace)
+    except CcbmError as error:
+        log.warning("The project's exported files tell which photos were learned. Export them again. %s", error)
     save_version(store)

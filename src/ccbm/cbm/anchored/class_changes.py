@@ -8,9 +8,9 @@ from ccbm.cbm.catalogue import Catalogue
 from ccbm.cbm.checkpoint import Checkpoint
 from ccbm.cbm.model import ConceptModel
 from ccbm.cbm.novelty import build_novelty
-from ccbm.cbm.statistics import regroup_classes, restore_class
+from ccbm.cbm.statistics import ClassMemory, regroup_classes, restore_class
 from ccbm.cbm.strategy import Strategy
-from ccbm.cbm.training_task import FitOptions
+from ccbm.cbm.training_task import FitOptions, Owned
 
 
 def refit_classes(
@@ -22,11 +22,22 @@ def refit_classes(
 ) -> Checkpoint:
     """Refit a model for the classes of `catalogue`. `restored` has, for each class to restore, a model and its label.
 
-    A merged class chooses among the concepts of those that it was made of. Every row stays.
+    Every row stays.
     """
     model = checkpoint.model
+    memory, owned = regroup(checkpoint, catalogue, restored)
+    with limit_threads(len(owned)):
+        fit = strategy.fit(memory, model.bottleneck, owned, options)
+    novelty = build_novelty(memory, model.novelty.held_out)
+    return Checkpoint(ConceptModel.of(fit, model.temperature, novelty), memory, checkpoint.calibration)
+
+
+def regroup(
+    checkpoint: Checkpoint, catalogue: Catalogue, restored: Sequence[tuple[Checkpoint, int]]
+) -> tuple[ClassMemory, Owned]:
+    """Return the statistics and concepts of the classes of `catalogue`. A merged class has those of its parts."""
     memory = checkpoint.memory
-    before = list(kept_concepts(model).items())
+    before = list(kept_concepts(checkpoint.model).items())
     for source, label in restored:
         memory = restore_class(memory, source.memory, label)
         before.append(list(kept_concepts(source.model).items())[label])
@@ -38,8 +49,4 @@ def refit_classes(
         name: {text: basis for row in group for text, basis in before[row][1].items()}
         for name, group in zip(catalogue.classes, groups, strict=True)
     }
-    memory = regroup_classes(memory, groups)
-    with limit_threads(len(owned)):
-        fit = strategy.fit(memory, model.bottleneck, owned, options)
-    novelty = build_novelty(memory, model.novelty.held_out)
-    return Checkpoint(ConceptModel.of(fit, model.temperature, novelty), memory, checkpoint.calibration)
+    return regroup_classes(memory, groups), owned
