@@ -6,18 +6,24 @@ share. So a mean leaves the project's statistics only with `blur` added.
 """
 
 from functools import cache
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from ccbm.core.arrays import TINY, Floats, Integers
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
 
 FEWEST_PHOTOS = 5
 # With one direction for five photos, every photo would need exactly a fifth. A sixth leaves the directions a choice.
 PHOTOS_PER_DIRECTION = 6
 
 _MOST_SHARE = 1 / FEWEST_PHOTOS
-_CLIPPED_SHARE = 0.9 * _MOST_SHARE
+_CLIPPED_SHARE = 0.8 * _MOST_SHARE
+_LONG = 2.0  # Times the median squared length. A longer offset would stand out from its mix even at a fifth.
 _MOST_ROUNDS = 30
+_LEAST_LEFT = 1e-3  # Of a row's squared length. From less, rounding would be blown up to a direction.
 _NEGLIGIBLE = 1e-5  # Of the strongest direction's variance.
 
 # The blur's squared length. It is that of the four other photos in a mean of five, where each lies 0.2 from its class's
@@ -51,21 +57,35 @@ def _scrambler(width: int) -> Floats:
     return (_FREQUENCY * np.random.RandomState(0).standard_normal((width, width))).astype(np.float32)
 
 
-def mixing_weights(offsets: Floats, count: int) -> Floats:
+def mixing_weights(offsets: Floats, count: int, taken: "Floats | csr_array") -> Floats:
     """Return up to `count` orthonormal rows of weights, which mix N x D `offsets` into their main directions.
 
-    No offset has over a fifth of the squared weights, in any row or combination of rows. Where one has, as an unusual
-    photo does in a principal direction, its weights are cut down and the rows made orthonormal again.
+    No offset has over a fifth of the squared weights, in any row or combination of rows, and a long one has less. Where
+    one has more, as an unusual photo does in a principal direction, its weights are cut down and the rows made
+    orthonormal again.
+
+    `taken` are the orthonormal rows of weights whose mixes were subtracted from the photos, such as their mean's. The
+    result is at right angles to those. Any part along them would mix nothing, and only seem to dilute a photo.
     """
-    weights = principal_weights(offsets, count)
-    for _ in range(_MOST_ROUNDS):
-        shares = np.square(weights).sum(axis=0)
-        if shares.max(initial=0) <= _MOST_SHARE:
-            return weights
-        weights = weights * np.sqrt(_CLIPPED_SHARE / np.maximum(shares, _CLIPPED_SHARE))
-        values, vectors = np.linalg.eigh(weights @ weights.T)
-        weights = (vectors / np.sqrt(np.maximum(values, TINY))) @ vectors.T @ weights
-    return mixing_weights(offsets, count // 2)
+    if not count:
+        return np.empty((0, len(offsets)), np.float32)
+    squares = np.maximum(np.square(offsets).sum(axis=1), TINY)
+    usual = np.median(squares[squares >= _NEGLIGIBLE * squares.max()])
+    allowed = np.minimum(_LONG * usual / squares, 1)
+    principal = principal_weights(offsets * np.sqrt(allowed)[:, None], count)
+    while len(principal):
+        weights = principal
+        for _ in range(_MOST_ROUNDS):
+            weights = weights - (weights @ taken.T) @ taken
+            values, vectors = np.linalg.eigh(weights @ weights.T)
+            kept = values > _LEAST_LEFT
+            weights = (vectors[:, kept] / np.sqrt(values[kept])).T @ weights
+            shares = np.square(weights).sum(axis=0) / allowed
+            if shares.max() <= _MOST_SHARE:
+                return principal_weights(weights @ offsets, count) @ weights
+            weights *= np.sqrt(_CLIPPED_SHARE / np.maximum(shares, _CLIPPED_SHARE))
+        principal = principal[: len(principal) * 3 // 4]
+    return principal
 
 
 def principal_weights(rows: Floats, count: int) -> Floats:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -10,6 +11,9 @@ from ccbm.cbm.matrices import scatter_of
 from ccbm.cbm.statistics import DIRECTIONS, ClassMemory, concatenate, own_directions
 from ccbm.cbm.training_task import EmbeddedImages
 from ccbm.core.arrays import TINY, Floats, Integers, growing_zeros, unit_length
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
 
 MOST_POOLED = 256  # Directions that one task adds to the pooled scatter.
 _ROUNDING = 1e-5  # Of a class's scatter. Less than that is what float32 leaves of a difference.
@@ -55,26 +59,42 @@ def summarise(
     directions = growing_zeros((len(counts), DIRECTIONS, width), np.float32)
     cross_scatter = np.zeros((width, offsets.shape[1] - width), np.float32)
     freedom = 0
+    taken = []
     for label in np.flatnonzero(counts).tolist():
-        members = images.labels == label
+        members = np.flatnonzero(images.labels == label)
         rows = offsets[members]
         sums[label] = rows.sum(axis=0, dtype=np.float64)
         rows -= sums[label] / len(rows)
+        even = np.full((1, len(rows)), len(rows) ** -0.5, np.float32)
         before = earlier.counts[known_labels[label - classes]] if earlier and label >= classes else 0
+        count = min((len(rows) - 1) // PHOTOS_PER_DIRECTION, DIRECTIONS - bool(before))
+        weights = mixing_weights(rows[:, :width], count, even)
         if earlier and before:  # Their distance from the class as it was is scatter too.
             gap = sums[label] / len(rows) - _blurred_vector(earlier, known_labels[label - classes])
             rows += gap * np.sqrt(before / (before + len(rows)))
-        own_freedom = len(rows) - (not before)
-        weights = mixing_weights(rows[:, :width], min(own_freedom // PHOTOS_PER_DIRECTION, DIRECTIONS))
+            if len(rows) >= FEWEST_PHOTOS:
+                weights = np.vstack([weights, even])
         mixed = weights @ rows
         directions[label, : len(mixed)] = mixed[:, :width]
         cross_scatter += mixed[:, :width].T @ mixed[:, width:]
         offsets[members] = rows - weights.T @ mixed
-        freedom += own_freedom
-    pooled = mixing_weights(offsets[:, :width], min(freedom // PHOTOS_PER_DIRECTION, MOST_POOLED)) @ offsets
+        taken.append((members, weights if before else np.vstack([weights, even])))
+        freedom += len(rows) - (not before)
+    count = min(freedom // PHOTOS_PER_DIRECTION, MOST_POOLED)
+    pooled = mixing_weights(offsets[:, :width], count, _join_weights(taken)) @ offsets
     cross_scatter += pooled[:, :width].T @ pooled[:, width:]
     residual = spread_rest(pooled[:, :width], float(np.square(offsets[:, :width]).sum()))
     return Share(counts, sums, directions, residual, cross_scatter if cross_scatter.size else None, known_labels, {})
+
+
+def _join_weights(classes: list[tuple[Integers, Floats]]) -> "Floats | csr_array":
+    """Return rows of weights over all images, given each class's members and its rows over those."""
+    from scipy.sparse import block_diag, csr_array
+
+    if not classes:
+        return np.empty((0, 0), np.float32)
+    members = np.concatenate([members for members, _ in classes])
+    return csr_array(block_diag([csr_array(weights) for _, weights in classes]))[:, members.argsort()]
 
 
 def spread_rest(rows: Floats, total: float) -> Floats:
