@@ -28,9 +28,9 @@ def test_a_name_steadies_few_photos_a_code_hardly_turns_them_and_many_take_over(
     noisy = replace(images, features=images.features + world.random.normal(0, 0.3, images.features.shape))
     one, names, codes = update_memory(None, noisy, 30), names_of(world, 30)[:, None], world.texts[4::6, None]
     alone = cosines(one.means, many.means).mean()
-    assert cosines(expected_means(one, names), many.means).mean() > alone + 0.15
-    assert cosines(expected_means(one, codes), one.means).mean() > 0.95
-    assert cosines(expected_means(many, names), many.means).min() > 0.999
+    assert cosines(expected_means(one, names, blurred=False), many.means).mean() > alone + 0.15
+    assert cosines(expected_means(one, codes, blurred=False), one.means).mean() > 0.95
+    assert cosines(expected_means(many, names, blurred=False), many.means).min() > 0.999
 
 
 def test_words_hardly_move_means_that_lie_far_apart_beside_their_noise():
@@ -38,7 +38,7 @@ def test_words_hardly_move_means_that_lie_far_apart_beside_their_noise():
     images = world.images(range(6), 3)
     offsets = 5 * world.random.normal(size=(6, 64))[[0, 0, 2, 3, 4, 5]]  # The first two are look-alikes.
     memory = update_memory(None, replace(images, features=(images.features + offsets[images.labels]).astype("f")), 6)
-    means = expected_means(memory, world.texts[4::6, None])
+    means = expected_means(memory, world.texts[4::6, None], blurred=False)
     assert np.linalg.norm(means[:, None] - memory.means, axis=2).argmin(axis=0).tolist() == list(range(6))
     assert (
         np.linalg.norm(means - memory.means, axis=1).max()

@@ -178,7 +178,7 @@ def test_a_damaged_model_is_named(copy, tmp_path):
     [
         ("max_length", "max_lenght", "Did you mean 'concepts.max_length'"),
         ("max_length = 30", "max_length = 0", "concepts.max_length = 0"),
-        ("format_version = 4", "format_version = 5", "has format 5"),
+        ("format_version = 5", "format_version = 6", "has format 6"),
         ('/clip"', '/other"', "now names others"),
     ],
 )

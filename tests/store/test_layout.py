@@ -59,7 +59,10 @@ def test_every_file_of_a_full_run_is_in_the_table_and_a_purge_clears_what_it_mar
     assert [item for item, paths in known.items() if not paths and item is not Item.LOCK] == [
         Item.EDITS,
         Item.FINGERPRINTS,
+        Item.REVISED_TASKS,
+        Item.REVISION_RECORD,
         Item.CACHE_USERS,
+        Item.PLACES,
     ]
     worked.purge(1)
     layout = worked._store.layout

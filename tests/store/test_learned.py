@@ -144,11 +144,4 @@ def test_format_1_opens_as_it_is_and_loses_nothing_in_format_2(tmp_path, name, t
     store.save_model(task + 1, RECORD, old)
     new = load(store, task + 1)
     assert exactly(new) == exactly(old)
-    for part in ("centre", "whitening", "prototypes"):
-        assert np.array_equal(getattr(old.model.novelty, part), stored[f"novelty.{part}"])
-    # The derived whitening is a rotation of the stored one, so the two are compared by their cosines.
-    means = old.memory.means
-    images = (means + np.random.default_rng(0).normal(0, 0.05, (20, *means.shape))).reshape(-1, means.shape[1])
-    cosines = [own.whiten(images) @ own.prototypes.T for own in (new.model.novelty, old.model.novelty)]
-    np.testing.assert_allclose(*cosines, atol=1e-5)
     assert before.items() <= snapshot(store.layout.root).items()

@@ -1,8 +1,8 @@
 """Stored histories. Each fixture was written once, in its format, and is never written again.
 
 All learned `march` and `april`, merged two classes, purged task 1, learned `may`, merged again, and rolled back one
-more task. The later ones also have a corrected label and answers, and `format-2` and `format-4` a ban.
-They use the models of `format-1`.
+more task. The later ones also have a corrected label and answers, and all but `format-3` a ban. `format-5` has
+forgotten a photo, and its purge emptied a class. They use the models of `format-1`.
 """
 
 import json
@@ -13,8 +13,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from ccbm import Predictor, Project
+from benchmarks.recoveries import read_project, shares_in_spans
+from ccbm import CcbmError, Predictor, Project, embed
+from ccbm.core.arrays import unit_length
 from ccbm.core.files import digest_file
+from ccbm.workflow.hiding import Purging
 from tests.support.commands import cc, cc_json
 from tests.support.history import assert_holds, counts, files_with, serve
 from tests.support.photos import photo, snapshot, write_photos
@@ -22,9 +25,18 @@ from tests.support.photos import photo, snapshot, write_photos
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 
 
-@pytest.fixture(params=["format-1-history", "format-2", "format-3", "format-4"])
+EXACT = ["format-1-history", "format-2", "format-3", "format-4"]  # Their purges left classes of three photos.
+
+
+@pytest.fixture(params=[*EXACT, "format-5"])
 def expected(request, tmp_path, monkeypatch):
-    monkeypatch.chdir(shutil.copytree(FIXTURES / request.param, tmp_path / "work"))
+    """Only small classes make an upgrade fit anything, so without that all weights must stay."""
+    monkeypatch.setattr(Purging, "needs_fit", lambda self, step: False)
+    return open_fixture(request.param, tmp_path, monkeypatch)
+
+
+def open_fixture(name, tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(FIXTURES / name, tmp_path / "work"))
     shutil.copytree(FIXTURES / "format-1" / "models", "models")
     Path("phrases.txt").write_text("dots\nstripes\na glow\nrough skin\n")
     return json.loads(Path("expected.json").read_text())
@@ -40,6 +52,8 @@ def do(command):
 def assert_answers(expected, task, old):
     predictor = Predictor(Project("shop").export("head.onnx", task, head_only=True))
     predictions = predictor.predict_embeddings(np.array(expected["embeddings"], np.float32), top=2)
+    if not Path("shop/tasks/1/purged.safetensors").exists():  # Formats 1 to 4 exported another familiarity.
+        old = [{key: value for key, value in answer.items() if key != "unknown"} for answer in old]
     assert_holds([prediction.to_dict() for prediction in predictions], old)
 
 
@@ -58,7 +72,7 @@ def test_it_goes_on_learning_and_its_earlier_models_stay(expected):
     write_photos(Path("july"), ["snow", "plum"], count=2)
     do("run july")
     assert counts(Project("shop")) == before | {"snow": 2, "blue": before["blue"] + 2}
-    assert "format_version = 4" in Path("shop/ccbm.toml").read_text()
+    assert "format_version = 5" in Path("shop/ccbm.toml").read_text()
     history = Project("shop")._history()
     assert all(task.model.earlier_accuracies is None for task in history)
     assert [bool(task.examples.corrections) for task in history] == [bool(task.record.relabelled) for task in history]
@@ -89,7 +103,7 @@ def test_its_purge_holds(expected):
     for file in purged:
         os.utime(file, (0, 0))
     photo("fern", "new", (12, 10)).save("shop/march/fern/new.png")
-    assert "Passing over 8 purged photos" in do("run shop/march").err
+    assert "Passing over 8 purged or forgotten photos" in do("run shop/march").err
     assert counts(Project("shop")) == before | {"fern": before["fern"] + 1}
     assert files_with(Path("shop"), traces) == []
 
@@ -104,3 +118,41 @@ def test_a_model_keeps_its_figures_where_an_earlier_one_was_replaced(expected):
     assert_holds(cc_json("cbm", "eval", "--project", "shop"), expected["commands"]["cbm eval"])
     earlier = [task.model.earlier_accuracies for task in Project("shop")._history()]
     assert [rows is not None for rows in earlier] == [False] + [is_earlier_format] * (len(earlier) - 1)
+
+
+@pytest.mark.parametrize("name", EXACT)
+def test_the_first_change_hides_what_an_earlier_format_purged(name, tmp_path, monkeypatch):
+    expected = open_fixture(name, tmp_path, monkeypatch)
+    shop = Project("shop")
+    photos = unit_length(embed(sorted(Path("shop/march/cherry").iterdir()), encoder=shop.encoder))
+
+    def exposure():
+        """How close the first class's stored mean comes to that of three photos, and how much of them is spanned."""
+        arrays = read_project(shop)[0]
+        gaps = photos.sum(axis=0) - photos - arrays[0][0]
+        held_out = np.linalg.norm(gaps, axis=1).argmin()
+        learned = np.delete(photos, held_out, axis=0)
+        return np.linalg.norm(gaps[held_out]), shares_in_spans(arrays[1:3], learned - learned.mean(axis=0)).max()
+
+    assert exposure() == pytest.approx((0, 1), abs=1e-3)
+    before = counts(shop)
+    assert "They are blurred now" in do("tasks redo").err
+    distance, spanned = exposure()
+    assert (distance > 0.6, spanned < 0.5) == (True, True)
+    do(f"tasks rollback {len(expected['tasks'])}")
+    assert counts(shop) == before
+    assert [task.model for task in shop.status()] == ["ready"] * len(expected["tasks"])
+    assert_holds(cc_json("classes", "list", "--project", "shop"), expected["commands"]["classes list"])
+    assert [shop.predict(photo(name, "new", (12, 10))).label for name in ("fern", "lake")] == ["fern", "blue"]
+    with pytest.raises(CcbmError, match="--class NAME"):
+        shop.forget("shop/march/cherry/0.png")
+    assert shop.forget("shop/april/lake/0.png").photos == 1
+
+
+def test_a_photo_that_format_5_purged_can_be_forgotten_and_one_that_it_forgot_stays_out(tmp_path, monkeypatch):
+    open_fixture("format-5", tmp_path, monkeypatch)
+    before = counts(Project("shop"))
+    photo("lake", "april9", (12, 10)).save("shop/april/lake/back.png")
+    assert "Passing over 1 purged or forgotten" in do("run shop/april").err
+    do("forget shop/march/cherry/0.png shop/march/cherry/1.png")
+    assert before["cherry"] - counts(Project("shop"))["cherry"] in (1, 2)  # One may have been held out.

@@ -93,7 +93,7 @@ def test_photos_that_were_read_rightly_leave_their_task_ready(project, tmp_path)
         patch.setattr("ccbm.data.originals.inspect_photo", lambda example, data: example)
         project.run(tmp_path / "photos")
     settings = project.path / "ccbm.toml"
-    settings.write_text(settings.read_text().replace("format_version = 4", "format_version = 2"))
+    settings.write_text(settings.read_text().replace("format_version = 5", "format_version = 2"))
     assert (project.train(), [example.decoding for example in project._store.examples(1).all]) == ([], [1, 1])
 
 
@@ -133,10 +133,10 @@ def test_stored_fingerprints_and_photos_are_known_under_new_tags(open_fixture, n
     shop = open_fixture(name)
     before = counts(shop)
     if name == "format-2":  # Its purge knew only the files, and learns their pixels when they come again.
-        assert "Passing over 8 purged photos" in do("run shop/march").err
+        assert "Passing over 8 purged or forgotten photos" in do("run shop/march").err
     do("purge --task 2")
     for file in [*Path("shop/march").glob("*/*"), *Path("shop/april").glob("*/*")]:
         file.write_bytes(with_comment(file.read_bytes(), "sorted"))
     for folder in ("march", "april"):
-        assert "Passing over 8 purged photos" in do(f"run shop/{folder}").err
-    assert counts(shop) == before
+        assert "Passing over 8 purged or forgotten photos" in do(f"run shop/{folder}").err
+    assert counts(shop) == before | {"blue": 0}  # It was two classes of three photos.

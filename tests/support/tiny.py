@@ -24,11 +24,13 @@ def _tokenizer():
     return transformers.PreTrainedTokenizerFast(tokenizer_object=tokenizer, pad_token="<end>", model_max_length=64)
 
 
-def write_clip(folder, seed=0):
+def write_clip(folder, seed=0, width=48):
     torch.manual_seed(seed)
     text = {**LAYERS, "vocab_size": len(ALPHABET), "bos_token_id": 0, "eos_token_id": END, "pad_token_id": END}
     vision = {**LAYERS, "image_size": 32, "patch_size": 16}
-    config = transformers.CLIPConfig(text_config=text, vision_config=vision, projection_dim=48, initializer_factor=3.0)
+    config = transformers.CLIPConfig(
+        text_config=text, vision_config=vision, projection_dim=width, initializer_factor=3.0
+    )
     model = transformers.CLIPModel(config)
     if seed == 0:  # Each version of transformers draws its own weights, and tests rest on what these happen to see.
         model.load_state_dict(load_file(Path(__file__).with_name("tiny-clip.safetensors")))

@@ -86,7 +86,9 @@ def test_every_model_is_that_of_a_project_that_never_had_them(shop, without):
     np.testing.assert_allclose(shop._store.centroids(1), never._store.centroids(1), atol=1e-6)
     assert files_with(shop.path, traces) == []
     exports = [*sorted((shop.path / "exports").iterdir()), shop.path / "model.onnx"]
-    assert [read_provenance(path).model_digest for path in exports] == [never._store.model(n).weights for n in (1, 2, 3)]
+    assert [read_provenance(path).model_digest for path in exports] == [
+        never._store.model(n).weights for n in (1, 2, 3)
+    ]
     assert all(Path(path).exists() for path in GONE)
 
 
@@ -196,7 +198,9 @@ def test_a_class_without_photos_is_retired_and_keeps_its_id(shop, without):
     never = without([f"june/plum/{index}.png" for index in range(10)])
     assert counts(shop) == counts(never)
     photos = [photo(name, "new") for name in LOOKS]
-    for ours, theirs in zip(*(Predictor(p.path / "model.onnx").predict_many(photos) for p in (shop, never)), strict=True):
+    for ours, theirs in zip(
+        *(Predictor(p.path / "model.onnx").predict_many(photos) for p in (shop, never)), strict=True
+    ):
         assert ours.label == theirs.label
     shop.train_task(2)  # It can still be learned again.
     assert [summary.task for summary in shop.train()] == []
@@ -357,7 +361,7 @@ def test_a_task_that_is_not_learned_loses_the_photo_but_not_a_class(shop):
 def test_a_photo_that_only_an_inbox_has_is_forgotten(shop, tmp_path):
     inbox = Inbox(tmp_path / "inbox")
     register_inbox(shop.path, inbox)
-    inbox.add(png("snow"))
+    inbox.report(png("snow"), "snow")
     assert "1 photos in inboxes" in " ".join(shop.forget(png("snow")).removed)
     assert inbox.photos() == []
 

@@ -89,7 +89,7 @@ def test_purged_photos_never_return_and_a_new_one_beside_them_is_learned(project
         Path(folder := "list.csv").write_text("".join(f"{file},{file.parent.name}\n" for file in photos_in("m")))
         Path("m/fern/0.png").unlink()
     notes = do(f"run {folder} {flags}").err
-    assert f"Passing over {11 if way == 'as a list' else 12} purged photos" in notes
+    assert f"Passing over {11 if way == 'as a list' else 12} purged or forgotten photos" in notes
     assert "takes 1 new or corrected photo" in notes
     assert sum(counts(project).values()) == 16
     assert files_with(project.path, traces) == []
@@ -258,7 +258,7 @@ def test_a_photo_that_is_moved_to_its_right_class_is_corrected(project, strategy
     assert "1 corrected label" in do("status").out
 
 
-def test_a_correction_leaves_the_statistics_of_the_right_labels(project, new_project):
+def test_a_correction_leaves_the_means_of_the_right_labels(project, new_project):
     write_photos(Path("test"), M, count=2)
     right = new_project(Path("right"), backbone=None)
     right.run("m", "test", file="phrases.txt")
@@ -268,7 +268,7 @@ def test_a_correction_leaves_the_statistics_of_the_right_labels(project, new_pro
     do("run m --test test")
     found, expected = checkpoint(project).memory, checkpoint(right).memory
     assert np.allclose(found.means, expected.means, atol=1e-5)
-    assert np.allclose(found.scatter, expected.scatter, atol=1e-5)
+    assert found.counts.tolist() == expected.counts.tolist()
 
 
 def test_a_held_out_photo_is_measured_under_its_corrected_label(project):

@@ -3,6 +3,7 @@
 CCBM_SEQUENCES sets the number of sequences, and CCBM_SEED draws others.
 """
 
+import json
 import os
 import shutil
 import tempfile
@@ -25,6 +26,7 @@ from hypothesis.stateful import (
 from ccbm import CcbmError, Project
 from ccbm.cbm.edits import ban_mask
 from ccbm.cbm.evaluation.diff import class_weights
+from ccbm.core.arrays import unit_length
 from ccbm.core.files import digest_file
 from ccbm.history.history import History
 from ccbm.history.ownership import with_denials
@@ -34,7 +36,7 @@ from tests.support.commands import cc
 from tests.support.photos import photo, snapshot, with_comment
 
 BATCHES = {
-    "m": {"cherry": 4, "fern": 4},
+    "m": {"cherry": 7, "fern": 4},
     "n": {"lake": 3},
     "o": {"sun": 3, "fern": 1},
     "x": {"fern": 2},
@@ -63,7 +65,7 @@ class Commands(RuleBasedStateMachine):
         self.traces, self.purged, self.redos = [], set(), []
         self.stale, self.seen = [], {}
         self.paths, self.overwritten, self.asked_again = set(), set(), False
-        self.retagged = {}
+        self.retagged, self.forgotten = {}, set()
         self.served = history.serve(self.project.path)
         self.tally["sequences"] += 1
 
@@ -300,16 +302,63 @@ class Commands(RuleBasedStateMachine):
         examples = [e for owner, _ in places if (owner is not self.store) == undone for e in owner.examples(task).all]
         spared = {key for number in self.store.tasks() if undone for key in self.store.examples(number).keys}
         examples = [example for example in examples if example.key and example.key not in spared]
+        traces, identity = self.traces_of(examples), None if undone else (task, self.store.record(task).data)
+        result = self.command("purge", "--task", task, *["--undone"] * undone, "--json")
+        if not result.status:
+            self.must_be_gone(examples, traces)
+            emptied = json.loads(result.out)["small_classes"]
+            self.redos = [] if undone or emptied else self.redos
+            if emptied:
+                assert max(emptied.values()) < 5
+                current = self.history().up_to(task).catalogue.current
+                self.seen[identity] = {
+                    key: None if name and current(name) in emptied else name for key, name in self.seen[identity].items()
+                }
+                self.logits = {number: old for number, old in self.logits.items() if number < task}
+
+    @rule(index=picks, how=st.sampled_from(["file", "file", "path", "class"]))
+    def forget(self, index, how):
+        examples = [e for owner, task in self.store.every_task() for e in owner.examples(task).all if e.key]
+        catalogue = self.history().catalogue
+        if how == "class":
+            name = pick(catalogue.classes, index)
+            words = ["--class", name]
+            keys = {key for key, label in self.labels().items() if label and catalogue.current(label) == name}
+            standing = (self.history().standing(task) for task in self.history())
+            keys |= {e.key for own in standing for e in own.training + own.test if catalogue.current(e.label) == name}
+            present = {key for task in self.store.tasks() for key in self.store.examples(task).keys}
+            keys |= {e.key for e in examples if e.key not in present and e.label == name}
+        elif how == "path" and examples:
+            path, key = pick([(e.location, e.key) for e in examples], index)
+            words, keys = [path], {key}
+        else:
+            file = pick(Path().glob("?/*/*"), index)
+            words, keys = [file], {self.key_of(file)}
+        twins = {self.retagged.get(key, key) for key in keys}
+        keys |= twins | {key for key, first in self.retagged.items() if first in twins}
+        examples = [example for example in examples if example.key in keys]
+        traces = self.traces_of(examples)
+        result = self.command("forget", *words, "--json")
+        if not result.status:
+            receipt = json.loads(result.out)
+            self.must_be_gone(examples, traces)
+            self.forgotten |= keys
+            self.purged |= keys
+            self.redos = []
+            changed = receipt["relearned"] + receipt["refitted"]
+            self.logits = {task: old for task, old in self.logits.items() if task not in changed}
+
+    def traces_of(self, examples):
+        """The bytes that would show some photos. The mean of a class of one is its photo at unit length."""
         cached = set(examples) - set(self.project._embedders.images.missing(examples))
         vectors = self.project._embedders.images(list(cached))
-        if not self.command("purge", "--task", task, *["--undone"] * undone).status:
-            self.purged |= {example.key for example in examples}
-            self.paths |= {"/".join(example.path.parts[-3:]) for example in examples}
-            self.traces += [
-                *(known.encode() for e in examples for known in e.digests),
-                *(row.tobytes() for row in vectors),
-            ]
-            self.redos = [] if undone else self.redos
+        digests = [known.encode() for example in examples for known in example.digests]
+        return digests + [row.tobytes() for vector in vectors for row in (vector, unit_length(vector))]
+
+    def must_be_gone(self, examples, traces):
+        self.purged |= {example.key for example in examples}
+        self.paths |= {"/".join(example.path.parts[-3:]) for example in examples}
+        self.traces += traces
 
     @rule()
     def delete_cache(self):
@@ -322,7 +371,7 @@ class Commands(RuleBasedStateMachine):
         self.logits = now
 
     @invariant()
-    def nothing_purged_is_stored(self):
+    def nothing_purged_or_forgotten_is_stored(self):
         traces = self.traces + [path.encode() for path in self.paths - self.overwritten]
         assert not traces or history.files_with(self.project.path, traces) == []
 
@@ -350,9 +399,8 @@ class Commands(RuleBasedStateMachine):
         )
         assert (self.project.export_state(), self.project.unfinished_purges()) == ("ready", [])
 
-    @invariant()
-    def each_photo_counts_once(self):
-        """Go through the history with one label a photo. A purged task's photos are those that it had."""
+    def labels(self):
+        """Go through the history with one label a photo, or None. A purged task's photos are those that it had."""
         store, labels = self.store, {}
         for task in self.learned():
             record, identity = store.record(task), (task, store.record(task).data)
@@ -361,6 +409,11 @@ class Commands(RuleBasedStateMachine):
                 training = [example for example in store.examples(task).training if not example.problem]
                 self.seen[identity] = {e.key: None if e.key in held_out else e.label for e in training}
             labels |= self.seen[identity]
+        return {key: label for key, label in labels.items() if key not in self.forgotten}
+
+    @invariant()
+    def each_photo_counts_once(self):
+        labels = self.labels()
         catalogue = self.history().learned.catalogue
         counted = Counter(
             catalogue.current(name) for name in labels.values() if name and not catalogue.is_retired(name)
@@ -368,7 +421,7 @@ class Commands(RuleBasedStateMachine):
         assert Counter(history.counts(self.project)) == counted
 
 
-WORDS = {"run", "tasks", "add", "remove", "rollback", "redo", "purge", "cbm", "train", "train-task", "export"}
+WORDS = {"run", "tasks", "add", "remove", "rollback", "redo", "purge", "forget", "cbm", "train", "train-task", "export"}
 WORDS |= {"classes", "rename", "merge", "retire", "restore", "concepts", "build", "ban", "teach"}
 
 
@@ -401,4 +454,4 @@ def test_any_order_of_commands(new_project, tmp_path, monkeypatch):
     print(dict(sorted(Commands.tally.items())))  # noqa: T201
     assert Commands.tally["run: 0"]
     if Commands.tally["sequences"] >= 100:
-        assert all(Commands.tally[f"{name}: 0"] for name in ("concepts ban", "concepts teach", "review"))
+        assert all(Commands.tally[f"{name}: 0"] for name in ("concepts ban", "concepts teach", "review", "forget"))

@@ -55,9 +55,9 @@ def test_no_trace_of_a_single_image_is_left_and_learning_goes_on(project, photos
     result = cc("purge", "--task", 1, "--project", project.path)
     assert kinds_left(project, wanted) == set()
     assert snapshot(first) == own
-    assert "pooled covariance" in result.out
+    assert "hidden among 5 or more" in result.out
     assert "24 of your own files" in result.out
-    assert "give away their embeddings: cherry (8), fern (8)" in result.err
+    assert "warning" not in result.err
     assert project.export(tmp_path / "after.onnx").read_bytes() == model
     assert [(task.purged, task.model) for task in project.status()] == [(True, "ready"), (False, "ready")]
     if strategy != "anchored":

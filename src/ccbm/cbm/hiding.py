@@ -31,6 +31,10 @@ _NEGLIGIBLE = 1e-5  # Of the strongest direction's variance.
 _BLUR = 0.8
 # Rounding an embedding to 16 bits moves the blur by a fiftieth. A guess that is off by 0.05 learns nothing of it.
 _FREQUENCY = 50
+# Principal directions move little when one photo comes or goes, and that little is the photo. So they are taken after
+# each photo is scaled at random, by a factor whose logarithm has this standard deviation.
+_EMPHASIS = 0.3
+_WAVES = 32
 
 
 def blur(sums: Floats) -> Floats:
@@ -51,18 +55,42 @@ def blur_means(means: Floats, counts: Integers) -> Floats:
     return blurred
 
 
+def measure_blur(means: Floats, counts: Integers, spread: float) -> Floats:
+    """Return the squared length of the blur that each of C x D means of few unit vectors has in it, or 0 for none.
+
+    It shows in the mean's length, which is otherwise under 1 by the `spread`: a vector's squared offset in its class.
+    """
+    sizes = np.maximum(counts, 1)
+    excess = np.square(means).sum(axis=1) - 1 + spread * (sizes - 1) / sizes
+    blurs: Floats = excess * ((counts > 0) & (counts < FEWEST_PHOTOS) & (excess > _BLUR / 2 / sizes**2))
+    return blurs
+
+
 @cache
 def _scrambler(width: int) -> Floats:
     """The legacy generator gives the same numbers in every version of NumPy."""
     return (_FREQUENCY * np.random.RandomState(0).standard_normal((width, width))).astype(np.float32)
 
 
-def mixing_weights(offsets: Floats, count: int, taken: "Floats | csr_array") -> Floats:
+def count_directions(photos: int) -> int:
+    """Return how many mixed directions so many photos can give beside their mean."""
+    return max(photos - FEWEST_PHOTOS, 0) // PHOTOS_PER_DIRECTION
+
+
+def draw_emphasis(vectors: Floats) -> Floats:
+    """Return a factor around 1 for each of N unit vectors. One vector more or fewer gives unrelated factors to all."""
+    phases = vectors @ _scrambler(vectors.shape[1])[:, :_WAVES]
+    waves = np.sin(phases + phases.sum(axis=0, dtype=np.float64))
+    emphasis: Floats = np.exp(_EMPHASIS * waves.sum(axis=1) * np.sqrt(2 / waves.shape[1])).astype(np.float32)
+    return emphasis
+
+
+def mixing_weights(offsets: Floats, count: int, taken: "Floats | csr_array", spent: Floats, emphasis: Floats) -> Floats:
     """Return up to `count` orthonormal rows of weights, which mix N x D `offsets` into their main directions.
 
-    No offset has over a fifth of the squared weights, in any row or combination of rows, and a long one has less. Where
-    one has more, as an unusual photo does in a principal direction, its weights are cut down and the rows made
-    orthonormal again.
+    In any row or combination of rows, an offset's squared weight and what it has `spent` elsewhere are a fifth at most.
+    A long one has less. Where one has more, as an unusual photo does in a principal direction, its weights are cut down
+    and the rows made orthonormal again.
 
     `taken` are the orthonormal rows of weights whose mixes were subtracted from the photos, such as their mean's. The
     result is at right angles to those. Any part along them would mix nothing, and only seem to dilute a photo.
@@ -71,8 +99,8 @@ def mixing_weights(offsets: Floats, count: int, taken: "Floats | csr_array") -> 
         return np.empty((0, len(offsets)), np.float32)
     squares = np.maximum(np.square(offsets).sum(axis=1), TINY)
     usual = np.median(squares[squares >= _NEGLIGIBLE * squares.max()])
-    allowed = np.minimum(_LONG * usual / squares, 1)
-    principal = principal_weights(offsets * np.sqrt(allowed)[:, None], count)
+    allowed = np.minimum(_LONG * usual / squares, 1) * np.maximum(1 - spent / _MOST_SHARE, _LEAST_LEFT)
+    principal = principal_weights(offsets * (emphasis * np.sqrt(allowed))[:, None], count)
     while len(principal):
         weights = principal
         for _ in range(_MOST_ROUNDS):
@@ -86,6 +114,20 @@ def mixing_weights(offsets: Floats, count: int, taken: "Floats | csr_array") -> 
             weights *= np.sqrt(_CLIPPED_SHARE / np.maximum(shares, _CLIPPED_SHARE))
         principal = principal[: len(principal) * 3 // 4]
     return principal
+
+
+def mix_principal(rows: Floats, count: int, usual: float) -> Floats:
+    """Mix principal `rows`, the strongest first, into at most `count`, where the photos behind them are gone.
+
+    `usual` is the squared length of a photo's offset. A row stays as it is if even a long offset is a fifth of it at
+    most. Nothing tells which of the others are one photo's, so they are mixed at random, and scaled to stand for all.
+    """
+    rows = rows[rows.any(axis=1)]
+    strong = min(int(np.count_nonzero(np.square(rows).sum(axis=1) >= FEWEST_PHOTOS * _LONG * usual)), count)
+    weights = np.linalg.qr(np.random.RandomState(0).standard_normal((len(rows) - strong, count - strong)))[0]
+    scale = np.sqrt(len(weights) / max(weights.shape[1], 1))
+    mixed: Floats = np.vstack([rows[:strong], scale * weights.T @ rows[strong:]]).astype(np.float32)
+    return mixed
 
 
 def principal_weights(rows: Floats, count: int) -> Floats:

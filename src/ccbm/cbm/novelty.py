@@ -68,7 +68,7 @@ class Novelty:
 
         The length is the exact mean's. With that of the blur, a small class's own images would seem strange.
         """
-        means = self.memory.means
+        means = self.memory.sharp_means
         exact = means - means.mean(axis=0) if len(means) > 1 else means
         lengths = np.linalg.norm(exact @ self.whitening, axis=1, keepdims=True)
         whitened = (self.memory.blurred_means - self.centre) @ self.whitening

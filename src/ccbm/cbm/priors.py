@@ -33,7 +33,7 @@ def expected_means(memory: ClassMemory, descriptions: Floats, blurred: bool) -> 
     from scipy.linalg import solve
 
     seen = memory.counts > 0
-    observed = memory.blurred_means if blurred else memory.means
+    observed = memory.blurred_means if blurred else memory.sharp_means
     words = _Words(memory, observed)
     kinds = unit_length(descriptions - descriptions.mean(axis=0)).swapaxes(0, 1)
     # Names that are codes fit no photos, and leave the word to the concepts.

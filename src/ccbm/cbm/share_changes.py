@@ -5,11 +5,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from ccbm.cbm.hiding import FEWEST_PHOTOS, PHOTOS_PER_DIRECTION
+from ccbm.cbm.hiding import FEWEST_PHOTOS, count_directions, mix_principal
 from ccbm.cbm.matrices import scatter_of
 from ccbm.cbm.shares import (
-    MOST_POOLED,
     Share,
+    count_pooled,
     join_vectors,
     mean_vectors,
     split_difference,
@@ -19,11 +19,10 @@ from ccbm.cbm.shares import (
 )
 from ccbm.cbm.statistics import DIRECTIONS, ClassMemory, own_directions
 from ccbm.cbm.training_task import EmbeddedImages
-from ccbm.core.arrays import Floats, Integers
+from ccbm.core.arrays import TINY, Floats, Integers
 
 _ROUNDING = 1e-4  # Of a matrix's largest eigenvalue.
 _SAME_MEAN = 1e-6
-_MIXED_FROM = 3  # Principal directions for each that `mix_exact` keeps.
 
 
 def share_between(before: ClassMemory | None, after: ClassMemory, labels: Iterable[int] = ()) -> Share:
@@ -59,10 +58,16 @@ def _sums(memory: ClassMemory) -> Floats:
     return sums
 
 
-def blur_of_sums(memory: ClassMemory) -> Floats:
-    """Return the noise that each class's sum has in the models that were made from `memory`."""
-    blurred = [memory.blurred_means, *([] if memory.encoder_means is None else [memory.blurred_encoder_means])]
-    noise: Floats = (np.hstack(blurred) - mean_vectors(memory)) * memory.counts[:, None]
+def blur_of_sums(memory: ClassMemory, has_moves: bool) -> Floats:
+    """Return noise for each class's sum. It starts with that in the models, lest the two be averaged.
+
+    A photo that was moved shows in two classes, so that takes a second blur.
+    """
+    blurred = memory
+    for _ in range(1 + has_moves):
+        encoder_means = None if memory.encoder_means is None else blurred.blurred_encoder_means
+        blurred = replace(memory, means=blurred.blurred_means, encoder_means=encoder_means)
+    noise: Floats = (mean_vectors(blurred) - mean_vectors(memory)) * memory.counts[:, None]
     return noise
 
 
@@ -120,25 +125,19 @@ def unmix_images(share: Share, images: EmbeddedImages, means: Floats, is_exact: 
 def mix_exact(share: Share) -> Share:
     """Cut the exact scatter that formats 1 to 4 kept down to as many directions as `summarise` gives.
 
-    Nothing tells which of them are one unusual photo's, so each is a mix of several principal ones.
+    The classes' own mixes stand for half of it, and those of the pool for the rest.
     """
-    new = len(share.counts) - len(share.known_labels)
-    freedoms = np.maximum(share.counts - (np.arange(len(share.counts)) < new), 0)
+    counts = np.maximum(share.counts, 0)
+    total = _total_scatter(share)
+    size = max(float(np.trace(total)), TINY)
+    usual = size / max(np.maximum(counts - 1, 0).sum(), 1)
     directions = np.zeros_like(share.directions)
-    for row, freedom in enumerate(freedoms.tolist()):
-        mixed = _mix_rows(share.directions[row], min(freedom // PHOTOS_PER_DIRECTION, DIRECTIONS))
-        directions[row, : len(mixed)] = mixed
-    rest = _total_scatter(share) - scatter_of(directions)
-    pooled = _mix_rows(_split_pool(rest)[0], min(int(freedoms.sum()) // PHOTOS_PER_DIRECTION, MOST_POOLED))
-    return replace(_with_scatter(share, directions, spread_rest(pooled, np.trace(rest))), lost_directions={})
-
-
-def _mix_rows(rows: Floats, count: int) -> Floats:
-    """Mix rows that are in order of strength into at most `count`, in a way that does not depend on them."""
-    strongest = rows[rows.any(axis=1)][: _MIXED_FROM * count]
-    weights = np.linalg.qr(np.random.RandomState(0).standard_normal((len(strongest), count)))[0]
-    mixed: Floats = (weights.T @ strongest).astype(np.float32)
-    return mixed
+    for row, count in enumerate(counts.tolist()):
+        mixed = mix_principal(share.directions[row], min(count_directions(count), DIRECTIONS), usual)
+        directions[row, : len(mixed)] = mixed * np.sqrt(0.5)
+    rest = max(size - float(np.square(directions).sum()), 0)
+    pooled = mix_principal(_split_pool(total)[0], count_pooled(counts), usual) * np.sqrt(rest / size)
+    return replace(_with_scatter(share, directions, spread_rest(pooled, rest)), lost_directions={})
 
 
 def _split_pool(residual: Floats) -> tuple[Floats, float]:

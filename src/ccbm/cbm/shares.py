@@ -5,8 +5,9 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy.typing import NDArray
 
-from ccbm.cbm.hiding import FEWEST_PHOTOS, PHOTOS_PER_DIRECTION, mixing_weights
+from ccbm.cbm.hiding import FEWEST_PHOTOS, PHOTOS_PER_DIRECTION, count_directions, draw_emphasis, mixing_weights
 from ccbm.cbm.matrices import scatter_of
 from ccbm.cbm.statistics import DIRECTIONS, ClassMemory, concatenate, own_directions
 from ccbm.cbm.training_task import EmbeddedImages
@@ -15,7 +16,7 @@ from ccbm.core.arrays import TINY, Floats, Integers, growing_zeros, unit_length
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
-MOST_POOLED = 256  # Directions that one task adds to the pooled scatter.
+_MOST_POOLED = 256  # Directions that one task adds to the pooled scatter.
 _ROUNDING = 1e-5  # Of a class's scatter. Less than that is what float32 leaves of a difference.
 
 
@@ -49,16 +50,18 @@ def summarise(
 ) -> Share:
     """Return the share of some images, with the arguments of `update_memory`.
 
-    Their whole scatter would span them, and so tell exactly which they were. So each class gets one mixed direction for
-    six images, and the pool as many of what those leave. Of the rest only the size is kept, spread over all directions.
+    Their whole scatter would span them, and so tell exactly which they were. So a class's mean takes five images, and
+    it gets one mixed direction for each six more. The pool gets one for six, of what those leave. Of the rest only the
+    size is kept, spread over all directions.
     """
     width = images.features.shape[1]
     offsets = join_vectors(images)
+    emphasis = draw_emphasis(offsets[:, :width])
     counts = np.bincount(images.labels, minlength=classes + len(known_labels))
     sums = np.zeros((len(counts), offsets.shape[1]))
     directions = growing_zeros((len(counts), DIRECTIONS, width), np.float32)
     cross_scatter = np.zeros((width, offsets.shape[1] - width), np.float32)
-    freedom = 0
+    spent = np.zeros(len(offsets), np.float32)
     taken = []
     for label in np.flatnonzero(counts).tolist():
         members = np.flatnonzero(images.labels == label)
@@ -67,27 +70,42 @@ def summarise(
         rows -= sums[label] / len(rows)
         even = np.full((1, len(rows)), len(rows) ** -0.5, np.float32)
         before = earlier.counts[known_labels[label - classes]] if earlier and label >= classes else 0
-        count = min((len(rows) - 1) // PHOTOS_PER_DIRECTION, DIRECTIONS - bool(before))
-        weights = mixing_weights(rows[:, :width], count, even)
+        count = min(count_directions(len(rows)), DIRECTIONS - bool(before))
+        weights = mixing_weights(rows[:, :width], count, even, even[0] ** 2, emphasis[members])
+        taken.append((members, np.vstack([weights, even])))
+        if _is_large(counts)[label]:
+            spent[members] = np.square(taken[-1][1]).sum(axis=0)
         if earlier and before:  # Their distance from the class as it was is scatter too.
             gap = sums[label] / len(rows) - _blurred_vector(earlier, known_labels[label - classes])
             rows += gap * np.sqrt(before / (before + len(rows)))
-            if len(rows) >= FEWEST_PHOTOS:
-                weights = np.vstack([weights, even])
+            weights = taken[-1][1] if len(rows) >= FEWEST_PHOTOS else weights
         mixed = weights @ rows
         directions[label, : len(mixed)] = mixed[:, :width]
         cross_scatter += mixed[:, :width].T @ mixed[:, width:]
         offsets[members] = rows - weights.T @ mixed
-        taken.append((members, weights if before else np.vstack([weights, even])))
-        freedom += len(rows) - (not before)
-    count = min(freedom // PHOTOS_PER_DIRECTION, MOST_POOLED)
-    pooled = mixing_weights(offsets[:, :width], count, _join_weights(taken)) @ offsets
+    pooled = mixing_weights(offsets[:, :width], count_pooled(counts), _join_weights(taken), spent, emphasis) @ offsets
     cross_scatter += pooled[:, :width].T @ pooled[:, width:]
     residual = spread_rest(pooled[:, :width], float(np.square(offsets[:, :width]).sum()))
     return Share(counts, sums, directions, residual, cross_scatter if cross_scatter.size else None, known_labels, {})
 
 
-def _join_weights(classes: list[tuple[Integers, Floats]]) -> "Floats | csr_array":
+def count_pooled(counts: Integers) -> int:
+    """Return how many pooled directions a task with so many images of each class can give."""
+    spare = counts - np.where(_is_large(counts), FEWEST_PHOTOS + PHOTOS_PER_DIRECTION * DIRECTIONS, 1)
+    return min(int(np.maximum(spare, 0).sum()) // PHOTOS_PER_DIRECTION, _MOST_POOLED)
+
+
+def _is_large(counts: Integers) -> NDArray[np.bool_]:
+    """Mark the classes with over a fifth of a task's images.
+
+    One could guess that a pooled direction is theirs, and add it to their mean. So they give the pool only what their
+    own mixes have not spent.
+    """
+    large: NDArray[np.bool_] = counts * FEWEST_PHOTOS > counts.sum()
+    return large
+
+
+def _join_weights(classes: Sequence[tuple[Integers, Floats]]) -> "Floats | csr_array":
     """Return rows of weights over all images, given each class's members and its rows over those."""
     from scipy.sparse import block_diag, csr_array
 

@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from ccbm.cbm.hiding import blur_means, principal_weights
+from ccbm.cbm.hiding import blur_means, measure_blur, principal_weights
 from ccbm.cbm.matrices import add_ridge, matrix_power, scatter_of
 from ccbm.core.arrays import Floats, Integers, append_rows
 
@@ -63,6 +63,24 @@ class ClassMemory:
     def blurred_encoder_means(self) -> Floats:
         assert self.encoder_means is not None
         return blur_means(self.encoder_means, self.counts)
+
+    @cached_property
+    def sharp_means(self) -> Floats:
+        """The best guess of the exact means. A class whose few photos were hidden has a blur in its `means` too.
+
+        A Wiener filter takes out what neither the classes' spread nor the other means would account for.
+        """
+        within = self.within()
+        blurs = measure_blur(self.means, self.counts, float(np.trace(within))) / len(within)
+        if not blurs.any():
+            return self.means
+        offsets = self.means - self.means.mean(axis=0)
+        variances, axes = np.linalg.eigh(within + scatter_of(offsets) / len(offsets))
+        along = offsets @ axes
+        solved = along / (variances + blurs[:, None])
+        others = 1 - (solved * along).sum(axis=1) / len(offsets)  # Leaves each class out of its own covariance.
+        means: Floats = (self.means - (blurs / others)[:, None] * solved @ axes.T).astype(np.float32)
+        return means
 
     @property
     def centre(self) -> Floats:

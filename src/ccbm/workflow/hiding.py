@@ -105,7 +105,7 @@ class Purging(Change):
         emptied = self._emptied_rows(step)
         self.emptied |= {step.old.catalogue.classes[step.labels[row]]: int(share.counts[row]) for row in emptied}
         exposed = self._exposed_rows(step)
-        share = add_to_means(share, exposed, blur_of_sums(step.checkpoint.memory)[step.labels][exposed])
+        share = add_to_means(share, exposed, _blurs_of(step)[exposed])
         return empty_rows(share, emptied) if emptied else share
 
 
@@ -127,7 +127,7 @@ class Sharing(Change):
         share = step.share
         if _is_exact(step.task):
             share = rebuild_scatter(step, share, ()) or mix_exact(share)
-        blurs = blur_of_sums(step.checkpoint.memory)[step.labels]
+        blurs = _blurs_of(step)
         changes = np.zeros_like(blurs)
         for row, label in enumerate(step.labels):
             self._changes[label] += int(share.counts[row])
@@ -145,6 +145,11 @@ def shows_photos(history: History, first: int) -> bool:
     counts = (Counter(e.label for e, role in list_roles(task) if role is Role.LEARNED) for task in tasks)
     has_few = any(count < FEWEST_PHOTOS for own in counts for count in own.values())
     return has_few or any(_is_exact(task) or task.record.relabelled for task in tasks)
+
+
+def _blurs_of(step: Step) -> Floats:
+    """Return the noise for each row of a task's share."""
+    return blur_of_sums(step.checkpoint.memory, has_moves=bool(step.task.record.relabelled))[step.labels]
 
 
 def _is_exact(task: Task) -> bool:

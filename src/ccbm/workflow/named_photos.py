@@ -69,7 +69,7 @@ class PhotoFinder:
         if self._unknown:
             raise CcbmError(
                 f"The project has no photo {listing(self._unknown, limit=5)}, so nothing was forgotten. "
-                "If a photo was purged, its file is needed, since a purge keeps no path. "
+                "If a photo was purged, its file is needed, since a purge keeps no path, or else --class NAME. "
                 "A copy that was cropped, resized or compressed again counts as another photo."
             )
         self.named.recorded.update(self._twins(self.named.recorded))

@@ -23,7 +23,6 @@ from ccbm.history.places import list_roles, place_examples, purged_places
 from ccbm.history.task import Task
 from ccbm.store.layout import Item
 from ccbm.store.places import Place, Role, write_places
-from ccbm.store.records import TaskRecord
 from ccbm.workflow.embedders import Embedders
 from ccbm.workflow.hiding import embed_if_there, rebuild_scatter
 from ccbm.workflow.named_photos import NamedPhotos
@@ -270,7 +269,9 @@ def _renew_centroids(step: Step) -> None:
     """Work a bank's centroids out again. Where the photos are gone, the model's means will stand in for them."""
     record = step.task.record
     examples = [example for example in step.new.last.split().training if example.label in record.classes]
-    if embed_if_there(step.workspace, examples):
+    if not examples:
+        step.workspace.store.save_centroids(step.number, np.zeros_like(step.task.store.centroids(step.number)))
+    elif embed_if_there(step.workspace, examples):
         images = step.workspace.embedders.load(examples, record.classes)
         means = class_means(unit_length(images.encoded), images.labels, len(record.classes))
         save_centroids(step.new.last, means, np.bincount(images.labels, minlength=len(record.classes)))

@@ -139,7 +139,7 @@ def test_tiny_and_lopsided_tasks_do_not_collapse(tasks, count, backbone):
     assert (checkpoints[-1].model.labels(test.features) == test.labels).reshape(3, -1).mean(axis=1).min() > 0.7
 
 
-def test_memory_keeps_the_exact_scatter_however_the_classes_arrive():
+def test_memory_keeps_the_size_and_main_directions_of_the_scatter_however_the_classes_arrive():
     images = World().images(range(4), 50)
     together = update_memory(None, images, 4)
     apart = update_memory(
@@ -147,7 +147,10 @@ def test_memory_keeps_the_exact_scatter_however_the_classes_arrive():
     )
     offsets = unit_length(images.features) - together.means[images.labels]
     for memory in (together, apart):
-        np.testing.assert_allclose(memory.scatter, offsets.T @ offsets, atol=1e-5)
+        exact = offsets.T @ offsets
+        strongest = np.linalg.eigh(exact)[1][:, -1]
+        assert np.trace(memory.scatter) == pytest.approx(np.trace(exact), rel=1e-4)
+        assert strongest @ memory.scatter @ strongest == pytest.approx(strongest @ exact @ strongest, rel=0.2)
     np.testing.assert_allclose(apart.means, together.means, atol=1e-6)
 
 

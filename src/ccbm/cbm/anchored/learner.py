@@ -167,7 +167,7 @@ class Anchored(Strategy):
         So few weights gain little from the classes' own directions or from a prior, and do without both.
         """
         count = len(memory.means)
-        classes = solver.place_classes(memory, space, memory.means, directions=0)
+        classes = solver.place_classes(memory, space, memory.sharp_means, directions=0)
         corrections = None if options.unnamed else solver.place_photos(options.corrections, space)
 
         def descend(links: _Links, start: Floats, steps: int) -> tuple[Objective, Floats]:
@@ -197,7 +197,7 @@ class Anchored(Strategy):
     ) -> Linear:
         """Fit what the `named` layer leaves of the classes, and return it over unit features."""
         blurred = memory.blurred_means if descriptions is None else expected_means(memory, descriptions, blurred=True)
-        exact = memory.means if descriptions is None else expected_means(memory, descriptions, blurred=False)
+        exact = memory.sharp_means if descriptions is None else expected_means(memory, descriptions, blurred=False)
         classes = solver.place_classes(memory, space, blurred, directions=max(_MOST_DIRECTIONS // len(blurred), 1))
         fixed = solver.to_tensor(named.weights)
         objective = build_objective(lambda free: fixed + free.view_as(fixed), _UNNAMED_RIDGE, classes, None)
@@ -210,10 +210,13 @@ class Anchored(Strategy):
         classes = classes._replace(means=solver.to_tensor(space.place(exact)))
         objective = build_objective(adjust, _ADJUSTMENT_RIDGE, classes, solver.place_photos(corrections, space))
         start = objective.start_at(whole, size)
-        whole = objective.linear(solver.descend(objective, start, None, self.adjustment_steps, on_step))
+        adjusted = objective.linear(solver.descend(objective, start, None, self.adjustment_steps, on_step))
 
-        added_weights = whole.weights - named.weights
-        added_biases = whole.biases - named.biases
+        # That fit also widens all leads alike, which changes no label and would dwarf the named part.
+        before, after = (float((fit.weights * space.place(exact)).sum()) for fit in (whole, adjusted))
+        scale = np.float32(before / after if 0 < before < after else 1)
+        added_weights = scale * adjusted.weights - named.weights
+        added_biases = scale * adjusted.biases - named.biases
         # What all classes get alike decides nothing, and would only blur what an answer's share says.
         weights = space.model_rows(added_weights - added_weights.mean(axis=0))
         biases = added_biases - added_biases.mean(axis=0) - weights @ space.centre
