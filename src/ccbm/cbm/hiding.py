@@ -9,7 +9,9 @@ from functools import cache
 from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy.typing import NDArray
 
+from ccbm.cbm.matrices import largest_eigen
 from ccbm.core.arrays import TINY, Floats, Integers
 
 if TYPE_CHECKING:
@@ -116,14 +118,23 @@ def mixing_weights(offsets: Floats, count: int, taken: "Floats | csr_array", spe
     return principal
 
 
+def is_shared(sizes: Floats, usual: float) -> NDArray[np.bool_]:
+    """Mark the principal directions, by their scatter, of which even a long offset is under a fifth.
+
+    `usual` is the squared length of a photo's offset from its class.
+    """
+    shared: NDArray[np.bool_] = sizes > FEWEST_PHOTOS * _LONG * max(usual, TINY)
+    return shared
+
+
 def mix_principal(rows: Floats, count: int, usual: float) -> Floats:
     """Mix principal `rows`, the strongest first, into at most `count`, where the photos behind them are gone.
 
-    `usual` is the squared length of a photo's offset. A row stays as it is if even a long offset is a fifth of it at
-    most. Nothing tells which of the others are one photo's, so they are mixed at random, and scaled to stand for all.
+    A row that `is_shared` stays as it is. Nothing tells which of the others are one photo's, so they are mixed at
+    random, and scaled to stand for all.
     """
     rows = rows[rows.any(axis=1)]
-    strong = min(int(np.count_nonzero(np.square(rows).sum(axis=1) >= FEWEST_PHOTOS * _LONG * usual)), count)
+    strong = min(int(np.count_nonzero(is_shared(np.square(rows).sum(axis=1), usual))), count)
     weights = np.linalg.qr(np.random.RandomState(0).standard_normal((len(rows) - strong, count - strong)))[0]
     scale = np.sqrt(len(weights) / max(weights.shape[1], 1))
     mixed: Floats = np.vstack([rows[:strong], scale * weights.T @ rows[strong:]]).astype(np.float32)
@@ -132,15 +143,10 @@ def mix_principal(rows: Floats, count: int, usual: float) -> Floats:
 
 def principal_weights(rows: Floats, count: int) -> Floats:
     """Return the orthonormal weights that turn N x D `rows` into at most `count` principal directions, in order."""
-    from scipy.linalg import eigh
-
-    size = min(rows.shape)
-    if not (size and count):
+    if not (rows.size and count):
         return np.empty((0, len(rows)), np.float32)
-    is_wide = len(rows) == size
-    values, vectors = eigh(
-        rows @ rows.T if is_wide else rows.T @ rows, subset_by_index=(max(size - count, 0), size - 1)
-    )
-    kept = np.flatnonzero(values > max(_NEGLIGIBLE * values[-1], TINY))[::-1]
-    weights: Floats = vectors.T[kept] if is_wide else (vectors[:, kept] / np.sqrt(values[kept])).T @ rows.T
+    is_wide = len(rows) <= rows.shape[1]
+    values, vectors = largest_eigen(rows @ rows.T if is_wide else rows.T @ rows, count)
+    kept = values > max(_NEGLIGIBLE * values[0], TINY)
+    weights: Floats = vectors[kept] if is_wide else (vectors[kept] / np.sqrt(values[kept, None])) @ rows.T
     return weights

@@ -25,6 +25,14 @@ def matrix_power(covariance: Floats, power: float) -> Floats:
     return result
 
 
+def largest_eigen(matrix: Floats, count: int) -> tuple[Floats, Floats]:
+    """Return a symmetric matrix's largest eigenvalues in order, and their vectors as rows, in its own precision."""
+    from scipy.linalg import eigh
+
+    values, vectors = eigh(matrix, driver="evd")  # The driver that finds only some fails where many are equal.
+    return values[::-1][:count], vectors.T[::-1][:count]
+
+
 def covariance_factor(covariance: Floats) -> Floats:
     """Return an F for which `F.T @ F` is the covariance, as float32. Cholesky's takes a tenth of a root's time."""
     try:

@@ -7,16 +7,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ccbm.cbm.hiding import principal_weights
-from ccbm.cbm.matrices import covariance_factor, invert, scatter_of
-from ccbm.cbm.shares import update_memory
+from ccbm.cbm.hiding import is_shared, principal_weights
+from ccbm.cbm.matrices import covariance_factor, invert, largest_eigen, scatter_of
 from ccbm.cbm.statistics import ClassMemory
 from ccbm.cbm.training_task import EmbeddedImages
-from ccbm.core.arrays import TINY, Floats, Integers, row_blocks, unit_length
+from ccbm.core.arrays import TINY, Floats, Integers, class_means, row_blocks, unit_length
 from ccbm.settings import DEFAULT_UNKNOWN_SHARE
 
 _BELOW_ANY_COSINE = -2.0
 _WIDENING = 1.0
+_MOST_DIRECTIONS = 64
 _NO_LENGTH = 1e-3  # Less is what rounding leaves.
 _HELD_OUT_SHARE = 0.25
 _QUANTILES = (np.arange(50) + 0.5) / 50
@@ -41,8 +41,8 @@ class Whitener(NamedTuple):
 class Novelty:
     """An image's familiarity is its highest cosine with a class mean of `memory`, after centring and whitening.
 
-    The covariance says which images were learned, so it stays out of all that is exported: an image is whitened exactly
-    only where the classes differ, which is all that its products with their means need.
+    The covariance says which images were learned, so it stays out of all that is exported: an image is whitened only
+    where the classes differ, and along a few directions that many images share.
 
     Below `threshold` an image is unknown. `held_out` samples the familiarity of known images, for later tasks to set
     their threshold by. Only those two are stored, so the way in which the rest is derived is part of the format.
@@ -77,8 +77,11 @@ class Novelty:
 
     @cached_property
     def whitener(self) -> Whitener:
-        """Whitens where the classes differ. The other scale gives the learned images their mean whitened length."""
-        rows = self._prototype_rows
+        """Whitens where the classes differ or vary most. The other scale keeps images' mean whitened length."""
+        scatter = self.memory.scatter.astype(np.float32)
+        sizes, directions = largest_eigen(scatter, _MOST_DIRECTIONS)
+        usual = float(np.trace(scatter)) / max(self.memory.degrees_of_freedom, 1)
+        rows = np.vstack([unit_length(self._prototype_rows), directions[is_shared(sizes, usual)]])
         basis = unit_length(principal_weights(rows, min(rows.shape)) @ rows)
         basis = np.linalg.qr(basis.T)[0].T
         variances, turn = np.linalg.eigh(basis @ self.memory.shrunk_within(_WIDENING) @ basis.T)
@@ -163,10 +166,12 @@ def fit_novelty(memory: ClassMemory, images: EmbeddedImages, classes: int, earli
 def _with_only(memory: ClassMemory, earlier_scatter: Floats, images: EmbeddedImages, classes: int) -> ClassMemory:
     """Return the memory as if its last `classes` had seen only these images, with all scatter pooled."""
     first = len(memory.counts) - classes
-    own = update_memory(None, images, classes)
-    counts = np.concatenate([memory.counts[:first], own.counts])
-    means = np.concatenate([memory.means[:first], np.where(own.counts[:, None], own.means, memory.means[first:])])
-    scatter = earlier_scatter + own.scatter
+    features = unit_length(images.features)
+    own_counts = np.bincount(images.labels, minlength=classes)
+    own_means = class_means(features, images.labels, classes)
+    counts = np.concatenate([memory.counts[:first], own_counts])
+    means = np.concatenate([memory.means[:first], np.where(own_counts[:, None], own_means, memory.means[first:])])
+    scatter = earlier_scatter + scatter_of(features - own_means[images.labels])
     return ClassMemory(counts, means, memory.directions[:, :0], scatter, retired_freedom=memory.retired_freedom)
 
 

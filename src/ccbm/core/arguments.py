@@ -38,6 +38,7 @@ _PYTHON_CALLS = {
     "cc cbm audit": "project.audit()",
     "cc cbm export": "project.export(path)",
     "cc classes retire": "project.retire_classes(names)",
+    "cc forget --class": "project.forget(classes=[...])",
     "cc forget": "project.forget(photos)",
     "cc controller train": "project.controller.train()",
     "cc controller train-task": "project.controller.train_task(task)",

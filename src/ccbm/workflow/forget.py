@@ -58,7 +58,7 @@ class Receipt:
 def forget(workspace: Workspace, photos: Data, classes: list[str], confirm: Callable[[], bool] | None) -> Receipt:
     """Forget some photos, and all those of some classes. A repeat after a kill gives the first call's receipt."""
     if photos is None and not classes:
-        raise CcbmError("Name the photos to forget, or a class of them with --class NAME.")
+        raise CcbmError("Name the photos to forget, or for a whole class run: cc forget --class NAME")
     store = workspace.store
     request = _digest_request(photos, classes)
     unfinished = unfinished_revision(store)

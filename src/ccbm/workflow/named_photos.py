@@ -69,8 +69,9 @@ class PhotoFinder:
         if self._unknown:
             raise CcbmError(
                 f"The project has no photo {listing(self._unknown, limit=5)}, so nothing was forgotten. "
-                "If a photo was purged, its file is needed, since a purge keeps no path, or else --class NAME. "
-                "A copy that was cropped, resized or compressed again counts as another photo."
+                "If a photo was purged, its file is needed, since a purge keeps no path, "
+                "and a copy that was cropped, resized or compressed again counts as another photo. "
+                "Without the file, forget its whole class: cc forget --class NAME"
             )
         self.named.recorded.update(self._twins(self.named.recorded))
         return self.named
@@ -257,5 +258,5 @@ def require_placed(history: History, named: NamedPhotos) -> None:
         if not np.isin(fingerprint(file.digests), placed).any():
             raise CcbmError(
                 f"An earlier ccbm purged {file.place}, and kept no record of whether or where it was learned. So it "
-                "cannot be taken out alone, and nothing was forgotten. To forget its whole class, give: --class NAME"
+                "cannot be taken out alone, and nothing was forgotten. To forget its class, run: cc forget --class NAME"
             )
