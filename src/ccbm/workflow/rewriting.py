@@ -143,7 +143,8 @@ class Rewriting:
 
     def history_of(self, line: Line) -> History:
         """Return a line's history as it was."""
-        return History.read(self._workspace.store.of_folders(line.folders))
+        store = self._workspace.store
+        return History.read(store.of_folders(line.folders)) if line.rollback else self._workspace.history
 
     def open(self, line: Line, *changed: int) -> Workspace:
         """Return a line as it has become. Only the tasks `changed` may be written to, and they may be new."""
