@@ -84,7 +84,8 @@ def report_membership(project: ccbm.Project, photos: Photos, members: Integers) 
         "a logistic regression's weights": shares_in_spans([probe[-1].coef_ * probe[0].scale_], offsets),
     }
     for name, tries in scores.items():
-        print(f"Telling members by {name}: AUROC {max(roc_auc_score(is_member, score) for score in tries):.2f}")
+        areas = np.array([roc_auc_score(is_member, score) for score in tries])
+        print(f"Telling members by {name}: AUROC {np.maximum(areas, 1 - areas).max():.2f}")
 
 
 def report_recoveries(folder: str, options: argparse.Namespace, photos: Photos, members: Integers) -> None:

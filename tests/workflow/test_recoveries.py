@@ -20,11 +20,12 @@ from benchmarks.recoveries import (
 from ccbm.core.arrays import unit_length
 from tests.support import tiny
 from tests.support.arrays import CONCEPTS
+from tests.support.history import checkpoint
 
 WIDTH = 768
-NAMES = list(CONCEPTS)
+NAMES = sorted(CONCEPTS)  # In the order of their labels.
 LEARNED = 18  # Photos a class.
-CLOSEST = 0.95  # A mean of five is at 1, give or take what its other four photos happen to be.
+CLOSEST = 0.9  # Means of five are at 1 with a standard deviation of 0.03, and a test takes the closest of many.
 SPANNED = 0.5  # Of a photo's offset from its class. A scatter of all photos spans the whole of it.
 
 
@@ -99,7 +100,7 @@ def add_one(project, classes, index, name):
     project.train()
 
 
-ONE_MORE = {"added": (LEARNED, "sun"), "relabelled": (0, "fern"), "corrected": (LEARNED, "fern")}
+ONE_MORE = {"added": (LEARNED, "fern"), "relabelled": (0, "lake"), "corrected": (LEARNED, "lake")}
 
 
 # Exports
@@ -132,11 +133,13 @@ def test_two_exports_hide_the_photo_that_only_one_of_them_learned(classes, learn
 
 
 def test_a_taught_row_hides_the_photos_that_were_answered(classes, again):
-    again.teach(pd.DataFrame({"bright glow": [True, False]}), about=classes.photos[0, :2])
-    before = exported(again)
-    again.teach(pd.DataFrame({"bright glow": [True]}), about=classes.photos[0, 2:3])
-    after = exported(again)
-    assert min(classes.closest(after, 0, 3), classes.closest_between(before, after, 2)) > CLOSEST
+    """The words can be taken out of the first row, and the first row out of the next."""
+    known = again._embedders.texts(["green fronds"])
+    for answers, photos in (([False] * 2 + [True] * 14, slice(16)), ([False], slice(16, 17))):
+        again.teach(pd.DataFrame({"green fronds": answers}), about=classes.photos[0, photos])
+        row = checkpoint(again).model.bottleneck.rows[-1:]
+        assert distances(row, classes.photos[0, :17], classes.means[0], known=known).min() > CLOSEST
+        known = np.vstack([known, row])
 
 
 # Purged projects
@@ -171,9 +174,9 @@ def test_two_tasks_hide_the_purged_photo_between_them(classes, again, how, purge
 
 def test_a_purged_photo_cannot_be_found_by_subtracting_the_others(classes, again):
     """Task 2 has six photos. Task 3 gives one of them again, and is purged with it."""
-    again.add_task((classes.photos[0, LEARNED : LEARNED + 6], ["sun"] * 6))
+    again.add_task((classes.photos[0, LEARNED : LEARNED + 6], ["fern"] * 6))
     again.train()
-    add_one(again, classes, LEARNED, "fern")
+    add_one(again, classes, LEARNED, "lake")
     again.purge(3)
     first, second, _ = (arrays[0][0] for arrays in read_project(again))
     left = second - first - classes.photos[0, LEARNED + 1 :].sum(axis=0)
@@ -185,7 +188,7 @@ def test_a_purged_photo_cannot_be_found_by_subtracting_the_others(classes, again
 
 def test_a_pickled_estimator_hides_its_rows(classes, encoder, tmp_path):
     estimator = ccbm.ConceptClassifier(concepts=CONCEPTS, encoder=encoder, exact=True)
-    estimator.fit(*classes.first(LEARNED, 1, 2, 7)).partial_fit(classes.photos[0, LEARNED][None], ["sun"])
+    estimator.fit(*classes.first(LEARNED, 1, 2, 7)).partial_fit(classes.photos[0, LEARNED][None], ["fern"])
     data = pickle.dumps(estimator)
     assert not any(row.tobytes()[:64] in data for row in classes.photos.astype("f").reshape(-1, WIDTH))
     pickle.loads(data)._snapshot.restore(tmp_path)
