@@ -154,7 +154,7 @@ def _describe_exports(store: Store) -> list[str]:
 def _write_receipt(rewrite: Rewriting, unlearning: Unlearning, retired: list[str]) -> Receipt:
     present = rewrite.present
     undone = rewrite.undone
-    removed = [f"The paths, digests and held-out embeddings or pictures of {len(unlearning.photos)} images"]
+    removed = ["Their paths, digests and held-out embeddings or pictures"]
     if present.relearned or present.refitted or undone.relearned or undone.refitted:
         removed.append("Their share in the statistics, and in the weights and rows that were learned from those")
     if unlearning.answers:
