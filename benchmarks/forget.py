@@ -39,7 +39,9 @@ def main() -> None:
         learning = seconds(project.train)
         purged = ccbm.Project(shutil.copytree(project.path, Path(folder, "purged")))
         purging = seconds(lambda: [purged.purge(task) for task in tasks])
-        print(f"Learning {len(train['labels'])} photos in {len(tasks)} tasks: {learning:.1f} s. Purging: {purging:.1f} s")
+        print(
+            f"Learning {len(train['labels'])} photos in {len(tasks)} tasks: {learning:.1f} s. Purging: {purging:.1f} s"
+        )
 
         def compare(name: str, own: ccbm.Project) -> None:
             found = probabilities(own, embeddings)

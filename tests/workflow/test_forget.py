@@ -103,11 +103,19 @@ def test_they_are_refused_when_they_come_again_even_with_another_tag(shop):
 
 
 def test_the_receipt_says_what_went_and_what_is_out_of_reach(shop):
-    shop.export("mine.onnx", head_only=True)
+    for name in ("mine.onnx", "exports/till.onnx"):
+        shop.export(name, head_only=True)
     receipt = cc_json("forget", GONE[2])
     assert (receipt["photos"], receipt["relearned"], receipt["refitted"], receipt["undone"]) == (1, [2, 3], [], [])
     text = cc("forget", GONE[1]).out
-    for words in ("Forgot 1 photo.", "Task 2, 3: learned again", "model.onnx", "mine.onnx", "backup", GONE[1]):
+    for words in (
+        "Forgot 1 photo.",
+        "Task 2, 3: learned again",
+        "model.onnx",
+        "exports/till.onnx, mine.onnx.",
+        "backup",
+        GONE[1],
+    ):
         assert words in text
 
 
@@ -429,3 +437,73 @@ def test_a_source_that_lacks_learned_photos_says_so_once(project, tmp_path, monk
     assert all(words in notices[0] for words in ("no longer has 2 photos", "may/fern/2.png", "still in the model"))
     project.forget(["may/cherry/0.png", "may/fern/2.png"])
     assert "cc forget" not in cc("tasks", "add", source, "--project", project.path).err
+
+
+def refuses(shop, message, *words):
+    before = snapshot(shop.path)
+    result = cc("forget", *words)
+    assert (result.status, snapshot(shop.path)) == (2, before)
+    assert message in result.err
+
+
+@pytest.mark.parametrize("how", ["forget", "purge"])
+def test_the_end_of_a_path_does_not_pass_to_a_namesake(shop, how):
+    Path("may/requests.txt").write_text("fern/0.png\n")
+    shop.forget("may/requests.txt") if how == "forget" else shop.purge(1)
+    Path("may/fern/0.png").unlink()
+    refuses(shop, "or a photo that was purged or forgotten", "may/requests.txt")
+    Path("far").mkdir()
+    Path("far/requests.txt").write_text("June/fern/0.png\nmay/fern/1.png\n")
+    assert shop.forget("far/requests.txt").photos == 2
+
+
+def test_a_former_name_does_not_take_the_class_that_it_was_merged_into(shop):
+    shop.merge_classes(["plum"], "cherry")
+    refuses(shop, "plum is now cherry", "--class", "plum")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "may/fern/0.png,may/fern/1.png\n",
+        "may/fern/0.png may/fern/1.png\n",
+        "front,path\nmay/fern/0.png,may/fern/1.png\n",
+        "may/fern/0.png\n#4.png\n",
+        "may/fern\nmay/cherry/1.png\n",
+    ],
+)
+def test_a_list_passes_over_no_photo(shop, text):
+    Path("list.txt").write_text(text)
+    refuses(shop, "may name photos that would be passed over", "list.txt")
+
+
+def test_a_folder_may_have_lost_purged_photos_and_the_receipt_says_so(shop):
+    shop.purge(1)
+    Path("may/fern/0.png").unlink()
+    receipt = shop.forget("may/fern")
+    assert (receipt.photos, "is no longer in it" in " ".join(receipt.remains)) == (9, True)
+
+
+def test_a_photo_that_only_the_cache_or_a_review_has_is_forgotten(shop):
+    files = sorted(write_photos(Path("new"), ["snow"], 3).resolve().glob("*/*"))
+    review = shop.labels.review("new")
+    review.label(files[1], "fern")
+    review.label(files[2], "sun")
+    traces = photo_traces(shop, files)
+    files[1].unlink()
+    shop.forget(files[:2], classes=["sun"])
+    assert files_with(shop.path, traces) == []
+
+
+@pytest.mark.parametrize("next_task", ["undone", "waiting"])
+def test_an_emptied_class_is_not_retired_in_the_place_of_another_task(shop, next_task):
+    shop.roll_back(2) if next_task == "undone" else shop.add_task(write_photos(Path("august"), ["snow"], 3))
+    receipt = shop.forget(classes=["plum"])
+    assert (receipt.retired, "no photo left, and are known by their names: plum" in receipt.models[-1]) == ([], True)
+    assert next_task == "waiting" or shop.redo().tasks == [3]
+
+
+def test_it_asks_before_photos_take_their_class_along(shop):
+    with pytest.raises(CcbmError, match="Nothing was forgotten"):
+        shop.forget("july", confirm=lambda: False)
+    assert shop.forget(classes=["sun"], confirm=lambda: False).retired == ["sun"]

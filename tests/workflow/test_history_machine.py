@@ -312,7 +312,8 @@ class Commands(RuleBasedStateMachine):
                 assert max(emptied.values()) < 5
                 current = self.history().up_to(task).catalogue.current
                 self.seen[identity] = {
-                    key: None if name and current(name) in emptied else name for key, name in self.seen[identity].items()
+                    key: None if name and current(name) in emptied else name
+                    for key, name in self.seen[identity].items()
                 }
                 self.logits = {number: old for number, old in self.logits.items() if number < task}
 

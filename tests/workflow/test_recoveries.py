@@ -164,7 +164,9 @@ def test_an_unusual_photo_is_no_direction_of_its_own(classes, learn):
     assert recover(read_project(project)[0], rows[:1], classes.means[0]) > mean_of_five
 
 
-@pytest.mark.parametrize(("how", "purged"), [("added", [2]), ("added", [1, 2]), ("relabelled", [1]), ("corrected", [2])])
+@pytest.mark.parametrize(
+    ("how", "purged"), [("added", [2]), ("added", [1, 2]), ("relabelled", [1]), ("corrected", [2])]
+)
 def test_two_tasks_hide_the_purged_photo_between_them(classes, again, how, purged):
     add_one(again, classes, *ONE_MORE[how])
     for task in purged:

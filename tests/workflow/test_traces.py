@@ -101,7 +101,10 @@ def test_purged_photos_are_known_under_new_tags_and_in_other_forms(project, tmp_
     files[5].write_bytes(encoded(photo("fern", 2), "JPEG"))  # As it was, without any tag.
     for data in (backup, write_parquet(backup, tmp_path / "backup.parquet")):
         result = cc("run", data, "--project", project.path)
-        assert ("Passing over 6 purged or forgotten photos" in result.err, "Nothing to do" in result.out) == (True, True)
+        assert ("Passing over 6 purged or forgotten photos" in result.err, "Nothing to do" in result.out) == (
+            True,
+            True,
+        )
     with pytest.raises(CcbmError, match="no new photo"):
         project.add_task(([file.read_bytes() for file in files], [file.parent.name for file in files]))
     assert project.labels.next(backup).photos == []

@@ -57,6 +57,16 @@ def blur_means(means: Floats, counts: Integers) -> Floats:
     return blurred
 
 
+def blur_weighted_sum(weights: Floats, vectors: Floats) -> Floats:
+    """Return the noise that hides the heaviest of N x D unit vectors in their weighted sum.
+
+    It may follow their spread, since other vectors would give other noise.
+    """
+    size = min((FEWEST_PHOTOS - 1) * float(vectors.var(axis=0).sum()) / _BLUR, 1)
+    noise: Floats = blur(weights @ vectors) * np.float32(np.abs(weights).max() * np.sqrt(size))
+    return noise
+
+
 def measure_blur(means: Floats, counts: Integers, spread: float) -> Floats:
     """Return the squared length of the blur that each of C x D means of few unit vectors has in it, or 0 for none.
 
@@ -112,7 +122,8 @@ def mixing_weights(offsets: Floats, count: int, taken: "Floats | csr_array", spe
             weights = (vectors[:, kept] / np.sqrt(values[kept])).T @ weights
             shares = np.square(weights).sum(axis=0) / allowed
             if shares.max() <= _MOST_SHARE:
-                return principal_weights(weights @ offsets, count) @ weights
+                ordered: Floats = principal_weights(weights @ offsets, count) @ weights
+                return ordered
             weights *= np.sqrt(_CLIPPED_SHARE / np.maximum(shares, _CLIPPED_SHARE))
         principal = principal[: len(principal) * 3 // 4]
     return principal

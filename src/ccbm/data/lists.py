@@ -44,6 +44,7 @@ _NESTED = "\0"  # Stands for a JSON list or object. No text that is read holds i
 _SUFFIX = rf"(?i:{'|'.join(map(re.escape, sorted(IMAGE_SUFFIXES)))})"
 _PATH_FIRST = re.compile(rf'"?(.*?{_SUFFIX})"?(?:\s+(.*))?')
 _PATH_THEN_CELL = re.compile(rf'{_SUFFIX}"? *[,;\t]')
+_NAME_END = re.compile(rf"{_SUFFIX}(?!\w)")
 _NUMBER = re.compile(r"-?\d+(?:\.\d+)?")
 _NEVER_IN_PATHS = re.compile("[\0\ud800-\udc7f\udd00-\udfff]")  # The other surrogates stand for undecodable bytes.
 _DISTINCT_CELLS = 100  # Enough to know a column of splits, or of ones and zeros.
@@ -93,6 +94,24 @@ def read_list_rows(path: Path, split: Split, known: Container[str] = ()) -> list
     return [(example.path, names.get(example.label)) for example in examples]
 
 
+def read_photo_list(path: Path, could_be_entry: Callable[[str, Path], bool]) -> list[str]:
+    """Read a list's paths as they are written, and raise if it names any other photo. None may be passed over.
+
+    `could_be_entry` is asked about each line that is taken for a title, and given the list's folder.
+    """
+    image_list = ImageList(path, {}, guess=False)
+    entries = {row.line: row.path for row in image_list.read_rows()}
+    first = min(entries) if image_list.is_bare else 0
+    for line, text in enumerate(split_lines(read_text(path, limits.LIST_FILE), path), start=1):
+        is_title = line < first and text.strip() and could_be_entry(text.strip(), path.parent)
+        if is_title or len(_NAME_END.findall(text)) > len(_NAME_END.findall(entries.get(line, ""))):
+            raise CcbmError(
+                f"{path}, line {line} may name photos that would be passed over. "
+                'Give one photo or folder a line, under the heading "path".'
+            )
+    return list(entries.values())
+
+
 class ImageList:
     """A list of images. `guess` and `label_names` say where its labels may be, as in `choose_list_columns`."""
 
@@ -110,7 +129,12 @@ class ImageList:
     @property
     def has_only_ids(self) -> bool:
         """Whether neither a header nor an extension shows that this file is about images."""
-        return self._table.header is None and not any(names_image(cells[0]) for cells in self._sample)
+        return self.is_bare and not any(names_image(cells[0]) for cells in self._sample)
+
+    @property
+    def is_bare(self) -> bool:
+        """Whether it has no header."""
+        return self._table.header is None
 
     @property
     def label_heading(self) -> str:

@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass, replace
 
 from ccbm.cbm.catalogue import CatalogueChange
 from ccbm.core.files import digest
+from ccbm.core.names import name_key
 from ccbm.data.in_memory import Data, is_path
 from ccbm.errors import CcbmError, listing
 from ccbm.history.history import History
@@ -13,10 +14,10 @@ from ccbm.store.erasure import Erasure
 from ccbm.store.layout import Item
 from ccbm.store.records import RevisionRecord, TaskRecord
 from ccbm.store.revisions import end_revision, unfinished_revision
-from ccbm.store.store import Store
+from ccbm.store.rollbacks import UndoneTasks, rollbacks
 from ccbm.workflow.embedders import Embedders
 from ccbm.workflow.named_photos import NamedPhotos, PhotoFinder, require_placed
-from ccbm.workflow.own_export import update_export, update_heads
+from ccbm.workflow.own_export import stored_heads, update_export, update_heads
 from ccbm.workflow.receipts import describe_erased, describe_unreached
 from ccbm.workflow.rewriting import Outcome, Rewriting, rewriting
 from ccbm.workflow.train import learn_task
@@ -24,6 +25,11 @@ from ccbm.workflow.unlearning import Unlearning
 from ccbm.workflow.workspace import Workspace
 
 log = logging.getLogger(__name__)
+
+_PURGED_REMAIN = (
+    "The share of any purged photo that came from a folder that you named, and is no longer in it. A purge keeps no "
+    "path, so name its file or its class"
+)
 
 
 @dataclass(frozen=True)
@@ -74,18 +80,16 @@ def forget(workspace: Workspace, photos: Data, classes: list[str], confirm: Call
         unlearning = Unlearning(history, named, Embedders(scratch, workspace.on_progress))
         try:
             rewrite.run(unlearning)
-            retired = _retire_emptied(rewrite, history, named)
+            emptied = _find_emptied(rewrite, history, named)
+            retired = _retire(rewrite, history, emptied) if emptied else []
         except CcbmError as error:
             raise CcbmError(f"Nothing was forgotten. {error}") from error
-        if unlearning.untaught:
-            log.warning(
-                "These concepts were taught by answers about the photos, and the other answers' photos are gone. "
-                "So they lose what photos taught them: %s.",
-                listing(sorted(unlearning.untaught), limit=10),
-            )
-            if confirm and not confirm():
-                raise CcbmError("Nothing was forgotten.")
-        receipt = _write_receipt(rewrite, unlearning, retired)
+        unasked = [name for name in emptied if name_key(name) not in map(name_key, classes)]
+        if _warn_of_losses(unasked, unlearning.untaught) and confirm and not confirm():
+            raise CcbmError("Nothing was forgotten.")
+        receipt = _write_receipt(rewrite, unlearning, emptied, retired)
+        if named.may_lack_purged:
+            receipt.remains.append(_PURGED_REMAIN)
         forgotten = sorted(unlearning.fingerprints)
         rewrite.commit(RevisionRecord(forgotten=forgotten, request=request, receipt=asdict(receipt)))
     return _finish(workspace, receipt, named)
@@ -107,22 +111,40 @@ def _digest_request(photos: Data, classes: list[str]) -> str:
     return digest([list(map(str, items)), classes]) if all(map(is_path, items)) else ""
 
 
-def _retire_emptied(rewrite: Rewriting, history: History, named: NamedPhotos) -> list[str]:
-    """Retire the classes that came with photos and have none left, by a new task. Their ids must stay."""
+def _warn_of_losses(emptied: list[str], untaught: set[str]) -> bool:
+    """Warn of what the project would lose beside the photos, and say whether there is anything."""
+    if emptied:
+        log.warning("These classes are left without a photo: %s.", listing(emptied, limit=10))
+    if untaught:
+        log.warning(
+            "These concepts were taught by answers about the photos, and the other answers' photos are gone. "
+            "So they lose what photos taught them: %s.",
+            listing(sorted(untaught), limit=10),
+        )
+    return bool(emptied or untaught)
+
+
+def _find_emptied(rewrite: Rewriting, history: History, named: NamedPhotos) -> list[str]:
+    """List the classes that came with photos and have none left."""
+    history = history.learned
     if not (history and history.last.model and (rewrite.present.relearned or rewrite.present.refitted)):
         return []
-    line = rewrite.lines[0]
     catalogue = history.catalogue
     before = history.last.load_checkpoint().memory.counts
-    after = rewrite.open(line).history.last.load_checkpoint().memory.counts
-    emptied = [
+    after = rewrite.open(rewrite.lines[0]).history.learned.last.load_checkpoint().memory.counts
+    return [
         catalogue.names[class_id]
         for class_id, had, has in zip(catalogue.active, before, after, strict=True)
         if (had or class_id in named.classes) and not has and not history.task(catalogue.tasks[class_id]).record.by_name
     ]
-    if len(emptied) in (0, len(catalogue.active)):
+
+
+def _retire(rewrite: Rewriting, history: History, emptied: list[str]) -> list[str]:
+    """Retire classes by a new task, since their ids must stay. No other task may be waiting for that place."""
+    is_next_taken = not history.last.is_learned or any(map(UndoneTasks.redoable, rollbacks(history.store)))
+    if is_next_taken or len(emptied) == len(history.catalogue.active):
         return []
-    workspace = rewrite.open(line, len(history) + 1)
+    workspace = rewrite.open(rewrite.lines[0], len(history) + 1)
     workspace.store.add_task(TaskRecord(classes=[], change=CatalogueChange(action="retire", classes=emptied)))
     learn_task(workspace, len(history) + 1)
     return emptied
@@ -140,18 +162,20 @@ def _erase(workspace: Workspace) -> list[str]:
 def _finish(workspace: Workspace, receipt: Receipt, named: NamedPhotos) -> Receipt:
     store = workspace.store
     removed = _erase(workspace)
-    examples = [example for example in (*named.recorded, *named.given) if example.path.exists()]
-    remains = [*receipt.remains, *_describe_exports(store), *describe_unreached(store, examples)]
+    examples = [*named.recorded, *named.given]
+    remains = [*receipt.remains, *_describe_exports(workspace.history), *describe_unreached(store, examples)]
     return replace(receipt, removed=receipt.removed + removed, remains=remains)
 
 
-def _describe_exports(store: Store) -> list[str]:
-    files = [path.name for path in sorted(store.root.glob("[!.]*.onnx")) if path != store.path(Item.EXPORT)]
+def _describe_exports(history: History) -> list[str]:
+    store = history.store
+    paths = {path for folder in (store.root, store.path(Item.EARLIER_HEADS)) for path in folder.glob("[!.]*.onnx")}
+    files = sorted(map(store.stored_path, paths - {store.path(Item.EXPORT), *stored_heads(history)}))
     own = [f"Files that you exported into the project's folder: {listing(files)}. Export them again"] if files else []
     return [*own, "Any file that was exported elsewhere, and any pickled estimator"]
 
 
-def _write_receipt(rewrite: Rewriting, unlearning: Unlearning, retired: list[str]) -> Receipt:
+def _write_receipt(rewrite: Rewriting, unlearning: Unlearning, emptied: list[str], retired: list[str]) -> Receipt:
     present = rewrite.present
     undone = rewrite.undone
     removed = ["Their paths, digests and held-out embeddings or pictures"]
@@ -162,11 +186,16 @@ def _write_receipt(rewrite: Rewriting, unlearning: Unlearning, retired: list[str
     models = _describe_models(present, "Task") + _describe_models(undone, "The rolled-back task")
     if retired:
         models.append(f"A new task retires the classes that have no photo left: {listing(retired, limit=10)}")
+    elif emptied:
+        models.append(
+            f"These classes have no photo left, and are known by their names: {listing(emptied, limit=10)}. "
+            "To take them out, run `cc classes retire`"
+        )
     if unlearning.untaught:
         models.append(f"These concepts lost what photos taught them: {listing(sorted(unlearning.untaught), limit=10)}")
     remains = [
         "48-bit fingerprints of each photo's file and pixels, by which it is passed over if it comes again",
-        "The concepts that were chosen while the photos were there",
+        "The concepts that were chosen while the photos were there, and the replies of any vision model that saw them",
     ]
     if present.refitted or undone.refitted:
         remains.append(
@@ -174,7 +203,7 @@ def _write_receipt(rewrite: Rewriting, unlearning: Unlearning, retired: list[str
             "temperature and the threshold for unknown. Counts and means are exact"
         )
     return Receipt(
-        photos=len(unlearning.photos),
+        photos=len(unlearning.photos) + unlearning.unplaced,
         removed=removed,
         models=models or ["None had learned from them"],
         remains=remains,

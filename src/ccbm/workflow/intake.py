@@ -18,6 +18,7 @@ from ccbm.data.examples import Example
 from ccbm.data.originals import still_exists
 from ccbm.errors import listing
 from ccbm.history.history import History
+from ccbm.history.task import Task
 from ccbm.store.decisions import DecisionStore
 from ccbm.store.layout import Item
 from ccbm.store.records import TaskExamples
@@ -150,13 +151,16 @@ def warn_of_absent(history: History, source: Path, incoming: TaskExamples) -> No
     def is_within(folder: Path) -> bool:
         return folder.is_relative_to(source) and folder not in own_copies
 
+    def is_its_source(task: Task) -> bool:
+        """It may have moved."""
+        return task.record.source == origin or (task in sharing and Path(task.record.source).name == source.name)
+
     absent = [
-        example.location
+        example.location if example.row is None else example.key  # Another photo has taken that row.
         for task in history
-        if task.is_learned and (task in sharing or task.record.source == origin)
+        if task.is_learned and (task in sharing or is_its_source(task))
         for example in history.standing(task).training
-        if example.key not in keys
-        and (task.record.source == origin or example.path == source or is_within(example.path.parent))
+        if example.key not in keys and (is_its_source(task) or example.path == source or is_within(example.path.parent))
     ]
     if absent:
         log.warning(

@@ -12,20 +12,23 @@ import numpy as np
 
 from ccbm.core.files import digest_file
 from ccbm.core.fingerprints import fingerprint
+from ccbm.core.names import name_key
 from ccbm.data.embeddings import read_embeddings
 from ccbm.data.examples import Example, digests_of
 from ccbm.data.folders import has_images, rehash_files
 from ccbm.data.in_memory import Data, as_image, as_image_file, is_one_image, is_path, is_vector, read_inputs
-from ccbm.data.lists import ImageList, is_list_file
+from ccbm.data.lists import is_list_file, read_photo_list
 from ccbm.data.originals import inspect_photos
 from ccbm.data.parquet import row_examples
 from ccbm.data.reading import data_form, read_any_images
+from ccbm.embedding.vector_cache import VectorCache
 from ccbm.errors import ArgumentError, CcbmError, ImageError, listing
 from ccbm.history.history import History
 from ccbm.history.places import purged_places
 from ccbm.store.copies import save_embeddings, save_image
 from ccbm.store.decisions import DecisionStore
 from ccbm.store.inboxes import inbox_folders, open_inbox
+from ccbm.store.layout import Item
 from ccbm.store.store import Store
 from ccbm.workflow.photo_paths import PathIndex
 
@@ -36,12 +39,14 @@ log = logging.getLogger(__name__)
 class NamedPhotos:
     """The examples that some task has `recorded`, and the `given` files that the project knows in any way.
 
-    `classes` are the ids of those whose purged photos are named too, without their files.
+    `classes` are the ids of those whose purged photos are named too, without their files. A folder that is named
+    `may_lack_purged` photos that came from it.
     """
 
     recorded: set[Example] = field(default_factory=set)
     given: set[Example] = field(default_factory=set)
     classes: set[int] = field(default_factory=set)
+    may_lack_purged: bool = False
 
     @property
     def fingerprints(self) -> set[int]:
@@ -55,7 +60,10 @@ class PhotoFinder:
         self._history = history
         self._scratch = scratch
         self._tasks = [*history, *history.undone]
+        decisions = DecisionStore(history.store)
+        self._decided = [example for decision in decisions.log().decisions for example in decisions.examples(decision)]
         self._examples = [example for task in self._tasks for example in task.examples.all if example.key]
+        self._examples += self._decided
         self._purged = history.store.purged_photos()
         self._unknown: list[str] = []
         self.named = NamedPhotos()
@@ -69,8 +77,8 @@ class PhotoFinder:
         if self._unknown:
             raise CcbmError(
                 f"The project has no photo {listing(self._unknown, limit=5)}, so nothing was forgotten. "
-                "If a photo was purged, its file is needed, since a purge keeps no path, "
-                "and a copy that was cropped, resized or compressed again counts as another photo. "
+                "Leave out any that were forgotten before. If a photo was purged, its file is needed, since a purge "
+                "keeps no path, and a copy that was cropped, resized or compressed again counts as another photo. "
                 "Without the file, forget its whole class: cc forget --class NAME"
             )
         self.named.recorded.update(self._twins(self.named.recorded))
@@ -81,6 +89,11 @@ class PhotoFinder:
         labels = {label for task in self._tasks for label in task.record.image_classes}
         if name in catalogue or name not in labels:  # Otherwise only a rolled-back task has it.
             class_id = catalogue.id_of(name)
+            if name_key(name) != name_key(catalogue.names[class_id]):
+                raise CcbmError(
+                    f"{name} is now {catalogue.names[class_id]}, which may have other classes' photos too. "
+                    "To forget all of those, give that name. Otherwise name the photos or their folder."
+                )
             own = {label for label in labels if label in catalogue and catalogue.id_of(label) == class_id}
             if any(task.record.lost_images and own.intersection(task.record.image_classes) for task in self._tasks):
                 self._require_unmoved(name, own)
@@ -92,8 +105,9 @@ class PhotoFinder:
         standing = [self._history.standing(task) for task in self._history]
         present = [example for split in standing for example in split.training + split.test]
         keys = {example.key for example in present}
-        undone = (e for task in self._history.undone for e in task.examples.all if e.key and e.key not in keys)
-        self.named.recorded.update(example for example in (*present, *undone) if example.label in own)
+        undone = (example for task in self._history.undone for example in task.examples.all)
+        others = (example for example in (*undone, *self._decided) if example.key and example.key not in keys)
+        self.named.recorded.update(example for example in (*present, *others) if example.label in own)
 
     def _require_unmoved(self, name: str, labels: set[str]) -> None:
         """Raise if photos were corrected into a class or out of it, which leaves a share of them in other classes."""
@@ -130,8 +144,9 @@ class PhotoFinder:
         path = Path(os.path.realpath(folder / name))
         is_file = os.path.isfile(path)  # noqa: PTH113 - `is_file` raises on a name too long
         if is_file and may_be_list and is_list_file(path):
-            for row in ImageList(path, {}, guess=False).read_rows():
-                self._add_name(row.path, path.parent, may_be_list=False)
+            for entry in read_photo_list(path, self._is_folder_or_digest):
+                is_beside = os.path.isdir((path.parent / entry.replace("\\", "/")).parent)  # noqa: PTH112
+                self._add_name(entry, path.parent if is_beside else Path(), may_be_list=False)
         elif os.path.isdir(path) or (not is_file and self._recorded_within(path)):  # noqa: PTH112
             self._add_folder(path)
         elif is_file and data_form(path) in ("parquet", "embeddings"):
@@ -139,8 +154,13 @@ class PhotoFinder:
         else:
             self._add_one(name, path, folder)
 
+    def _is_folder_or_digest(self, name: str, folder: Path) -> bool:
+        path = Path(os.path.realpath(folder / name))
+        return name in self._by_digest or os.path.isdir(path) or path in self._containers  # noqa: PTH112
+
     def _add_folder(self, path: Path) -> None:
         """Add what was learned from a folder, and the known photos that it has now."""
+        self.named.may_lack_purged |= any(task.record.lost_images for task in self._tasks)
         is_readable = path.is_dir() and (data_form(path) == "parquet" or has_images(path))
         files = inspect_photos(read_any_images(path)) if is_readable else []
         known = list(filter(self._is_known, files))
@@ -158,7 +178,7 @@ class PhotoFinder:
         known = list(filter(self._is_known, files))
         recorded = self._by_location.get(str(path), [])
         if not (recorded or files):
-            recorded = self._by_digest.get(name) or self._paths.match(name, folder)
+            recorded = self._by_digest.get(name) or self._match_path(name, folder)
         candidates = [*known, *self._twins(known), *recorded]
         first = digests_of([*candidates[:1], *self._twins(candidates[:1])])
         if any(first.isdisjoint(example.digests) for example in candidates):
@@ -172,6 +192,17 @@ class PhotoFinder:
         self.named.recorded.update(recorded)
         self._add_all(known)
 
+    def _match_path(self, name: str, folder: Path) -> list[Example]:
+        """List the examples at a path that is spelled otherwise, or only in part."""
+        found = self._paths.match(name, folder)
+        has_lost_paths = len(self._purged.values) or any(task.record.lost_images for task in self._tasks)
+        if found and has_lost_paths and not self._paths.at(name, folder):
+            raise CcbmError(
+                f"{name} could be {listing((example.location for example in found), limit=3)}, or a photo that was "
+                "purged or forgotten. Give its whole path. If it was purged, its file is needed."
+            )
+        return found
+
     def _add_all(self, files: list[Example]) -> None:
         for file in inspect_photos(files):
             if self._is_known(file):
@@ -182,8 +213,13 @@ class PhotoFinder:
 
     def _is_known(self, file: Example) -> bool:
         digests = list(file.digests)
-        is_waiting = not self._waiting.isdisjoint(digests) or file.path.stem in self._waiting
-        return bool(self._twins([file])) or bool(self._purged.among(digests)) or is_waiting
+        if (
+            self._twins([file])
+            or self._purged.among(digests)
+            or not self._waiting.isdisjoint([*digests, file.path.stem])
+        ):
+            return True
+        return any(not cache.missing([file.cache_key]) for cache in self._caches)
 
     def _twins(self, photos: Iterable[Example]) -> list[Example]:
         """List the recorded examples that have one of these photos' files or pixels."""
@@ -224,11 +260,15 @@ class PhotoFinder:
 
     @cached_property
     def _waiting(self) -> set[str]:
-        """The digests of the photos that only a review or an inbox may have."""
-        decisions = DecisionStore(self._history.store)
-        decided = (example for decision in decisions.log().decisions for example in decisions.examples(decision))
+        """The digests of the photos in inboxes."""
         inboxes = filter(None, map(open_inbox, inbox_folders(self._history.store.root)))
-        return digests_of(decided) | {photo.key for inbox in inboxes for photo in inbox.photos()}
+        return {photo.key for inbox in inboxes for photo in inbox.photos()}
+
+    @cached_property
+    def _caches(self) -> list[VectorCache]:
+        """They also have the photos of removed tasks, and those that were only looked through for labelling."""
+        paths = self._history.store.layout.find(Item.IMAGE_CACHE)
+        return [VectorCache(folder) for path in paths for folder in path.iterdir()]
 
 
 def _read_rows(path: Path) -> list[Example]:

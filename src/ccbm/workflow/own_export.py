@@ -90,7 +90,7 @@ def update_export(workspace: Workspace) -> Path | None:
     try:
         if state == "stale":
             return rewrite_export(workspace, check_heads=False)  # Reading every head would grow with the tasks.
-        if state == "ready" and _wanted_heads(history).keys() != _stored_heads(history):
+        if state == "ready" and _wanted_heads(history).keys() != stored_heads(history):
             from ccbm.workflow.export import read_options
 
             _export_earlier_heads(workspace, read_options(path, None).top)
@@ -102,7 +102,7 @@ def update_export(workspace: Workspace) -> Path | None:
 def renew_exports(workspace: Workspace) -> None:
     """Write `model.onnx` and the earlier tasks' heads again, where there are any, even if their models are the same."""
     history = workspace.history
-    heads = sorted(_stored_heads(history))
+    heads = sorted(stored_heads(history))
     state = export_state(history)
     if state == "missing" and not heads:
         return
@@ -118,7 +118,7 @@ def renew_exports(workspace: Workspace) -> None:
 
 def update_heads(workspace: Workspace) -> None:
     """Bring the earlier tasks' heads up to date, also where they came with a file of the user's own."""
-    stored = _stored_heads(workspace.history)
+    stored = stored_heads(workspace.history)
     if stored - _wanted_heads(workspace.history).keys():
         from ccbm.workflow.export import read_options
 
@@ -134,16 +134,16 @@ def _export_earlier_heads(workspace: Workspace, top: int, stored: set[Path] | No
 
     history = workspace.history
     wanted = _wanted_heads(history)
-    stored = _stored_heads(history) if stored is None else stored
+    stored = stored_heads(history) if stored is None else stored
     for path, number in wanted.items():
         if path not in stored:
             write_checked(workspace, history.up_to(number), path, ExportOptions(head_only=True, top=top))
-    for outdated in _stored_heads(history) - wanted.keys():
+    for outdated in stored_heads(history) - wanted.keys():
         outdated.unlink()
 
 
 def _remove_damaged_heads(history: History) -> None:
-    for path in _stored_heads(history):
+    for path in stored_heads(history):
         with suppress(OSError, CcbmError):
             if has_checksum(path):
                 continue
@@ -162,6 +162,7 @@ def _wanted_heads(history: History) -> dict[Path, int]:
     return heads
 
 
-def _stored_heads(history: History) -> set[Path]:
+def stored_heads(history: History) -> set[Path]:
+    """Return the files in `exports/` that ccbm has named."""
     pattern = _HEAD_NAME.format(task="*", digest="[0-9a-f]" * _DIGEST_LENGTH)
     return set(history.store.path(Item.EARLIER_HEADS).glob(pattern))

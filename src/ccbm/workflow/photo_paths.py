@@ -23,13 +23,21 @@ class PathIndex(Generic[_Found]):
             for names in map(_split_path, _paths_of(example)):
                 self._by_file_name[names[-1]].append((names, found))
 
-    def match(self, path: str, folder: Path) -> list[_Found]:
-        """List what there is for `path`, counted from `folder`, or else for the paths that end alike."""
+    def at(self, path: str, folder: Path) -> list[_Found]:
+        """List what there is for `path`, counted from `folder`. A row's name in its file counts from nowhere."""
         names = _split_path(path)
         candidates = self._by_file_name.get(names[-1], []) if names else []
         full = _split_path(os.path.realpath(folder / path.replace("\\", "/"))) if candidates else []
-        exact = [found for known, found in candidates if known == full]
-        return exact or [found for known, found in candidates if known[-len(names) :] == names[-len(known) :]]
+        return [found for known, found in candidates if known == full] or [
+            found for known, found in candidates if known == names
+        ]
+
+    def match(self, path: str, folder: Path) -> list[_Found]:
+        """List what there is `at` a path, or else for the paths that end alike."""
+        names = _split_path(path)
+        candidates = self._by_file_name.get(names[-1], []) if names else []
+        alike = (found for known, found in candidates if known[-len(names) :] == names[-len(known) :])
+        return self.at(path, folder) or list(alike)
 
 
 def _paths_of(example: Example) -> list[str]:

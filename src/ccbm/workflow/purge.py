@@ -83,6 +83,8 @@ def purge(
     small_classes = {} if record.purged else _begin_purge(workspace, task, confirm)
     counts = _finish_purges(workspace)
     removed = _describe_removed(workspace.history, record.images + record.test_images, counts)
+    if small_classes:
+        removed.append(f"All that these small classes had learned from them: {listing(small_classes, limit=10)}")
     remains = [
         "Each class's name, concepts, count and mean, and directions in which it varies. In those, each photo is "
         f"hidden among {FEWEST_PHOTOS} or more",

@@ -50,6 +50,7 @@ class Unlearning(Change):
         self._places: dict[Path, list[Place]] = {}
         self.fingerprints = named.fingerprints
         self.photos: set[int] = set()
+        self.unplaced = 0  # Photos that formats 1 to 4 purged, which only their classes count.
         self.answers = 0
         self.untaught: set[str] = set()
 
@@ -210,6 +211,7 @@ class Unlearning(Change):
             new = len(share.counts) - len(share.known_labels)
             share = empty_rows(share, [row for row in range(new) if not share.counts[row]])
         if whole:  # Their part in the pooled directions cannot be told from the others'.
+            self.unplaced += 0 if purged_places(task) else int(share.counts[whole].sum())
             kept = 1 - share.counts[whole].sum() / max(share.counts.sum(), 1)
             share = flatten_pool(empty_rows(share, whole), kept)
         if task.record.lost_images:  # Too few may be left to hide each other.

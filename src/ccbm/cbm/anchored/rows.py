@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from ccbm.cbm.anchored.whitening import Whitening
 from ccbm.cbm.edits import apply_edits
-from ccbm.cbm.hiding import blur
+from ccbm.cbm.hiding import blur_weighted_sum
 from ccbm.cbm.model import Bottleneck, Classifier
 from ccbm.cbm.statistics import ClassMemory
 from ccbm.cbm.training_task import FitOptions, Owned, PhotoTargets
@@ -176,6 +176,5 @@ def _fit_photos(memory: ClassMemory, space: Whitening, photos: PhotoTargets) -> 
     ridge = _PHOTO_RIDGE * float(np.square(inputs).sum(axis=1).mean()) + 1e-6
     means_share = ridge / (ridge + len(inputs))
     lead = targets @ inputs + means_share * (targets @ memory.blurred_means[photos.labels]) @ space.inverse_root
-    row = np.linalg.solve(inputs.T @ inputs + ridge * np.eye(len(lead), dtype=np.float32), lead)
-    noise = blur(targets @ unit_length(photos.features)) @ space.inverse_root
-    return unit_length(row + noise * np.abs(targets).max() / ridge)
+    lead += blur_weighted_sum(targets, unit_length(photos.features)) @ space.inverse_root
+    return unit_length(np.linalg.solve(inputs.T @ inputs + ridge * np.eye(len(lead), dtype=np.float32), lead))
