@@ -14,10 +14,19 @@ from ccbm.serve.reports import gallery, write_report
 from ccbm.serve.reports import page as html
 from tests.support.browser import PHONE, accessibility_faults, broken_words, fits_a_phone, watched_page
 from tests.support.commands import cc_json
-from tests.support.photos import photo, write_photos
+from tests.support.photos import LOOKS, photo, write_photos
 
 NAME = "</script><img src=x onerror=alert(1)>"
 CONCEPT = "<b>{{7*7}}</b> & co"
+
+
+@pytest.fixture(scope="module")
+def trained(new_project, tmp_path_factory):
+    """Enough photos that the blur leaves the random encoder's faint concepts their signs."""
+    project = new_project(root := tmp_path_factory.mktemp("trained"))
+    project.run(write_photos(root / "train", count=30), concepts=LOOKS, exact=True, increment=2)
+    project.export(root / "head.onnx", head_only=True)
+    return project
 
 
 @pytest.fixture(scope="module")
