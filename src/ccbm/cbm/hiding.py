@@ -122,8 +122,7 @@ def mixing_weights(offsets: Floats, count: int, taken: "Floats | csr_array", spe
             weights = (vectors[:, kept] / np.sqrt(values[kept])).T @ weights
             shares = np.square(weights).sum(axis=0) / allowed
             if shares.max() <= _MOST_SHARE:
-                ordered: Floats = principal_weights(weights @ offsets, count) @ weights
-                return ordered
+                return weights
             weights *= np.sqrt(_CLIPPED_SHARE / np.maximum(shares, _CLIPPED_SHARE))
         principal = principal[: len(principal) * 3 // 4]
     return principal

@@ -4,6 +4,9 @@ import numpy as np
 
 from ccbm.core.arrays import Floats
 
+_SPARE_VECTORS = 12
+_ITERATIONS = 4
+
 
 def scatter_of(rows: Floats) -> Floats:
     """Return the D x D sum of the rows' outer products. They may have any shape that ends in D."""
@@ -26,11 +29,21 @@ def matrix_power(covariance: Floats, power: float) -> Floats:
 
 
 def largest_eigen(matrix: Floats, count: int) -> tuple[Floats, Floats]:
-    """Return a symmetric matrix's largest eigenvalues in order, and their vectors as rows, in its own precision."""
-    from scipy.linalg import eigh
+    """Return a covariance's largest eigenvalues in order, and their vectors as rows, in its own precision.
 
-    values, vectors = eigh(matrix, driver="evd")  # The driver that finds only some fails where many are equal.
-    return values[::-1][:count], vectors.T[::-1][:count]
+    A few of a large matrix's are approximated by subspace iteration, from a fixed start.
+    """
+    from scipy.linalg import eigh, qr
+
+    size = count + _SPARE_VECTORS
+    if 8 * size > len(matrix):
+        values, vectors = eigh(matrix, driver="evd")  # The driver that finds only some fails where many are equal.
+        return values[::-1][:count], vectors.T[::-1][:count]
+    basis = np.random.RandomState(0).standard_normal((len(matrix), size)).astype(matrix.dtype)
+    for _ in range(_ITERATIONS):
+        basis = qr(matrix @ basis, mode="economic", check_finite=False)[0]
+    values, vectors = largest_eigen(basis.T @ matrix @ basis, size)
+    return values[:count], vectors[:count] @ basis.T
 
 
 def covariance_factor(covariance: Floats) -> Floats:

@@ -1,17 +1,20 @@
 """Tell images of classes that were never learned."""
 
+from concurrent.futures import ThreadPoolExecutor
 from copy import copy
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ccbm.cbm.hiding import is_shared, principal_weights
 from ccbm.cbm.matrices import covariance_factor, invert, largest_eigen, scatter_of
 from ccbm.cbm.statistics import ClassMemory
 from ccbm.cbm.training_task import EmbeddedImages
 from ccbm.core.arrays import TINY, Floats, Integers, class_means, row_blocks, unit_length
+from ccbm.core.parallel import core_count
 from ccbm.settings import DEFAULT_UNKNOWN_SHARE
 
 _BELOW_ANY_COSINE = -2.0
@@ -151,10 +154,15 @@ def fit_novelty(memory: ClassMemory, images: EmbeddedImages, classes: int, earli
         earlier_scatter = memory.scatter - memory.residual + earlier.memory.residual
         earlier_scatter -= scatter_of(memory.directions[first:])
     familiarity = np.full(len(images), np.nan)
-    for end in (position <= _HELD_OUT_SHARE, position >= 1 - _HELD_OUT_SHARE):
-        if end.any():
-            rest = _with_only(memory, earlier_scatter, images[~end], classes)
-            familiarity[end] = build_novelty(rest, np.empty(0)).familiarity(features[end])
+
+    def hold_out(end: NDArray[np.bool_]) -> Floats:
+        rest = _with_only(memory, earlier_scatter, images[~end], classes)
+        return build_novelty(rest, np.empty(0)).familiarity(features[end])
+
+    ends = [end for end in (position <= _HELD_OUT_SHARE, position >= 1 - _HELD_OUT_SHARE) if end.any()]
+    with ThreadPoolExecutor(core_count()) as pool:
+        for end, values in zip(ends, pool.map(hold_out, ends), strict=True):
+            familiarity[end] = values
     samples = [] if earlier is None else [earlier.held_out]
     for label, count in enumerate(counts):
         class_values = familiarity[(images.labels == label) & ~np.isnan(familiarity)]

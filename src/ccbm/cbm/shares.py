@@ -80,7 +80,7 @@ def summarise(
             rows += gap * np.sqrt(before / (before + len(rows)))
             weights = taken[-1][1] if len(rows) >= FEWEST_PHOTOS else weights
         mixed = weights @ rows
-        directions[label, : len(mixed)] = mixed[:, :width]
+        directions[label] = own_directions(mixed[:, :width])
         cross_scatter += mixed[:, :width].T @ mixed[:, width:]
         offsets[members] = rows - weights.T @ mixed
     pooled = mixing_weights(offsets[:, :width], count_pooled(counts), _join_weights(taken), spent, emphasis) @ offsets
