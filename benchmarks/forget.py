@@ -2,11 +2,12 @@
 
     python benchmarks/forget.py TRAIN.npz TEST.npz --from CONCEPTS [--increment 10]
 
-The photo is the first task's, so every model is made again. All projects have the same concepts.
+The photo is the first task's, so every model is made again. All projects have the same concepts. Times are medians.
 """
 
 import shutil
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +16,8 @@ from measuring import seconds, task_options, verdict
 
 import ccbm
 from ccbm.core.arrays import Floats
+
+TURNS = 5
 
 
 def probabilities(project: ccbm.Project, embeddings: Floats) -> Floats:
@@ -25,38 +28,44 @@ def probabilities(project: ccbm.Project, embeddings: Floats) -> Floats:
 def main() -> None:
     options = task_options(__doc__)
     with tempfile.TemporaryDirectory() as folder, np.load(options.test) as test, np.load(options.train) as train:
-        embeddings = test["embeddings"].astype(np.float32)
-        project = ccbm.Project.create(Path(folder, "cached"))
-        tasks = project.add_tasks(options.train, options.test, increment=options.increment, seed=1993)
-        project.build_concepts(file=options.file)
-        never = ccbm.Project(shutil.copytree(project.path, Path(folder, "never")))
-        row = np.flatnonzero(train["classes"][train["labels"]] == project.status()[0].classes[0])[0]
+
+        def copy(project: ccbm.Project) -> ccbm.Project:
+            return ccbm.Project(shutil.copytree(project.path, Path(tempfile.mkdtemp(dir=folder), "copy")))
+
+        start = ccbm.Project.create(Path(folder, "start"))
+        tasks = start.add_tasks(options.train, options.test, increment=options.increment, seed=1993)
+        start.build_concepts(file=options.file)
+        row = np.flatnonzero(train["classes"][train["labels"]] == start.status()[0].classes[0])[0]
         photo = f"{options.train}#{row}"
+        never = copy(start)
         never.forget(photo)
         never.train()
+        learned = copy(start)
+        learned.train()
+        purged = copy(learned)
+        for task in tasks:
+            purged.purge(task)
+
+        times = []
+        for _ in range(TURNS):
+            fresh, cached, bare = map(copy, (start, learned, purged))
+            times.append([seconds(job) for job in (fresh.train, *(partial(p.forget, photo) for p in (cached, bare)))])
+        learning, with_cache, without = np.median(times, axis=0)
+        print(f"Learning {len(train['labels'])} photos in {len(tasks)} tasks from the cache: {learning:.1f} s")
+        verdict("Forgetting over learning, with the cache", with_cache / learning, most=1)
+        verdict("Forgetting over learning, with every task purged", without / learning, most=1)
+
+        embeddings = test["embeddings"].astype(np.float32)
         right = probabilities(never, embeddings)
-
-        learning = seconds(project.train)
-        purged = ccbm.Project(shutil.copytree(project.path, Path(folder, "purged")))
-        purging = seconds(lambda: [purged.purge(task) for task in tasks])
-        print(
-            f"Learning {len(train['labels'])} photos in {len(tasks)} tasks: {learning:.1f} s. Purging: {purging:.1f} s"
-        )
-
-        def compare(name: str, own: ccbm.Project) -> None:
-            found = probabilities(own, embeddings)
+        for name, project in {"Not forgotten": learned, "With the cache": cached, "All purged": bare}.items():
+            found = probabilities(project, embeddings)
             gaps = np.abs(found - right).max(axis=1)
-            labels = np.array(ccbm.Predictor(own.path / "head.onnx").classes)[found.argmax(axis=1)]
+            labels = np.array(ccbm.Predictor(project.path / "head.onnx").classes)[found.argmax(axis=1)]
             print(
                 f"{name}: probabilities differ by {gaps.mean():.4f} on average and {gaps.max():.4f} at most, "
                 f"labels in {np.mean(found.argmax(axis=1) != right.argmax(axis=1)):.2%}, "
                 f"accuracy {np.mean(labels == test['classes'][test['labels']]):.2%}"
             )
-
-        compare("Before forgetting", project)
-        for name, own in {"With the cache": project, "With every task purged": purged}.items():
-            verdict(f"{name}, forgetting over learning", seconds(lambda own=own: own.forget(photo)) / learning, most=1)
-            compare(name, own)
 
 
 if __name__ == "__main__":

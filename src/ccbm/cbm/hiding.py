@@ -114,7 +114,7 @@ def mixing_weights(offsets: Floats, count: int, taken: "Floats | csr_array", spe
     allowed = np.minimum(_LONG * usual / squares, 1) * np.maximum(1 - spent / _MOST_SHARE, _LEAST_LEFT)
     principal = principal_weights(offsets * (emphasis * np.sqrt(allowed))[:, None], count)
     while len(principal):
-        weights = principal
+        weights: Floats = principal
         for _ in range(_MOST_ROUNDS):
             weights = weights - (weights @ taken.T) @ taken
             values, vectors = np.linalg.eigh(weights @ weights.T)

@@ -10,6 +10,7 @@ from dataclasses import replace
 from functools import cache
 from itertools import compress
 from pathlib import Path
+from weakref import WeakValueDictionary
 
 import numpy as np
 
@@ -19,7 +20,7 @@ from ccbm.conceptbank.answers.records import Answer, AnswerLog
 from ccbm.conceptbank.bank import Bank
 from ccbm.controller.state import NetworkImages
 from ccbm.core.arrays import Floats
-from ccbm.core.files import DIGEST_LENGTH, FolderLock, digest, read_json, write_bytes, write_json
+from ccbm.core.files import DIGEST_LENGTH, FolderLock, digest, digest_file, read_json, write_bytes, write_json
 from ccbm.core.fingerprints import Fingerprints
 from ccbm.data.examples import Example
 from ccbm.errors import CcbmError
@@ -38,6 +39,9 @@ from ccbm.store.records import (
     read_record,
 )
 from ccbm.store.tensors import read_tensors, write_tensors
+
+# Long lists are slow to parse, so one that some history still holds serves every other reader of the same file.
+_EXAMPLES_IN_USE: WeakValueDictionary[tuple[Path, str], TaskExamples] = WeakValueDictionary()
 
 
 class Store(LearnedStore):
@@ -217,6 +221,10 @@ class Store(LearnedStore):
     def stored_examples(self, task: int) -> TaskExamples:
         """Read a task's list of examples, which a purged task has until the erasure reaches it."""
         path = self.path(Item.EXAMPLES, task)
+        key = self.root, digest_file(path) if path.exists() else ""
+        return _EXAMPLES_IN_USE.get(key) or _EXAMPLES_IN_USE.setdefault(key, self._parse_examples(path))
+
+    def _parse_examples(self, path: Path) -> TaskExamples:
         rows = read_json(path)
         locate = cache(self.root.joinpath)
 
