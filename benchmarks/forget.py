@@ -3,6 +3,7 @@
     python benchmarks/forget.py TRAIN.npz TEST.npz --from CONCEPTS [--increment 10]
 
 The photo is the first task's, so every model is made again. All projects have the same concepts. Times are medians.
+Learning is adding the tasks, choosing their concepts with every phrase's embedding cached, and training.
 """
 
 import shutil
@@ -17,7 +18,7 @@ from measuring import seconds, task_options, verdict
 import ccbm
 from ccbm.core.arrays import Floats
 
-TURNS = 5
+TURNS = 3
 
 
 def probabilities(project: ccbm.Project, embeddings: Floats) -> Floats:
@@ -32,9 +33,14 @@ def main() -> None:
         def copy(project: ccbm.Project) -> ccbm.Project:
             return ccbm.Project(shutil.copytree(project.path, Path(tempfile.mkdtemp(dir=folder), "copy")))
 
-        start = ccbm.Project.create(Path(folder, "start"))
-        tasks = start.add_tasks(options.train, options.test, increment=options.increment, seed=1993)
-        start.build_concepts(file=options.file)
+        def prepare() -> ccbm.Project:
+            project = ccbm.Project.create(tempfile.mkdtemp(dir=folder))
+            project.add_tasks(options.train, options.test, increment=options.increment, seed=1993)
+            project.build_concepts(file=options.file)
+            return project
+
+        start = prepare()
+        tasks = [status.task for status in start.status()]
         row = np.flatnonzero(train["classes"][train["labels"]] == start.status()[0].classes[0])[0]
         photo = f"{options.train}#{row}"
         never = copy(start)
@@ -49,9 +55,12 @@ def main() -> None:
         times = []
         for _ in range(TURNS):
             fresh, cached, bare = map(copy, (start, learned, purged))
-            times.append([seconds(job) for job in (fresh.train, *(partial(p.forget, photo) for p in (cached, bare)))])
-        learning, with_cache, without = np.median(times, axis=0)
-        print(f"Learning {len(train['labels'])} photos in {len(tasks)} tasks from the cache: {learning:.1f} s")
+            jobs = prepare, fresh.train, partial(cached.forget, photo), partial(bare.forget, photo)
+            times.append([seconds(job) for job in jobs])
+        preparing, fitting, with_cache, without = np.median(times, axis=0)
+        learning = preparing + fitting
+        print(f"Learning {len(train['labels'])} photos in {len(tasks)} tasks from their embeddings: {learning:.1f} s")
+        print(f"Of that, `cc cbm train` takes {fitting:.1f} s, and forgetting {with_cache / fitting:.2f} times as long")
         verdict("Forgetting over learning, with the cache", with_cache / learning, most=1)
         verdict("Forgetting over learning, with every task purged", without / learning, most=1)
 

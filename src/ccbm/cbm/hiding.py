@@ -114,16 +114,16 @@ def mixing_weights(offsets: Floats, count: int, taken: "Floats | csr_array", spe
     allowed = np.minimum(_LONG * usual / squares, 1) * np.maximum(1 - spent / _MOST_SHARE, _LEAST_LEFT)
     principal = principal_weights(offsets * (emphasis * np.sqrt(allowed))[:, None], count)
     while len(principal):
-        weights: Floats = principal
+        weights = principal
         for _ in range(_MOST_ROUNDS):
             weights = weights - (weights @ taken.T) @ taken
             values, vectors = np.linalg.eigh(weights @ weights.T)
             kept = values > _LEAST_LEFT
-            weights = (vectors[:, kept] / np.sqrt(values[kept])).T @ weights
-            shares = np.square(weights).sum(axis=0) / allowed
+            orthonormal: Floats = (vectors[:, kept] / np.sqrt(values[kept])).T @ weights
+            shares = np.square(orthonormal).sum(axis=0) / allowed
             if shares.max() <= _MOST_SHARE:
-                return weights
-            weights *= np.sqrt(_CLIPPED_SHARE / np.maximum(shares, _CLIPPED_SHARE))
+                return orthonormal
+            weights = orthonormal * np.sqrt(_CLIPPED_SHARE / np.maximum(shares, _CLIPPED_SHARE))
         principal = principal[: len(principal) * 3 // 4]
     return principal
 
