@@ -205,11 +205,11 @@ def test_a_class_without_photos_is_retired_and_keeps_its_id(shop, without):
     assert [(status.name, status.retired) for status in shop.list_classes()][3:] == [("plum", True), ("sun", False)]
     never = without([f"june/plum/{index}.png" for index in range(10)])
     assert counts(shop) == counts(never)
-    photos = [photo(name, "new") for name in LOOKS]
+    photos = [photo(name, "new") for name in counts(never)]
     for ours, theirs in zip(
         *(Predictor(p.path / "model.onnx").predict_many(photos) for p in (shop, never)), strict=True
     ):
-        assert ours.label == theirs.label
+        assert (ours.label, ours.probability) == (theirs.label, pytest.approx(theirs.probability, abs=0.02))
     shop.train_task(2)  # It can still be learned again.
     assert [summary.task for summary in shop.train()] == []
 
