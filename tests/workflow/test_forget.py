@@ -507,3 +507,10 @@ def test_it_asks_before_photos_take_their_class_along(shop):
     with pytest.raises(CcbmError, match="Nothing was forgotten"):
         shop.forget("july", confirm=lambda: False)
     assert shop.forget(classes=["sun"], confirm=lambda: False).retired == ["sun"]
+
+
+def test_a_list_counts_from_its_own_folder_even_where_the_photos_folder_is_gone(shop):
+    Path("may/requests.txt").write_text("fern/0.png\n")
+    shutil.rmtree("may/fern")
+    shop.forget("may/requests.txt")
+    assert [task.images for task in shop.status()] == [19, 30, 10]

@@ -145,7 +145,7 @@ class PhotoFinder:
         is_file = os.path.isfile(path)  # noqa: PTH113 - `is_file` raises on a name too long
         if is_file and may_be_list and is_list_file(path):
             for entry in read_photo_list(path, self._is_folder_or_digest):
-                is_beside = os.path.isdir((path.parent / entry.replace("\\", "/")).parent)  # noqa: PTH112
+                is_beside = self._is_folder(path.parent / Path(entry.replace("\\", "/")).parent)
                 self._add_name(entry, path.parent if is_beside else Path(), may_be_list=False)
         elif os.path.isdir(path) or (not is_file and self._recorded_within(path)):  # noqa: PTH112
             self._add_folder(path)
@@ -155,8 +155,11 @@ class PhotoFinder:
             self._add_one(name, path, folder)
 
     def _is_folder_or_digest(self, name: str, folder: Path) -> bool:
-        path = Path(os.path.realpath(folder / name))
-        return name in self._by_digest or os.path.isdir(path) or path in self._containers  # noqa: PTH112
+        return name in self._by_digest or self._is_folder(folder / name)
+
+    def _is_folder(self, path: Path) -> bool:
+        """Say whether a folder is there, or was when photos were read from it."""
+        return os.path.isdir(path) or Path(os.path.realpath(path)) in self._containers  # noqa: PTH112
 
     def _add_folder(self, path: Path) -> None:
         """Add what was learned from a folder, and the known photos that it has now."""
