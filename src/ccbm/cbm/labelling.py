@@ -4,11 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ccbm.cbm.matrices import matrix_power, scatter_of
+from ccbm.cbm.matrices import matrix_power
 from ccbm.cbm.novelty import Novelty
-from ccbm.cbm.statistics import ClassMemory
+from ccbm.cbm.shares import pool_exactly
 from ccbm.cbm.training_task import EmbeddedImages
-from ccbm.core.arrays import Floats, Integers, class_means, row_blocks, unit_length
+from ccbm.core.arrays import Floats, Integers, row_blocks, unit_length
 
 _MOST_COMPARED = 4000  # Images that are compared with each other. Further ones are ranked on their own.
 _SMALLEST_GROUP = 3
@@ -75,21 +75,13 @@ class Doubts(NamedTuple):
     leads: Floats
 
 
-def _pool_exactly(images: EmbeddedImages, classes: int) -> ClassMemory:
-    """Return statistics with the images' whole scatter, which are never stored."""
-    features = unit_length(images.features)
-    means = class_means(features, images.labels, classes)
-    counts = np.bincount(images.labels, minlength=classes)
-    return ClassMemory(counts, means, means[:, None][:, :0], scatter_of(features - means[images.labels]))
-
-
 def doubt_labels(images: EmbeddedImages, classes: int, remembered: Floats) -> Doubts:
     """Judge the labels of `images`, which count through `classes`. Further classes have the `remembered` means.
 
     This compares Mahalanobis distances, with the image taken out of its class's mean and out of the covariance in
     closed form. The only image of a class has nothing to be compared with, and is never doubted.
     """
-    memory = _pool_exactly(images, classes)
+    memory = pool_exactly(images, classes)
     whitening = matrix_power(memory.shrunk_within(_RIDGE), -0.5)
     means = (np.concatenate([memory.means, remembered]) - memory.centre) @ whitening
     freedom = memory.steadied_freedom

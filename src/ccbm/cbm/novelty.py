@@ -11,9 +11,10 @@ from numpy.typing import NDArray
 
 from ccbm.cbm.hiding import is_shared, principal_weights
 from ccbm.cbm.matrices import covariance_factor, invert, largest_eigen, scatter_of
+from ccbm.cbm.shares import pool_exactly
 from ccbm.cbm.statistics import ClassMemory
 from ccbm.cbm.training_task import EmbeddedImages
-from ccbm.core.arrays import TINY, Floats, Integers, class_means, row_blocks, unit_length
+from ccbm.core.arrays import TINY, Floats, Integers, row_blocks, unit_length
 from ccbm.core.parallel import core_count
 from ccbm.settings import DEFAULT_UNKNOWN_SHARE
 
@@ -174,12 +175,10 @@ def fit_novelty(memory: ClassMemory, images: EmbeddedImages, classes: int, earli
 def _with_only(memory: ClassMemory, earlier_scatter: Floats, images: EmbeddedImages, classes: int) -> ClassMemory:
     """Return the memory as if its last `classes` had seen only these images, with all scatter pooled."""
     first = len(memory.counts) - classes
-    features = unit_length(images.features)
-    own_counts = np.bincount(images.labels, minlength=classes)
-    own_means = class_means(features, images.labels, classes)
-    counts = np.concatenate([memory.counts[:first], own_counts])
-    means = np.concatenate([memory.means[:first], np.where(own_counts[:, None], own_means, memory.means[first:])])
-    scatter = earlier_scatter + scatter_of(features - own_means[images.labels])
+    own = pool_exactly(images, classes)
+    counts = np.concatenate([memory.counts[:first], own.counts])
+    means = np.concatenate([memory.means[:first], np.where(own.counts[:, None], own.means, memory.means[first:])])
+    scatter = earlier_scatter + own.residual
     return ClassMemory(counts, means, memory.directions[:, :0], scatter, retired_freedom=memory.retired_freedom)
 
 

@@ -11,7 +11,7 @@ from ccbm.cbm.hiding import FEWEST_PHOTOS, PHOTOS_PER_DIRECTION, count_direction
 from ccbm.cbm.matrices import scatter_of
 from ccbm.cbm.statistics import DIRECTIONS, ClassMemory, concatenate, own_directions
 from ccbm.cbm.training_task import EmbeddedImages
-from ccbm.core.arrays import TINY, Floats, Integers, growing_zeros, unit_length
+from ccbm.core.arrays import TINY, Floats, Integers, class_means, growing_zeros, unit_length
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
@@ -45,6 +45,14 @@ def update_memory(
     return add_share(earlier, summarise(earlier, images, classes, known_labels))
 
 
+def pool_exactly(images: EmbeddedImages, classes: int) -> ClassMemory:
+    """Return statistics with the images' whole scatter. It spans them, so these must never be stored."""
+    features = unit_length(images.features)
+    means = class_means(features, images.labels, classes)
+    counts = np.bincount(images.labels, minlength=classes)
+    return ClassMemory(counts, means, means[:, None][:, :0], scatter_of(features - means[images.labels]))
+
+
 def summarise(
     earlier: ClassMemory | None, images: EmbeddedImages, classes: int, known_labels: Sequence[int] = ()
 ) -> Share:
@@ -62,6 +70,7 @@ def summarise(
     directions = growing_zeros((len(counts), DIRECTIONS, width), np.float32)
     cross_scatter = np.zeros((width, offsets.shape[1] - width), np.float32)
     spent = np.zeros(len(offsets), np.float32)
+    is_large = _is_large(counts)
     taken = []
     for label in np.flatnonzero(counts).tolist():
         members = np.flatnonzero(images.labels == label)
@@ -72,13 +81,14 @@ def summarise(
         before = earlier.counts[known_labels[label - classes]] if earlier and label >= classes else 0
         count = min(count_directions(len(rows)), DIRECTIONS - bool(before))
         weights = mixing_weights(rows[:, :width], count, even, even[0] ** 2, emphasis[members])
-        taken.append((members, np.vstack([weights, even])))
-        if _is_large(counts)[label]:
-            spent[members] = np.square(taken[-1][1]).sum(axis=0)
+        with_mean = np.vstack([weights, even])
+        taken.append((members, with_mean))
+        if is_large[label]:
+            spent[members] = np.square(with_mean).sum(axis=0)
         if earlier and before:  # Their distance from the class as it was is scatter too.
             gap = sums[label] / len(rows) - _blurred_vector(earlier, known_labels[label - classes])
             rows += gap * np.sqrt(before / (before + len(rows)))
-            weights = taken[-1][1] if len(rows) >= FEWEST_PHOTOS else weights
+            weights = with_mean if len(rows) >= FEWEST_PHOTOS else weights
         mixed = weights @ rows
         directions[label] = own_directions(mixed[:, :width])
         cross_scatter += mixed[:, :width].T @ mixed[:, width:]

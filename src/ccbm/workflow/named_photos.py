@@ -65,6 +65,7 @@ class PhotoFinder:
         self._examples = [example for task in self._tasks for example in task.examples.all if example.key]
         self._examples += self._decided
         self._purged = history.store.purged_photos()
+        self._has_purged_tasks = any(task.record.lost_images for task in self._tasks)
         self._unknown: list[str] = []
         self.named = NamedPhotos()
 
@@ -163,7 +164,7 @@ class PhotoFinder:
 
     def _add_folder(self, path: Path) -> None:
         """Add what was learned from a folder, and the known photos that it has now."""
-        self.named.may_lack_purged |= any(task.record.lost_images for task in self._tasks)
+        self.named.may_lack_purged |= self._has_purged_tasks
         is_readable = path.is_dir() and (data_form(path) == "parquet" or has_images(path))
         files = inspect_photos(read_any_images(path)) if is_readable else []
         known = list(filter(self._is_known, files))
@@ -198,7 +199,7 @@ class PhotoFinder:
     def _match_path(self, name: str, folder: Path) -> list[Example]:
         """List the examples at a path that is spelled otherwise, or only in part."""
         found = self._paths.match(name, folder)
-        has_lost_paths = len(self._purged.values) or any(task.record.lost_images for task in self._tasks)
+        has_lost_paths = len(self._purged.values) or self._has_purged_tasks
         if found and has_lost_paths and not self._paths.at(name, folder):
             raise CcbmError(
                 f"{name} could be {listing((example.location for example in found), limit=3)}, or a photo that was "
