@@ -5,17 +5,22 @@ and the choice of the best candidate at its best scale. Photos are embeddings of
 """
 
 import json
+from collections.abc import Iterable, Sequence
+from pathlib import Path
 
 import numpy as np
 import onnx
 from safetensors.numpy import load_file
+
+from ccbm import Project
+from ccbm.core.arrays import Floats
 
 MEAN_OF_FIVE = 0.8  # Its squared distance from one of the five, over that photo's from the class's true mean.
 SINGULAR_VECTORS = 4
 RIDGES = (0.15, 1.0)  # As the model's own covariances have.
 
 
-def read_arrays(path):
+def read_arrays(path: Path) -> list[Floats]:
     """Every constant of an ONNX file, and every list of numbers in its metadata, in a fixed order."""
     model = onnx.load(path)
     tensors = [*model.graph.initializer, *(field.t for node in model.graph.node for field in node.attribute)]
@@ -26,7 +31,7 @@ def read_arrays(path):
     return arrays
 
 
-def read_project(project):
+def read_project(project: Project) -> list[list[Floats]]:
     """Each learned task's arrays: those in its files, and its statistics as they are loaded."""
     tasks = []
     for task in project._history().learned:
@@ -37,14 +42,14 @@ def read_project(project):
     return tasks
 
 
-def _lists_in(value):
+def _lists_in(value: object) -> list[Floats]:
     if isinstance(value, list) and value and all(isinstance(item, float) for item in value):
         return [np.array(value)]
     parts = value.values() if isinstance(value, dict) else value if isinstance(value, list) else []
     return [array for part in parts for array in _lists_in(part)]
 
 
-def matrices_in(arrays, width):
+def matrices_in(arrays: Sequence[Floats], width: int) -> list[Floats]:
     """The arrays as rows of `width` numbers. Two that can be multiplied into such rows also give their product."""
     arrays = [np.asarray(array, np.float64) for array in arrays if array.dtype.kind == "f" and array.size]
     matrices = []
@@ -58,7 +63,7 @@ def matrices_in(arrays, width):
     return matrices + [side @ matrix for side in sides for matrix in matrices if side.shape[1] == len(matrix)]
 
 
-def candidates_in(arrays, width):
+def candidates_in(arrays: Sequence[Floats], width: int) -> Floats:
     """The rows and main directions of every matrix, as they are and with any square matrix undone."""
     matrices = matrices_in(arrays, width)
     squares = [matrix for matrix in matrices if len(matrix) == width]
@@ -67,14 +72,14 @@ def candidates_in(arrays, width):
     return np.vstack([rows, *undone, *(_end_directions(matrix) for matrix in matrices)])
 
 
-def _end_directions(matrix):
+def _end_directions(matrix: Floats) -> Floats:
     """A scatter shows a photo in its strongest directions, and a whitening in its weakest."""
     left, _, right = np.linalg.svd(matrix, full_matrices=False)
     sides = [right, left.T] if len(matrix) == matrix.shape[1] else [right]
     return np.vstack([end for side in sides for end in (side[:SINGULAR_VECTORS], side[-SINGULAR_VECTORS:])])
 
 
-def candidates_between(first, second, width):
+def candidates_between(first: Sequence[Floats], second: Sequence[Floats], width: int) -> Floats:
     """What differs between two lists of arrays: row by row, at any scale, and in the main directions of a matrix."""
     found = [np.empty((0, width))]
     for before in matrices_in(first, width):
@@ -86,12 +91,12 @@ def candidates_between(first, second, width):
     return np.vstack(found)
 
 
-def _square_differences(before, after):
+def _square_differences(before: Floats, after: Floats) -> tuple[Floats, Floats]:
     covariances = [np.linalg.pinv(matrix @ matrix.T, hermitian=True) for matrix in (before, after)]
     return after - before, covariances[1] - covariances[0]
 
 
-def _row_differences(before, after):
+def _row_differences(before: Floats, after: Floats) -> Floats:
     """Rows keep their places, and a matrix may have grown. One whose rows are unlike the other's is another thing."""
     count = min(len(before), len(after))
     before, after = before[:count], after[:count]
@@ -102,7 +107,9 @@ def _row_differences(before, after):
     return np.vstack([part for gap in (after - before, rescaled) for part in (gap, _end_directions(gap))])
 
 
-def distances(candidates, photos, means, covariance=None, known=()):
+def distances(
+    candidates: Floats, photos: Floats, means: Floats, covariance: Floats | None = None, known: Iterable[Floats] = ()
+) -> Floats:
     """How far the best candidate stays from each photo, where a mean of five of its class is at 1.
 
     `means` are those of the photos' classes. Any amounts of that mean and of the `known` vectors may be added to a
@@ -125,19 +132,32 @@ def distances(candidates, photos, means, covariance=None, known=()):
     return np.array(found)
 
 
-def recover(arrays, photos, means, covariance=None, known=()):
+def recover(
+    arrays: Sequence[Floats],
+    photos: Floats,
+    means: Floats,
+    covariance: Floats | None = None,
+    known: Iterable[Floats] = (),
+) -> Floats:
     """The `distances` of the photos from one list of arrays. Its first lone vector, such as a centre, is known."""
     width = photos.shape[1]
     centre = [array for array in arrays if array.shape == (width,)][:1]
     return distances(candidates_in(arrays, width), photos, means, covariance, [*known, *centre])
 
 
-def recover_by_comparing(first, second, photos, means, covariance=None, known=()):
+def recover_by_comparing(
+    first: Sequence[Floats],
+    second: Sequence[Floats],
+    photos: Floats,
+    means: Floats,
+    covariance: Floats | None = None,
+    known: Iterable[Floats] = (),
+) -> Floats:
     """The `distances` of the photos from what differs between two lists of arrays."""
     return distances(candidates_between(first, second, photos.shape[1]), photos, means, covariance, known)
 
 
-def _span(matrix):
+def _span(matrix: Floats) -> Floats:
     """An orthonormal basis. Of a square matrix, it is that of the directions which stand out from an even floor."""
     left, values, right = np.linalg.svd(matrix, full_matrices=False)
     if len(matrix) != matrix.shape[1]:
@@ -146,7 +166,7 @@ def _span(matrix):
     return left.T[~is_near[is_near.sum(axis=1).argmax()]]
 
 
-def shares_in_spans(arrays, offsets):
+def shares_in_spans(arrays: Sequence[Floats], offsets: Floats) -> Floats:
     """How much of each of N offsets lies in the span of each matrix, and of all together, as rows of N shares."""
     width = offsets.shape[1]
     spans = [_span(matrix) for matrix in matrices_in(arrays, width) if matrix.any()]

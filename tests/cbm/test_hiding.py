@@ -65,3 +65,11 @@ def test_a_mean_that_was_stored_with_its_blur_is_noticed_and_sharpened(count):
     assert (exact.sharp_means is exact.means, np.flatnonzero(blurs).tolist()) == (True, [0])
     sharp, stored = (np.linalg.norm(means[0] - exact.means[0]) for means in (hidden.sharp_means, hidden.means))
     assert sharp < stored
+
+
+def test_a_separate_backbone_s_cross_scatter_has_the_same_mixes():
+    images = draw([20] * 6)
+    memory = update_memory(None, replace(images, embeddings=images.features), 6)
+    even_rest = memory.scatter - memory.cross_scatter
+    assert 0 < even_rest[0, 0] < np.trace(memory.scatter) / WIDTH
+    np.testing.assert_allclose(even_rest, even_rest[0, 0] * np.eye(WIDTH), atol=1e-5)
